@@ -1,0 +1,35 @@
+"""An image classifier that knows when to say "unknown", and how sure it is."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from pyroset.errors import PyrosetError, PyrosetWarning
+
+if TYPE_CHECKING:
+    from pyroset import guides
+    from pyroset.classifier import OpenSetClassifier, load
+    from pyroset.fitting import fit
+    from pyroset.predictive import Prediction
+
+__version__ = "0.1.0"
+__all__ = ["OpenSetClassifier", "Prediction", "PyrosetError", "PyrosetWarning", "fit", "guides", "load"]
+
+# Imported on first use, so that `--help` needs no torch, and predicting needs no Pyro.
+_HOMES = {
+    "fit": "fitting",
+    "load": "classifier",
+    "OpenSetClassifier": "classifier",
+    "Prediction": "predictive",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "guides":
+        return import_module("pyroset.guides")
+    if name in _HOMES:
+        return getattr(import_module(f"pyroset.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'pyroset' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

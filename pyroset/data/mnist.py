@@ -1,0 +1,101 @@
+"""The paper's benchmark: MNIST as known, notMNIST as negatives, Fashion-MNIST as never-seen unknowns."""
+
+import io
+import tarfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from pyroset.data.arrays import read_array_file
+from pyroset.data.download import download
+from pyroset.data.images import Images
+from pyroset.data.splits import Dataset
+from pyroset.data.stores import Array
+from pyroset.errors import PyrosetError, first_line
+from pyroset.feedback import note
+
+ABOUT = (
+    "The paper's benchmark: MNIST digits (LeCun, Cortes and Burges) as known, notMNIST letters (Bulatov) as "
+    "negatives, and Fashion-MNIST (Xiao, Rasul and Vollgraf) as unknowns that training never sees."
+)
+TRAIN, LABELLED, UNLABELLED = 55_000, 4_000, 10_000
+_NOTMNIST = "notmnist/notMNIST_small.tar.gz"
+_EXTRAS = {"KMNIST": ("kmnist/test.npz", "Clanuwat et al."), "Omniglot": ("omniglot/test.npz", "Lake et al.")}
+
+
+def mirrors() -> dict[str, tuple[list[str], str]]:
+    """Each file's addresses and MD5."""
+    from torchvision.datasets import MNIST, FashionMNIST
+
+    files = {
+        f"{folder}/{name}": ([mirror + name for mirror in source.mirrors], md5)
+        for folder, source in (("mnist", MNIST), ("fashion-mnist", FashionMNIST))
+        for name, md5 in source.resources
+    }
+    hosts = ("https://commondatastorage.googleapis.com/books1000", "http://yaroslavvb.com/upload/notMNIST")
+    return files | {
+        _NOTMNIST: ([f"{host}/notMNIST_small.tar.gz" for host in hosts], "c9890a473a9769fda4bdf314aaf500dd")
+    }
+
+
+def fetch_missing(folder: Path) -> None:
+    halves = ("mnist/train", "mnist/t10k", "fashion-mnist/t10k")
+    needed = [f"{half}-{kind}-ubyte.gz" for half in halves for kind in ("images-idx3", "labels-idx1")]
+    missing = [name for name in (*needed, _NOTMNIST) if not (folder / name).is_file()]
+    for index, name in enumerate(missing):
+        try:
+            download(*mirrors()[name], folder / name)
+        except PyrosetError as error:
+            raise PyrosetError(
+                f"{error}; put {', '.join(missing[index:])} under {folder}, or set PYROSET_DATA to a folder with them"
+            ) from None
+
+
+def load_mnist(folder: Path) -> Dataset:
+    fetch_missing(folder)
+    digits = _read(folder / "mnist/train-images-idx3-ubyte.gz", 60_000)
+    letters = read_notmnist(folder / _NOTMNIST)
+    unknown_tests = {"Fashion-MNIST": _read(folder / "fashion-mnist/t10k-images-idx3-ubyte.gz", 10_000)}
+    about = ABOUT
+    for name, (file, creators) in _EXTRAS.items():
+        if (folder / file).is_file():
+            unknown_tests[name] = _read(folder / file)
+            about += f" So is {name} ({creators})."
+    return Dataset(
+        "mnist",
+        train=digits[:TRAIN],
+        val=digits[TRAIN:],
+        test=_read(folder / "mnist/t10k-images-idx3-ubyte.gz", 10_000),
+        negatives=letters[:LABELLED],
+        unlabeled=letters[LABELLED : LABELLED + UNLABELLED],
+        unknown_tests=unknown_tests | {"notMNIST": letters[LABELLED + UNLABELLED :]},
+        seen_kinds=("notMNIST",),
+        about=about,
+    )
+
+
+def _read(path: Path, count: int | None = None) -> Images:
+    images = Images.join(images for _, images in read_array_file(path))
+    if count not in (None, len(images)):
+        raise PyrosetError(f"{path} holds {len(images):,} images, not {count:,}; delete it to download it again")
+    return images
+
+
+def read_notmnist(path: Path) -> Images:
+    """The distinct glyphs, in one fixed random order whatever the archive's own."""
+    glyphs, empty = [], 0
+    try:
+        with tarfile.open(path) as archive:
+            for member in archive:
+                if member.name.endswith(".png") and (file := archive.extractfile(member)):
+                    empty += not member.size
+                    glyphs += [Image.open(io.BytesIO(file.read()), formats=["PNG"]).tobytes()] if member.size else []
+        distinct = np.frombuffer(b"".join(sorted(set(glyphs))), np.uint8).reshape(len(set(glyphs)), 28, 28)
+    except (OSError, EOFError, ValueError, tarfile.TarError, zlib.error) as error:
+        raise PyrosetError(f"cannot read {path}: {first_line(error)}; delete it to download it again") from None
+    if len(distinct) <= LABELLED + UNLABELLED:
+        raise PyrosetError(f"{path} holds only {len(distinct):,} distinct glyphs; delete it to download it again")
+    note(f"notMNIST: skipped {empty} empty files and {len(glyphs) - len(distinct)} duplicates")
+    return Images.of(Array(distinct[np.random.RandomState(0).permutation(len(distinct))], "notMNIST"))

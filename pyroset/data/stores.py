@@ -1,0 +1,130 @@
+"""The two places where images lie: rows of an array, and separate files or PIL images."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from pyroset.data.pictures import Frame, flatten, read_picture, require_within_limit, to_bytes
+from pyroset.errors import PyrosetError
+
+_CHANNELS = (1, 3, 4)
+
+
+def digest(values: np.ndarray) -> int:
+    content = str(values.shape).encode() + values.tobytes()
+    return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest(), signed=True)
+
+
+class Store(ABC):
+    """Reading a row raises `PyrosetError` with the cause alone; callers add the row's name."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def name(self, row: int) -> str: ...
+
+    @abstractmethod
+    def picture(self, row: int) -> Image.Image: ...
+
+    def values(self, row: int) -> np.ndarray:
+        """The row at its own size: [H, W] if grey, else [H, W, 3]."""
+        return np.asarray(self.picture(row))
+
+    def read(self, rows: np.ndarray, frame: Frame | None) -> np.ndarray:
+        """[n, H, W, C] uint8, or with no frame, ready-made features [n, D]."""
+        if frame is None:
+            raise PyrosetError("with encoder 'none' the input must be an array of features [N, D], not images")
+        return np.stack([frame.fit(self.picture(row)) for row in rows])
+
+    def identify(self, row: int) -> tuple[int, int, int, int]:
+        """A hash of the content, whatever its file format, then height, width and channels."""
+        values = self.values(row)
+        if values.ndim == 3 and (values[..., 1:] == values[..., :1]).all():
+            values = values[..., 0]
+        height, width, channels = (*values.shape, 1, 1)[:3]
+        return digest(values), height, width, channels
+
+
+class Files(Store):
+    def __init__(self, items: Sequence[str | Image.Image]) -> None:
+        self.items = items
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def name(self, row: int) -> str:
+        item = self.items[row]
+        return item if isinstance(item, str) else f"image {row}"
+
+    def picture(self, row: int) -> Image.Image:
+        item = self.items[row]
+        return read_picture(Path(item) if isinstance(item, str) else item)
+
+
+class Array(Store):
+    """Images [N, H, W, C], or features [N, D]. `key` names the array within the file `origin`."""
+
+    def __init__(self, array: np.ndarray, origin: str, key: str = "") -> None:
+        self.origin, self.key = origin, key
+        self.array = _channels_last(array, origin)
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+    def name(self, row: int) -> str:
+        return f"{self.origin}:{self.key}[{row}]" if self.key else f"{self.origin}[{row}]"
+
+    def picture(self, row: int) -> Image.Image:
+        if self.array.ndim == 2:
+            shape = list(self.array.shape)
+            raise PyrosetError(f"shape {shape} is not a batch of images: use [N, H, W], or encoder 'none' for features")
+        pixels = to_bytes(self.array[row])
+        return flatten(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels))
+
+    def values(self, row: int) -> np.ndarray:
+        if self.array.ndim == 2:
+            return self.read(np.array([row]), None)[0]
+        return super().values(row) if self.array.shape[3] == 4 else to_bytes(self.array[row])
+
+    def read(self, rows: np.ndarray, frame: Frame | None) -> np.ndarray:
+        if frame is None and self.array.ndim == 2:
+            with np.errstate(over="ignore"):
+                features = self.array[rows].astype(np.float32, copy=False)
+            if not np.isfinite(features).all():
+                raise PyrosetError("some features are NaN or infinite")
+            return features
+        if frame is not None and self.array.shape[1:] == frame.shape and frame.short_side is None:
+            return to_bytes(self.array[rows])
+        return super().read(rows, frame)
+
+
+class Framed(Array):
+    """Rows that were read for an encoder once already, and must not be cropped again."""
+
+    def read(self, rows: np.ndarray, frame: Frame | None) -> np.ndarray:
+        return self.array[rows]
+
+
+def _channels_last(array: np.ndarray, origin: str) -> np.ndarray:
+    shape = list(array.shape)
+    if array.dtype.kind not in "buif":
+        raise PyrosetError(f"{origin} must hold numbers; its type is {array.dtype}")
+    if array.ndim == 2:
+        return array
+    if array.ndim == 3:
+        if shape[2] in _CHANNELS:
+            raise PyrosetError(f"{origin} has shape {shape}, one image [H, W, C] or thin ones [N, H, W]; add an axis")
+        array = array[..., None]
+    elif array.ndim == 4 and shape[1] in _CHANNELS:
+        if shape[3] in _CHANNELS:
+            raise PyrosetError(f"{origin} has shape {shape}, which could be [N, H, W, C] or [N, C, H, W]")
+        array = array.transpose(0, 2, 3, 1)
+    elif array.ndim != 4 or shape[3] not in _CHANNELS:
+        raise PyrosetError(f"{origin} has shape {shape}; use [N, H, W], [N, H, W, C] or [N, C, H, W], C in 1, 3, 4")
+    require_within_limit(array.shape[2], array.shape[1])
+    return array

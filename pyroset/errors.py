@@ -1,0 +1,28 @@
+"""The exception and the warning that callers see, and the check that raises the former."""
+
+import math
+from numbers import Integral, Real
+
+
+class PyrosetError(Exception):
+    """A problem that the caller can mend. The message is one line and names the cause."""
+
+
+class PyrosetWarning(UserWarning):
+    """The work went on, but the result deserves a second look."""
+
+
+def require_count(name: str, value: object, minimum: int = 1, maximum: float = math.inf) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not minimum <= int(value) <= maximum:
+        limits = f"at least {minimum}" if maximum == math.inf else f"from {minimum} to {maximum:,}"
+        raise PyrosetError(f"{name} must be a whole number, {limits}; got {value!r}")
+
+
+def require_positive(name: str, value: object) -> None:
+    if not isinstance(value, Real) or not 0 < float(value) < math.inf:
+        raise PyrosetError(f"{name} must be a positive number; got {value!r}")
+
+
+def first_line(error: BaseException) -> str:
+    """Another library's error, short enough to quote inside one of ours."""
+    return (str(error).strip().splitlines() or [type(error).__name__])[0][:200]
