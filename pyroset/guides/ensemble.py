@@ -1,0 +1,26 @@
+"""MAP from several starts. The draws are members, not samples of the posterior."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from pyroset.errors import require_count
+from pyroset.guides._base import FitInfo, Guide
+from pyroset.guides._training import fit_point
+from pyroset.head import Head
+from pyroset.posterior import Posterior
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ensemble(Guide):
+    name = "ensemble"
+    members: int = 5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_count("members", self.members, 2)
+
+    def _fit(self, head: Head, features: Tensor, labels: Tensor, draws: int) -> tuple[Posterior, FitInfo]:
+        fits = [fit_point(self, head, features, labels) for _ in range(min(self.members, draws))]
+        first, losses = fits[0]
+        return Posterior.stacked([weights for weights, _ in fits], "members"), FitInfo(losses, Posterior.point(first))

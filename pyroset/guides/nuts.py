@@ -1,0 +1,70 @@
+"""Pyro's NUTS on the last layer, in coordinates whitened by the Laplace factor, given the MAP trunk."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from pyro.infer import MCMC
+from pyro.infer import NUTS as Kernel
+from torch import Tensor
+
+from pyroset.errors import require_count
+from pyroset.feedback import note, progress
+from pyroset.guides._base import FitInfo, Guide
+from pyroset.guides._chains import Probe, kept_positions, worst_rhat
+from pyroset.guides._last_layer import Curvature, LastLayer, on_trunk
+from pyroset.guides._training import fit_point
+from pyroset.head import Head
+from pyroset.posterior import Posterior
+
+
+@dataclass(frozen=True, kw_only=True)
+class NUTS(Guide):
+    """`warmup` and `samples` count iterations per chain. The prior is chosen as `Laplace` chooses it."""
+
+    name = "nuts"
+    chains: int = 4
+    warmup: int = 60
+    samples: int = 200
+    tune_prior: bool = True
+    max_points: int = 4000
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name, minimum in (("chains", 2), ("warmup", 0), ("samples", 4), ("max_points", 1)):
+            require_count(name, getattr(self, name), minimum)
+
+    def _fit(self, head: Head, features: Tensor, labels: Tensor, draws: int) -> tuple[Posterior, FitInfo]:
+        weights, losses = fit_point(self, head, features, labels)
+        if len(labels) > self.max_points:
+            note(f"NUTS samples the last layer on a subsample: {self.max_points:,} of {len(labels):,} images")
+        layer, curvature = LastLayer.of(head, weights, features, labels, self.max_points).laplace(self.tune_prior)
+        thetas, diverging = self._sample(layer, curvature)
+
+        point = Posterior.point(weights)
+        every_draw = on_trunk(weights, thetas.flatten(0, 1), "chains", self.chains)
+        traces = Probe(point, features, labels)(every_draw).unflatten(0, (self.chains, -1)).cpu().numpy()
+        kept = thetas[:, kept_positions(self.samples, self.chains, draws)].flatten(0, 1)
+        facts = layer.facts | {"rhat": worst_rhat(traces), "divergences": int(diverging.sum())}
+        return on_trunk(weights, kept, "chains", self.chains), FitInfo(losses, point, facts, traces, diverging)
+
+    def _sample(self, layer: LastLayer, curvature: Curvature) -> tuple[Tensor, np.ndarray]:
+        """θ [chain, sample, H+1, K], and which transitions diverged."""
+
+        def theta(white: Tensor) -> Tensor:
+            return layer.theta + curvature.colour(white, layer.precision)
+
+        chains, diverging = [], np.zeros((self.chains, self.samples), bool)
+        for chain in progress(range(self.chains), "nuts chains"):
+            kernel = Kernel(
+                potential_fn=lambda sites: -layer.log_joint(theta(sites["white"])),
+                step_size=0.2,
+                adapt_mass_matrix=False,  # whitening has done that
+                max_tree_depth=7,
+            )
+            start = {"white": torch.randn_like(layer.theta)}
+            mcmc = MCMC(kernel, self.samples, self.warmup, start, disable_progbar=True)
+            mcmc.run()
+            chains.append(theta(mcmc.get_samples()["white"]))
+            diverging[chain, mcmc._diagnostics[0]["divergences"]] = True
+        return torch.stack(chains), diverging

@@ -1,0 +1,104 @@
+"""Stochastic gradient Langevin dynamics (Welling and Teh, 2011) on the model's log joint, from the MAP.
+
+    θ ← θ + ε σ² ∇ log p(θ, data) + sqrt(2 ε σ² · temperature) ξ
+
+σ is each layer's prior scale, and ε is `step_size` over the largest curvature at the start, so that one
+setting serves any amount of data. A finite step and minibatch noise both bias the draws.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import pyro
+import torch
+from torch import Tensor
+
+from pyroset.devices import mixed_precision
+from pyroset.errors import PyrosetError, require_count, require_positive
+from pyroset.feedback import progress
+from pyroset.guides._base import FitInfo, Guide
+from pyroset.guides._chains import Probe, kept_positions, worst_rhat
+from pyroset.guides._training import batches, fit_point, require_finite
+from pyroset.head import Head, Weights
+from pyroset.posterior import Posterior
+
+_CURVATURE_ROWS, _POWER_STEPS = 4096, 15
+
+
+@dataclass(frozen=True, kw_only=True)
+class SGLD(Guide):
+    """Each chain takes `warmup` steps, then `samples` · `thin` more. At most `kept` draws are saved."""
+
+    name = "sgld"
+    chains: int = 4
+    warmup: int = 200
+    samples: int = 50
+    thin: int = 8
+    kept: int = 20
+    step_size: float = 0.1
+    temperature: float = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name, minimum in (("chains", 2), ("warmup", 0), ("samples", 4), ("thin", 1), ("kept", 2)):
+            require_count(name, getattr(self, name), minimum)
+        require_positive("temperature", self.temperature)
+        require_positive("step_size", self.step_size)
+        if self.step_size >= 2:
+            raise PyrosetError(f"step_size must be below 2, where the chain is unstable; got {self.step_size}")
+
+    def _fit(self, head: Head, features: Tensor, labels: Tensor, draws: int) -> tuple[Posterior, FitInfo]:
+        start, losses = fit_point(self, head, features, labels)
+        probe = Probe(point := Posterior.point(start), features, labels)
+        positions = set(kept_positions(self.samples, self.chains, min(draws, self.kept)))
+        kept, trace = [], []
+        with pyro.validation_enabled(False):
+            epsilon = self.step_size / _largest_curvature(head, start, features, labels)
+            for _ in progress(range(self.chains), "sgld chains"):
+                for position, weights in enumerate(self._chain(head, start, features, labels, epsilon)):
+                    trace.append(probe(Posterior.point(weights)))
+                    if position in positions:
+                        kept.append(weights)
+                require_finite(trace[-1], self, "step_size")
+        traces = torch.cat(trace).unflatten(0, (self.chains, -1)).cpu().numpy()
+        info = FitInfo(losses, point, {"rhat": worst_rhat(traces)}, traces)
+        return Posterior.stacked(kept, "chains", self.chains), info
+
+    def _chain(self, head: Head, start: Weights, features: Tensor, labels: Tensor, epsilon: float) -> Iterator[Weights]:
+        theta, stds = _leaves(head, start)
+        steps = self.warmup + self.samples * self.thin
+        for step, batch in enumerate(batches(features, labels, self.batch_size, steps), 1 - self.warmup):
+            with mixed_precision(features.device, batch[0].dtype == torch.bfloat16):
+                log_joint = head.log_joint(_pairs(theta), *batch, len(labels))
+            gradients = torch.autograd.grad(log_joint, theta)
+            with torch.no_grad():
+                for value, gradient, std in zip(theta, gradients, stds, strict=True):
+                    value.add_(gradient, alpha=epsilon * std**2)
+                    value.add_(torch.randn_like(value), alpha=std * (2 * epsilon * self.temperature) ** 0.5)
+            if step > 0 and step % self.thin == 0:
+                yield _pairs([value.detach().clone() for value in theta])
+
+
+def _leaves(head: Head, weights: Weights) -> tuple[list[Tensor], list[float]]:
+    """Copies to differentiate by, and each one's prior scale."""
+    theta = [value.clone().requires_grad_() for pair in weights for value in pair]
+    return theta, [head.prior_std(index // 2) for index in range(len(theta))]
+
+
+def _pairs(values: list[Tensor]) -> Weights:
+    return list(zip(values[::2], values[1::2], strict=True))
+
+
+def _largest_curvature(head: Head, weights: Weights, features: Tensor, labels: Tensor) -> float:
+    """Of the log joint, in units of the prior's, by power iteration."""
+    theta, stds = _leaves(head, weights)
+    rows = torch.randperm(len(labels), device=labels.device)[:_CURVATURE_ROWS]
+    log_joint = head.log_joint(_pairs(theta), features[rows].float(), labels[rows], len(labels))
+    gradients = torch.autograd.grad(log_joint, theta, create_graph=True)
+    vector = [torch.randn_like(value) for value in theta]
+    for _ in range(_POWER_STEPS):
+        norm = torch.stack([part.square().sum() for part in vector]).sum().sqrt()
+        scaled = [part * (std / norm) for part, std in zip(vector, stds, strict=True)]
+        product = torch.autograd.grad(gradients, theta, scaled, retain_graph=True)
+        vector = [part * std for part, std in zip(product, stds, strict=True)]
+    return norm.item()

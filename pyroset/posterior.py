@@ -1,0 +1,176 @@
+"""Frozen posterior draws: what every guide produces, and all that prediction needs.
+
+Activations are [T, N, width] for T draws and N images, with T = 1 until the first uncertain layer.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Literal, Self, get_args
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+Kind = Literal["point", "independent", "chains", "members"]
+
+
+class Layer(nn.Module):
+    """Buffers only. `SHAPES` names each buffer's axes, and axes of one name must agree."""
+
+    SHAPES: tuple[tuple[str, str], ...]
+    weight: Tensor
+    bias: Tensor
+
+    def __init__(self, **buffers: Tensor) -> None:
+        super().__init__()
+        self.sizes: dict[str, int] = {}
+        for name, axes in self.SHAPES:
+            self.register_buffer(name, buffers[name].detach().contiguous())
+            for axis, size in zip(axes.split(), buffers[name].shape, strict=True):
+                if self.sizes.setdefault(axis, size) != size:
+                    raise ValueError(f"{name} has {size} {axis}, not {self.sizes[axis]}")
+
+
+class Dense(Layer):
+    """Explicit weight draws, or a single shared one."""
+
+    SHAPES = (("weight", "draws inputs outputs"), ("bias", "draws outputs"))
+
+    @classmethod
+    def shared(cls, weight: Tensor, bias: Tensor) -> Self:
+        return cls(weight=weight[None], bias=bias[None])
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        return torch.baddbmm(self.bias[:, None], hidden.expand(len(self.weight), -1, -1), self.weight)
+
+
+class Masked(Layer):
+    """Dropout on the layer's input. `weight` is already divided by the keep probability."""
+
+    SHAPES = (("weight", "inputs outputs"), ("bias", "outputs"), ("mask", "draws inputs"))
+    mask: Tensor
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        if hidden.shape[1] < self.sizes["outputs"]:  # mask whichever operand is smaller
+            return (hidden * self.mask[:, None]) @ self.weight + self.bias
+        weights = self.mask[:, :, None] * self.weight
+        return torch.baddbmm(self.bias, hidden.expand(len(weights), -1, -1), weights)
+
+
+class Bucketed(Layer):
+    """Dropout at rate 0.5 on a shared input, for two plain products and a small mix in place of T products.
+
+    Input i sits in a random bucket b(i) and has a random sign s_i. Draw t keeps it when s_i·mix[t, b(i)] = 1:
+
+        2 Σ_i keep_ti h_i W_i  =  h W  +  Σ_b mix[t, b] Σ_{i in b} s_i h_i W_i
+
+    The rows of `mix` are orthogonal, which makes any two draws uncorrelated; that is all that the mean's
+    error and its estimate depend on. Each group of draws has its own buckets and signs.
+    """
+
+    SHAPES = (
+        ("weight", "inputs outputs"),
+        ("bias", "outputs"),
+        ("member", "groups buckets slots"),
+        ("sign", "groups buckets slots"),  # 0 in the slots that pad the buckets to one size
+        ("mix", "draws buckets"),
+    )
+    member: Tensor
+    sign: Tensor
+    mix: Tensor
+    signed: Tensor
+
+    def __init__(self, **buffers: Tensor) -> None:
+        super().__init__(**buffers)
+        self.register_buffer("signed", self.weight[self.member] * self.sign[..., None], persistent=False)
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        plain = torch.addmm(self.bias, hidden[0], self.weight)
+        columns, groups = hidden[0].T.contiguous(), []
+        for member, signed, mix in zip(self.member, self.signed, self.mix.split(self.sizes["buckets"]), strict=True):
+            partial = torch.bmm(columns.index_select(0, member.flatten()).unflatten(0, member.shape).mT, signed)
+            groups.append((mix @ partial.flatten(1)).unflatten(1, plain.shape).add_(plain))
+        return groups[0] if len(groups) == 1 else torch.cat(groups)
+
+
+class Gaussian(Layer):
+    """Independent normal weights. Each image's pre-activation is normal too, so the noise is saved there."""
+
+    SHAPES = (
+        ("weight", "inputs outputs"),
+        ("bias", "outputs"),
+        ("weight_variance", "inputs outputs"),
+        ("bias_variance", "outputs"),
+        ("noise", "draws outputs"),
+    )
+    weight_variance: Tensor
+    bias_variance: Tensor
+    noise: Tensor
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        std = F.linear(hidden.square(), self.weight_variance.T, self.bias_variance).sqrt_()
+        return torch.addcmul(F.linear(hidden, self.weight.T, self.bias), std, self.noise[:, None])
+
+
+_LAYERS: dict[str, type[Layer]] = {
+    "dense": Dense,
+    "masked": Masked,
+    "bucketed": Bucketed,
+    "gaussian": Gaussian,
+}
+
+
+class Posterior(nn.Module):
+    """Features [N, D] to logits [T, N, K], with no random numbers and no training mode.
+
+    With `kind="chains"` the draws are ordered chain by chain.
+    """
+
+    def __init__(self, layers: Sequence[Layer], kind: Kind, chains: int = 1) -> None:
+        super().__init__()
+        self.layers: Sequence[Layer] = nn.ModuleList(layers)  # type: ignore[assignment]
+        self.kind, self.chains = kind, chains
+        self.draws = max(layer.sizes["draws"] for layer in layers)
+        self.widths = (layers[0].sizes["inputs"], *(layer.sizes["outputs"] for layer in layers))
+        if [layer.sizes["inputs"] for layer in layers] != list(self.widths[:-1]):
+            raise ValueError("its layers do not fit together")
+        if kind not in get_args(Kind) or chains < 1 or self.draws % chains:
+            raise ValueError(f"{self.draws} draws cannot be {chains} chains of kind {kind!r}")
+
+    @classmethod
+    def point(cls, weights: Sequence[tuple[Tensor, Tensor]]) -> Self:
+        return cls([Dense.shared(*pair) for pair in weights], "point")
+
+    @classmethod
+    def stacked(cls, draws: Sequence[Sequence[tuple[Tensor, Tensor]]], kind: Kind, chains: int = 1) -> Self:
+        """From whole networks, one a draw."""
+        layers = [
+            Dense(weight=torch.stack([w for w, _ in layer]), bias=torch.stack([b for _, b in layer]))
+            for layer in zip(*draws, strict=True)
+        ]
+        return cls(layers, kind, chains)
+
+    @property
+    def floats_per_row(self) -> int:
+        return 2 * self.widths[0] + 3 * sum(x.sizes["draws"] * x.sizes["outputs"] for x in self.layers)
+
+    def hidden(self, features: Tensor) -> Tensor:
+        """The last layer's input, [T or 1, N, width]."""
+        hidden = features[None]
+        for layer in list(self.layers)[:-1]:
+            hidden = layer(hidden).relu_()
+        return hidden
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.layers[-1](self.hidden(features))
+
+    def spec(self) -> dict[str, Any]:
+        names = {layer: name for name, layer in _LAYERS.items()}
+        return {"kind": self.kind, "chains": self.chains, "layers": [names[type(x)] for x in self.layers]}
+
+    @classmethod
+    def from_spec(cls, spec: dict[str, Any], tensors: dict[str, Tensor]) -> Self:
+        layers = [
+            _LAYERS[name](**{key: tensors[f"layers.{index}.{key}"] for key, _ in _LAYERS[name].SHAPES})
+            for index, name in enumerate(spec["layers"])
+        ]
+        return cls(layers, spec["kind"], spec["chains"])
