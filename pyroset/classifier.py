@@ -1,0 +1,114 @@
+"""The fitted model."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from pyroset.calibration import check_rate, excess_rejections
+from pyroset.data.images import ImageInput, Images, as_images
+from pyroset.errors import PyrosetError, require_count
+from pyroset.feedback import progress, warn
+from pyroset.network import Network, Outputs
+from pyroset.predictive import Prediction, combine
+from pyroset.selection import MAX_COUNT, candidates, spread_out
+from pyroset.storage import Contents, read_model, write_model
+
+
+class OpenSetClassifier:
+    """An encoder, two frozen posteriors, class names and calibration. `pyroset.fit` and `pyroset.load` make one."""
+
+    def __init__(self, contents: Contents) -> None:
+        self._contents = contents
+
+    @property
+    def classes(self) -> list[str]:
+        """The K class names, in the order of `Prediction.known_probs`."""
+        return list(self._contents.classes)
+
+    @property
+    def reject_rate(self) -> float | None:
+        """The rate that `predict` uses unless given another; None for the paper's argmax rule."""
+        return self._contents.reject_rate
+
+    @property
+    def _network(self) -> Network:
+        return self._contents.network
+
+    @property
+    def _provenance(self) -> dict[str, Any]:
+        return self._contents.provenance
+
+    def predict(self, images: ImageInput, *, reject_rate: float | None = None) -> Prediction:
+        """Classify `images`. An image gets the same answer alone, in any batch and in any process."""
+        rate = self._rate(reject_rate)
+        outputs, _ = self._outputs(self._checked(images), strict=True)
+        prediction = self._decide(outputs, rate)
+        if rate and (message := excess_rejections(int((prediction.class_index < 0).sum()), len(prediction), rate)):
+            warn(message)
+        return prediction
+
+    def suggest(self, pool: ImageInput, *, count: int = 50) -> np.ndarray:
+        """Indices of the images in `pool` whose labels would teach the model most, best first."""
+        require_count("count", count, 1, MAX_COUNT)
+        images = self._checked(pool)
+        prediction = self._decide(self._outputs(images, strict=True)[0], self.reject_rate)
+        if not len(rows := candidates(prediction)):
+            return rows
+        encoder = self._network.encoder
+        chunks = (encoder.on_device(chunk.read(encoder.frame)) for chunk in images[rows].chunks(256))
+        features = torch.cat([encoder.encode(chunk) for chunk in chunks])
+        return rows[spread_out(self._network, features, prediction.entropy[rows], count)]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one safetensors file, which is all that `pyroset.load` needs."""
+        write_model(Path(path), self._contents)
+
+    def __repr__(self) -> str:
+        settings = self._provenance["settings"]
+        return (
+            f"<OpenSetClassifier: {len(self.classes)} classes, {settings['recipe']} recipe, "
+            f"{settings['guide']['name']} guide, {self._network.encoder.name} encoder>"
+        )
+
+    def _checked(self, images: ImageInput) -> Images:
+        frame, shape = self._network.encoder.frame, list(getattr(images, "shape", ()))
+        if frame is not None and frame.channels == 3 and len(shape) == 3 and shape[0] == 3:
+            raise PyrosetError(f"shape {shape} could be one colour image or three grey ones; use [N, C, H, W]")
+        return as_images(images)
+
+    def _rate(self, requested: float | None) -> float | None:
+        if requested is None:
+            return self.reject_rate
+        check_rate(requested, len(self._contents.held_out))
+        return requested
+
+    def _decide(self, outputs: Outputs, rate: float | None) -> Prediction:
+        return combine(outputs.known, outputs.membership, self._contents.classes, self._contents.held_out, rate)
+
+    @torch.inference_mode()
+    def _outputs(self, images: Images, *, strict: bool) -> tuple[Outputs, dict[int, str]]:
+        """For the readable images, and why each other is not. If `strict`, an unreadable one raises."""
+        network, encoder = self._network, self._network.encoder
+        size = min(network.rows, 8 * encoder.rows)
+        columns = len(self.classes) + 6 + (len(network.evidence.names) if network.evidence else 0)
+        # Allocated once: small results that outlive each chunk's large buffers would fragment the heap.
+        packed, filled, errors = torch.empty(len(images), columns, device=encoder.device), 0, {}
+        for start in progress(range(0, len(images), size), "predicting"):
+            chunk = images[start : start + size]
+            values, failed = (chunk.read(encoder.frame), {}) if strict else chunk.read_what_can_be(encoder.frame)
+            errors |= {start + row: cause for row, cause in failed.items()}
+            if len(values):
+                packed[filled : filled + len(values)] = network(encoder.encode(encoder.on_device(values)))
+                filled += len(values)
+        rows = packed[:filled].cpu().numpy()
+        if not np.isfinite(rows).all():  # NaN compares false with any threshold, and would pass as known
+            raise PyrosetError("the model's output is not finite: the input is far too large, or the model is damaged")
+        return network.unpack(rows), errors
+
+
+def load(path: str | os.PathLike[str], *, device: str = "auto") -> OpenSetClassifier:
+    """Open a model file, or the model in a run's folder."""
+    return OpenSetClassifier(read_model(Path(path), device))

@@ -1,0 +1,95 @@
+"""Options that several commands share."""
+
+import shlex
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import click
+
+from pyroset.errors import PyrosetError
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+PATH = click.Path(path_type=Path)
+GUIDES = "dropout, meanfield, laplace, sgld, ensemble, map or nuts"
+RATE = click.FloatRange(0, 1, min_open=True, max_open=True)
+
+
+def _all(*decorators: Decorator) -> Decorator:
+    def apply(command: Callable[..., Any]) -> Callable[..., Any]:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply
+
+
+device = click.option(
+    "--device", default="auto", type=click.Choice(["auto", "cpu", "cuda", "mps"]), help="Where to compute."
+)
+data_dir = click.option(
+    "--data-dir", metavar="PATH", help="Where built-in data lies.  [default: $PYROSET_DATA, else the cache]"
+)
+cluster = _all(
+    click.option("--workers", type=click.IntRange(1, 256), metavar="N", help="Use this many local Dask workers."),
+    click.option("--scheduler", metavar="ADDRESS", help="Use a running Dask cluster."),
+)
+fitting = _all(
+    click.option("--set-guide", metavar="G", help="Another guide for the set head."),
+    click.option("--recipe", default="robust", type=click.Choice(["robust", "paper"]), help="paper needs negatives."),
+    click.option(
+        "--encoder",
+        default="auto",
+        metavar="NAME",
+        help="auto, autoencoder, supervised, timm:NAME, hf:NAME or none.",
+    ),
+    click.option("--unknown", metavar="PATH", help="Negatives: images that belong to no class."),
+    click.option("--unlabeled", metavar="PATH", help="Images of any kind, for the autoencoder."),
+    click.option("--draws", default=100, help="Posterior draws to freeze."),
+    click.option(
+        "--reject-rate",
+        type=RATE,
+        metavar="R",
+        help="The share of known images that may be rejected.  [default: 0.01 if robust]",
+    ),
+    click.option("--seed", default=0, help="The seed of the splits and of training."),
+    click.option(
+        "--option",
+        "options",
+        multiple=True,
+        metavar="KEY=VALUE",
+        help="A finer setting, such as guide.prior_scale=2.",
+    ),
+    data_dir,
+    device,
+)
+
+
+@contextmanager
+def as_misuse() -> Iterator[None]:
+    """A bad setting is a mistake on the command line, with exit code 2."""
+    try:
+        yield
+    except PyrosetError as error:
+        failure = click.ClickException(str(error))
+        failure.exit_code = 2  # type: ignore[misc]
+        raise failure from error
+
+
+def require_one_cluster(workers: int | None, scheduler: str | None) -> None:
+    if workers is not None and scheduler is not None:
+        raise click.UsageError("give --workers or --scheduler, not both")
+
+
+def command_line() -> str:
+    return shlex.join(["pyroset", *click.get_current_context().meta["arguments"]])
+
+
+def unused_path(path: Path) -> Path:
+    """`path`, or the first of path-2, path-3, ... that does not exist."""
+    stem, suffix = (path.stem, path.suffix) if path.suffix == ".csv" else (path.name, "")
+    names = (path if n == 1 else path.with_name(f"{stem}-{n}{suffix}") for n in count(1))
+    return next(name for name in names if not name.exists())

@@ -1,0 +1,62 @@
+"""Work spread over a Dask cluster, with results in order. Workers must see the same files as the client."""
+
+import logging
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, TypeVar
+
+from pyroset.errors import PyrosetError, first_line
+
+T = TypeVar("T")
+R = TypeVar("R")
+_CONNECT_S, _WAIT_FOR_WORKER_S = 10, 300
+
+
+@contextmanager
+def connect(workers: int | None, scheduler: str | None) -> Iterator[Any]:
+    """A client of `scheduler`, or of `workers` new local processes; None for neither."""
+    if workers is None and scheduler is None:
+        yield None
+        return
+    try:
+        import dask
+        from distributed import Client, LocalCluster
+    except ImportError:
+        raise PyrosetError('workers need Dask; install the extra with pip install ".[cluster]"') from None
+    with ExitStack() as stack:
+        if workers is not None:
+            threads = str(max(1, (os.cpu_count() or 1) // workers))
+            environment = {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads}
+            stack.enter_context(dask.config.set({"distributed.nanny.pre-spawn-environ": environment}))
+            options = {"threads_per_worker": 1, "memory_limit": None, "silence_logs": logging.CRITICAL}
+            # With no dashboard, Dask still opens an HTTP port; this keeps it on loopback and off a fixed number.
+            web = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+            local = LocalCluster(n_workers=workers, host="127.0.0.1", processes=True, scheduler_kwargs=web, **options)
+            scheduler = stack.enter_context(local).scheduler_address
+        try:
+            client = stack.enter_context(Client(scheduler, timeout=_CONNECT_S, set_as_default=False))
+            client.wait_for_workers(1, _WAIT_FOR_WORKER_S)
+        except (OSError, ValueError) as error:
+            raise PyrosetError(f"cannot use the Dask scheduler at {scheduler}: {first_line(error)}") from None
+        yield client
+
+
+def ordered_map(client: Any, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """`map`, a few tasks a worker ahead of the consumer. Dask runs again whatever a lost worker held."""
+    if client is None:
+        yield from map(function, items)
+        return
+    from distributed import KilledWorker
+
+    pending: deque[Any] = deque()
+    try:
+        for item in items:
+            pending.append(client.submit(function, item, pure=False))
+            while len(pending) > 3 * max(1, len(client.nthreads())):
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    except KilledWorker as error:
+        raise PyrosetError("one task killed every worker that tried it; they may be short of memory") from error

@@ -1,0 +1,1 @@
+"""Guides and baselines side by side, on the same features and splits."""

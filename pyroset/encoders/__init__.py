@@ -1,0 +1,1 @@
+"""Frozen, deterministic maps from images to features."""

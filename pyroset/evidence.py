@@ -1,0 +1,109 @@
+"""What the robust recipe's set head reads: a few signs that an image is unknown, any one of which suffices."""
+
+from typing import Any, Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from pyroset.posterior import Posterior
+
+SIGNS = ("embedding distance", "feature distance", "weak class logit", "like the negatives")
+SET_INPUTS = 16
+
+
+class Ellipsoids(nn.Module):
+    """The log of the Mahalanobis distance to the nearest class, each class with its own covariance."""
+
+    whiten: Tensor  # [classes, width, width]
+    centre: Tensor  # [classes, width], whitened
+
+    def __init__(self, whiten: Tensor, centre: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("whiten", whiten)
+        self.register_buffer("centre", centre)
+
+    @classmethod
+    def fit(cls, points: Tensor, labels: Tensor, classes: int) -> Self:
+        device, width = points.device, points.shape[1]
+        groups = (
+            points.cpu().double()[labels.cpu().argsort(stable=True)].split(labels.bincount(minlength=classes).tolist())
+        )
+        scatters = [(group - group.mean(0)).T @ (group - group.mean(0)) for group in groups]
+        pooled = torch.stack(scatters).sum(0) / len(points)
+        ridge = (0.01 * pooled.trace() / width + 1e-8) * torch.eye(width)
+        whiten, centre = [], []
+        for group, scatter in zip(groups, scatters, strict=True):
+            own = 0.9 * len(group) / (len(group) + width)  # a small class borrows the others' shape
+            factor = torch.linalg.cholesky(own * scatter / len(group) + (1 - own) * pooled + ridge)
+            whiten.append(factor.inverse().T)
+            centre.append(group.mean(0) @ whiten[-1])
+        return cls(torch.stack(whiten).float().to(device), torch.stack(centre).float().to(device))
+
+    def forward(self, points: Tensor) -> Tensor:
+        white = torch.baddbmm(-self.centre[:, None], points.expand(len(self.whiten), -1, -1), self.whiten)
+        return white.norm(dim=2).amin(0).clamp(min=1e-3).log()
+
+
+class Evidence(nn.Module):
+    """Deterministic, so that the two heads stay independent given the features.
+
+    `embedder` is a network that tells the known classes from each other and from negatives. Its first
+    outputs are the known classes, and its last is the labelled negatives. `basis` holds the features'
+    principal axes. `names` is the part of `SIGNS` in use.
+    """
+
+    basis: Tensor
+    centre: Tensor
+    spread: Tensor
+
+    def __init__(
+        self,
+        names: list[str],
+        embedder: Posterior,
+        embedded: Ellipsoids,
+        projected: Ellipsoids,
+        **buffers: Tensor,
+    ) -> None:
+        super().__init__()
+        self.names, self.embedder, self.embedded, self.projected = names, embedder, embedded, projected
+        for name in ("basis", "centre", "spread"):
+            self.register_buffer(name, buffers[name])
+
+    def surprise(self, scaled: Tensor) -> Tensor:
+        """[N, signs], each scaled so that held-out known images have median 0 and a normal's upper spread."""
+        embedding, logits = embed(self.embedder, scaled)
+        best = logits[:, : len(self.embedded.centre)].amax(1)
+        values = (self.embedded(embedding), self.projected(scaled @ self.basis), -best, logits[:, -1] - best)
+        signs = dict(zip(SIGNS, values, strict=True))
+        return (torch.stack([signs[name] for name in self.names], 1) - self.centre) / self.spread
+
+    @staticmethod
+    def combine(surprise: Tensor) -> Tensor:
+        """A soft maximum, tamed far out. It is repeated so that dropout has inputs to drop.
+
+        The set head has no hidden layer, so each of its draws is monotone in every sign.
+        """
+        score = 3 * torch.asinh((surprise.logsumexp(1, keepdim=True) - 3) / 3)
+        return score.expand(-1, SET_INPUTS).contiguous()
+
+    def spec(self) -> dict[str, Any]:
+        return {"names": self.names, "embedder": self.embedder.spec()}
+
+    @classmethod
+    def from_spec(cls, spec: dict[str, Any], tensors: dict[str, Tensor]) -> Self:
+        layers = {name.removeprefix("embedder."): tensor for name, tensor in tensors.items()}
+        embedded, projected = (
+            Ellipsoids(tensors[f"{x}.whiten"], tensors[f"{x}.centre"]) for x in ("embedded", "projected")
+        )
+        return cls(spec["names"], Posterior.from_spec(spec["embedder"], layers), embedded, projected, **tensors)
+
+
+def embed(embedder: Posterior, scaled: Tensor) -> tuple[Tensor, Tensor]:
+    """The direction of the last hidden layer before its ReLU, and the logits."""
+    *trunk, last_hidden, output = embedder.layers
+    hidden = scaled[None]
+    for layer in trunk:
+        hidden = layer(hidden).relu_()
+    hidden = last_hidden(hidden)
+    return F.normalize(hidden[0]), output(hidden.relu())[0]

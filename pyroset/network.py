@@ -1,0 +1,92 @@
+"""All the tensors of a fitted model, and the chunked pass through them."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pyroset.devices import reproducible, rows_per_chunk
+from pyroset.encoders.base import Encoder
+from pyroset.evidence import Evidence
+from pyroset.posterior import Posterior
+from pyroset.predictive import Marginal, marginalise
+
+
+class Scaler(nn.Module):
+    """Standardises features with the training images' statistics."""
+
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, mean: Tensor, scale: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("mean", mean)
+        self.register_buffer("scale", scale)
+
+    @classmethod
+    def fit(cls, features: Tensor, floor: float) -> Self:
+        """ReLU features die, so each variance is raised by `floor` times the mean variance."""
+        variance, mean = torch.var_mean(features, 0, correction=0)
+        return cls(mean, (variance + floor * variance.mean() + 1e-12).sqrt())
+
+    def forward(self, features: Tensor) -> Tensor:
+        return (features - self.mean).div_(self.scale)
+
+
+@dataclass(frozen=True, eq=False)
+class Outputs:
+    known: Marginal
+    """The class head."""
+    membership: Marginal
+    """The set head."""
+    evidence: np.ndarray
+    """[N, E] as `Evidence.surprise` gives it; E is 0 under the paper's recipe."""
+
+
+class Network(nn.Module):
+    """Without `evidence`, the set head reads the features themselves, as in the paper."""
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        scaler: Scaler,
+        class_head: Posterior,
+        set_head: Posterior,
+        evidence: Evidence | None,
+    ) -> None:
+        super().__init__()
+        self.encoder, self.scaler, self.evidence = encoder, scaler, evidence
+        self.class_head, self.set_head = class_head, set_head
+        self.requires_grad_(False)
+
+    def set_inputs(self, scaled: Tensor) -> tuple[Tensor, Tensor]:
+        """What the set head reads, and the evidence behind it."""
+        if self.evidence is None:
+            return scaled, scaled[:, :0]
+        surprise = self.evidence.surprise(scaled)
+        return self.evidence.combine(surprise), surprise
+
+    @property
+    def rows(self) -> int:
+        return rows_per_chunk(self.encoder.device, max(self.class_head.floats_per_row, self.set_head.floats_per_row))
+
+    def forward(self, features: Tensor) -> Tensor:
+        """One row an image, for `unpack`. It stays on the device, so that chunks need not wait for the host."""
+        rows = []
+        with reproducible(features.device):
+            for chunk in features.split(self.rows):
+                inputs, evidence = self.set_inputs(scaled := self.scaler(chunk))
+                heads = marginalise(self.class_head, scaled), marginalise(self.set_head, inputs)
+                rows.append(torch.cat([*heads, evidence], 1))
+        return torch.cat(rows)
+
+    def unpack(self, packed: np.ndarray) -> Outputs:
+        end = self.class_head.widths[-1] + 2
+        return Outputs(
+            Marginal.unpack(packed[:, :end]), Marginal.unpack(packed[:, end : end + 4]), packed[:, end + 4 :]
+        )
+
+    def outputs(self, features: Tensor) -> Outputs:
+        return self.unpack(self(features).cpu().numpy())

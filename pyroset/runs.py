@@ -1,0 +1,194 @@
+"""A run: the folder that `pyroset fit` writes, and later commands read."""
+
+import shutil
+import zipfile
+import zlib
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from pyroset.data.datasets import Location
+from pyroset.data.images import NO_IMAGES, Images
+from pyroset.data.splits import Splits
+from pyroset.data.stores import Framed
+from pyroset.errors import PyrosetError, first_line
+from pyroset.files import atomic_folder, read_json, write_json
+from pyroset.fitting import Fit
+from pyroset.results import Results, score_test_sets, summarise
+from pyroset.settings import Settings
+from pyroset.storage import MODEL_FILE
+
+FORMAT = 1
+RECORD_FILE = "run.json"
+_OURS = {MODEL_FILE, RECORD_FILE, "metrics.json", "results.npz", "splits.npz", "chains.npz"}
+_OURS |= {"report.html", "figures", "diagnostics"}
+
+
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """Where a run's images came from. `labelled` are those added by hand, which the run keeps itself."""
+
+    command: str
+    name: str
+    about: str
+    location: Location
+    labelled: Images = NO_IMAGES
+
+
+def require_free(folder: Path, force: bool, marker: str = RECORD_FILE) -> None:
+    """Refuse, before any work, a folder that writing would damage."""
+    if folder.is_dir() and folder.resolve() in (Path.cwd(), *Path.cwd().parents):
+        raise PyrosetError(f"{folder} holds the current folder; name a new folder")
+    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
+        return
+    if not (folder / marker).is_file():
+        raise PyrosetError(f"{folder} exists and was not written by this command; name a new folder")
+    if not force:
+        raise PyrosetError(f"{folder} holds an earlier run; name a new folder, or replace it with --force")
+
+
+def write_run(folder: Path, fit: Fit, splits: Splits, origin: Origin, warnings: list[str], *, force: bool) -> None:
+    known, unknown = score_test_sets(fit, splits)
+    model, network = fit.model, fit.model._network
+    record = {
+        "format": FORMAT,
+        "command": origin.command,
+        "name": origin.name,
+        "about": origin.about,
+        "location": asdict(origin.location),
+        "classes": model.classes,
+        "encoder": network.encoder.name,
+        "evidence": network.evidence.names if network.evidence else [],
+        "unknown_sets": list(unknown),
+        "seen_kinds": splits.seen_kinds,
+        "threshold": _threshold(model._contents.held_out, model.reject_rate),
+        "warnings": warnings,
+        "losses": fit.prepared.losses | {name: info.losses for name, info in fit.infos.items()},
+        "facts": {name: info.facts for name, info in fit.infos.items()},
+        "device": network.encoder.device.type,
+        **model._provenance,
+    }
+    results = {
+        f"{i}/{key}": x for i, part in enumerate([known, *unknown.values()]) for key, x in part.to_arrays().items()
+    }
+    parts = [*splits.parts().values(), origin.labelled]
+    members = {f"{i}/{key}": getattr(part, key) for i, part in enumerate(parts) for key in ("identity", "labels")}
+    members[f"{len(parts) - 1}/values"] = origin.labelled.read(network.encoder.frame)
+    chains = {
+        f"{name}/{key}": getattr(info, key) for name, info in fit.infos.items() for key in ("traces", "diverging")
+    }
+
+    require_free(folder, force)
+    with atomic_folder(folder, replace=force) as scratch:
+        model.save(scratch / MODEL_FILE)
+        write_json(scratch / RECORD_FILE, record)
+        write_json(
+            scratch / "metrics.json",
+            {"reject_rate": model.reject_rate} | summarise(known, unknown, splits.seen_kinds),
+        )
+        for name, arrays in (("results", results), ("splits", members), ("chains", chains)):
+            np.savez(
+                scratch / f"{name}.npz",
+                allow_pickle=False,
+                **{key: x for key, x in arrays.items() if x is not None},
+            )
+        if folder.is_dir():  # what the user put beside the earlier run stays
+            shutil.copytree(folder, scratch, True, lambda at, _: _OURS if at == str(folder) else (), dirs_exist_ok=True)
+
+
+def _threshold(held_out: np.ndarray, rate: float | None) -> float | None:
+    """The score above which an image is rejected."""
+    if rate is None:
+        return None
+    return float(held_out[-int((np.arange(1, len(held_out) + 1) / (len(held_out) + 1) <= rate).sum())])
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    folder: Path
+    record: dict[str, Any]
+
+    @classmethod
+    def open(cls, folder: Path) -> Self:
+        if not (folder / RECORD_FILE).is_file():
+            cause = "a model file alone is not enough here" if folder.is_file() else f"it has no {RECORD_FILE}"
+            raise PyrosetError(f"{folder} is not a run's folder: {cause}")
+        record = read_json(folder / RECORD_FILE)
+        if not isinstance(record, dict) or not isinstance(record.get("format"), int):
+            raise PyrosetError(f"{folder / RECORD_FILE} is not the record of a pyroset run")
+        if record["format"] > FORMAT:
+            raise PyrosetError(f"{folder} has the newer format {record['format']}, not {FORMAT}; upgrade pyroset")
+        return cls(folder, record)
+
+    @property
+    def settings(self) -> Settings:
+        return Settings.from_json(self.record["settings"])
+
+    @cached_property
+    def metrics(self) -> dict[str, Any]:
+        return read_json(self.folder / "metrics.json")
+
+    def _groups(self, name: str) -> dict[str, dict[str, np.ndarray]]:
+        groups: dict[str, dict[str, np.ndarray]] = {}
+        try:
+            with (self.folder / name).open("rb") as file, np.load(file, allow_pickle=False) as arrays:
+                for key, array in arrays.items():
+                    groups.setdefault(key.partition("/")[0], {})[key.partition("/")[2]] = array
+        except (OSError, ValueError, EOFError, zlib.error, zipfile.BadZipFile) as error:
+            raise PyrosetError(f"cannot read {self.folder / name}: {first_line(error)}") from None
+        return groups
+
+    def results(self) -> tuple[Results, dict[str, Results]]:
+        """The known test images, and each unknown set."""
+        known, *unknown = map(Results.from_arrays, self._groups("results.npz").values())
+        return known, dict(zip(self.record["unknown_sets"], unknown, strict=True))
+
+    def chains(self) -> dict[str, dict[str, np.ndarray]]:
+        """`FitInfo.traces` and `.diverging`, for each head that a sampler fitted."""
+        return self._groups("chains.npz")
+
+    def used_digests(self, *, fitted_only: bool = False) -> np.ndarray:
+        """Of the images that were labelled, held out or tested on; or only of those behind the model."""
+        parts = list(self._groups("splits.npz").values())
+        del parts[5]  # unlabelled
+        return np.concatenate([part["identity"][:, 0] for part in (parts[:3] + parts[4:5] if fitted_only else parts)])
+
+    def origin(self, data_dir: str | None = None) -> Origin:
+        *_, kept = self._groups("splits.npz").values()
+        labelled = NO_IMAGES
+        if len(kept["labels"]):
+            labelled = replace(Images.of(Framed(kept["values"], "labelled"), kept["labels"]), identity=kept["identity"])
+        location = Location(**self.record["location"])
+        location = replace(location, data_dir=data_dir or location.data_dir)
+        return Origin(self.record["command"], self.record["name"], self.record["about"], location, labelled)
+
+    def splits(self, data_dir: str | None = None) -> Splits:
+        """The very images of the fit, found again by their content wherever they now lie in the data."""
+        origin = self.origin(data_dir)
+        data = origin.location.load()
+        sources = [
+            origin.labelled,
+            data.train,
+            data.val,
+            data.test,
+            data.negatives,
+            data.unlabeled,
+            *data.unknown_tests.values(),
+        ]
+        everything = Images.join(sources).inspected()
+        digests, first = np.unique(everything.digests, return_index=True)
+        parts = []
+        for saved in list(self._groups("splits.npz").values())[:-1]:
+            wanted = saved["identity"][:, 0]
+            if missing := int((~np.isin(wanted, digests)).sum()):
+                raise PyrosetError(
+                    f"{origin.location.data} has changed since the fit: {missing:,} or more images are gone"
+                )
+            parts.append(everything[first[np.searchsorted(digests, wanted)]].labelled(saved["labels"]))
+        unknown = dict(zip(self.record["unknown_sets"], parts[6:], strict=True))
+        train, tuning, calibration, test, negatives, unlabeled = parts[:6]
+        seen = tuple(self.record["seen_kinds"])
+        return Splits(self.record["classes"], train, tuning, calibration, test, negatives, unlabeled, unknown, seen)
