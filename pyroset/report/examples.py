@@ -1,0 +1,56 @@
+"""The test images that a run's report shows, and the signs that rejected them."""
+
+from dataclasses import dataclass
+from itertools import chain, zip_longest
+
+import numpy as np
+
+from pyroset.results import Results
+
+_MOST_SHOWN = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Example:
+    source: str
+    truth: str
+    """The class of a known image, else the name of its set."""
+    known: bool
+    label: str
+    right: bool
+    confidence: float
+    sign: str | None
+    """Of a rejected image under the robust recipe: its largest sign."""
+    pixels: np.ndarray | None
+    reconstruction: np.ndarray | None
+
+
+def example(results: Results, row: int, set_name: str, classes: list[str], signs: list[str]) -> Example:
+    prediction, at = results.prediction, np.searchsorted(results.example_rows, row)
+    truth, given = results.truth[row], prediction.class_index[row]
+    return Example(
+        source=str(results.example_names[at]),
+        truth=classes[truth] if truth >= 0 else set_name,
+        known=truth >= 0,
+        label=classes[given] if given >= 0 else "unknown",
+        right=given == truth,
+        confidence=prediction.confidence[row],
+        sign=signs[results.evidence[row].argmax()] if signs and given < 0 else None,
+        pixels=results.example_pixels[at] if len(results.example_pixels) else None,
+        reconstruction=results.example_reconstructions[at] if len(results.example_reconstructions) else None,
+    )
+
+
+def of_verdict(verdict: str, sets: list[tuple[str, Results]], classes: list[str], signs: list[str]) -> list[Example]:
+    """Taken from each test set in turn, so that a few mistakes show beside many successes."""
+    by_set = [
+        [example(x, row, name, classes, signs) for row in x.example_rows if x.prediction.verdict[row] == verdict]
+        for name, x in sets
+    ]
+    return [x for x in chain.from_iterable(zip_longest(*by_set)) if x is not None][:_MOST_SHOWN]
+
+
+def rejections_by_sign(results: Results) -> list[int]:
+    """How many rejected images have each sign as their largest."""
+    rejected = results.evidence[results.prediction.class_index < 0]
+    return np.bincount(rejected.argmax(1), minlength=rejected.shape[1]).tolist()

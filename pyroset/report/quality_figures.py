@@ -1,0 +1,101 @@
+"""How a run does on its test images: curves over every threshold, the scores, and the confusion matrix."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import PowerNorm
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from pyroset import metrics
+from pyroset.report.drawing import GREY, canvas, histograms, in_percent, legend, line_style
+from pyroset.results import Results
+
+_MOST_ANNOTATED, _MOST_TICKS = 12, 20
+
+
+def _rejected(results: Results) -> float:
+    return float((results.prediction.class_index < 0).mean())
+
+
+def _curve(axes: Axes, index: int, label: str, curve: tuple[np.ndarray, ...], in_use: tuple[float, float]) -> None:
+    style = line_style(index + 1)  # the first colour stands for known images
+    axes.plot(*curve, gid=label, **style)
+    axes.plot(*in_use, "o", color=style["color"], markeredgecolor="white", markersize=7, zorder=3)
+
+
+def roc(known: Results, unknown: dict[str, Results]) -> Figure:
+    figure, axes = canvas("Known images rejected", "Unknown images caught")
+    axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.8)
+    for index, (label, other) in enumerate(unknown.items()):
+        curve = metrics.roc(known.prediction.unknown_score, other.prediction.unknown_score)
+        _curve(axes, index, label, curve, (_rejected(known), _rejected(other)))
+    in_percent(axes, "xy")
+    legend(figure)
+    return figure
+
+
+def oscr(known: Results, unknown: dict[str, Results]) -> Figure:
+    figure, axes = canvas("Unknown images accepted", "Known, accepted and right")
+    correct = known.prediction.known_probs.argmax(1) == known.truth
+    accuracy = float((known.prediction.class_index == known.truth).mean())
+    for index, (label, other) in enumerate(unknown.items()):
+        curve = metrics.oscr_curve(known.prediction.unknown_score, correct, other.prediction.unknown_score)
+        _curve(axes, index, label, curve, (1 - _rejected(other), accuracy))
+    axes.set_ylim(-0.04, 1.04)
+    in_percent(axes, "xy")
+    legend(figure)
+    return figure
+
+
+def scores(known: Results, unknown: dict[str, Results], threshold: float | None) -> Figure:
+    groups = [("Known test images", known), *unknown.items()]
+    values = {label: results.prediction.unknown_score for label, results in groups}
+    line = 0.0 if threshold is None else threshold
+    # A few far outliers would squeeze everything else into one bin.
+    ends = [line, *(end for x in values.values() for end in np.quantile(x, [0.005, 0.995]))]
+    edges = np.histogram_bin_edges(ends, 45)
+    counts = {label: np.histogram(x.clip(edges[0], edges[-1]), edges)[0] for label, x in values.items()}
+    figure = histograms("Score: log odds of unknown", edges, counts)
+    axes = figure.axes[0]
+    axes.axvline(line, color="black", linewidth=1)
+    text = "even odds" if threshold is None else "threshold"
+    axes.text(line, 1.01, text, transform=axes.get_xaxis_transform(), ha="center", va="bottom", fontsize=9)
+    return figure
+
+
+def confusion_counts(known: Results, unknown: list[Results]) -> np.ndarray:
+    """[K + sets, K + 1]: a row for each class and then each unknown set, and "unknown" as the last column."""
+    classes = known.prediction.known_probs.shape[1]
+    counts = np.zeros((classes + len(unknown), classes + 1), int)
+    np.add.at(counts, (known.truth, known.prediction.class_index), 1)
+    for row, other in enumerate(unknown, classes):
+        np.add.at(counts[row], other.prediction.class_index, 1)
+    return counts
+
+
+def confusion(counts: np.ndarray, classes: list[str], sets: list[str]) -> Figure:
+    size = len(classes)
+    thick = max(1, size // 16)  # among many classes, the unknown column and rows would be hairlines
+    heights, widths = (np.where(np.arange(n) < size, 1, thick) for n in counts.shape)
+    shares = counts / np.maximum(counts.sum(1, keepdims=True), 1)
+    figure, axes = canvas("Label given", "Truth")
+    figure.set_size_inches(6.6, 5.6 if size > 3 else 3.6)
+    image = axes.imshow(
+        shares.repeat(heights, 0).repeat(widths, 1), "Blues", PowerNorm(0.5, 0, 1), aspect="auto", interpolation="none"
+    )
+    figure.colorbar(image, label="Share of the row", format=PercentFormatter(1), ticks=[0, 0.05, 0.25, 0.5, 1])
+    ticked = range(size) if size <= _MOST_TICKS else np.linspace(0, size - 1.5 * thick, 12).astype(int)
+    names = [classes[i] for i in ticked]
+    beyond = size + thick * np.arange(len(sets) + 1) + (thick - 1) / 2
+    axes.set_xticks(
+        [*ticked, beyond[0]], [*names, "unknown"], parse_math=False, rotation=90 * (max(map(len, names)) > 2)
+    )
+    axes.get_xticklabels()[-1].set_rotation(90)
+    axes.set_yticks([*ticked, *beyond[:-1]], [*names, *sets], parse_math=False)
+    axes.axvline(size - 0.5, color=GREY, linewidth=0.8)
+    axes.axhline(size - 0.5, color=GREY, linewidth=0.8)
+    if size <= _MOST_ANNOTATED:
+        for y, x in np.argwhere(counts):
+            colour = "white" if shares[y, x] > 0.35 else "black"
+            axes.text(x, y, str(counts[y, x]), color=colour, ha="center", va="center", fontsize=8, in_layout=False)
+    return figure
