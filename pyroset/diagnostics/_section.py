@@ -1,0 +1,34 @@
+"""What each diagnostic hands to the reader: tables of text, and findings that say what to do."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+HEADS = {"class_head": "class head", "set_head": "set head"}
+GUIDE_OF = {"class_head": "guide", "set_head": "set_guide"}
+"""Each head's field in `Settings`, which is also the prefix of its options."""
+
+
+@dataclass
+class Section:
+    tables: list[dict[str, Any]] = field(default_factory=list)
+    findings: list[dict[str, str]] = field(default_factory=list)
+
+    def table(self, title: str, header: list[str], rows: list[list[str]]) -> None:
+        if rows:
+            self.tables.append({"title": title, "header": header, "rows": rows})
+
+    def ok(self, text: str, advice: str = "") -> None:
+        self.findings.append({"level": "ok", "text": text, "advice": advice})
+
+    def warning(self, text: str, advice: str) -> None:
+        self.findings.append({"level": "warning", "text": text, "advice": advice})
+
+
+def finite(value: float) -> float | None:
+    """JSON has neither NaN nor infinity."""
+    return float(value) if math.isfinite(value) else None
+
+
+def cell(value: float | None, style: str) -> str:
+    return "-" if value is None else format(value, style)
