@@ -8,8 +8,12 @@ import torch
 from pyroset.errors import PyrosetError
 
 CPU = torch.device("cpu")
-_CPU_WORKING_BYTES = 48 << 20  # near the last-level cache: larger chunks run slower
+_CPU_WORKING_BYTES = 32 << 20  # near the last-level cache: larger chunks run slower
 _GPU_WORKING_BYTES = 4 << 30
+
+# Freeing one large block makes glibc reuse buffers up to that size, where it would otherwise map and zero
+# them afresh for every chunk and step. The block is never touched, so it costs no memory.
+torch.empty(31 << 20, dtype=torch.uint8)
 
 
 def resolve_device(name: str | torch.device) -> torch.device:

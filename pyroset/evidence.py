@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from pyroset.posterior import Posterior
 
 SIGNS = ("embedding distance", "feature distance", "weak class logit", "like the negatives")
-SET_INPUTS = 16
+SET_INPUTS = 32
 
 
 class Ellipsoids(nn.Module):
@@ -70,22 +70,25 @@ class Evidence(nn.Module):
         for name in ("basis", "centre", "spread"):
             self.register_buffer(name, buffers[name])
 
-    def surprise(self, scaled: Tensor) -> Tensor:
-        """[N, signs], each scaled so that held-out known images have median 0 and a normal's upper spread."""
-        embedding, logits = embed(self.embedder, scaled)
+    def forward(self, scaled: Tensor) -> tuple[Tensor, Tensor]:
+        """What the class head reads, and the signs [N, E].
+
+        Each sign is scaled so that held-out known images have median 0 and a standard normal's upper spread.
+        """
+        trunk, embedding, logits = embed(self.embedder, scaled)
         best = logits[:, : len(self.embedded.centre)].amax(1)
         values = (self.embedded(embedding), self.projected(scaled @ self.basis), -best, logits[:, -1] - best)
         signs = dict(zip(SIGNS, values, strict=True))
-        return (torch.stack([signs[name] for name in self.names], 1) - self.centre) / self.spread
+        return trunk, (torch.stack([signs[name] for name in self.names], 1) - self.centre) / self.spread
 
     @staticmethod
     def combine(surprise: Tensor) -> Tensor:
-        """A soft maximum, tamed far out. It is repeated so that dropout has inputs to drop.
+        """A soft maximum, tamed far out. It and a constant are repeated, so that dropout has inputs to drop.
 
         The set head has no hidden layer, so each of its draws is monotone in every sign.
         """
         score = 3 * torch.asinh((surprise.logsumexp(1, keepdim=True) - 3) / 3)
-        return score.expand(-1, SET_INPUTS).contiguous()
+        return F.pad(score.expand(-1, SET_INPUTS // 2), (0, SET_INPUTS // 2), value=1.0)
 
     def spec(self) -> dict[str, Any]:
         return {"names": self.names, "embedder": self.embedder.spec()}
@@ -99,11 +102,11 @@ class Evidence(nn.Module):
         return cls(spec["names"], Posterior.from_spec(spec["embedder"], layers), embedded, projected, **tensors)
 
 
-def embed(embedder: Posterior, scaled: Tensor) -> tuple[Tensor, Tensor]:
-    """The direction of the last hidden layer before its ReLU, and the logits."""
-    *trunk, last_hidden, output = embedder.layers
-    hidden = scaled[None]
-    for layer in trunk:
-        hidden = layer(hidden).relu_()
-    hidden = last_hidden(hidden)
-    return F.normalize(hidden[0]), output(hidden.relu())[0]
+def embed(embedder: Posterior, scaled: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The trunk's output, the direction of the last hidden layer before its ReLU, and the logits."""
+    *layers, last_hidden, output = embedder.layers
+    trunk = scaled[None]
+    for layer in layers:
+        trunk = layer(trunk).relu_()
+    hidden = last_hidden(trunk)
+    return trunk[0], F.normalize(hidden[0]), output(hidden.relu())[0]

@@ -137,7 +137,7 @@ def fit_heads(prepared: Prepared, splits: Splits, settings: Settings) -> Fit:
 
     tuning = splits.tuning[:: 1 + len(splits.tuning) // (_MOST_CHECKED + 1)]
     truth = encoder.on_device(class_indices(tuning.labels, splits.classes))
-    _check("class head", settings.guide, class_head, class_info, prepared.scaler(encoder.features(tuning)), truth)
+    _check("class head", settings.guide, class_head, class_info, prepared.class_inputs(encoder.features(tuning)), truth)
     rows = slice(None, None, 1 + len(prepared.set_task.labels) // _MOST_CHECKED)
     _check(
         "set head",
@@ -170,7 +170,8 @@ def _check(name: str, guide: Guide, posterior: Posterior, info: FitInfo, inputs:
         )
     if (rhat := info.facts.get("rhat", 1)) > RHAT_WARNING:
         warn(
-            f"the {name}'s {guide.name} chains have not mixed (R-hat {rhat:.2f}); raise guide.samples, or use another guide"
+            f"the {name}'s {guide.name} chains have not mixed (R-hat {rhat:.2f}); "
+            "raise guide.samples, or use another guide"
         )
     if count := info.facts.get("divergences"):
         warn(f"the {name}'s {guide.name} chains diverged {count:.0f} times; raise guide.warmup")

@@ -33,7 +33,7 @@ class _Prior(dist.Independent):
 
     def log_prob(self, value: Tensor) -> Tensor:
         constant = value.numel() * math.log(self._scale * math.sqrt(2 * math.pi))
-        return value.square().sum() * (-0.5 / self._scale**2) - constant
+        return value.flatten().dot(value.flatten()) * (-0.5 / self._scale**2) - constant
 
 
 @dataclass(frozen=True)

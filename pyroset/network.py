@@ -42,11 +42,11 @@ class Outputs:
     membership: Marginal
     """The set head."""
     evidence: np.ndarray
-    """[N, E] as `Evidence.surprise` gives it; E is 0 under the paper's recipe."""
+    """[N, E] The signs that `Evidence` gives; E is 0 under the paper's recipe."""
 
 
 class Network(nn.Module):
-    """Without `evidence`, the set head reads the features themselves, as in the paper."""
+    """Without `evidence`, both heads read the standardised features, as in the paper."""
 
     def __init__(
         self,
@@ -61,12 +61,13 @@ class Network(nn.Module):
         self.class_head, self.set_head = class_head, set_head
         self.requires_grad_(False)
 
-    def set_inputs(self, scaled: Tensor) -> tuple[Tensor, Tensor]:
-        """What the set head reads, and the evidence behind it."""
+    def head_inputs(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """What the class head reads, what the set head reads, and the signs behind the latter."""
+        scaled = self.scaler(features)
         if self.evidence is None:
-            return scaled, scaled[:, :0]
-        surprise = self.evidence.surprise(scaled)
-        return self.evidence.combine(surprise), surprise
+            return scaled, scaled, scaled[:, :0]
+        trunk, signs = self.evidence(scaled)
+        return trunk, self.evidence.combine(signs), signs
 
     @property
     def rows(self) -> int:
@@ -77,8 +78,8 @@ class Network(nn.Module):
         rows = []
         with reproducible(features.device):
             for chunk in features.split(self.rows):
-                inputs, evidence = self.set_inputs(scaled := self.scaler(chunk))
-                heads = marginalise(self.class_head, scaled), marginalise(self.set_head, inputs)
+                class_inputs, set_inputs, evidence = self.head_inputs(chunk)
+                heads = marginalise(self.class_head, class_inputs), marginalise(self.set_head, set_inputs)
                 rows.append(torch.cat([*heads, evidence], 1))
         return torch.cat(rows)
 

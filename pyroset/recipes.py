@@ -1,34 +1,30 @@
 """From images to what the two heads train on. Nothing here depends on the guide, or sees calibration images."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from pyroset.data.images import Images
 from pyroset.data.splits import Splits, class_indices
-from pyroset.devices import mixed_precision, seeded
+from pyroset.devices import seeded
 from pyroset.encoders.base import Encoder
 from pyroset.encoders.pretrained import Pretrained
 from pyroset.evidence import SET_INPUTS, SIGNS, Ellipsoids, Evidence, embed
-from pyroset.feedback import note, progress
+from pyroset.feedback import note
 from pyroset.guides import Dropout
 from pyroset.head import Head
 from pyroset.network import Scaler
 from pyroset.posterior import Posterior
+from pyroset.rows import Change, Rows
 from pyroset.synthesis import Synthesiser
 
-Change = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
-
-_CHUNK = 256
 _SCALER_IMAGES, _ELLIPSOID_ROWS = 8192, 40_000
-_MOST_KNOWN_ROWS, _MOST_COPIES = 220_000, 8
+_MOST_KNOWN_ROWS, _MOST_COPIES = 170_000, 8
 _RARE_SHARE = 0.25  # of an average class's rows: what a rare class, or the labelled negatives, is repeated up to
 _UNKNOWN_SHARE = 0.1  # the set head's base rate
 _EMBEDDER_WIDTHS, _AXES = (256, 256, 128), 128
-_EMBEDDER = Dropout(input_rate=0.25, hidden_rate=0.0, epochs=4, min_steps=500)
+_EMBEDDER = Dropout(prior_scale=8.0, input_rate=0.25, hidden_rate=0.0, epochs=4, min_steps=500)
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +45,10 @@ class Prepared:
     set_task: Task
     losses: dict[str, list[float]] = field(default_factory=dict)
 
+    def class_inputs(self, features: Tensor) -> Tensor:
+        scaled = self.scaler(features)
+        return scaled if self.evidence is None else embed(self.evidence.embedder, scaled)[0]
+
 
 @dataclass(frozen=True)
 class Parts:
@@ -58,47 +58,20 @@ class Parts:
     synthetic: bool = True
 
 
-class _Rows:
-    """Standardised training features, written once into one block. bfloat16 halves it and costs no accuracy."""
-
-    def __init__(self, encoder: Encoder, scaler: Scaler, capacity: int) -> None:
-        self.encoder, self.scaler, self.filled = encoder, scaler, 0
-        compact = capacity * encoder.width > 1 << 20 and encoder.device.type != "mps"
-        self.inputs = torch.empty(
-            capacity, encoder.width, dtype=torch.bfloat16 if compact else None, device=encoder.device
-        )
-        self.labels = torch.empty(capacity, dtype=torch.int64, device=encoder.device)
-
-    def add(self, images: Images, labels: np.ndarray, change: Change | None = None) -> None:
-        encoder = self.encoder
-        coarse = self.inputs.dtype == torch.bfloat16 and not isinstance(encoder, Pretrained)
-        size = _CHUNK if encoder.device.type == "cpu" or isinstance(encoder, Pretrained) else 16 * _CHUNK
-        for start in progress(range(0, len(images), size), "encoding"):
-            values = encoder.on_device(images[start : start + size].read(encoder.frame))
-            outputs = encoder.on_device(labels[start : start + size])
-            if change is not None:
-                values, outputs = change(values, outputs)
-            with mixed_precision(encoder.device, coarse):
-                features = encoder.encode_for_training(values)
-            rows = slice(self.filled, self.filled + len(values))
-            self.inputs[rows], self.labels[rows], self.filled = self.scaler(features), outputs, rows.stop
-
-
 def prepare(recipe: str, encoder: Encoder, splits: Splits, seed: int, parts: Parts | None = None) -> Prepared:
-    random = np.random.default_rng(seed)
     with seeded(seed, encoder.device):
-        sample = splits.train[np.sort(random.permutation(len(splits.train))[:_SCALER_IMAGES])]
+        sample = splits.train[splits.train.digests.argsort()[:_SCALER_IMAGES]]
         # A code's dead units must not be blown up to the size of live ones; other features have no dead units.
         trained_here = encoder.name in ("autoencoder", "supervised")
         scaler = Scaler.fit(encoder.features(sample), 1.0 if trained_here else 1e-6)
         if recipe == "paper":
             return _paper(encoder, scaler, splits)
-        return _robust(encoder, scaler, splits, random, parts or Parts())
+        return _robust(encoder, scaler, splits, parts or Parts())
 
 
 def _paper(encoder: Encoder, scaler: Scaler, splits: Splits) -> Prepared:
     known, classes = len(splits.train), len(splits.classes)
-    rows = _Rows(encoder, scaler, known + len(splits.negatives))
+    rows = Rows(encoder, scaler, known + len(splits.negatives))
     rows.add(splits.train, class_indices(splits.train.labels, splits.classes))
     rows.add(splits.negatives, np.full(len(splits.negatives), classes))
     class_task = Task(rows.inputs[:known], rows.labels[:known], (encoder.width, 128, classes))
@@ -106,10 +79,11 @@ def _paper(encoder: Encoder, scaler: Scaler, splits: Splits) -> Prepared:
     return Prepared(encoder, scaler, None, class_task, set_task)
 
 
-def _robust(encoder: Encoder, scaler: Scaler, splits: Splits, random: np.random.Generator, parts: Parts) -> Prepared:
+def _robust(encoder: Encoder, scaler: Scaler, splits: Splits, parts: Parts) -> Prepared:
     train, classes, slow = splits.train, len(splits.classes), isinstance(encoder, Pretrained)
     labels = class_indices(train.labels, splits.classes)
-    sample = random.permutation(len(train))[: 160 if slow else 512]
+    shuffled = train.digests.argsort()  # as good as random, and it stays much the same when images are added
+    sample = shuffled[: 160 if slow else 512]
     values = encoder.on_device(train[sample].read(encoder.frame))
     synthesiser = Synthesiser.fit(
         values, encoder.on_device(labels[sample]), classes, lambda x: scaler(encoder.encode_for_training(x))
@@ -123,13 +97,13 @@ def _robust(encoder: Encoder, scaler: Scaler, splits: Splits, random: np.random.
     passes = 1 if slow else int(np.clip(_MOST_KNOWN_ROWS // len(train) - 1, 1, _MOST_COPIES))
     passes = passes if parts.copies and encoder.frame else 0
     least = int(_RARE_SHARE * (1 + passes) * len(train) / classes)
-    members = [random.permutation(np.flatnonzero(labels == k)) for k in range(classes)]
+    members = [shuffled[labels[shuffled] == k] for k in range(classes)]
     copied = np.concatenate([np.resize(rows, max(passes * len(rows), least - len(rows))) for rows in members])
     repeated = np.resize(np.arange(count := len(splits.negatives)), max(0, least - count) if count else 0)
     known = len(train) + len(copied)
-    sources = np.resize(random.permutation(len(train)), known // (3 if slow else 2) if parts.synthetic else 0)
+    sources = np.resize(shuffled, known // (3 if slow else 2) if parts.synthetic else 0)
 
-    rows = _Rows(encoder, scaler, known + count + len(repeated) + len(sources))
+    rows = Rows(encoder, scaler, known + count + len(repeated) + len(sources))
     rows.add(train, labels)
     rows.add(train[copied], labels[copied], copy)
     rows.add(splits.negatives, np.full(count, synthesiser.outputs - 1))
@@ -138,23 +112,27 @@ def _robust(encoder: Encoder, scaler: Scaler, splits: Splits, random: np.random.
 
     head = Head((encoder.width, *_EMBEDDER_WIDTHS, synthesiser.outputs), _EMBEDDER.prior_scale)
     _, info = _EMBEDDER._fit(head, rows.inputs, rows.labels, 2)
-    class_task = Task(rows.inputs[:known], rows.labels[:known], (encoder.width, 256, classes))
-    evidence = _fit_evidence(info.point, class_task, list(SIGNS if count else SIGNS[:-1]))
-    set_task = _set_task(encoder, scaler, evidence, splits, synthesiser, random)
+    names = list(SIGNS if count else SIGNS[:-1])
+    evidence = _fit_evidence(info.point, rows.inputs[:known], rows.labels[:known], classes, names)
+    # The class head sees each image once and about one copy of it, so its posterior is not narrowed by many.
+    picked = torch.cat([torch.arange(len(train)), len(train) + torch.randperm(len(copied))[: len(train)]])
+    trunk = torch.cat([embed(info.point, rows.inputs[part].float())[0] for part in picked.split(1024)])
+    class_task = Task(trunk, rows.labels[picked], (trunk.shape[1], 128, classes))
+    set_task = _set_task(encoder, scaler, evidence, splits, synthesiser)
     return Prepared(encoder, scaler, evidence, class_task, set_task, {"embedder": info.losses})
 
 
 @torch.no_grad()
-def _fit_evidence(embedder: Posterior, known: Task, names: list[str]) -> Evidence:
-    classes, device = known.widths[-1], known.labels.device
-    shuffled = torch.randperm(len(known.labels), device=device)
+def _fit_evidence(embedder: Posterior, inputs: Tensor, labels: Tensor, classes: int, names: list[str]) -> Evidence:
+    device = labels.device
+    shuffled = torch.randperm(len(labels), device=device)
     per_class = max(200, _ELLIPSOID_ROWS // classes)
-    rows = torch.cat([shuffled[known.labels[shuffled] == k][:per_class] for k in range(classes)])
-    sample = known.inputs[shuffled[:_SCALER_IMAGES]].float()
+    rows = torch.cat([shuffled[labels[shuffled] == k][:per_class] for k in range(classes)])
+    sample = inputs[shuffled[:_SCALER_IMAGES]].float()
     basis = torch.svd_lowrank(sample.cpu(), min(_AXES, *sample.shape))[2].contiguous().to(device)
-    chunks = (known.inputs[part].float() for part in rows.split(2048))
-    embedded, projected = zip(*((embed(embedder, x)[0], x @ basis) for x in chunks), strict=True)
-    shapes = [Ellipsoids.fit(torch.cat(points), known.labels[rows], classes) for points in (embedded, projected)]
+    chunks = (inputs[part].float() for part in rows.split(2048))
+    embedded, projected = zip(*((embed(embedder, x)[1], x @ basis) for x in chunks), strict=True)
+    shapes = [Ellipsoids.fit(torch.cat(points), labels[rows], classes) for points in (embedded, projected)]
     centre, spread = torch.zeros(len(names), device=device), torch.ones(len(names), device=device)
     return Evidence(names, embedder, shapes[0], shapes[1], basis=basis, centre=centre, spread=spread)
 
@@ -166,16 +144,15 @@ def _set_task(
     evidence: Evidence,
     splits: Splits,
     synthesiser: Synthesiser,
-    random: np.random.Generator,
 ) -> Task:
     """Scale the evidence on the tuning images, which the embedder never saw, and set them against negatives."""
-    tuning = splits.tuning[random.permutation(len(splits.tuning))]
+    tuning = splits.tuning[splits.tuning.digests.argsort()]
     labels = class_indices(tuning.labels, splits.classes)
 
     def signs(count: int, change: Change | None) -> Tensor:
-        rows, picked = _Rows(encoder, scaler, count), np.arange(count) % len(tuning)
+        rows, picked = Rows(encoder, scaler, count), np.arange(count) % len(tuning)
         rows.add(tuning[picked], labels[picked], change)
-        return evidence.surprise(rows.inputs.float())
+        return evidence(rows.inputs.float())[1]
 
     known = signs(min(len(tuning), _SCALER_IMAGES), None)
     if len(known) < 100:  # too few for a quantile: add jittered copies

@@ -119,15 +119,12 @@ class Synthesiser:
         made, outputs = torch.empty_like(values), torch.empty_like(labels)
         kinds = [*self.telling, *MIXES]
         order = torch.randperm(len(labels), device=labels.device)
-        for index, (kind, rows) in enumerate(zip(kinds, order.tensor_split(len(kinds)), strict=True)):
-            if kind in TURNS:
-                made[rows], outputs[rows] = (
-                    TURNS[kind](values[rows]),
-                    labels[rows] + self.classes * (index + 1),
-                )
-            elif len(rows):
-                made[rows], outputs[rows] = (
-                    MIXES[kind](values[rows], others[rows]),
-                    self.outputs - 1 - len(kinds) + index,
-                )
+        for index, rows in zip(torch.randperm(len(kinds)).tolist(), order.tensor_split(len(kinds)), strict=True):
+            if not len(rows):
+                break
+            if (kind := kinds[index]) in TURNS:
+                made[rows], outputs[rows] = TURNS[kind](values[rows]), labels[rows] + self.classes * (index + 1)
+            else:
+                made[rows] = MIXES[kind](values[rows], others[rows])
+                outputs[rows] = self.outputs - 1 - len(kinds) + index
         return made, outputs

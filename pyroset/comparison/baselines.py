@@ -13,7 +13,7 @@ from pyroset.encoders.convolutional import Autoencoder
 from pyroset.posterior import Posterior
 from pyroset.recipes import Prepared
 
-BANK = 20_000  # training images behind Mahalanobis and nearest neighbours
+BANK = 10_000  # training images behind Mahalanobis and nearest neighbours
 _SVM_ROWS, _SVM_AXES = 3000, 128
 
 
@@ -36,14 +36,14 @@ class Material:
 
 def max_softmax(material: Material) -> Baseline:
     def score(_: Tensor, features: Tensor) -> Tensor:
-        logits = material.head(material.prepared.scaler(features))[0].sort(descending=True).values
+        logits = material.head(material.prepared.class_inputs(features))[0].sort(descending=True).values
         return (logits[:, 1:].logsumexp(1) - logits[:, 0]).clamp(min=-1e9)  # as log odds, which do not tie
 
     return Baseline(score, 0)
 
 
 def max_logit(material: Material) -> Baseline:
-    return Baseline(lambda _, features: -material.head(material.prepared.scaler(features))[0].amax(1), 0)
+    return Baseline(lambda _, features: -material.head(material.prepared.class_inputs(features))[0].amax(1), 0)
 
 
 def mahalanobis(material: Material) -> Baseline:

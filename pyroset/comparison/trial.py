@@ -50,6 +50,8 @@ class Trial:
         self.rate = settings.reject_rate or default_rate(len(splits.calibration))
         self.prepared, self.shared_seconds = _timed(lambda: prepare_features(splits, settings, device))
         self.encoder, self.truth = self.prepared.encoder, class_indices(splits.test.labels, splits.classes)
+        evidence = self.prepared.evidence
+        self.trunk_bytes = _bytes(self.encoder, self.prepared.scaler, *([evidence.embedder] if evidence else []))
         self.sets = [splits.calibration, splits.test, *splits.unknown_tests.values()]
         self.features = [self.encoder.features(images) for images in self.sets]
         self.timed = self.encoder.on_device(
@@ -59,14 +61,16 @@ class Trial:
     def guide_rows(self, name: str, settings: Settings) -> list[Row]:
         """The guide with the set head, then its class head alone: the plain Bayesian network."""
         fit = fit_heads(self.prepared, self.splits, settings)
-        model, network, scaler = fit.model, fit.model._network, self.prepared.scaler
+        model, network = fit.model, fit.model._network
         outputs = [network.outputs(features) for features in self.features]
         predictions = [model._decide(output, self.rate) for output in outputs]
         both = [_Scored(x.unknown_score, x.known_probs, x.probs) for x in predictions]
         speed = self._throughput(lambda _, features: network(features))
         rows = [self._row(name, "guide", both, sum(fit.seconds.values()), speed, _bytes(network))]
-        speed = self._throughput(lambda _, features: marginalise(network.class_head, scaler(features)))
-        size = _bytes(self.encoder, scaler, network.class_head)
+        speed = self._throughput(
+            lambda _, features: marginalise(network.class_head, self.prepared.class_inputs(features))
+        )
+        size = self.trunk_bytes + _bytes(network.class_head)
         for title, measure in (("entropy", "entropy"), ("MI", "mutual_information")):
             if measure == "entropy" or network.class_head.draws > 1:
                 alone = [_Scored(getattr(x.known, measure), x.known.probs, x.known.probs) for x in outputs]
@@ -74,17 +78,13 @@ class Trial:
         return rows
 
     def baseline_rows(self) -> list[Row]:
-        encoder, scaler, seed, train = (
-            self.encoder,
-            self.prepared.scaler,
-            self.settings.seed,
-            self.splits.train,
-        )
+        encoder, inputs = self.encoder, self.prepared.class_inputs
+        seed, train = self.settings.seed, self.splits.train
         (head, _), head_seconds = _timed(lambda: fit_head(MAP(), self.prepared.class_task, 2, 2 * seed))
         bank = train[np.random.default_rng(seed).permutation(len(train))[:BANK]]
         labels = encoder.on_device(class_indices(bank.labels, self.splits.classes))
         material = Material(self.prepared, head, encoder.features(bank), labels)
-        probs = [Marginal.unpack(marginalise(head, scaler(x)).cpu().numpy()).probs for x in self.features]
+        probs = [Marginal.unpack(marginalise(head, inputs(x)).cpu().numpy()).probs for x in self.features]
         rows = []
         for name, build in BASELINES.items():
             with seeded(seed, encoder.device):
@@ -99,8 +99,8 @@ class Trial:
                 scored.append(_Scored(torch.cat(scores).cpu().numpy(), known))
             if name.startswith("max"):
                 scored = [replace(x, probs=x.known_probs) for x in scored]
-            speed = self._throughput(lambda values, x, b=baseline: (head(scaler(x)), b.score(values, x))[1])  # type: ignore[misc]
-            size = baseline.size + _bytes(encoder, scaler, head)
+            speed = self._throughput(lambda values, x, b=baseline: (head(inputs(x)), b.score(values, x))[1])  # type: ignore[misc]
+            size = baseline.size + self.trunk_bytes + _bytes(head)
             rows.append(self._row(name, "baseline", scored, head_seconds + seconds, speed, size))
         return rows
 

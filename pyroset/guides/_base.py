@@ -32,8 +32,8 @@ class Guide(ABC):
     """Settings and one method. Small data sets get more than `epochs` passes, to reach `min_steps`."""
 
     name: ClassVar[str]
-    prior_scale: float = 8.0
-    epochs: int = 6
+    prior_scale: float = 16.0
+    epochs: int = 8
     min_steps: int = 400
     batch_size: int = 512
     learning_rate: float = 2e-3

@@ -22,6 +22,8 @@ class Probe:
         self.hardest = self._log_odds(start(self.features))[0].argsort()[:_HARDEST]
 
     def _log_odds(self, logits: Tensor) -> Tensor:
+        if logits.shape[2] == 1:  # one class: every draw predicts the same
+            return torch.zeros_like(logits[..., 0])
         index = self.labels.expand(len(logits), -1)[..., None]
         return logits.gather(2, index)[..., 0] - logits.scatter(2, index, -torch.inf).logsumexp(2)
 
@@ -39,5 +41,7 @@ def kept_positions(samples: int, chains: int, draws: int) -> list[int]:
 
 
 def worst_rhat(traces: np.ndarray) -> float:
+    if not traces[..., 1:].any():  # one class
+        return 1.0
     rhat = split_gelman_rubin(torch.from_numpy(traces).double(), chain_dim=0, sample_dim=1)
     return rhat.nan_to_num(nan=1e3, posinf=1e3).max().item()  # a chain that never moved has no variance

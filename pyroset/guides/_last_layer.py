@@ -3,6 +3,7 @@
 The bias is the last row of the weights, so θ is [H+1, K]. Everything is float64.
 """
 
+import copy
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -33,6 +34,12 @@ class Curvature(ABC):
     def colour(self, noise: Tensor, precision: float) -> Tensor:
         """Standard normal noise to N(0, (curvature + precision·I)⁻¹)."""
         return self.rotate(noise * (self.eigenvalues + precision).rsqrt())
+
+    def in_float32(self) -> Self:
+        """Good enough to whiten by, once the eigenvectors have been found."""
+        narrow = copy.copy(self)
+        vars(narrow).update({name: tensor.float() for name, tensor in vars(self).items()})
+        return narrow
 
 
 class Full(Curvature):

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import pyro
@@ -20,6 +20,16 @@ from pyroset.head import Head, Weights, plain_affine, sites
 _LOSS_POINTS = 40
 
 
+class _Mass(dist.Delta):
+    """A Delta that is scored at its own value only, which saves three passes over the weights."""
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return self.log_density if value is self.v else super().log_prob(value)
+
+    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        return super().rsample(torch.Size(sample_shape)) if sample_shape else self.v
+
+
 class Point(nn.Module):
     """q = a point mass. Being a plain module, it leaves Pyro's param store empty."""
 
@@ -30,7 +40,7 @@ class Point(nn.Module):
 
     def forward(self, *_: object) -> None:
         for name, value in sites(self.site_values()).items():
-            pyro.sample(name, dist.Delta(value, event_dim=value.dim()))
+            pyro.sample(name, _Mass(value, event_dim=value.dim()))
 
     def site_values(self) -> Weights:
         return list(zip(self.matrices, self.biases, strict=True))

@@ -1,6 +1,6 @@
 """Pyro's NUTS on the last layer, in coordinates whitened by the Laplace factor, given the MAP trunk."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -24,8 +24,8 @@ class NUTS(Guide):
 
     name = "nuts"
     chains: int = 4
-    warmup: int = 60
-    samples: int = 200
+    warmup: int = 40
+    samples: int = 150
     tune_prior: bool = True
     max_points: int = 4000
 
@@ -50,6 +50,8 @@ class NUTS(Guide):
 
     def _sample(self, layer: LastLayer, curvature: Curvature) -> tuple[Tensor, np.ndarray]:
         """θ [chain, sample, H+1, K], and which transitions diverged."""
+        layer = replace(layer, hidden=layer.hidden.float(), theta=layer.theta.float())
+        curvature = curvature.in_float32()
 
         def theta(white: Tensor) -> Tensor:
             return layer.theta + curvature.colour(white, layer.precision)
@@ -60,7 +62,7 @@ class NUTS(Guide):
                 potential_fn=lambda sites: -layer.log_joint(theta(sites["white"])),
                 step_size=0.2,
                 adapt_mass_matrix=False,  # whitening has done that
-                max_tree_depth=7,
+                max_tree_depth=6,
             )
             start = {"white": torch.randn_like(layer.theta)}
             mcmc = MCMC(kernel, self.samples, self.warmup, start, disable_progbar=True)

@@ -22,7 +22,7 @@ from pyroset.guides._training import batches, fit_point, require_finite
 from pyroset.head import Head, Weights
 from pyroset.posterior import Posterior
 
-_CURVATURE_ROWS, _POWER_STEPS = 4096, 15
+_CURVATURE_ROWS, _POWER_STEPS, _MARGIN_ROWS = 4096, 15, 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,9 +31,9 @@ class SGLD(Guide):
 
     name = "sgld"
     chains: int = 4
-    warmup: int = 200
-    samples: int = 50
-    thin: int = 8
+    warmup: int = 100
+    samples: int = 40
+    thin: int = 4
     kept: int = 20
     step_size: float = 0.1
     temperature: float = 1.0
@@ -53,7 +53,9 @@ class SGLD(Guide):
         positions = set(kept_positions(self.samples, self.chains, min(draws, self.kept)))
         kept, trace = [], []
         with pyro.validation_enabled(False):
-            epsilon = self.step_size / _largest_curvature(head, start, features, labels)
+            stands_for = max(1, len(labels) / self.batch_size)
+            stiffest = _largest_curvature(head, start, features, labels)
+            epsilon = self.step_size / max(stiffest, stands_for * _one_image_curvature(head, start, features, labels))
             for _ in progress(range(self.chains), "sgld chains"):
                 for position, weights in enumerate(self._chain(head, start, features, labels, epsilon)):
                     trace.append(probe(Posterior.point(weights)))
@@ -102,3 +104,18 @@ def _largest_curvature(head: Head, weights: Weights, features: Tensor, labels: T
         product = torch.autograd.grad(gradients, theta, scaled, retain_graph=True)
         vector = [part * std for part, std in zip(product, stds, strict=True)]
     return norm.item()
+
+
+def _one_image_curvature(head: Head, weights: Weights, features: Tensor, labels: Tensor) -> float:
+    """What one image on the decision boundary would add: a quarter of its margin's squared gradient.
+
+    A MAP that separates its data has almost no curvature, until the first step puts an image there.
+    """
+    theta, stds = _leaves(head, weights)
+    squares = []
+    for row in torch.randperm(len(labels))[:_MARGIN_ROWS].tolist():
+        image, label = features[row : row + 1].float(), labels[row : row + 1]
+        right, wrong = (head.log_joint(_pairs(theta), image, y) for y in (label, (label + 1) % head.widths[-1]))
+        gradients = torch.autograd.grad(right - wrong, theta)
+        squares.append(torch.stack([(x * std).square().sum() for x, std in zip(gradients, stds, strict=True)]).sum())
+    return torch.stack(squares).mean().item() / 4
