@@ -1,9 +1,9 @@
 """Work spread over a Dask cluster, with results in order. Workers must see the same files as the client."""
 
 import logging
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
@@ -22,14 +22,14 @@ def connect(workers: int | None, scheduler: str | None) -> Iterator[Any]:
         return
     try:
         import dask
+        from dask.system import CPU_COUNT
         from distributed import Client, LocalCluster
     except ImportError:
         raise PyrosetError('workers need Dask; install the extra with pip install ".[cluster]"') from None
     with ExitStack() as stack:
         if workers is not None:
-            threads = str(max(1, (os.cpu_count() or 1) // workers))
-            environment = {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads}
-            stack.enter_context(dask.config.set({"distributed.nanny.pre-spawn-environ": environment}))
+            keys = (f"distributed.nanny.pre-spawn-environ.{name}_NUM_THREADS" for name in ("OMP", "MKL"))
+            stack.enter_context(dask.config.set(dict.fromkeys(keys, max(1, CPU_COUNT // workers))))
             options = {"threads_per_worker": 1, "memory_limit": None, "silence_logs": logging.CRITICAL}
             # With no dashboard, Dask still opens an HTTP port; this keeps it on loopback and off a fixed number.
             web = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
@@ -49,6 +49,8 @@ def ordered_map(client: Any, function: Callable[[T], R], items: Iterable[T]) -> 
         yield from map(function, items)
         return
     from distributed import KilledWorker
+    from distributed.client import ClosedClientError
+    from distributed.comm import CommClosedError
 
     pending: deque[Any] = deque()
     try:
@@ -60,3 +62,5 @@ def ordered_map(client: Any, function: Callable[[T], R], items: Iterable[T]) -> 
             yield pending.popleft().result()
     except KilledWorker as error:
         raise PyrosetError("one task killed every worker that tried it; they may be short of memory") from error
+    except (CancelledError, ClosedClientError, CommClosedError) as error:
+        raise PyrosetError(f"lost the Dask scheduler: {first_line(error)}") from error

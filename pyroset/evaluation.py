@@ -35,9 +35,9 @@ def evaluate(path: Path, location: Location | None, unknown_paths: list[str], de
         unknown = {name: results.prediction for name, results in others.items()}
     else:
         data = location.load()
-        images, sets = separate_unknowns(
-            (data.test if len(data.test) else Images.join([data.train, data.val])).inspected(), model.classes
-        )
+        if not len(images := (data.test if len(data.test) else Images.join([data.train, data.val])).inspected()):
+            raise PyrosetError(f"{location.data} holds no readable image")
+        images, sets = separate_unknowns(images, model.classes)
         if not len(images):
             warn(f"{data.name} has no image of the model's classes ({', '.join(model.classes[:10])})")
         known, truth = predict(images, data.name), class_indices(images.labels, model.classes)

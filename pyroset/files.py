@@ -58,8 +58,11 @@ def atomic_folder(path: Path, *, replace: bool) -> Iterator[Path]:
             if earlier.exists() and not path.exists():
                 earlier.rename(path)
         shutil.rmtree(earlier, ignore_errors=True)
-    except OSError as error:
-        raise PyrosetError(f"cannot write {path}: {error.strerror or first_line(error)}") from error
+    except (OSError, PyrosetError) as error:
+        cause = error if isinstance(error, OSError) else error.__cause__  # name the folder, not a scratch file in it
+        if not isinstance(cause, OSError):
+            raise
+        raise PyrosetError(f"cannot write {path}: {cause.strerror or first_line(cause)}") from error
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from pyroset.data.arrays import is_array_file, read_array_file
-from pyroset.data.images import Images, class_name
+from pyroset.data.images import NO_IMAGES, Images, class_name
 from pyroset.data.sources import locate, natural_order
 from pyroset.data.splits import Splits
 from pyroset.data.stores import Files
@@ -52,7 +52,7 @@ def read_labels(path: Path, classes: list[str]) -> Images:
         images = Images.join(images for _, images in read_array_file(Path(file)))
         return images, [name.removeprefix(str(Path(file))) for name in images.names()]
 
-    parts, names = [], list(classes)
+    parts, names = [], set(classes)
     for line, row in rows:
         if not row["label"]:
             continue
@@ -66,21 +66,21 @@ def read_labels(path: Path, classes: list[str]) -> Images:
             image = Images.of(Files([file]))
         else:
             raise PyrosetError(f"{path}, line {line}: there is no file {row['source']!r}")
-        names.append(label := _as_meant(class_name(row["label"]), names))
+        names.add(label := _as_meant(class_name(row["label"]), names))
         parts.append(image.labelled(label))
     if not len(labelled := Images.join(parts).inspected()):
         raise PyrosetError(f"{path} has no labelled image; fill in its label column")
     return labelled
 
 
-def _as_meant(label: str, classes: list[str]) -> str:
+def _as_meant(label: str, classes: set[str]) -> str:
     """Spreadsheets capitalise words, and turn 07 into 7 or 7.0. That must not found a new class."""
 
     def plain(name: str) -> str:
         number = re.fullmatch(r"0*([0-9]+)(?:[.,]0+)?", name)
         return number[1] if number else name.casefold()
 
-    matches = sorted({name for name in classes if plain(name) == plain(label)})
+    matches = sorted(name for name in classes if plain(name) == plain(label))
     if len(matches) > 1 and label not in matches:
         raise PyrosetError(f"the label {label!r} could be the class {matches[0]!r} or {matches[1]!r}")
     return matches[0] if len(matches) == 1 else label
@@ -91,25 +91,31 @@ def add_labels(splits: Splits, earlier: Images, new: Images) -> tuple[Splits, Im
 
     The labels are a biased sample, so they join the training images only.
     """
-    reserved = np.isin(
-        new.digests,
-        Images.join([splits.tuning, splits.calibration, splits.test, *splits.unknown_tests.values()]).digests,
-    )
+    held_out = Images.join([splits.tuning, splits.calibration])
+    reserved = np.isin(new.digests, Images.join([held_out, splits.test, *splits.unknown_tests.values()]).digests)
+    if reserved.all():
+        raise PyrosetError("every labelled image is one that the run holds out or tests on; label others")
     if reserved.any():
         warn(f"left out {reserved.sum():,} labelled images that the run holds out or tests on")
     new = fresh(new[~reserved][::-1], np.zeros(0, np.int64))[::-1]
     earlier, train, negatives = (x[~np.isin(x.digests, new.digests)] for x in (earlier, splits.train, splits.negatives))
     train = Images.join([train, new[new.labels != UNKNOWN]])
     negatives = Images.join([negatives, new[new.labels == UNKNOWN]])
-    classes = sorted(set(train.labels.tolist()), key=natural_order)
-    if uncovered := [name for name in classes if name not in splits.calibration.labels and name not in splits.tuning.labels
-                     and name in Images.join([earlier, new]).labels]:  # fmt: skip
-        warn(f"the reject-rate guarantee does not cover a class added by labelling: {', '.join(uncovered)}")
+    labelled, classes = Images.join([earlier, new]), sorted(set(train.labels.tolist()), key=natural_order)
+    if emptied := sorted(set(held_out.labels.tolist()) - set(classes)):
+        raise PyrosetError(f"these labels leave the class {emptied[0]!r} with no training image")
+    if added := [name for name in classes if name in labelled.labels and name not in held_out.labels]:
+        warn(f"the reject-rate guarantee does not cover a class added by labelling: {', '.join(added)}")
+
     # Test images of a class that has just become known are no longer unknowns.
-    promoted = [x[np.isin(x.labels, classes)] for name, x in splits.unknown_tests.items() if name == "other classes"]
-    moved = Images.join(promoted)
-    unknown_tests = {name: x[~np.isin(x.digests, moved.digests)] for name, x in splits.unknown_tests.items()}
-    test = Images.join([splits.test, moved])
-    unknown_tests = {name: images for name, images in unknown_tests.items() if len(images)}
-    changed = replace(splits, classes=classes, train=train, negatives=negatives, unknown_tests=unknown_tests)
-    return replace(changed, test=test[np.isin(test.labels, classes)]), Images.join([earlier, new])
+    others = splits.unknown_tests.get("other classes", NO_IMAGES)
+    test = Images.join([splits.test, others])
+    unknown_tests = splits.unknown_tests | {"other classes": others[~np.isin(others.labels, classes)]}
+    return replace(
+        splits,
+        classes=classes,
+        train=train,
+        negatives=negatives,
+        test=test[np.isin(test.labels, classes)],
+        unknown_tests={name: images for name, images in unknown_tests.items() if len(images)},
+    ), labelled

@@ -1,8 +1,11 @@
 """A run: the folder that `pyroset fit` writes, and later commands read."""
 
+import os
 import shutil
 import zipfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -25,6 +28,7 @@ FORMAT = 1
 RECORD_FILE = "run.json"
 _OURS = {MODEL_FILE, RECORD_FILE, "metrics.json", "results.npz", "splits.npz", "chains.npz"}
 _OURS |= {"report.html", "figures", "diagnostics"}
+_REQUIRED = ("command", "name", "about", "location", "classes", "unknown_sets", "seen_kinds", "settings")
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +46,9 @@ def require_free(folder: Path, force: bool, marker: str = RECORD_FILE) -> None:
     """Refuse, before any work, a folder that writing would damage."""
     if folder.is_dir() and folder.resolve() in (Path.cwd(), *Path.cwd().parents):
         raise PyrosetError(f"{folder} holds the current folder; name a new folder")
+    parent = next(x for x in folder.resolve().parents if x.exists())
+    if not parent.is_dir() or not os.access(parent, os.W_OK | os.X_OK):
+        raise PyrosetError(f"cannot write {folder}: {parent} is not a folder that can be written to")
     if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
         return
     if not (folder / marker).is_file():
@@ -85,16 +92,11 @@ def write_run(folder: Path, fit: Fit, splits: Splits, origin: Origin, warnings: 
     with atomic_folder(folder, replace=force) as scratch:
         model.save(scratch / MODEL_FILE)
         write_json(scratch / RECORD_FILE, record)
-        write_json(
-            scratch / "metrics.json",
-            {"reject_rate": model.reject_rate} | summarise(known, unknown, splits.seen_kinds),
-        )
+        metrics = {"reject_rate": model.reject_rate} | summarise(known, unknown, splits.seen_kinds)
+        write_json(scratch / "metrics.json", metrics)
         for name, arrays in (("results", results), ("splits", members), ("chains", chains)):
-            np.savez(
-                scratch / f"{name}.npz",
-                allow_pickle=False,
-                **{key: x for key, x in arrays.items() if x is not None},
-            )
+            present: dict[str, Any] = {key: x for key, x in arrays.items() if x is not None}
+            np.savez(scratch / f"{name}.npz", **present)
         if folder.is_dir():  # what the user put beside the earlier run stays
             shutil.copytree(folder, scratch, True, lambda at, _: _OURS if at == str(folder) else (), dirs_exist_ok=True)
 
@@ -121,11 +123,22 @@ class Run:
             raise PyrosetError(f"{folder / RECORD_FILE} is not the record of a pyroset run")
         if record["format"] > FORMAT:
             raise PyrosetError(f"{folder} has the newer format {record['format']}, not {FORMAT}; upgrade pyroset")
+        if missing := [key for key in _REQUIRED if key not in record]:
+            raise PyrosetError(f"{folder / RECORD_FILE} is damaged: it lacks {missing[0]!r}")
         return cls(folder, record)
+
+    @contextmanager
+    def _reading(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except (LookupError, TypeError, ValueError) as error:
+            cause = f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)
+            raise PyrosetError(f"{self.folder / name} is damaged, or is not this run's: {cause}") from None
 
     @property
     def settings(self) -> Settings:
-        return Settings.from_json(self.record["settings"])
+        with self._reading(RECORD_FILE):
+            return Settings.from_json(self.record["settings"])
 
     @cached_property
     def metrics(self) -> dict[str, Any]:
@@ -143,25 +156,34 @@ class Run:
 
     def results(self) -> tuple[Results, dict[str, Results]]:
         """The known test images, and each unknown set."""
-        known, *unknown = map(Results.from_arrays, self._groups("results.npz").values())
-        return known, dict(zip(self.record["unknown_sets"], unknown, strict=True))
+        with self._reading("results.npz"):
+            known, *unknown = map(Results.from_arrays, self._groups("results.npz").values())
+            return known, dict(zip(self.record["unknown_sets"], unknown, strict=True))
 
     def chains(self) -> dict[str, dict[str, np.ndarray]]:
         """`FitInfo.traces` and `.diverging`, for each head that a sampler fitted."""
         return self._groups("chains.npz")
 
+    def _members(self) -> list[dict[str, np.ndarray]]:
+        """The identities and labels of each of `Splits.parts`, and then of the images labelled later."""
+        parts = list(self._groups("splits.npz").values())
+        if len(parts) != 7 + len(self.record["unknown_sets"]) or not all("identity" in part for part in parts):
+            raise PyrosetError(f"{self.folder / 'splits.npz'} is damaged, or is not this run's")
+        return parts
+
     def used_digests(self, *, fitted_only: bool = False) -> np.ndarray:
         """Of the images that were labelled, held out or tested on; or only of those behind the model."""
-        parts = list(self._groups("splits.npz").values())
+        parts = self._members()
         del parts[5]  # unlabelled
         return np.concatenate([part["identity"][:, 0] for part in (parts[:3] + parts[4:5] if fitted_only else parts)])
 
     def origin(self, data_dir: str | None = None) -> Origin:
-        *_, kept = self._groups("splits.npz").values()
+        kept = self._members()[-1]
         labelled = NO_IMAGES
         if len(kept["labels"]):
             labelled = replace(Images.of(Framed(kept["values"], "labelled"), kept["labels"]), identity=kept["identity"])
-        location = Location(**self.record["location"])
+        with self._reading(RECORD_FILE):
+            location = Location(**self.record["location"])
         location = replace(location, data_dir=data_dir or location.data_dir)
         return Origin(self.record["command"], self.record["name"], self.record["about"], location, labelled)
 
@@ -169,19 +191,11 @@ class Run:
         """The very images of the fit, found again by their content wherever they now lie in the data."""
         origin = self.origin(data_dir)
         data = origin.location.load()
-        sources = [
-            origin.labelled,
-            data.train,
-            data.val,
-            data.test,
-            data.negatives,
-            data.unlabeled,
-            *data.unknown_tests.values(),
-        ]
-        everything = Images.join(sources).inspected()
+        sources = [origin.labelled, data.train, data.val, data.test, data.negatives, data.unlabeled]
+        everything = Images.join([*sources, *data.unknown_tests.values()]).inspected()
         digests, first = np.unique(everything.digests, return_index=True)
         parts = []
-        for saved in list(self._groups("splits.npz").values())[:-1]:
+        for saved in self._members()[:-1]:
             wanted = saved["identity"][:, 0]
             if missing := int((~np.isin(wanted, digests)).sum()):
                 raise PyrosetError(

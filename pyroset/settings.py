@@ -70,7 +70,8 @@ class Settings:
             name: guide_types()[saved[name]["name"]](**{k: v for k, v in saved[name].items() if k != "name"})
             for name in ("guide", "set_guide")
         }
-        return cls(**saved | guides | {"encoder": EncoderSettings(**saved["encoder"])})
+        values: dict[str, Any] = saved | guides | {"encoder": EncoderSettings(**saved["encoder"])}
+        return cls(**values)
 
 
 def option_keys(part: Guide | EncoderSettings) -> list[str]:

@@ -88,7 +88,7 @@ def read_model(path: Path, device: str) -> Contents:
             raise ValueError("its content does not match its checksum")
         with seeded(0):  # building layers draws initial weights, and the caller's random state is not ours
             contents = _assemble(manifest, tensors)
-    except (KeyError, IndexError, TypeError, ValueError, RuntimeError) as error:
+    except (LookupError, AttributeError, TypeError, ValueError, RuntimeError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)
         raise PyrosetError(f"{path} is damaged or inconsistent: {cause}") from None
     contents.network.to(target)
@@ -110,5 +110,8 @@ def _assemble(manifest: dict[str, Any], tensors: dict[str, Tensor]) -> Contents:
     if not network(torch.zeros(1, encoder.width)).isfinite().all() or not (np.diff(held_out) >= 0).all():
         raise ValueError("it holds numbers that are not finite, or not in order")
     if rate is not None:
-        check_rate(rate, len(held_out))
+        try:
+            check_rate(rate, len(held_out))
+        except PyrosetError as error:
+            raise ValueError(error) from None
     return Contents(network, classes, held_out, rate, manifest["provenance"])

@@ -19,8 +19,8 @@ from pyroset.feedback import progress, warn
 from pyroset.predictive import Prediction
 from pyroset.storage import MODEL_FILE
 
-COLUMNS = ("source", "label", "confidence", "p_unknown", "best_known", "unknown_score", "p_value")
-COLUMNS += ("entropy", "mutual_information", "mc_error", "verdict", "error")  # type: ignore[assignment]
+_SCORES = ("unknown_score", "p_value", "entropy", "mutual_information", "mc_error")
+COLUMNS = ("source", "label", "confidence", "p_unknown", "best_known", *_SCORES, "verdict", "error")
 _CHUNK = 1024
 
 Row = dict[str, str | float | None]
@@ -78,11 +78,12 @@ def predict_rows(
     """A row for each image, in order. An image that cannot be read has `source` and `error` alone."""
     model = load(path, device=device if client is None else "cpu")
     rate = model._rate(reject_rate)
+    answers: Iterator[_Answer]
     if client is None:
         answers = map(partial(_answer, model, rate), images.chunks(_CHUNK))
     else:
         task = partial(_answer_on_worker, os.path.abspath(path / MODEL_FILE if path.is_dir() else path), device, rate)
-        answers = ordered_map(client, task, map(_portable, images.chunks(_CHUNK)))  # type: ignore[assignment]
+        answers = ordered_map(client, task, map(_portable, images.chunks(_CHUNK)))
     return _rows(images, answers, model.classes, rate)
 
 

@@ -1,5 +1,6 @@
 """The command line. Commands import what they need when they run, so that --help is instant."""
 
+import io
 import logging
 import os
 import signal
@@ -45,6 +46,8 @@ class _Group(click.Group):
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # a file's name may not fit the terminal's encoding
+            sys.stdout.reconfigure(errors="backslashreplace")
         logger, handler = logging.getLogger("pyroset"), _Notes()
         level, logger.propagate = logger.level, False
         logger.addHandler(handler)

@@ -68,7 +68,7 @@ def compare(
     plan = runner.Plan(location, entries, tuple(range(choices["seed"], choices["seed"] + seeds)), out.resolve(), device)
     with connect(workers, scheduler) as client:
         record = runner.compare(plan, shared.command_line(), force=force, client=client)
-    write_report_or_warn(out)
-    click.echo(f"{comparison_table(record)}\n\nEvery column: {out / 'comparison.csv'}\nReport: {out / 'report.html'}")
+    report = write_report_or_warn(out)
+    click.echo(f"{comparison_table(record)}\n\nEvery column: {out / 'comparison.csv'}\n{report}")
     if not any(row["kind"] == "guide" for row in record["rows"]):
         raise PyrosetError("every guide failed")

@@ -10,7 +10,7 @@ import click
 from click.core import ParameterSource
 
 from pyroset.cli import options as shared
-from pyroset.cli.inspect import write_report_or_warn
+from pyroset.cli.inspect import forgiving, write_report_or_warn
 from pyroset.cli.tables import before_and_after, metrics_table
 from pyroset.errors import PyrosetError
 
@@ -51,9 +51,8 @@ def fit(
     """
     if (parent is None) != (labels is None):
         raise click.UsageError("--from and --labels go together")
-    if parent and (
-        data or unknown or unlabeled or _given("encoder") or any(x.startswith("encoder.") for x in choices["options"])
-    ):
+    sets_encoder = _given("encoder") or any(option.startswith("encoder.") for option in choices["options"])
+    if parent and (data or unknown or unlabeled or sets_encoder):
         raise click.UsageError("--from keeps the run's data and encoder, so give neither")
 
     from pyroset.classifier import load
@@ -66,16 +65,15 @@ def fit(
     from pyroset.runs import Origin, Run, require_free, write_run
     from pyroset.settings import Settings
 
-    earlier = parent and Run.open(parent)
+    earlier = Run.open(parent) if parent else None
     with shared.as_misuse():
         settings = _inherit(earlier.settings, choices) if earlier else Settings.of(**choices)
     target, encoder = resolve_device(device), None
-    if out is not None:
-        require_free(out, force)
+    if parent and out and out.resolve() == parent.resolve():
+        raise PyrosetError("--from writes a new run; name another folder with --out")
+    require_free(out or shared.unused_path(Path("runs", "new")), force)
     with collect_warnings() as warnings:
         if earlier and labels:
-            if out is not None and out.resolve() == earlier.folder.resolve():
-                raise PyrosetError("--from writes a new run; name another folder with --out")
             new, origin = read_labels(labels, earlier.record["classes"]), earlier.origin(data_dir)
             splits, labelled = add_labels(earlier.splits(data_dir), origin.labelled, new)
             note(f"{len(new):,} new labels, {len(labelled):,} over all rounds; none is used for calibration")
@@ -86,21 +84,24 @@ def fit(
             dataset = location.load()
             splits = split(dataset, settings.seed, hold_out_test=True)
             origin = Origin(shared.command_line(), dataset.name, dataset.about, location)
-        note(
-            f"{len(splits.classes)} classes; "
-            + ", ".join(f"{len(x):,} {name}" for name, x in list(splits.parts().items())[:6] if len(x))
-        )
+        sizes = ", ".join(f"{len(x):,} {name}" for name, x in list(splits.parts().items())[:6] if len(x))
+        classes = f"{len(splits.classes)} classes" if splits.classes[1:] else "one class, so novelty detection"
+        note(f"{classes}; images: {sizes}")
         fitted = fit_heads(prepare_features(splits, settings, target, encoder), splits, settings)
     out = out or shared.unused_path(Path("runs", f"{origin.name}-{settings.guide.name}"))
     write_run(out, fitted, splits, origin, warnings, force=force)
     del fitted  # the training features, before the report's libraries are loaded
-    write_report_or_warn(out)
+    with forgiving("diagnostics"):
+        from pyroset.diagnostics import diagnose
+
+        diagnose(Run.open(out), device=device)
+    report = write_report_or_warn(out)
 
     metrics, run = Run.open(out).metrics, shlex.quote(str(out))
     if origin.about:
         click.echo(f"\n{textwrap.fill(origin.about, 80)}")
     click.echo(f"\n{before_and_after(earlier.metrics, metrics) if earlier else metrics_table(metrics)}\n")
-    click.echo(f"Report: {out / 'report.html'}\nNext:   pyroset predict {run} IMAGES...")
+    click.echo(f"{report}\nNext:   pyroset predict {run} IMAGES...")
     if origin.location.data == "demo":
         click.echo("The paper's benchmark: pyroset fit mnist --guide dropout --recipe paper")
 

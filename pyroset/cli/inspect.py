@@ -1,13 +1,16 @@
 """pyroset evaluate and pyroset report."""
 
 import json
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import click
 
 from pyroset.cli import options as shared
 from pyroset.cli.tables import metrics_table
-from pyroset.errors import PyrosetError
+from pyroset.errors import first_line
 
 
 @click.command(short_help="Measure a model on test images.")
@@ -37,13 +40,22 @@ def report(run: Path) -> None:
     click.echo(write_report(run))
 
 
-def write_report_or_warn(folder: Path) -> None:
-    """The results are saved by now, and a report that cannot be written must not hide them."""
+@contextmanager
+def forgiving(extra: str) -> Iterator[None]:
+    """The results are saved by now, and whatever goes wrong with an extra must not hide them."""
     from pyroset.feedback import note, warn
-    from pyroset.report import write_report
 
-    note("writing the report")
+    note(f"writing the {extra}")
     try:
-        write_report(folder)
-    except PyrosetError as error:
-        warn(f"the results are saved, but the report is not: {error}")
+        yield
+    except Exception as error:
+        warn(f"the results are saved, but not the {extra}: {first_line(error)}")
+
+
+def write_report_or_warn(folder: Path) -> str:
+    """The line that points to the report, or to the command that tries again."""
+    with forgiving("report"):
+        from pyroset.report import write_report
+
+        return f"Report: {write_report(folder)}"
+    return f"No report; try: pyroset report {shlex.quote(str(folder))}"

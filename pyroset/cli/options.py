@@ -82,6 +82,8 @@ def as_misuse() -> Iterator[None]:
 def require_one_cluster(workers: int | None, scheduler: str | None) -> None:
     if workers is not None and scheduler is not None:
         raise click.UsageError("give --workers or --scheduler, not both")
+    if scheduler == "":
+        raise click.UsageError("--scheduler is empty; give an address such as tcp://HOST:8786")
 
 
 def command_line() -> str:
@@ -90,6 +92,6 @@ def command_line() -> str:
 
 def unused_path(path: Path) -> Path:
     """`path`, or the first of path-2, path-3, ... that does not exist."""
-    stem, suffix = (path.stem, path.suffix) if path.suffix == ".csv" else (path.name, "")
+    stem, suffix = (path.stem, path.suffix) if path.suffix in (".csv", ".png") else (path.name, "")
     names = (path if n == 1 else path.with_name(f"{stem}-{n}{suffix}") for n in count(1))
     return next(name for name in names if not name.exists())

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -49,15 +50,10 @@ def predict(
     from pyroset.files import atomic_file
     from pyroset.streaming import predict_rows
 
-    if (
-        out
-        and out.is_file()
-        and (
-            out.suffix.lower() not in (".csv", ".jsonl", ".txt", "")
-            or out.resolve() in map(Path.resolve, map(Path, inputs))
-        )
-    ):
-        raise PyrosetError(f"{out} is an input, or not a table of predictions; name another file with --out")
+    if out and out.is_file():
+        is_input = any(os.path.exists(source) and out.samefile(source) for source in inputs)
+        if is_input or out.suffix.lower() not in (".csv", ".jsonl", ".txt", ""):
+            raise PyrosetError(f"{out} is an input, or not a table of predictions; name another file with --out")
     images = read_inputs(inputs)
     with connect(workers, scheduler) as client:
         rows = predict_rows(run, images, reject_rate, device, client)

@@ -33,6 +33,7 @@ def suggest(run: Path, pool: str, count: int, out: Path | None, device: str) -> 
     from pyroset.labelling import fresh, write_suggestions
     from pyroset.report.contact_sheet import write_contact_sheet
     from pyroset.runs import RECORD_FILE, Run
+    from pyroset.storage import MODEL_FILE
 
     out = out or shared.unused_path(Path("suggestions.csv"))
     if out.suffix.lower() != ".csv":
@@ -40,7 +41,8 @@ def suggest(run: Path, pool: str, count: int, out: Path | None, device: str) -> 
     if out.exists():
         raise PyrosetError(f"{out} exists and may hold labels; name another file with --out")
     model, used = load(run, device=device), np.zeros(0, np.int64)
-    if (folder := run if run.is_dir() else run.parent).joinpath(RECORD_FILE).is_file():
+    folder = run.parent if run.is_file() and run.name == MODEL_FILE else run
+    if is_run := (folder / RECORD_FILE).is_file():
         used = Run.open(folder).used_digests()
     else:
         warn("a model file alone does not record which images it has seen, so some may be offered again")
@@ -52,12 +54,12 @@ def suggest(run: Path, pool: str, count: int, out: Path | None, device: str) -> 
     picked = images[model.suggest(images, count=count)]  # type: ignore[arg-type]
     prediction = model._decide(model._outputs(picked, strict=True)[0], model.reject_rate)
     if model._network.encoder.frame is not None:
-        sheet = next(
-            x for n in range(1, 10**6) if not (x := out.with_suffix(".png" if n == 1 else f".{n}.png")).exists()
-        )
+        sheet = shared.unused_path(out.with_suffix(".png"))
         pictures = (store.picture(row) for store, rows in picked.stretches() for row in rows)
         write_contact_sheet(sheet, pictures, prediction.label.tolist(), prediction.confidence.tolist())
         click.echo(f"Contact sheet: {sheet}")
     write_suggestions(out, picked, prediction)
     click.echo(f"Fill in the label column of {out} ({len(picked)} rows): a class, a new class, or unknown.")
-    click.echo(f"Next: pyroset fit --from {shlex.quote(str(folder))} --labels {shlex.quote(str(out))}")
+    click.echo(
+        f"Next: pyroset fit --from {shlex.quote(str(folder)) if is_run else 'RUN'} --labels {shlex.quote(str(out))}"
+    )

@@ -1,18 +1,21 @@
 """Results as tables that fit a terminal."""
 
+import textwrap
 from typing import Any
+
+WIDTH = 80
 
 
 def table(header: list[str], rows: list[list[str]]) -> str:
     """The first column to the left, and the others to the right."""
     widths = [max(len(row[i]) for row in (header, *rows)) for i in range(len(header))]
-    return "\n".join(
-        "  ".join(
-            cell.rjust(width) if i else cell.ljust(width)
-            for i, (cell, width) in enumerate(zip(row, widths, strict=True))
-        ).rstrip()
-        for row in (header, *rows)
-    )
+    gap = "  " if sum(widths) + 2 * len(widths[1:]) <= WIDTH else " "
+    lines = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in (header, *rows))
+    return "\n".join(gap.join(cells).rstrip() for cells in lines)
+
+
+def _wrapped(notes: list[str]) -> str:
+    return "\n".join(textwrap.fill(note, WIDTH, subsequent_indent="  ") for note in notes)
 
 
 def percent(value: float | None) -> str:
@@ -45,10 +48,8 @@ def metrics_table(metrics: dict[str, Any]) -> str:
         ]
         for name, x in unknown.items()
     ]
-    notes = [
-        "Shares in percent; rejection "
-        + ("by the argmax of Eq. 4." if rate is None else f"at a rate of {100 * rate:.3g}%.")
-    ]
+    rule = "by the argmax of Eq. 4" if rate is None else f"at a rate of {100 * rate:.3g}%"
+    notes = [f"Shares in percent; rejection {rule}."]
     if rows:
         blocks.append(table(["Unknown", "images", "rejected", "AUROC", "FPR-K", "FPR-U", "OSCR", "NLL", "Brier"], rows))
         notes += [
@@ -56,10 +57,10 @@ def metrics_table(metrics: dict[str, Any]) -> str:
             "FPR-U: unknowns accepted when 95% of knowns are kept.",
         ]
     else:
-        notes.append("No unknown images were tested: add some with `pyroset evaluate RUN --unknown PATH`.")
+        notes.append("To test on unknown images: pyroset evaluate RUN --unknown PATH")
     if any(x["seen_in_training"] for x in unknown.values()):
         notes.append("* Of the same kind as the training negatives.")
-    return "\n\n".join([*blocks, "\n".join(notes)])
+    return "\n\n".join([*blocks, _wrapped(notes)])
 
 
 def before_and_after(before: dict[str, Any], after: dict[str, Any]) -> str:
@@ -85,25 +86,23 @@ def comparison_table(record: dict[str, Any]) -> str:
     rows = []
     for row in record["rows"]:
         values, overall = row["values"], row["overall"]
-        quality = [
-            cell(values["closed_set_accuracy"]),
-            cell(values.get("nll"), 1, 2),
-            cell(values.get("ece")),
-        ]
+        quality = [cell(values["closed_set_accuracy"]), cell(values.get("nll"), 1, 2), cell(values.get("ece"))]
         unknowns = [cell(overall.get("auroc"), spread=True), cell(overall.get("rejected"))]
-        cost = [f"{values[key]['mean']:.0f}" for key in ("fit_seconds", "images_per_second", "megabytes")]
-        rows.append([row["name"].replace("alone, ", "/").replace(" /", "/"), *quality, *unknowns, *cost])
+        seconds, speed, size = (values[key]["mean"] for key in ("fit_seconds", "images_per_second", "megabytes"))
+        name = row["name"].replace(" alone, ", "/").replace(" on nuts subsample", "(sub)")
+        rows.append([name, *quality, *unknowns, f"{seconds:.1f}", f"{speed:.0f}", f"{size:.1f}"])
+    seeds, rate = len(record["seeds"]), f"{100 * record['reject_rate']:.3g}%"
     notes = [
-        f"Means over {len(record['seeds'])} seed(s). * best; = ties with the best (paired 95% interval).",
+        f"Means over {seeds} seeds. * best; = ties with the best (paired 95% interval)."
+        if seeds > 1
+        else "* best on one seed; it takes two or more to tell a tie.",
         "guide/entropy, guide/MI: the class head alone. acc: closed-set accuracy.",
+        f"AUROC, and share caught at a reject rate of {rate}: {', '.join(record['headline_sets'])}."
+        if record["headline_sets"]
+        else "The data has no unknown images to test on: add some with --unknown PATH.",
     ]
-    if record["headline_sets"]:
-        notes.append(
-            f"AUROC, and share caught at a reject rate of {100 * record['reject_rate']:.3g}%: {', '.join(record['headline_sets'])}."
-        )
+    if any("(sub)" in row[0] for row in rows):
+        notes.append("nuts saw a subsample, so hold it against laplace(sub), which saw the same one.")
     notes += [f"FAILED: {x['name']}, seed {x['seed']}: {x['error']}" for x in record["failures"]]
-    return (
-        table(["", "acc ", "NLL ", "ECE ", "AUROC ", "caught ", "fit s", "img/s", "MB"], rows)
-        + "\n\n"
-        + "\n".join(notes)
-    )
+    header = ["", "acc ", "NLL ", "ECE ", "AUROC ", "caught ", "fit s", "img/s", "MB"]
+    return f"{table(header, rows)}\n\n{_wrapped(notes)}"

@@ -1,6 +1,6 @@
 """Run a comparison. Each guide's rows are saved as soon as they exist, so an interrupted one resumes."""
 
-import shutil
+import json
 import threading
 from dataclasses import dataclass, replace
 from functools import partial
@@ -43,15 +43,13 @@ def entries_for(guides: list[str], options: list[str], **shared: Any) -> dict[st
     """`guide.KEY` goes to every guide that has the setting, and `sgld.KEY`, say, to that guide alone."""
     entries, used = {}, set()
     for name in guides:
-        own, second = [], as_guide(shared.get("set_guide") or name)
-        for option in options:
+        own, heads = [], {"guide": as_guide(name), "set_guide": as_guide(shared.get("set_guide") or name)}
+        for option in sorted(options, key=lambda x: x.partition(".")[0] in guide_types()):  # a guide's own wins
             owner, _, rest = option.partition(".")
             key = rest.partition("=")[0].strip()
             if owner in guide_types() and owner != name:
                 continue
-            if owner in ("guide", "set_guide") and key not in option_keys(
-                as_guide(name) if owner == "guide" else second
-            ):
+            if owner in heads and key not in option_keys(heads[owner]):
                 continue
             own.append(f"guide.{rest}" if owner == name else option)
             used.add(option)
@@ -104,7 +102,8 @@ def compare(plan: Plan, command: str, *, force: bool = False, client: Any = None
 def _claim(folder: Path, identity: dict[str, Any], force: bool) -> None:
     require_free(folder, True, _PLAN)
     if force:
-        shutil.rmtree(folder / "progress", ignore_errors=True)
+        for cell in folder.glob("progress/seed-*.json"):
+            cell.unlink()
     elif (folder / _PLAN).is_file() and read_json(folder / _PLAN) != identity:
         raise PyrosetError(f"{folder} holds a comparison of other data or settings; name a new folder, or use --force")
     write_json(folder / _PLAN, identity)
@@ -124,11 +123,8 @@ def _run_seed(plan: Plan, seed: int) -> dict[str, dict[str, Any]]:
                 note(f"seed {seed}, {name}: done already")
             else:
                 if trial is None:
-                    trial = Trial(
-                        split(plan.location.load(), seed, hold_out_test=True),
-                        base,
-                        resolve_device(plan.device),
-                    )
+                    splits = split(plan.location.load(), seed, hold_out_test=True)
+                    trial = Trial(splits, base, resolve_device(plan.device))
                 note(f"seed {seed}, {name}")
                 write_json(path, cell := _run_cell(trial, name, entries.get(name)) | {"settings": settings})
             cells[name] = cell
@@ -141,9 +137,11 @@ def _run_seed(plan: Plan, seed: int) -> dict[str, dict[str, Any]]:
 def _run_cell(trial: Trial, name: str, settings: Settings | None) -> dict[str, Any]:
     rows = max(len(task.labels) for task in (trial.prepared.class_task, trial.prepared.set_task))
     with collect_warnings() as warnings:
-        cell = {"warnings": warnings, "shared_seconds": trial.shared_seconds, "training_rows": rows}
+        cell: dict[str, Any] = {"warnings": warnings, "shared_seconds": trial.shared_seconds, "training_rows": rows}
         try:
-            return cell | {"rows": trial.guide_rows(name, settings) if settings else trial.baseline_rows()}
+            results = trial.guide_rows(name, settings) if settings else trial.baseline_rows()
+            json.dumps(results, allow_nan=False)  # a measure that is not finite is this guide's failure too
+            return cell | {"rows": results}
         except Exception as error:  # whatever one guide does, the others' results must survive
             cause = first_line(error)
     warn(f"{name} failed on seed {trial.settings.seed}: {cause}")

@@ -10,15 +10,8 @@ from scipy import stats
 from pyroset.data.tables import as_text
 from pyroset.files import atomic_file
 
-_LOWER_IS_BETTER = {
-    "nll",
-    "brier",
-    "ece",
-    "fpr95_knowns_rejected",
-    "fpr95_unknowns_accepted",
-    "fit_seconds",
-    "megabytes",
-}
+_COSTS = ("fit_seconds", "megabytes")
+_LOWER_IS_BETTER = {"nll", "brier", "ece", "fpr95_knowns_rejected", "fpr95_unknowns_accepted", *_COSTS}
 _ORDER = ("guide", "alone", "baseline")
 
 Measured = dict[str, dict[int, float]]
@@ -36,7 +29,7 @@ def paired_interval(differences: np.ndarray) -> list[float] | None:
 def _statistics(measured: Measured, lower_is_better: bool, ranked: bool = True) -> dict[str, dict[str, Any]]:
     means = {name: float(np.mean(list(seeds.values()))) for name, seeds in measured.items()}
     best = (min if lower_is_better else max)(means, key=means.__getitem__)
-    result = {}
+    result: dict[str, dict[str, Any]] = {}
     for name, seeds in measured.items():
         values = list(seeds.values())
         result[name] = {
@@ -45,18 +38,10 @@ def _statistics(measured: Measured, lower_is_better: bool, ranked: bool = True) 
             "values": values,
         }
         if ranked:
-            interval = paired_interval(
-                np.array([x - measured[best][seed] for seed, x in seeds.items() if seed in measured[best]])
-            )
-            standing = (
-                "best"
-                if name == best
-                else "untested"
-                if interval is None
-                else "tie"
-                if interval[0] <= 0 <= interval[1]
-                else "worse"
-            )
+            differences = [x - measured[best][seed] for seed, x in seeds.items() if seed in measured[best]]
+            interval, standing = paired_interval(np.array(differences)), "best" if name == best else "untested"
+            if name != best and interval is not None:
+                standing = "tie" if interval[0] <= 0 <= interval[1] else "worse"
             result[name] |= {"best": best, "interval": interval, "standing": standing}
     return result
 
@@ -67,17 +52,8 @@ def summarise(by_seed: dict[int, list[dict[str, Any]]], headline_sets: list[str]
     rows: dict[str, dict[str, Any]] = {}
     for seed, seed_rows in sorted(by_seed.items()):
         for row in seed_rows:
-            fresh = {
-                "name": row["name"],
-                "kind": row["kind"],
-                "seeds": [],
-                "values": {},
-                "overall": {},
-                "unknown": {},
-            }
-            merged = rows.setdefault(
-                row["name"], fresh | {key: row[key] for key in ("reliability", "entropy") if key in row}
-            )
+            first = {key: row[key] for key in ("name", "kind", "reliability", "entropy") if key in row}
+            merged = rows.setdefault(row["name"], first | {"seeds": [], "values": {}, "overall": {}, "unknown": {}})
             merged["seeds"].append(seed)
             cells: dict[tuple[str, ...], float] = {("values", key): value for key, value in row["values"].items()}
             for set_name, measures in row["unknown"].items():

@@ -66,7 +66,7 @@ def load_arrays(path: Path) -> dict[str, np.ndarray]:
         with content:
             if sum(member.file_size for member in content.zip.infolist()) > MAX_BYTES:
                 raise ValueError(f"it holds more than the limit of {MAX_BYTES >> 30} GiB")
-            return dict(content)
+            return {key: x for key, x in content.items() if isinstance(x, np.ndarray)}
     except (OSError, ValueError, EOFError, struct.error, zlib.error, zipfile.BadZipFile) as error:
         cause = "it is not a plain array, and pickled objects are never loaded" if "pickle" in str(error) else None
         raise PyrosetError(f"cannot read {path}: {cause or first_line(error)}") from None
@@ -84,7 +84,7 @@ def read_array_file(path: Path) -> list[tuple[str | None, Images]]:
             labels = paired or [x for x in flat.values() if len(stacks) == len(flat) == 1 and len(x) == len(array)]
         else:
             siblings = [path.with_name(name) for name in _label_names(path.name)]
-            labels = [load_arrays(sibling)[""] for sibling in siblings if sibling.is_file()]
+            labels = [x for sibling in siblings if sibling.is_file() for x in load_arrays(sibling).values()]
         store = Array(array, str(path), key if len(stacks) > 1 else "")
         try:
             images = Images.of(store, as_labels(labels[0]) if labels else None)

@@ -10,7 +10,7 @@ import numpy as np
 from pyroset.data.demo import load_demo
 from pyroset.data.images import NO_IMAGES, Images, class_name
 from pyroset.data.mnist import load_mnist
-from pyroset.data.sources import by_split, read_inputs, read_source
+from pyroset.data.sources import by_split, check_class_folders, read_inputs, read_source
 from pyroset.data.splits import Dataset
 from pyroset.errors import PyrosetError
 from pyroset.feedback import warn
@@ -49,13 +49,12 @@ class Location:
 
 def _from_path(path: str) -> Dataset:
     found, name = read_source(path), Path(path).name if os.path.isdir(path) else Path(path).stem
-    if any(char in path for char in "*?[") and not os.path.exists(path):  # a glob: the parent names the class
-        images = found[0][1]
-        parents = [class_name(Path(file).parent.name) for file in images.names()]
-        found, name = (
-            [(None, images if (images.labels != "").any() else images.labelled(np.array(parents)))],
-            "images",
-        )
+    if os.path.isdir(path):
+        check_class_folders(Path(path))
+    elif not os.path.lexists(path):  # a glob: the parent names the class
+        images, name = found[0][1], "images"
+        if (images.labels == "").all():
+            found = [(None, images.labelled(np.array([class_name(Path(x).parent.name) for x in images.names()])))]
     everything = Images.join(images for _, images in found)
     if not len(everything):
         raise PyrosetError(f"{path} holds no images")

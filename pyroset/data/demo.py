@@ -16,8 +16,8 @@ ABOUT = (
     "(danielbuechele and vultilion, CC BY 2.0) as unknowns that training never sees."
 )
 _LETTERS = "ACEFHKMNPRUVWXYadefhkmnruwxy"  # none that passes for a digit
-_FACES = ("DejaVuSans", "DejaVuSans-Bold", "DejaVuSans-Oblique", "DejaVuSansMono", "DejaVuSansMono-Bold")
-_FACES += ("DejaVuSerif", "DejaVuSerif-Bold", "STIXGeneral", "STIXGeneralBol", "STIXGeneralBolIta")  # type: ignore[assignment]
+_SANS = ("DejaVuSans", "DejaVuSans-Bold", "DejaVuSans-Oblique", "DejaVuSansMono", "DejaVuSansMono-Bold")
+_FACES = (*_SANS, "DejaVuSerif", "DejaVuSerif-Bold", "STIXGeneral", "STIXGeneralBol", "STIXGeneralBolIta")
 
 
 def load_demo() -> Dataset:

@@ -100,9 +100,11 @@ def read_picture(source: Path | Image.Image) -> Image.Image:
             warnings.simplefilter("ignore")  # about damaged EXIF, or a size that `flatten` refuses
             with Image.open(source, formats=_FORMATS) as picture:
                 return flatten(picture)
+    except PyrosetError:
+        raise
     except UnidentifiedImageError:
         raise PyrosetError("not a PNG, JPEG, TIFF, BMP or WebP image") from None
     except Image.DecompressionBombError:
         raise PyrosetError(f"the image has more pixels than the limit of {MAX_PIXELS:,}") from None
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
+    except Exception as error:  # Pillow's decoders raise a dozen kinds on a damaged file
         raise PyrosetError(getattr(error, "strerror", None) or first_line(error)) from None

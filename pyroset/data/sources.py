@@ -16,10 +16,13 @@ from pyroset.data.images import Images, class_name
 from pyroset.data.stores import Files
 from pyroset.data.tables import read_table
 from pyroset.errors import PyrosetError
+from pyroset.feedback import warn
 
-# The last four cannot be read. They are listed so that they are reported, not passed over like stray notes.
-_PICTURES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".tif", ".tiff", ".bmp", ".webp")
-_PICTURES += (".gif", ".heic", ".heif", ".avif")  # type: ignore[assignment]
+_UNSUPPORTED = (".gif", ".heic", ".heif", ".avif")  # listed so that they are reported, not passed over like notes
+_PICTURES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".tif", ".tiff", ".bmp", ".webp", *_UNSUPPORTED)
+_CLUTTER_FOLDERS = {"__MACOSX", "@eaDir"}
+_TABLES = (".csv", ".tsv")
+_KINDS = "PNG, JPEG, TIFF, BMP, WebP, .npy, .npz or IDX"
 
 Found = list[tuple[str | None, Images]]
 """Images in input order, each stretch with its split: "train", "val", "test" or None."""
@@ -32,42 +35,71 @@ def natural_order(name: str) -> tuple[list[tuple[int, str] | str], str]:
 
 
 def read_source(source: str) -> Found:
-    path = Path(source)
     if os.path.isdir(source):
-        found = _read_folder(path)
-    elif not os.path.exists(source):
-        matches = sorted(glob.glob(source, recursive=True), key=natural_order)
-        if not matches:
-            raise PyrosetError(f"{source}: no such file or folder")
-        return [(None, read_inputs([x for x in matches if "**" not in source or not os.path.isdir(x)], source))]
-    elif path.suffix.lower() in (".csv", ".tsv"):
-        found = _read_csv(path)
-    else:
-        found = list(_read_files([(None, "", source)]))
-    if not any(len(images) for _, images in found) and os.path.isdir(source):
-        raise PyrosetError(f"{source} holds no images (PNG, JPEG, TIFF, BMP, WebP, .npy, .npz or IDX)")
-    return found
+        if not (found := _read_folder(Path(source))):
+            raise PyrosetError(f"{source} holds no images ({_KINDS})")
+        return found
+    if _is_plain_file(source):
+        return list(_read_files([(None, "", source)]))
+    if os.path.lexists(source):
+        return _read_csv(Path(source))
+    if not (matches := sorted(glob.glob(source, recursive=True), key=natural_order)):
+        raise PyrosetError(f"{source}: no such file or folder")
+    # "**" lists a folder's files itself, and a table that "*" happens to match is a stray note.
+    matches = [x for x in matches if _is_table(x) == _is_table(source) and not ("**" in source and os.path.isdir(x))]
+    hidden = _CLUTTER_FOLDERS - set(source.split(os.sep))
+    return [(None, read_inputs([x for x in matches if hidden.isdisjoint(x.split(os.sep))], source))]
 
 
 def read_inputs(sources: Iterable[str], pattern: str = "") -> Images:
     """Everything in `sources`, in order. Among several files, as from a glob, clutter is passed over."""
     sources, parts = list(sources), []
     several = bool(pattern) or len(sources) > 1
-    for plain, group in groupby(sources, lambda x: os.path.isfile(x) and not x.lower().endswith((".csv", ".tsv"))):
+    for plain, group in groupby(sources, _is_plain_file):
         if plain:
             files = [x for x in group if not several or _is_wanted(os.path.basename(x))]
             parts += [images for _, images in _read_files((None, "", file) for file in files)]
             continue
         for source in group:
-            if not (several and _is_clutter(Path(source).name)):
+            if several and _is_clutter(Path(source).name) and os.path.lexists(source):
+                continue
+            if several and _is_empty_folder(source):
+                warn(f"{source} holds no images")
+            else:
                 parts += [images for _, images in read_source(source)]
-    if several and not parts:
-        raise PyrosetError(f"none of {pattern or 'the inputs'} is an image")
+    if not parts:
+        raise PyrosetError(f"{pattern or ', '.join(sources[:3])} holds no images ({_KINDS})")
     return Images.join(parts)
 
 
+def _is_table(name: str) -> bool:
+    return name.lower().endswith(_TABLES)
+
+
+def _is_plain_file(source: str) -> bool:
+    """A broken link counts, so that it is reported like any other unreadable file."""
+    return os.path.lexists(source) and not os.path.isdir(source) and not _is_table(source)
+
+
+def _is_empty_folder(source: str) -> bool:
+    return os.path.isdir(source) and next(_walk(source), None) is None
+
+
+def check_class_folders(root: Path) -> None:
+    """Warn of the two slips that would lose classes without a word."""
+    folders = _subfolders(_training_folder(root) or root)
+    for folder in filter(_is_empty_folder, map(str, folders)):
+        warn(f"{folder} holds no images, so it is not a class")
+    if len(folders) == 1 and len(_subfolders(folders[0])) > 1:
+        warn(f"everything in {folders[0]} is taken as one class; if its subfolders are the classes, give that folder")
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    return sorted(x for x in folder.iterdir() if x.is_dir() and not _is_clutter(x.name))
+
+
 def _is_clutter(name: str) -> bool:
-    return name not in ("", "..") and (name.startswith(".") or name in ("__MACOSX", "@eaDir"))
+    return name not in ("", "..") and (name.startswith(".") or name in _CLUTTER_FOLDERS)
 
 
 def _is_wanted(name: str) -> bool:
@@ -92,7 +124,7 @@ def _walk(folder: str, above: frozenset[str] = frozenset()) -> Iterator[str]:
 def _read_folder(root: Path) -> Found:
     """The first folder below the root, or below its train, val and test, names the class."""
     prefix = len(os.path.join(root, ""))
-    has_splits = any(split_named(x.name) == "train" and _holds_classes(x) for x in root.iterdir() if x.is_dir())
+    has_splits = _training_folder(root) is not None
 
     def describe(file: str) -> tuple[str | None, str, str]:
         folders = file[prefix:].split(os.sep)[:-1]
@@ -101,6 +133,10 @@ def _read_folder(root: Path) -> Found:
         return split, class_name(folders[0]) if folders else "", file
 
     return list(_read_files(map(describe, _walk(str(root)))))
+
+
+def _training_folder(root: Path) -> Path | None:
+    return next((x for x in _subfolders(root) if split_named(x.name) == "train" and _holds_classes(x)), None)
 
 
 def _holds_classes(folder: Path) -> bool:

@@ -1,0 +1,86 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import pyroset
+from pyroset.cli.tables import metrics_table
+from pyroset.runs import Run
+from tests.data.folders import save_images
+from tests.synthetic import bars, speckles
+
+
+def test_a_run_has_its_report_and_diagnostics(robust_run):
+    for name in ("model.safetensors", "metrics.json", "report.html", "diagnostics/diagnostics.json"):
+        assert (robust_run / name).stat().st_size
+
+
+def test_from_a_folder_to_a_run_even_if_the_extras_fail(cli, monkeypatch):
+    def fail(*_, **__):
+        raise RuntimeError("no fonts")
+
+    monkeypatch.setattr("pyroset.report.write_report", fail)
+    monkeypatch.setattr("pyroset.diagnostics.diagnose", fail)
+    images = bars(60, classes=("a", "b"))[0]
+    for name, part in (("=2", images[::2]), ("été", images[1::2]), ("Unknown", speckles(10))):
+        save_images(Path("my photos", name), part)
+    Path("my photos/été/cut.jpg").write_bytes(b"\xff\xd8")
+    Path("runs/my photos-map").mkdir(parents=True)
+    options = ("--guide", "map", "--recipe", "paper", "--option", "guide.min_steps=9", "--option", "encoder.epochs=1")
+    result = cli("fit", "my photos", *options)
+
+    assert pyroset.load("runs/my photos-map-2").classes == ["=2", "été"]
+    assert "pyroset predict 'runs/my photos-map-2' IMAGES" in result.stdout
+    assert "No report; try: pyroset report" in result.stdout
+    for said in ("cut.jpg", "holds negatives", "12 images are held out", "encoder: autoencoder", "not the diagnostics"):
+        assert said in result.stderr
+        assert said not in result.stdout
+    assert "cut.jpg" in Run.open(Path("runs/my photos-map-2")).record["warnings"][0]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (("--reject-rate", 0.01), "needs 99 calibration images and there are 5"),
+        (("--recipe", "paper"), "needs negatives"),
+        (("--encoder", "none"), "must be an array of features"),
+        (("--out", "bars.npz"), "was not written by this command"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_training(cli, monkeypatch, options, message):
+    monkeypatch.setattr("pyroset.fitting.prepare", None)
+    np.savez("bars.npz", *bars(60))
+    assert message in cli("fit", "bars.npz", *options, code=1).stderr
+    assert list(Path().iterdir()) == [Path("bars.npz")]
+
+
+def test_evaluate_defaults_to_the_run_s_own_test_split(cli, robust_run):
+    saved = json.loads((robust_run / "metrics.json").read_text())
+    assert json.loads(cli("evaluate", robust_run, "--json").stdout) == {k: x for k, x in saved.items() if k != "point"}
+    assert "give DATA" in cli("evaluate", robust_run / "model.safetensors", code=1).stderr
+
+
+def test_evaluate_on_new_data(cli, robust_run, model):
+    images, labels = bars(30, seed=3)
+    labels[0] = "down"
+    np.savez("new.npz", np.concatenate([images, speckles(4, seed=3)]), [*labels, "dots", "dots", "dots", "unknown"])
+    save_images(Path("odd"), speckles(5, seed=4))
+    result = cli("evaluate", robust_run / "model.safetensors", "new.npz", "--unknown", "odd", "--json")
+    metrics = json.loads(result.stdout)
+    assert metrics["known"]["accuracy"] == (model.predict(images).label == labels).mean() < 1
+    assert {name: x["images"] for name, x in metrics["unknown"].items()} == {"unknown": 1, "other classes": 3, "odd": 5}
+    assert metrics["unknown"]["odd"]["auroc"] > 0.9
+
+
+def test_evaluate_warns_of_training_images_and_refuses_unreadable_data(cli, robust_run, bars_file):
+    assert "flatters it" in cli("evaluate", robust_run, bars_file).stderr
+    Path("bad/across").mkdir(parents=True)
+    Path("bad/across/1.png").touch()
+    assert "holds no readable image" in cli("evaluate", robust_run, "bad", code=1).stderr
+
+
+def test_the_table_fits_a_terminal(robust_run):
+    metrics = Run.open(robust_run).metrics
+    widest = dict.fromkeys(metrics["unknown"]["held-out negatives"], 1) | {"images": 100_000, "nll": 20}
+    assert max(map(len, metrics_table(metrics | {"unknown": {"long " * 20: widest}}).splitlines())) <= 80

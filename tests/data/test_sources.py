@@ -1,0 +1,125 @@
+import gzip
+import os
+
+import numpy as np
+import pytest
+
+from pyroset import PyrosetError, PyrosetWarning
+from pyroset.data.datasets import Location
+from pyroset.data.pictures import Frame
+from pyroset.data.sources import read_inputs
+from tests.data.folders import idx_bytes, noise, save_tree
+
+IMAGES, LABELS = noise(4), np.array([0, 1, 0, 1])
+
+
+def load(path):
+    return Location.of(str(path), None, None, None).load()
+
+
+def labels(data):
+    return [part.labels.tolist() for part in (data.train, data.val, data.test)]
+
+
+def listed(root, *sources):
+    return [os.path.relpath(name, root) for name in read_inputs([str(root / x) for x in sources]).names()]
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        (["cat/1.png", "dog/old/2.png"], [["cat", "dog"], [], []]),
+        (["train/cat/1.png", "val/cat/1.png", "test/dog/1.png"], [["cat"], ["cat"], ["dog"]]),
+        (["Training/cat/1.png", "Validation/cat/1.png"], [["cat"], ["cat"], []]),
+        (["bus/1.png", "train/1.png"], [["bus", "train"], [], []]),
+        (["cre\u0300me bru\u0302le\u0301e/A B.JPG", "Unknown/1.Tiff"], [["unknown", "crème brûlée"], [], []]),
+    ],
+    ids=["classes", "splits", "long split names", "a class of trains", "accents and case"],
+)
+def test_class_folders(tmp_path, names, expected):
+    assert labels(load(save_tree(tmp_path, *names))) == expected
+
+
+def test_clutter_is_passed_over_and_numbers_sort_as_numbers(tmp_path):
+    clutter = [".DS_Store", "a/._1.png", "__MACOSX/a/1.png", "a/Thumbs.db", "a/notes.txt", "a/notes.csv", ".git/1.png"]
+    save_tree(tmp_path, "a/10.png", "a/2.png", *clutter)
+    for source in ("", "*", "a/*", "**", "**/*.png"):
+        assert listed(tmp_path, source) == ["a/2.png", "a/10.png"], source
+    assert listed(tmp_path, "a/10.png", "a/Thumbs.db", "__MACOSX", "a/2.png") == ["a/10.png", "a/2.png"]
+
+
+def test_links_are_followed_but_not_in_a_circle(tmp_path):
+    save_tree(tmp_path, "data/a/1.png", "elsewhere/2.png")
+    (tmp_path / "data/b").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "data/a/loop").symlink_to(tmp_path / "data")
+    assert listed(tmp_path, "data") == ["data/a/1.png", "data/b/2.png"]
+
+
+@pytest.mark.parametrize("source", ["", "*.png", "gone.png"])
+def test_a_broken_link_is_an_unreadable_image(tmp_path, source):
+    (tmp_path / "gone.png").symlink_to(tmp_path / "nowhere")
+    assert read_inputs([str(tmp_path / source)]).read_what_can_be(Frame(8, 8, 1))[1] == {0: "No such file or directory"}
+
+
+def test_a_glob_takes_classes_from_parents_and_brackets_in_a_name_are_no_glob(tmp_path):
+    save_tree(tmp_path, "a/1.png", "b[1]/2.png")
+    assert labels(load(tmp_path / "*/*.png"))[0] == labels(load(tmp_path / "*"))[0] == ["a", "b[1]"]
+    assert listed(tmp_path, "b[1]") == ["b[1]/2.png"]
+
+
+@pytest.mark.parametrize(
+    ("names", "message", "expected"),
+    [
+        (["1.png"], "taken as one class", ["data"]),
+        (["1.png", "a/2.png"], "left out 1 images that have no class", ["a"]),
+        (["a/1.png", "b/notes.txt"], "b holds no images, so it is not a class", ["a"]),
+        (["inner/a/1.png", "inner/b/1.png"], "if its subfolders are the classes", ["inner", "inner"]),
+    ],
+)
+def test_a_doubtful_layout_draws_a_warning(tmp_path, names, message, expected):
+    with pytest.warns(PyrosetWarning, match=message):
+        assert labels(load(save_tree(tmp_path / "data", *names)))[0] == expected
+
+
+def test_nothing_to_read_is_an_error(tmp_path):
+    save_tree(tmp_path, "empty/notes.txt", "full/1.png")
+    np.save(tmp_path / "labels.npy", LABELS)
+    for source, message in (("empty", "holds no images"), ("labels.npy", "holds no images"), ("no", "no such file")):
+        with pytest.raises(PyrosetError, match=message):
+            listed(tmp_path, source)
+    with pytest.warns(PyrosetWarning, match="empty holds no images"):
+        assert listed(tmp_path, "empty", "full") == ["full/1.png"]
+
+
+@pytest.mark.parametrize("keys", [("images", "labels"), ("X", "y"), ("arr_0", "arr_1"), ("digits", "truth")])
+def test_npz(tmp_path, keys):
+    np.savez(tmp_path / "a.npz", **dict(zip(keys, (IMAGES, LABELS), strict=True)))
+    data = load(tmp_path / "a.npz")
+    assert labels(data) == [["0", "1", "0", "1"], [], []]
+    np.testing.assert_array_equal(data.train.read(Frame(8, 8, 1))[..., 0], IMAGES)
+
+
+def test_arrays_bring_their_splits_and_find_their_labels(tmp_path):
+    expected = [["0", "1", "0"], [], ["1"]]
+    np.savez(tmp_path / "a.npz", x_train=IMAGES[:3], y_train=LABELS[:3], x_test=IMAGES[3:], y_test=LABELS[3:])
+    for folder in ("npy", "idx"):
+        (tmp_path / folder).mkdir()
+    for name, rows in (("train", slice(3)), ("t10k", slice(3, None))):
+        np.save(tmp_path / f"npy/{name}_images.npy", IMAGES[rows])
+        np.save(tmp_path / f"npy/{name}_labels.npy", LABELS[rows])
+        (tmp_path / f"idx/{name}-images-idx3-ubyte.gz").write_bytes(gzip.compress(idx_bytes(IMAGES[rows])))
+        (tmp_path / f"idx/{name}-labels-idx1-ubyte.gz").write_bytes(gzip.compress(idx_bytes(LABELS[rows])))
+    assert [labels(load(tmp_path / name)) for name in ("a.npz", "npy", "idx")] == [expected] * 3
+    assert labels(load(tmp_path / "npy/t10k_images.npy")) == [["1"], [], []]
+
+
+def test_damaged_arrays_are_named_and_nothing_is_unpickled(tmp_path):
+    np.savez(tmp_path / "objects.npz", images=np.array([{}]))
+    np.savez(tmp_path / "uneven.npz", images=IMAGES, labels=LABELS[:3])
+    (tmp_path / "cut.npz").write_bytes((tmp_path / "uneven.npz").read_bytes()[:200])
+    (tmp_path / "cut.idx").write_bytes(idx_bytes(IMAGES)[:-1])
+    (tmp_path / "page.idx").write_text("<html>")
+    causes = {"objects.npz": "never loaded", "uneven.npz": "4 images but 3 labels", "cut.npz": "zip"}
+    for name, cause in (causes | {"cut.idx": "cut short", "page.idx": "not an IDX"}).items():
+        with pytest.raises(PyrosetError, match=f"{name}.*{cause}"):
+            load(tmp_path / name)

@@ -1,0 +1,69 @@
+from itertools import combinations
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pyroset import PyrosetError, PyrosetWarning
+from pyroset.data.datasets import Location
+from pyroset.data.images import as_images
+from pyroset.data.splits import Dataset, split
+from tests.data.folders import noise, save_images
+
+PIXELS, LABELS = noise(120), np.array(["a", "b", "unknown"] * 40)
+IMAGES = as_images(PIXELS).labelled(LABELS).inspected()
+
+
+def members(splits):
+    return {name: sorted(images.digests.tolist()) for name, images in splits.parts().items()}
+
+
+@given(*[st.lists(st.integers(0, 119), max_size=30)] * 3, st.integers(0, 9))
+def test_duplicates_never_straddle_splits(again, val, test, seed):
+    data = Dataset("x", *(IMAGES[np.array(rows, int)] for rows in ([*range(120), *again], val, test)))
+    parts = members(split(data, seed, hold_out_test=True))
+    for first, second in combinations(parts, 2):
+        assert not set(parts[first]) & set(parts[second]), (first, second)
+    assert {x for part in parts.values() for x in part} == set(IMAGES.digests.tolist())
+
+
+def test_splits_follow_content_and_seed_but_not_order():
+    def of(images, seed):
+        return members(split(Dataset("x", images), seed, hold_out_test=True))
+
+    assert of(IMAGES, 0) == of(IMAGES[::-1], 0) != of(IMAGES, 1)
+    sizes = {"train": 51, "tuning": 6, "calibration": 7, "test": 16, "negatives": 32, "unlabeled": 0}
+    assert {name: len(x) for name, x in of(IMAGES, 0).items()} == sizes | {"unknown: held-out negatives": 8}
+
+
+def test_one_image_under_two_labels_is_left_out():
+    data = Dataset("x", IMAGES, negatives=IMAGES[:1])
+    with pytest.warns(PyrosetWarning, match="2 identical images with different labels"):
+        parts = members(split(data, 0, hold_out_test=True))
+    assert not any(IMAGES.digests[0] in part for part in parts.values())
+
+
+def test_a_test_class_that_training_lacks_counts_as_unknown():
+    splits = split(
+        Dataset("x", IMAGES[:90], test=IMAGES[90:].labelled(np.array(["a", "c"] * 15))), 0, hold_out_test=True
+    )
+    assert (len(splits.test), len(splits.unknown_tests["other classes"])) == (15, 15)
+
+
+def test_a_small_class_is_named_and_copies_do_not_count():
+    images = IMAGES[np.array([*range(0, 30, 3), *[1, 4] * 5])]
+    with pytest.raises(PyrosetError, match="class 'b' has 2 distinct training images; each class needs at least 5"):
+        split(Dataset("x", images), 0, hold_out_test=True)
+
+
+def test_an_unreadable_file_is_named_and_skipped_but_a_bad_array_is_refused(tmp_path):
+    paths = save_images(tmp_path / "a", PIXELS[:10])
+    paths[3].write_bytes(paths[3].read_bytes()[:60])
+    with pytest.warns(PyrosetWarning, match=r"skipped .*3\.png: .*truncated"):
+        splits = split(Location(str(tmp_path)).load(), 0, hold_out_test=True)
+    assert sum(map(len, splits.parts().values())) == 9
+    floats = PIXELS / 255
+    floats[7, 0, 0] = np.nan
+    with pytest.raises(PyrosetError, match=r"images\[7\]: some pixels are NaN"):
+        split(Dataset("x", as_images(floats).labelled(LABELS)), 0, hold_out_test=True)

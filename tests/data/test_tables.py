@@ -1,0 +1,63 @@
+import csv
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pyroset import PyrosetError
+from pyroset.data.datasets import Location
+from pyroset.data.tables import as_text, read_table
+from tests.data.folders import save_tree
+
+
+def load(folder, content):
+    save_tree(folder, "in/é 1.png", "in/2.png")
+    (folder / "list.CSV").write_bytes(content.encode() if isinstance(content, str) else content)
+    return Location.of(str(folder / "list.CSV"), None, None, None).load()
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "path,label\nin/é 1.png,cat\nin/2.png,dog\n",
+        "\ufeffPath;LABEL\r\nin\\é 1.png;cat\r\n;\r\nin\\2.png;dog\r\n\r\n",
+        "sep=;\nlabel;note;filename\ncat;a, b;in/e\u0301 1.png\ndog;;in/2.png",
+        'My photos,,\n,,\n"path", "label",\n"in/é 1.png", " cat ",\n"in/2.png", "dog",\n',
+        "path\tlabel\rin/é 1.png\tcat\rin/2.png\tdog\r",
+    ],
+    ids=["clean", "excel", "other columns", "title and quotes", "tabs"],
+)
+def test_a_spreadsheet_s_csv_reads_like_a_clean_one(tmp_path, content):
+    images = load(tmp_path, content).train
+    assert images.names() == [str(tmp_path / "in/é 1.png"), str(tmp_path / "in/2.png")]
+    assert images.labels.tolist() == ["cat", "dog"]
+
+
+def test_a_split_column(tmp_path):
+    data = load(tmp_path, "path,label,split\nin/é 1.png,cat,Test\nin/2.png,dog,\n")
+    assert (data.train.labels.tolist(), data.test.labels.tolist()) == (["dog"], ["cat"])
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("in/2.png,dog\n", "needs a header row"),
+        ("path,label\n", "holds no images"),
+        ("path,label\nin/é 1.png,cat\n".encode("cp1252"), "CSV UTF-8"),
+        ("path,label\nin/2.png,dog,brown\n", "line 2: more cells"),
+        ("path,label\n\n,dog\n", "line 3: the path is empty"),
+        ("path,label,split\nin/2.png,dog,later\n", "line 2: split must be"),
+    ],
+)
+def test_a_bad_table_names_the_cause(tmp_path, content, message):
+    with pytest.raises(PyrosetError, match=message):
+        load(tmp_path, content)
+
+
+@given(names=st.lists(st.text("=+-@'\",;aé1", min_size=1), max_size=5))
+def test_names_are_never_formulas_and_come_back_unchanged(tmp_path_factory, names):
+    assert not any(as_text(name).startswith(tuple("=+-@")) for name in names)
+    path = tmp_path_factory.getbasetemp() / "names.csv"
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([["path"], *([as_text(name)] for name in names)])
+    assert [row["path"] for _, row in read_table(path, ("path",))] == names
