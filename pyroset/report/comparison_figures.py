@@ -43,7 +43,7 @@ def ranking(rows: list[Row], group: str, measure: str, title: str) -> Figure:
 
 def against_cost(rows: list[Row], group: str, measure: str, title: str, cost: str, cost_title: str) -> Figure:
     styles, shown = _markers(rows), [row for row in rows if row["kind"] != "alone"]
-    figure, axes = canvas(f"{cost_title} (log scale)", title, 3.1 + 0.1 * len(shown))
+    figure, axes = canvas(f"{cost_title} (log scale)", title, 3.7)
     costs = [row["values"][cost]["mean"] for row in shown]
     for row, x in zip(shown, costs, strict=True):
         cell, style = row[group][measure], styles[row["name"]]

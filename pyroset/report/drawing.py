@@ -8,7 +8,6 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import findfont, get_font
-from matplotlib.ticker import PercentFormatter
 
 # Okabe and Ito's colours. Dashes and markers repeat the distinction for print in grey.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#888888")
@@ -18,6 +17,7 @@ GREY = "#666666"
 FONT = "DejaVu Sans"  # it comes with matplotlib
 WIDTH = 4.6  # inches: still legible on a phone, and in one column of a paper
 _LONGEST_NAME = 24
+_FEWEST_JOINED = 10  # images in a bin of a reliability diagram; with fewer, a line would draw the eye to noise
 
 
 def drawable(text: str) -> bool:
@@ -49,21 +49,22 @@ def dress(axes: Axes, xlabel: str, ylabel: str) -> Axes:
     return axes
 
 
-def line_style(index: int) -> dict[str, Any]:
-    return {"color": COLOURS[index % len(COLOURS)], "linestyle": DASHES[index % len(DASHES)], "linewidth": 1.6}
+def line_style(index: int, width: float = 1.6) -> dict[str, Any]:
+    return {"color": COLOURS[index % len(COLOURS)], "linestyle": DASHES[index % len(DASHES)], "linewidth": width}
 
 
 def legend(figure: Figure, columns: int = 1) -> None:
     """Above the first axes, where it hides no data. Matplotlib's own would drop `_name` and typeset `$x$`."""
     artists = [x for x in figure.axes[0].get_children() if x.get_gid()]
     box = figure.legend(artists, ["-"] * len(artists), loc="outside upper left", ncols=columns, frameon=False)
+    figure.set_figheight(figure.get_figheight() + 0.2 * max(0, len(artists) / columns - 3))
     for text, artist in zip(box.get_texts(), artists, strict=True):
         text.set(text=artist.get_gid(), parse_math=False, fontsize=9)
 
 
 def in_percent(axes: Axes, which: str) -> None:
     for name in which:
-        getattr(axes, f"{name}axis").set_major_formatter(PercentFormatter(1))
+        getattr(axes, f"{name}axis").set_major_formatter(lambda share, _: f"{100 * share:.6g}%")
 
 
 def histograms(xlabel: str, edges: np.ndarray, counts: dict[str, np.ndarray], columns: int = 1) -> Figure:
@@ -80,13 +81,14 @@ def histograms(xlabel: str, edges: np.ndarray, counts: dict[str, np.ndarray], co
 
 
 def reliability_diagram(curves: dict[str, Sequence[Any]], columns: int = 1) -> Figure:
-    """From `metrics.reliability`. A marker's area grows with its bin's images: a bin of three says little."""
+    """From `metrics.reliability`. A marker's area grows with the images in its bin."""
     figure, axes = canvas("Stated confidence", "Share right")
     axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.8)
     for index, (label, (count, stated, right)) in enumerate(curves.items()):
-        style, marker = line_style(index) | {"linewidth": 0.9}, MARKERS[index % len(MARKERS)]
-        axes.plot(stated, right, gid=label, marker=marker, markersize=3, **style)
-        area = 120 * np.sqrt(np.divide(count, np.sum(count)))
+        style, marker = line_style(index), MARKERS[index % len(MARKERS)]
+        joined = np.greater_equal(count, _FEWEST_JOINED)
+        axes.plot(*np.array([stated, right])[:, joined], gid=label, marker=marker, markersize=3, **style)
+        area = 6 + 120 * np.sqrt(np.divide(count, np.sum(count)))
         axes.scatter(stated, right, area, style["color"], marker=marker, alpha=0.6, linewidths=0)
     axes.set(xlim=(0, 1.04), ylim=(-0.04, 1.06))
     in_percent(axes, "xy")

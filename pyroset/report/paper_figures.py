@@ -33,8 +33,9 @@ def worst_misses(unknown: Results, classes: list[str]) -> Figure:
     layers = {"Image": unknown.example_pixels, "Decoded": unknown.example_reconstructions}
     layers = {title: pixels for title, pixels in layers.items() if len(pixels)}
     labels = [classes[i] for i in prediction.class_index[rows]]
-    slanted = max(map(len, labels)) > 7
-    figure = Figure((1.6 + 0.7 * len(rows), 0.7 + 0.7 * len(layers) + slanted), layout="constrained")
+    longest = max(map(len, labels))
+    upright = longest > 7
+    figure = Figure((1.6 + 0.7 * len(rows), 0.7 + 0.7 * len(layers) + 0.08 * longest * upright), layout="compressed")
     axes = figure.add_subplot()
     for y, pixels in enumerate(layers.values()):
         height, width = 0.46 * np.array(pixels.shape[1:3]) / max(pixels.shape[1:3])
@@ -44,7 +45,7 @@ def worst_misses(unknown: Results, classes: list[str]) -> Figure:
     axes.set(xlim=(-0.5, len(rows) - 0.5), ylim=(len(layers) - 0.5, -0.5), frame_on=False)
     axes.tick_params(length=0, labelsize=9)
     titles = [f"{label}\n{p:.0%}" for label, p in zip(labels, prediction.confidence[rows], strict=True)]
-    axes.set_xticks(range(len(rows)), titles, parse_math=False, rotation=60 * slanted)
+    axes.set_xticks(range(len(rows)), titles, parse_math=False, rotation=90 * upright)
     axes.set_yticks(range(len(layers)), list(layers))
     axes.set_xlabel("Class given, confidence")
     return figure

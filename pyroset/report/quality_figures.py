@@ -23,13 +23,21 @@ def _curve(axes: Axes, index: int, label: str, curve: tuple[np.ndarray, ...], in
     axes.plot(*in_use, "o", color=style["color"], markeredgecolor="white", markersize=7, zorder=3)
 
 
+def _stretch_low_rates(axes: Axes) -> None:
+    """A threshold is chosen near 1%, which a linear axis hides in its corner."""
+    axes.set_xscale("symlog", linthresh=0.01, linscale=0.6)
+    axes.set(xlim=(-0.001, 1.15), ylim=(-0.04, 1.04), xticks=[0, 0.01, 0.03, 0.1, 0.3, 1])
+    in_percent(axes, "xy")
+
+
 def roc(known: Results, unknown: dict[str, Results]) -> Figure:
     figure, axes = canvas("Known images rejected", "Unknown images caught")
-    axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.8)
+    chance = np.linspace(0, 1, 500)
+    axes.plot(chance, chance, color=GREY, linewidth=0.8)
     for index, (label, other) in enumerate(unknown.items()):
         curve = metrics.roc(known.prediction.unknown_score, other.prediction.unknown_score)
         _curve(axes, index, label, curve, (_rejected(known), _rejected(other)))
-    in_percent(axes, "xy")
+    _stretch_low_rates(axes)
     legend(figure)
     return figure
 
@@ -41,8 +49,7 @@ def oscr(known: Results, unknown: dict[str, Results]) -> Figure:
     for index, (label, other) in enumerate(unknown.items()):
         curve = metrics.oscr_curve(known.prediction.unknown_score, correct, other.prediction.unknown_score)
         _curve(axes, index, label, curve, (1 - _rejected(other), accuracy))
-    axes.set_ylim(-0.04, 1.04)
-    in_percent(axes, "xy")
+    _stretch_low_rates(axes)
     legend(figure)
     return figure
 
@@ -79,7 +86,7 @@ def confusion(counts: np.ndarray, classes: list[str], sets: list[str]) -> Figure
     heights, widths = (np.where(np.arange(n) < size, 1, thick) for n in counts.shape)
     shares = counts / np.maximum(counts.sum(1, keepdims=True), 1)
     figure, axes = canvas("Label given", "Truth")
-    figure.set_size_inches(6.6, 5.6 if size > 3 else 3.6)
+    figure.set_size_inches(5.8, 5 if size > 3 else 3.4)
     image = axes.imshow(
         shares.repeat(heights, 0).repeat(widths, 1), "Blues", PowerNorm(0.5, 0, 1), aspect="auto", interpolation="none"
     )
@@ -97,5 +104,5 @@ def confusion(counts: np.ndarray, classes: list[str], sets: list[str]) -> Figure
     if size <= _MOST_ANNOTATED:
         for y, x in np.argwhere(counts):
             colour = "white" if shares[y, x] > 0.35 else "black"
-            axes.text(x, y, str(counts[y, x]), color=colour, ha="center", va="center", fontsize=8, in_layout=False)
+            axes.text(x, y, str(counts[y, x]), color=colour, ha="center", va="center", fontsize=7, in_layout=False)
     return figure

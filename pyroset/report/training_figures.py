@@ -36,7 +36,7 @@ def trace_plot(traces: np.ndarray) -> Figure:
     figure = _panels(traces, "Draw")
     for quantity, axes in enumerate(figure.axes):
         for index, chain in enumerate(traces[..., quantity]):
-            axes.plot(chain, gid=f"chain {index + 1}", **line_style(index) | {"linewidth": 0.9})
+            axes.plot(chain, gid=f"chain {index + 1}", **line_style(index, 0.9))
     legend(figure, 4)
     return figure
 

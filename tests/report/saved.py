@@ -1,0 +1,89 @@
+"""Saved results of any shape, made without fitting."""
+
+import numpy as np
+from scipy.special import log_softmax
+
+from pyroset.comparison.summary import summarise as summarise_rows
+from pyroset.files import read_json, write_json
+from pyroset.predictive import Marginal, combine
+from pyroset.results import Results, summarise
+
+SIGNS = ["first sign", "second sign"]
+
+
+def _marginal(logits):
+    return Marginal(log_softmax(logits, 1), np.zeros(len(logits)), np.zeros(len(logits)))
+
+
+def results(classes, truth, shift, shape=(8, 8, 1), decoded=False):
+    """Scores lie about `shift`; those above 0 are rejected. The second sign is the largest in every fourth row."""
+    random, count = np.random.default_rng(len(truth)), len(truth)
+    logits = random.normal(size=(count, len(classes))) + 4 * (truth[:, None] == np.arange(len(classes)))
+    scores = np.column_stack([np.zeros(count), shift + 2 * random.normal(size=count)])
+    drawn, point = (combine(_marginal(x * logits), _marginal(scores), classes, np.zeros(1), None) for x in (1, 3))
+    evidence = np.column_stack([np.full(count, 0.5), np.arange(count) % 4 == 0])
+    pixels = random.integers(0, 256, (count, *shape), np.uint8) if shape else np.zeros((0, 1, 1, 1), np.uint8)
+    names = np.array([f"<i>{row}.png" for row in range(count)])
+    return Results(drawn, point, truth, evidence, np.arange(count), names, pixels, pixels[: count * decoded], logits)
+
+
+def save_run(folder, like, classes, shifts, *, shape=(8, 8, 1), decoded=False, chains=None, **record):
+    """The run `like` with other test results: an unknown set for each of `shifts`."""
+    known = results(classes, np.arange(240) % len(classes), -5, shape, decoded)
+    unknown = {name: results(classes, np.full(60, -1), shift, shape, decoded) for name, shift in shifts.items()}
+    changes = {
+        "classes": classes,
+        "unknown_sets": list(unknown),
+        "seen_kinds": [],
+        "evidence": SIGNS,
+        "threshold": None,
+    }
+    record = read_json(like / "run.json") | changes | record
+    write_json(folder / "run.json", record)
+    write_json(folder / "metrics.json", {"reject_rate": None} | summarise(known, unknown, record["seen_kinds"]))
+    parts = enumerate([known, *unknown.values()])
+    np.savez(folder / "results.npz", **{f"{i}/{key}": x for i, part in parts for key, x in part.to_arrays().items()})
+    np.savez(folder / "chains.npz", **(chains or {}))
+    return known, unknown
+
+
+def _row(name, auroc, seconds, sets):
+    kind = "alone" if "alone" in name else "baseline" if name == "Mahalanobis" else "guide"
+    values = {"accuracy": 0.9, "closed_set_accuracy": 0.91, "rejected": 0.01}
+    values |= {"fit_seconds": seconds, "images_per_second": 9000 / seconds, "megabytes": 2.0}
+    measures = ("auroc", "rejected", "oscr", "fpr95_knowns_rejected", "fpr95_unknowns_accepted")
+    row = {"name": name, "kind": kind, "values": values, "unknown": {x: dict.fromkeys(measures, auroc) for x in sets}}
+    if kind != "baseline":
+        values |= {"nll": 1 - auroc, "brier": 0.1, "ece": 0.02}
+        row["reliability"] = [[20, 300], [0.6, 0.98], [0.5, auroc]]
+        row["entropy"] = {key: [30, 9, round(seconds), 0] for key in ("known", *(f"unknown: {x}" for x in sets))}
+    return row
+
+
+def save_comparison(folder, aurocs, sets=("photos",), **record):
+    """`aurocs` has each row's value for each seed that it finished. Later rows are quicker to fit."""
+    by_seed = {}
+    for place, (name, values) in enumerate(aurocs.items()):
+        for seed, auroc in enumerate(values):
+            by_seed.setdefault(seed, []).append(_row(name, auroc, 30 / (1 + place), sets))
+    record = {
+        "format": 1,
+        "command": "pyroset compare bars",
+        "name": "bars",
+        "about": "",
+        "classes": ["across", "down"],
+        "seeds": list(by_seed) or [0],
+        "reject_rate": 0.01,
+        "unknown_sets": list(sets),
+        "seen_kinds": [],
+        "headline_sets": list(sets),
+        "settings": {"dropout": {"recipe": "robust"}},
+        "versions": {"pyroset": "0.1.0"},
+        "data": {"train": {"images": 500, "sha256": "ab" * 32}},
+        "failures": [],
+        "warnings": [],
+        "shared_seconds": {"0": 4.0},
+        "rows": summarise_rows(by_seed, list(sets)),
+    } | record
+    write_json(folder / "comparison.json", record)
+    return record

@@ -1,0 +1,68 @@
+import pytest
+
+from tests.report.pages import report
+from tests.report.saved import save_comparison
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+AUROCS = {
+    "dropout": [0.95, 0.96, 0.97],
+    "laplace": [0.96, 0.94, 0.97],
+    "map": [0.85, 0.861, 0.869],
+    "dropout alone, entropy": [0.80, 0.811, 0.819],
+    "laplace alone, entropy": [0.90, 0.97, 0.93],
+    "map alone, entropy": [0.90, 0.912, 0.918],
+    "Mahalanobis": [0.7, 0.71, 0.73],
+}
+
+
+def test_the_table_and_the_conclusion_follow_the_intervals(tmp_path):
+    record = save_comparison(tmp_path, AUROCS, sets=[r"_$\oops$<u>"])
+    page = report(tmp_path)
+    table, summary = page.get("quality").rows(), page.get("summary").text
+    low, high = (100 * x for x in record["rows"][1]["overall"]["auroc"]["interval"])
+    assert table["dropout"][0] == "96.00 ± 1.00 best"
+    assert table["laplace"][0] == f"95.67 ± 1.53 tie [{low:+.2f}, {high:+.2f}]"
+    assert table["map"][0].startswith("86.00 ± 0.95 [-10.")
+    assert table["Mahalanobis"][-2:] == ["–", "–"]
+    assert (
+        "96.00%, from dropout. It ties with laplace and 1 method without a set head. Among the guides, it beats map."
+        in summary
+    )
+    assert "91.00%, from dropout. But these seeds cannot tell any other method from it." in summary
+    assert "It helps dropout. It hurts map. Its effect is not established for laplace." in summary
+    assert "laplace is the quickest to fit, at 15.0 seconds" in summary  # map is quicker, but worse
+    assert not page.all("u")
+    assert all(page.get(name) for name in ("quality-fit-time", "quality-speed", "reliability", "entropy-unknown-1"))
+
+
+def test_one_seed_supports_no_verdict(tmp_path, undrawn):
+    save_comparison(tmp_path, {name: values[:1] for name, values in AUROCS.items()})
+    page = report(tmp_path)
+    assert "One seed gives no intervals" in page.get("summary").text
+    assert not any(word in page.get("summary").text for word in ("ties with", "beats", "worse", "helps", "quickest"))
+    assert page.get("quality").rows()["map"][0] == "85.00"
+
+
+def test_a_failure_is_reported_and_its_row_marked(tmp_path, undrawn):
+    failures = [{"name": "sgld", "seed": seed, "error": "the <chain> blew up"} for seed in (1, 2)]
+    warnings = [{"name": "map", "seed": seed, "message": f"too wide {seed}"} for seed in (0, 1)]
+    save_comparison(tmp_path, AUROCS | {"sgld": [0.9]}, failures=failures, warnings=warnings)
+    page = report(tmp_path)
+    assert "sgld failed on seed 2: the <chain> blew up" in page.get("summary").text
+    assert "Too few seeds finished to judge sgld" in page.get("summary").text
+    assert "too wide 0 (1 more)" in page.get("summary").text
+    assert "too wide 1" in page.text
+    assert page.get("quality").rows()["sgld (1 of 3 seeds)"][0] == "90.00"
+
+
+def test_without_unknowns_quality_is_accuracy(tmp_path, undrawn):
+    save_comparison(tmp_path, AUROCS, sets=[])
+    assert "No unknown images were tested" in report(tmp_path).get("summary").text
+    assert undrawn["quality-speed"].axes[0].get_ylabel() == "Closed-set accuracy"
+
+
+def test_when_everything_failed_the_report_says_why(tmp_path):
+    save_comparison(tmp_path, {}, failures=[{"name": "dropout", "seed": 0, "error": "out of memory"}])
+    page = report(tmp_path)
+    assert "out of memory" in page.get("summary").text
+    assert not page.all("img")
