@@ -33,8 +33,7 @@ def diagnose(run: Path, reference: str | None, data_dir: str | None, device: str
     result = diagnostics.diagnose(Run.open(run), reference=reference, device=device, data_dir=data_dir)
     for block in result["tables"]:
         click.echo(f"{textwrap.fill(block['title'], _COLUMNS)}\n{_fitted(block['header'], block['rows'])}\n")
-    write_report_or_warn(run)
-    click.echo(f"Saved in {run / diagnostics.FOLDER}\n\nFindings")
+    click.echo(f"Saved:  {run / diagnostics.FOLDER}\n{write_report_or_warn(run)}\n\nFindings")
     for finding in sorted(result["findings"], key=lambda finding: finding["level"] == "warning"):
         click.echo(_paragraph(finding))
 

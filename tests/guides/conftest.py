@@ -1,0 +1,9 @@
+import pytest
+
+from pyroset.devices import seeded
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    with seeded(0):
+        yield

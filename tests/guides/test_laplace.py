@@ -1,0 +1,101 @@
+import laplace
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+
+from pyroset.fitting import fit_head
+from pyroset.guides import Laplace, _last_layer
+from pyroset.guides._last_layer import Full, Kronecker, LastLayer, subsample
+from pyroset.head import Head
+from tests.guides.tiny import quick, random_weights, task
+
+
+@pytest.fixture
+def layer():
+    head = Head((3, 4, 3), 2.0)
+    features = torch.randn(50, 3)
+    return LastLayer.of(head, random_weights(head), features, (features + torch.randn(50, 3)).argmax(1), None)
+
+
+def covariance(curvature, precision):
+    """Of the draws, exactly: they are a linear map of standard normal noise."""
+    size = curvature.eigenvalues.numel()
+    root = curvature.colour(torch.eye(size).double().view(size, *curvature.eigenvalues.shape), precision).flatten(1)
+    return root.T @ root
+
+
+def test_the_curvature_is_the_autograd_hessian_of_the_whole_pyro_model(monkeypatch):
+    monkeypatch.setattr(_last_layer, "_ROWS", 16)  # several chunks
+    head, features, labels = Head((3, 4, 3), 2.0), torch.randn(50, 3), torch.randint(3, (50,))
+    weights = random_weights(head)
+    layer, trunk = LastLayer.of(head, weights, features, labels, None), [x.double() for x in weights[0]]
+    hessian = torch.autograd.functional.hessian(
+        lambda theta: -head.log_joint([trunk, (theta[:-1], theta[-1])], features.double(), labels), layer.theta
+    ).reshape(15, 15)
+    curvature = layer.curvature()
+    assert isinstance(curvature, Full)
+    torch.testing.assert_close(covariance(curvature, layer.precision).inverse(), hessian, atol=1e-4, rtol=1e-4)
+
+
+def test_kronecker_draws_have_the_covariance_that_dense_algebra_gives(layer):
+    inputs = F.pad(layer.hidden, (0, 1), value=1.0)
+    probs = (inputs @ layer.theta).softmax(1)
+    noise = torch.stack([p.diag() - p.outer(p) for p in probs]).mean(0)
+    dense = torch.kron(inputs.T @ inputs, noise) + 0.7 * torch.eye(15)
+    torch.testing.assert_close(covariance(Kronecker(inputs, probs), 0.7), dense.inverse())
+    # It is exact when all images have the same probabilities, and only then.
+    same = probs[:1].expand(50, -1)
+    torch.testing.assert_close(covariance(Kronecker(inputs, same), 0.7), covariance(Full(inputs, same), 0.7))
+    assert not torch.allclose(covariance(Full(inputs, probs), 0.7), dense.inverse(), atol=1e-3)
+
+
+def test_the_centre_is_the_mode(layer):
+    def slope(theta):
+        return torch.autograd.functional.jacobian(layer.log_joint, theta).norm()
+
+    assert slope(layer.laplace(tune_prior=False)[0].theta) < 0.01 * slope(layer.theta)
+
+
+def test_the_tuned_prior_maximises_the_marginal_likelihood(layer):
+    layer, curvature = layer.laplace(tune_prior=False)
+
+    def evidence(precision):
+        joint = LastLayer(layer.hidden, layer.labels, layer.theta, precision).log_joint(layer.theta)
+        return joint + covariance(curvature, precision).logdet() / 2
+
+    best = layer.with_best_prior(curvature).precision
+    assert evidence(best) > max(evidence(best * 1.1), evidence(best / 1.1))
+
+
+def test_predictions_agree_with_laplace_torch():
+    data, draws = task(count=45), 20_000
+    guide = quick(Laplace, tune_prior=False)
+    posterior, info = fit_head(guide, data, draws, 0)
+    weights = [(x.weight[0], x.bias[0]) for x in info.point.layers]
+    mode, _ = LastLayer.of(Head(data.widths, guide.prior_scale), weights, data.inputs, data.labels, None).laplace(False)
+    net = nn.Sequential(nn.Linear(6, 8), nn.ReLU(), nn.Linear(8, 3))
+    values = weights[0][0].T, weights[0][1], mode.theta[:-1].T, mode.theta[-1]
+    net.load_state_dict(dict(zip(net.state_dict(), values, strict=True)))
+    probes = 2 * torch.randn(20, 6)
+    ours = posterior(probes).softmax(2)
+
+    def worst(precision):
+        peer = laplace.Laplace(
+            net, "classification", "last_layer", "full", prior_precision=precision, last_layer_name="2"
+        )
+        peer.fit(DataLoader(TensorDataset(data.inputs, data.labels), 45))
+        theirs = peer(probes, pred_type="glm", link_approx="mc", n_samples=draws)
+        return ((ours.mean(0) - theirs).abs() / (2 * ours.var(0) / draws).sqrt()).max()
+
+    assert worst(info.facts["prior_precision"]) < 4.5
+    assert worst(2 * info.facts["prior_precision"]) > 9
+
+
+def test_a_subsample_keeps_the_class_shares_and_needs_no_random_numbers():
+    labels = torch.tensor([0] * 600 + [1] * 300 + [2] * 100)[torch.randperm(1000)]
+    rows = subsample(labels, 50)
+    assert labels[rows].bincount().tolist() == [30, 15, 5]
+    assert len(rows.unique()) == 50
+    assert torch.equal(rows, subsample(labels, 50))

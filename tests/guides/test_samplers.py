@@ -1,0 +1,83 @@
+"""NUTS and SGLD on a logistic regression whose posterior is solved on a grid.
+
+With one feature and two classes, only the differences of the two weights and of the two biases matter.
+"""
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+from pyroset.diagnostics._arviz import mean_ess
+from pyroset.fitting import fit_head
+from pyroset.guides import NUTS, SGLD, Laplace
+from pyroset.guides._chains import kept_positions, worst_rhat
+from pyroset.recipes import Task
+
+X = torch.tensor([-1.2, -0.9, -0.6, -0.3, 0.2, 0.5, 0.9, 1.3])
+Y = torch.tensor([0, 0, 0, 0, 1, 1, 1, 1])  # separable, so the posterior is skewed and far from normal
+START = {"prior_scale": 2.0, "epochs": 1, "min_steps": 100, "learning_rate": 0.2, "batch_size": 8}
+
+
+def grid_moments(likelihood_weight=1.0, temperature=1.0):
+    """The mean and standard deviation of (slope, intercept)."""
+    points = torch.cartesian_prod(*[torch.linspace(-16, 16, 321).double()] * 2)
+    likelihood = F.logsigmoid((2 * Y - 1) * (points[:, :1] * X + points[:, 1:])).sum(1)
+    prior = -points.square().sum(1) / (2 * 2 * START["prior_scale"] ** 2)
+    mass = ((likelihood_weight * likelihood + prior) / temperature).softmax(0)
+    mean = mass @ points
+    return mean.numpy(), (mass @ (points - mean).square()).sqrt().numpy()
+
+
+def sample(guide, draws):
+    """[chain, draw, (slope, intercept)], read off the frozen draws' predictions."""
+    posterior, info = fit_head(guide, Task(X[:, None], Y, (1, 2)), draws, 0)
+    at_zero, at_one = posterior(torch.tensor([[0.0], [1.0]])).diff(dim=2)[..., 0].T
+    return torch.stack([at_one - at_zero, at_zero], 1).unflatten(0, (posterior.chains, -1)).numpy(), info
+
+
+def agrees(draws, mean, std, allowance=0.0):
+    """Mean and standard deviation, each within 3.5 Monte Carlo standard errors plus `allowance` × std."""
+    squares = (draws - draws.mean((0, 1))) ** 2
+    mean_error, variance_error = (x.std((0, 1)) / np.sqrt(mean_ess(x)) for x in (draws, squares))
+    gaps = np.abs([draws.mean((0, 1)) - mean, draws.std((0, 1)) - std])
+    return bool((gaps < 3.5 * np.array([mean_error, variance_error / (2 * draws.std((0, 1)))]) + allowance * std).all())
+
+
+def test_nuts_agrees_with_the_grid():
+    draws, info = sample(NUTS(**START, chains=2, warmup=40, samples=400, tune_prior=False), 800)
+    assert agrees(draws, *grid_moments())
+    assert not agrees(draws, *grid_moments(likelihood_weight=2))
+    assert info.facts["rhat"] < 1.05
+    assert info.facts["divergences"] == info.diverging.sum() == 0
+
+
+def test_the_normal_approximation_that_nuts_starts_from_does_not():
+    assert not agrees(sample(Laplace(**START, tune_prior=False), 800)[0], *grid_moments())
+
+
+def test_sgld_agrees_with_the_grid_up_to_its_step_size():
+    # A step of s, in units of the largest curvature, widens a normal by 1/√(1 − s/2): 12% at s = 0.4.
+    step, settings = 0.4, START | {"batch_size": 4}
+    guide = SGLD(**settings, chains=2, warmup=100, samples=400, thin=8, kept=1000, step_size=step, temperature=1.0)
+    draws, _ = sample(guide, 1000)
+    allowance = (1 - step / 2) ** -0.5 - 1
+    assert agrees(draws, *grid_moments(), allowance)
+    assert not agrees(draws, *grid_moments(temperature=0.5), allowance)  # noise without its factor of two
+    assert not agrees(draws, *grid_moments(likelihood_weight=0.5), allowance)  # minibatches not scaled up
+
+
+@pytest.mark.parametrize(
+    ("samples", "chains", "draws", "positions"),
+    [(10, 2, 4, [4, 9]), (3, 2, 100, [0, 1, 2]), (10, 4, 2, [9])],
+)
+def test_kept_draws_are_spread_over_the_chain(samples, chains, draws, positions):
+    assert kept_positions(samples, chains, draws) == positions
+
+
+def test_the_fits_own_rhat_tells_mixed_chains_from_separate_and_stuck_ones():
+    traces = np.random.default_rng(0).normal(size=(4, 200, 3))
+    assert worst_rhat(traces) < 1.02
+    traces[0, :, 1] += 3
+    assert worst_rhat(traces) > 1.3
+    assert worst_rhat(np.ones((4, 200, 3))) > 1.3
