@@ -158,8 +158,8 @@ def describe(numbers: dict[str, Any], heads: dict[str, dict[str, Any]]) -> Secti
         [row(*pair) for pair in sets + [("all", overall)] * (len(sets) > 1)],
     )
     text = (
-        f"{overall['could_flip']:.1%} of {overall['images']:,} decisions lie within {OPEN_WITHIN:g} standard errors "
-        "of changing, so more draws could flip them."
+        f"Of {overall['images']:,} decisions, more draws could flip {overall['could_flip']:.1%}: "
+        f"those within {OPEN_WITHIN:g} standard errors of a boundary."
     )
     needed, advice = overall["draws_to_settle"], ""
     if needed > MAX_DRAWS:

@@ -70,7 +70,7 @@ def test_a_good_run_is_quiet_needs_no_data_and_is_saved_for_arviz(make_run, tmp_
 def test_too_few_draws_fire(make_run):
     result = diagnose(make_run(quick(Dropout, input_rate=0.5, hidden_rate=0.25), draws=3))
     assert "class head has only 3 draws" in said(result, "warning")
-    assert "more draws could flip them" in said(result, "warning")
+    assert "more draws could flip" in said(result, "warning")
     assert result["monte_carlo"]["all"]["draws_to_settle"] > 30
 
 
