@@ -88,8 +88,8 @@ def _heads(
         }
         _arviz.write_netcdf(
             run.folder / FOLDER / f"{name}.nc",
-            {"posterior": {"probability": (["image", "label"], errors.draws)}},
-            {"image": images[errors.rows].tolist(), "label": labels},
+            {"posterior": {"probability": (["image", "outcome"], errors.draws)}},
+            {"image": images[errors.rows].tolist(), "outcome": labels},  # ArviZ 1.x keeps "label" for itself
             f"The {HEADS[name]}'s draws (kind: {posterior.kind}) on the test probes where they disagree most.",
         )
     return heads, Errors.of(known, membership, run.record["threshold"])

@@ -61,9 +61,9 @@ def test_a_good_run_is_quiet_needs_no_data_and_is_saved_for_arviz(make_run, tmp_
         prediction.mc_error.mean(), rel=0.15
     )
     draws = _arviz._arviz().from_netcdf(folder / "class_head.nc").posterior["probability"]
-    assert dict(draws.sizes) == {"chain": 1, "draw": 100, "image": 32, "label": 3}
+    assert dict(draws.sizes) == {"chain": 1, "draw": 100, "image": 32, "outcome": 3}
     name = next(x for x in draws["image"].values if x.startswith("known #"))
-    mean = draws.sel(image=name, label="2").mean().item()
+    mean = draws.sel(image=name, outcome="2").mean().item()
     assert mean == pytest.approx(prediction.known_probs[int(name.removeprefix("known #")), 2], abs=1e-5)
 
 
