@@ -13,7 +13,7 @@ from pyroset.errors import PyrosetError, require_count
 from pyroset.feedback import progress, warn
 from pyroset.network import Network, Outputs
 from pyroset.predictive import Prediction, combine
-from pyroset.selection import MAX_COUNT, candidates, spread_out
+from pyroset.selection import MAX_COUNT, candidates, spread_out, worth
 from pyroset.storage import Contents, read_model, write_model
 
 
@@ -44,8 +44,7 @@ class OpenSetClassifier:
     def predict(self, images: ImageInput, *, reject_rate: float | None = None) -> Prediction:
         """Classify `images`. An image gets the same answer alone, in any batch and in any process."""
         rate = self._rate(reject_rate)
-        outputs, _ = self._outputs(self._checked(images), strict=True)
-        prediction = self._decide(outputs, rate)
+        prediction = self._predict(self._checked(images), rate)
         if rate and (message := excess_rejections(int((prediction.class_index < 0).sum()), len(prediction), rate)):
             warn(message)
         return prediction
@@ -54,13 +53,13 @@ class OpenSetClassifier:
         """Indices of the images in `pool` whose labels would teach the model most, best first."""
         require_count("count", count, 1, MAX_COUNT)
         images = self._checked(pool)
-        prediction = self._decide(self._outputs(images, strict=True)[0], self.reject_rate)
-        if not len(rows := candidates(prediction)):
+        worths = worth(self._predict(images, self.reject_rate))
+        if not len(rows := candidates(worths)):
             return rows
         encoder = self._network.encoder
         chunks = (encoder.on_device(chunk.read(encoder.frame)) for chunk in images[rows].chunks(256))
         features = torch.cat([encoder.encode(chunk) for chunk in chunks])
-        return rows[spread_out(self._network, features, prediction.entropy[rows], count)]
+        return rows[spread_out(self._network, features, worths[rows], count)]
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one safetensors file, which is all that `pyroset.load` needs."""
@@ -84,6 +83,9 @@ class OpenSetClassifier:
             return self.reject_rate
         check_rate(requested, len(self._contents.held_out))
         return requested
+
+    def _predict(self, images: Images, rate: float | None) -> Prediction:
+        return self._decide(self._outputs(images, strict=True)[0], rate)
 
     def _decide(self, outputs: Outputs, rate: float | None) -> Prediction:
         return combine(outputs.known, outputs.membership, self._contents.classes, self._contents.held_out, rate)

@@ -10,6 +10,7 @@ from pyroset.posterior import Posterior
 
 SIGNS = ("embedding distance", "feature distance", "weak class logit", "like the negatives")
 SET_INPUTS = 32
+HANDICAP = 1.0  # in spreads, on the second and third signs: they are the weaker alone, and back the first up
 
 
 class Ellipsoids(nn.Module):
@@ -87,7 +88,9 @@ class Evidence(nn.Module):
 
         The set head has no hidden layer, so each of its draws is monotone in every sign.
         """
-        score = 3 * torch.asinh((surprise.logsumexp(1, keepdim=True) - 3) / 3)
+        weighted = surprise.clone()
+        weighted[:, 1:3] -= HANDICAP
+        score = 3 * torch.asinh((weighted.logsumexp(1, keepdim=True) - 3) / 3)
         return F.pad(score.expand(-1, SET_INPUTS // 2), (0, SET_INPUTS // 2), value=1.0)
 
     def spec(self) -> dict[str, Any]:

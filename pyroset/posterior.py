@@ -4,6 +4,7 @@ Activations are [T, N, width] for T draws and N images, with T = 1 until the fir
 """
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any, Literal, Self, get_args
 
 import torch
@@ -40,6 +41,8 @@ class Dense(Layer):
         return cls(weight=weight[None], bias=bias[None])
 
     def forward(self, hidden: Tensor) -> Tensor:
+        if len(self.weight) == 1:
+            return F.linear(hidden, self.weight[0].T, self.bias[0])
         return torch.baddbmm(self.bias[:, None], hidden.expand(len(self.weight), -1, -1), self.weight)
 
 
@@ -151,7 +154,8 @@ class Posterior(nn.Module):
 
     @property
     def floats_per_row(self) -> int:
-        return 2 * self.widths[0] + 3 * sum(x.sizes["draws"] * x.sizes["outputs"] for x in self.layers)
+        draws = accumulate((layer.sizes["draws"] for layer in self.layers), max)
+        return 2 * self.widths[0] + 3 * sum(t * width for t, width in zip(draws, self.widths[1:], strict=True))
 
     def hidden(self, features: Tensor) -> Tensor:
         """The last layer's input, [T or 1, N, width]."""

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,7 +15,7 @@ from pyroset.comparison.baselines import BANK, BASELINES, Material
 from pyroset.data.splits import Splits, class_indices
 from pyroset.devices import seeded
 from pyroset.fitting import fit_head, fit_heads, prepare_features
-from pyroset.guides import MAP
+from pyroset.guides import MAP, Guide
 from pyroset.predictive import Marginal, marginalise
 from pyroset.settings import Settings
 
@@ -80,7 +80,8 @@ class Trial:
     def baseline_rows(self) -> list[Row]:
         encoder, inputs = self.encoder, self.prepared.class_inputs
         seed, train = self.settings.seed, self.splits.train
-        (head, _), head_seconds = _timed(lambda: fit_head(MAP(), self.prepared.class_task, 2, 2 * seed))
+        guide = MAP(**{field.name: getattr(self.settings.guide, field.name) for field in fields(Guide)})
+        (head, _), head_seconds = _timed(lambda: fit_head(guide, self.prepared.class_task, 2, 2 * seed))
         bank = train[np.random.default_rng(seed).permutation(len(train))[:BANK]]
         labels = encoder.on_device(class_indices(bank.labels, self.splits.classes))
         material = Material(self.prepared, head, encoder.features(bank), labels)
