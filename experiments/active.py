@@ -1,0 +1,109 @@
+"""Active labelling, simulated with public labels: `suggest` against random picks."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from experiments import material
+from experiments.output import REPORTS, percent, publish, resumable, table
+from pyroset import metrics
+from pyroset.data.images import NO_IMAGES, Images
+from pyroset.data.splits import Dataset, split
+from pyroset.devices import resolve_device
+from pyroset.fitting import fit_heads, prepare_features
+from pyroset.labelling import add_labels
+from pyroset.settings import Settings
+
+SEEDS, ROUNDS, PER_ROUND, UNKNOWN_SHARE = (0, 1, 2), 5, 20, 0.1
+STRATEGIES = {"suggest": "#0072B2", "random": "#E69F00"}
+
+
+def _pool(known: Images, others: Images, random: np.random.Generator) -> Images:
+    count = round(len(known) * UNKNOWN_SHARE / (1 - UNKNOWN_SHARE))
+    return Images.join([known, others[random.permutation(len(others))[:count]].labelled("unknown")])
+
+
+def digits(seed: int, random: np.random.Generator) -> tuple[Dataset, Images, str]:
+    data, everything = material.digits(material.DIGIT_SPLITS[seed]), material.paper().train
+    known = data.train[random.permutation(len(data.train))]
+    pool = _pool(known[600:2400], everything[~np.isin(everything.digests, known.digests)], random)
+    return replace(data, train=known[:600], val=NO_IMAGES), pool, "autoencoder"
+
+
+def eurosat(seed: int, random: np.random.Generator) -> tuple[Dataset, Images, str]:
+    data, (everything, numbers) = material.eurosat(material.EUROSAT_UNKNOWNS[seed]), material.eurosat_files()
+    first = np.isin(data.train.digests, everything.digests[numbers <= 50])
+    others = everything[(numbers <= 200) & ~np.isin(everything.digests, data.train.digests)]
+    return replace(data, train=data.train[first]), _pool(data.train[~first], others, random), material.RESNET
+
+
+CASES = {"MNIST 6/4": digits, "EuroSAT 7/3": eurosat}
+
+
+def simulate(case: str, seed: int) -> dict[str, dict[str, list[float]]]:
+    random, device = np.random.default_rng(seed), resolve_device("auto")
+    data, whole_pool, encoder_name = CASES[case](seed, random)
+    settings, first = Settings.of(encoder=encoder_name, seed=seed), split(data, seed, hold_out_test=True)
+    start = fit_heads(prepare_features(first, settings, device), first, settings).model
+    encoder = start._network.encoder
+    tests = [encoder.features(images) for images in (first.test, *first.unknown_tests.values())]
+    curves = {}
+    for strategy in STRATEGIES:
+        model, splits, pool, labelled, auroc, found = start, first, whole_pool, NO_IMAGES, [], []
+        for done in range(ROUNDS + 1):
+            scores = [model._decide(model._network.outputs(x), None).unknown_score for x in tests]
+            auroc.append(metrics.auroc(*scores))
+            found.append(float((labelled.labels == "unknown").sum()))
+            if done < ROUNDS:
+                picks = (
+                    model.suggest(pool, count=PER_ROUND)
+                    if strategy == "suggest"
+                    else random.permutation(len(pool))[:PER_ROUND]
+                )  # type: ignore[arg-type]
+                splits, labelled = add_labels(splits, labelled, pool[picks])
+                pool = pool[np.setdiff1d(np.arange(len(pool)), picks)]
+                model = fit_heads(prepare_features(splits, settings, device, encoder), splits, settings).model
+        curves[strategy] = {"auroc": auroc, "unknowns_labelled": found}
+    return curves
+
+
+def main() -> None:
+    results = {
+        case: [resumable(f"active-{make.__name__}-{seed}", partial(simulate, case, seed)) for seed in SEEDS]
+        for case, make in CASES.items()
+    }
+    counts, figure = PER_ROUND * np.arange(ROUNDS + 1), Figure(figsize=(10, 3.8), layout="constrained")
+    sections = [
+        f"A small first fit, then {ROUNDS} rounds of {PER_ROUND} labels from a pool with {UNKNOWN_SHARE:.0%} unknowns, refitting "
+        "on the stored encoder after each. The data sets' public labels stand in for a person, who answers `unknown` for any "
+        "other class. MNIST starts from 600 images with a pool of 2,000, and EuroSAT from 350 with a pool of 1,167. "
+        "Seed *i* uses class split *i* of the [benchmarks](benchmarks.md). AUROC, in percent, is on separate test images. "
+        "The aim is to reach with half the labels what random picks reach with all.",
+        "![AUROC against the number of labels, for suggested and random picks](active.png)",
+    ]
+    for axes, (case, seeds) in zip(figure.subplots(1, 2), results.items(), strict=True):
+        curves = {name: np.array([seed[name]["auroc"] for seed in seeds]) for name in STRATEGIES}
+        rows = []
+        for name, colour in STRATEGIES.items():
+            axes.plot(counts, 100 * curves[name].mean(0), "o-", color=colour, label=name)
+            axes.plot(counts, 100 * curves[name].T, color=colour, alpha=0.25, linewidth=1)
+            found = np.mean([seed[name]["unknowns_labelled"][-1] for seed in seeds])
+            rows.append([name, *(percent(column, 1) for column in curves[name].T), f"{found:.0f}"])
+        axes.set(title=f"{case}: mean, and each seed", xlabel="labels", ylabel="AUROC (%)", xticks=counts)
+        axes.legend(frameon=False)
+        goal = curves["random"].mean(0)[-1]
+        reached = counts[curves["suggest"].mean(0) >= goal]
+        outcome = f"first reaches it at {reached[0]} labels" if len(reached) else "does not reach it"
+        met = "met" if len(reached) and reached[0] <= counts[-1] / 2 else "**missed**"
+        text = f"Random picks end at {100 * goal:.1f}, and `suggest` {outcome}: the aim is {met}."
+        sections += [f"## {case}", table(["Labels", *map(str, counts), "Unknowns found"], rows), text]
+    REPORTS.mkdir(exist_ok=True)
+    figure.savefig(REPORTS / "active.png", dpi=110)
+    credit = "Data: MNIST (LeCun, Cortes and Burges), EuroSAT (Helber et al.; Copernicus Sentinel data)."
+    publish("active", "Active labelling", [*sections, credit], results)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,80 @@
+"""Every guide on the paper's data over three seeds: `pyroset compare mnist` with NUTS too, as Markdown."""
+
+import sys
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from experiments import material
+from experiments.output import REPORTS, publish, table
+from pyroset.comparison import runner
+from pyroset.data.datasets import Location
+from pyroset.files import cache_folder
+
+MARKS = {"best": " ★", "tie": " ="}
+
+
+def comparison(guides: list[str], recipe: str = "robust", seeds: int = 3) -> dict[str, Any]:
+    folder = cache_folder() / "experiments" / f"compare-{recipe}"
+    plan = runner.Plan(Location("mnist"), runner.entries_for(guides, [], recipe=recipe), tuple(range(seeds)), folder)
+    return runner.compare(plan, "", force="--resume" not in sys.argv)
+
+
+def cell(x: dict[str, Any] | None, scale: float = 100, digits: int = 2) -> str:
+    if x is None:
+        return ""
+    spread = "" if x["std"] is None else f" ± {scale * x['std']:.{digits}f}"
+    return f"{scale * x['mean']:.{digits}f}{spread}{MARKS.get(x.get('standing', ''), '')}"
+
+
+def results_table(record: dict[str, Any]) -> str:
+    rows = []
+    for row in record["rows"]:
+        values, overall = row["values"], row["overall"]
+        quality = [cell(values["closed_set_accuracy"]), cell(values.get("nll"), 1, 3), cell(values.get("ece"))]
+        cost = [f"{values[key]['mean']:,.0f}" for key in ("fit_seconds", "images_per_second", "megabytes")]
+        rows.append([row["name"], *quality, cell(overall["auroc"]), cell(overall["rejected"]), *cost])
+    header = ["", "Closed-set accuracy", "NLL", "ECE", "AUROC", "Caught", "Fit, s", "Images/s", "MB"]
+    notes = sorted({f"- {x['name']}: {x['message'].partition(' (')[0].partition(';')[0]}." for x in record["warnings"]})
+    notes += [f"- {x['name']} failed on seed {x['seed']}: {x['error']}" for x in record["failures"]]
+    shared = np.mean(list(record["shared_seconds"].values()))
+    text = f"Fit times are the heads' alone; the work that all rows share took {shared:.0f} s a seed, with the encoder cached."
+    return "\n\n".join([table(header, rows), text, *(["Warnings:", "\n".join(notes)] if notes else [])])
+
+
+def plot(records: dict[str, dict[str, Any]]) -> None:
+    figure = Figure(figsize=(10, 5.5), layout="constrained")
+    colours = {"guide": "#0072B2", "alone": "#E69F00", "baseline": "#777777"}
+    for axes, (recipe, record) in zip(figure.subplots(1, len(records), squeeze=False)[0], records.items(), strict=True):
+        for place, row in enumerate(record["rows"]):
+            missed = 100 * (1 - np.array(row["overall"]["auroc"]["values"]))
+            axes.plot(missed, [place] * len(missed), "o", color=colours[row["kind"]], alpha=0.7)
+        axes.set_yticks(range(len(record["rows"])), [row["name"] for row in record["rows"]], fontsize=8)
+        axes.set(title=f"{recipe} recipe", xscale="log", xlabel="100 − AUROC, a dot a seed (lower is better)")
+        axes.invert_yaxis()
+        axes.grid(alpha=0.3)
+    figure.savefig(REPORTS / "guides.png", dpi=110)
+
+
+def main() -> None:
+    guides = [*runner.DEFAULT_GUIDES, "nuts"]
+    records = {"robust": comparison(guides), "paper": comparison(guides, "paper", seeds=1)}
+    REPORTS.mkdir(exist_ok=True)
+    plot(records)
+    sections = [
+        "Each guide fits both heads on the same features and splits of `mnist`. Rows marked *alone* drop the set head and "
+        "score by entropy or mutual information (MI). AUROC and the share caught, at a reject rate of 1%, are means over "
+        f"the never-seen {', '.join(records['robust']['headline_sets'])}. Figures are percent, but for NLL. ★ is the best "
+        "row, and = ties with it by a paired 95% interval.",
+        "![Each row's distance from a perfect AUROC](guides.png)",
+    ]
+    for recipe, record in records.items():
+        sections += [f"## The {recipe} recipe, seeds {record['seeds']}", results_table(record)]
+        for row in record["rows"]:
+            row.pop("entropy", None), row.pop("reliability", None)
+    publish("guides", "The guides compared", [*sections, material.CREDITS.partition(", EuroSAT")[0] + "."], records)
+
+
+if __name__ == "__main__":
+    main()

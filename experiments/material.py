@@ -1,0 +1,85 @@
+"""The benchmarks, which are only reported on, and the development material that the method is chosen on."""
+
+import os
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from pyroset.data.datasets import Location
+from pyroset.data.images import NO_IMAGES, Images
+from pyroset.data.sources import read_inputs
+from pyroset.data.splits import Dataset
+
+DIGIT_SPLITS = ("245983", "326940", "583246", "378405", "634982")
+DEVELOPMENT_DIGITS = ("012479", "135689", "024568")
+EUROSAT_UNKNOWNS = (
+    ("Industrial", "PermanentCrop", "HerbaceousVegetation"),
+    ("River", "Industrial", "Residential"),
+    ("HerbaceousVegetation", "AnnualCrop", "Residential"),
+)
+DEVELOPMENT_UNKNOWNS = (
+    ("Forest", "Highway", "PermanentCrop"),
+    ("AnnualCrop", "Pasture", "River"),
+    ("Highway", "Residential", "SeaLake"),
+)
+RESNET = "timm:resnet18.a1_in1k"
+CREDITS = (
+    "Data: MNIST (LeCun, Cortes and Burges), notMNIST (Bulatov), Fashion-MNIST (Xiao, Rasul and Vollgraf), "
+    "KMNIST (Clanuwat et al.), Omniglot (Lake et al.), EuroSAT (Helber et al.; Copernicus Sentinel data)."
+)
+
+
+@cache
+def paper() -> Dataset:
+    data = Location("mnist").load()
+    parts = {name: getattr(data, name).inspected() for name in ("train", "val", "test", "negatives", "unlabeled")}
+    return replace(data, unknown_tests={name: x.inspected() for name, x in data.unknown_tests.items()}, **parts)
+
+
+def no_negatives() -> Dataset:
+    """notMNIST is tested on the glyphs that are the paper's training negatives: development used the others."""
+    data = paper()
+    unknown_tests = data.unknown_tests | {"notMNIST": Images.join([data.negatives, data.unlabeled])}
+    return replace(data, negatives=NO_IMAGES, unlabeled=NO_IMAGES, unknown_tests=unknown_tests)
+
+
+def _divide(images: Images, known: list[str]) -> tuple[Images, Images]:
+    inside = np.isin(images.labels, known)
+    return images[inside], images[~inside]
+
+
+def digits(known: str) -> Dataset:
+    data = paper()
+    test, others = _divide(data.test, list(known))
+    train, val = (_divide(images, list(known))[0] for images in (data.train, data.val))
+    return Dataset(f"digits {known}", train, val, test, unknown_tests={"other digits": others})
+
+
+def development_digits(known: str, images: int = 15_000) -> Dataset:
+    """Fitted on part of the training half, and scored on the validation images and the spare notMNIST."""
+    data = paper()
+    test, others = _divide(data.val, list(known))
+    unknown_tests = {"other digits": others, "notMNIST": data.unknown_tests["notMNIST"][:2000]}
+    return Dataset(
+        f"digits {known}", _divide(data.train, list(known))[0][:images], test=test, unknown_tests=unknown_tests
+    )
+
+
+@cache
+def eurosat_files() -> tuple[Images, np.ndarray]:
+    """Every image, and the number in its file's name."""
+    images = read_inputs([str(Path(os.environ["PYROSET_DATA"], "eurosat"))]).inspected()
+    return images, np.array([int(Path(name).stem.rpartition("_")[2]) for name in images.names()])
+
+
+def eurosat(unknown: tuple[str, ...], fitted: int = 200, last: int = 300) -> Dataset:
+    images, numbers = eurosat_files()
+    others, test = _divide(images[(numbers > fitted) & (numbers <= last)], list(unknown))
+    train = _divide(images[numbers <= fitted], list(unknown))[1]
+    return Dataset(f"EuroSAT without {', '.join(unknown)}", train, test=test, unknown_tests={"other classes": others})
+
+
+def development_eurosat(unknown: tuple[str, ...]) -> Dataset:
+    return eurosat(unknown, fitted=150, last=200)

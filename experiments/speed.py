@@ -1,0 +1,236 @@
+"""Prediction and training speed beside plain PyTorch and the peers, in one run. It needs no download.
+
+Time does not depend on what the pixels show, so the images are the demo's digits at MNIST's size.
+"""
+
+import copy
+import time
+import warnings
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Any
+
+import click
+import numpy as np
+import torch
+import torch.nn.functional as F
+from sklearn.datasets import load_digits
+from torch import Tensor, nn
+
+import pyroset
+from experiments.output import publish, table
+from pyroset.data.pictures import Frame
+from pyroset.devices import has_fast_bfloat16
+from pyroset.encoders.convolutional import Autoencoder, Schedule
+from pyroset.guides import Dropout, Laplace
+from pyroset.storage import serialise
+
+IMAGES, DRAWS, MCD_IMAGES = 10_000, 100, 500
+Work = Callable[[], object]
+
+
+def digits(count: int) -> tuple[np.ndarray, np.ndarray]:
+    data = load_digits()
+    large = F.interpolate(torch.tensor(data.images[:, None] / 16), 28, mode="bilinear")[:, 0].numpy()
+    rows = np.arange(count) % len(large)
+    noise = np.random.default_rng(0).integers(0, 8, (count, 28, 28), dtype=np.uint8)
+    return (247 * large).astype(np.uint8)[rows] + noise, data.target[rows]
+
+
+def plain_network() -> nn.Sequential:
+    """The paper's encoder and class head, as anyone would write them."""
+    encoder = [
+        nn.Conv2d(1, 32, 3, padding=1),
+        nn.ReLU(),
+        nn.MaxPool2d(2),
+        nn.Conv2d(32, 64, 3, padding=1),
+        nn.ReLU(),
+        nn.MaxPool2d(2),
+    ]
+    head = [nn.Flatten(), nn.Dropout(0.5), nn.Linear(3136, 128), nn.ReLU(), nn.Dropout(0.25), nn.Linear(128, 10)]
+    return nn.Sequential(*encoder, *head).eval()
+
+
+def race(device: torch.device, rounds: int, **entrants: Work) -> dict[str, float]:
+    """The median seconds of each, taking turns so that a noisy moment hits all alike."""
+    times: dict[str, list[float]] = {name: [] for name in entrants}
+    for _ in range(rounds):
+        for name, work in entrants.items():
+            started = time.perf_counter()
+            work()
+            if device.type == "cuda":
+                torch.cuda.synchronize()
+            times[name].append(time.perf_counter() - started)
+    return {name: float(np.median(values)) for name, values in times.items()}
+
+
+def working_megabytes(device: torch.device, work: Work) -> float:
+    """The peak of torch's allocations during `work`."""
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        work()
+        return (torch.cuda.max_memory_allocated() - before) / 1e6
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True) as profile:
+        work()
+    events = [x for x in profile.profiler.kineto_results.events() if x.name() == "[memory]"]  # type: ignore[union-attr]
+    return float(np.cumsum([x.nbytes() for x in sorted(events, key=lambda x: x.start_ns())]).max() / 1e6)
+
+
+def training(device: torch.device, pixels: Tensor) -> dict[str, float]:
+    decoder = [nn.Conv2d(64, 64, 3, padding=1), nn.Tanh(), nn.Upsample(scale_factor=2), nn.Conv2d(64, 32, 3, padding=1)]
+    decoder += [nn.ReLU(), nn.Upsample(scale_factor=2), nn.Conv2d(32, 1, 3, padding=1)]
+    plain = nn.Sequential(*plain_network()[:6], *decoder).to(device)
+    ours, optimiser = Autoencoder(Frame(28, 28, 1)).to(device), torch.optim.Adam(plain.parameters())
+
+    def plain_epoch() -> None:
+        for rows in torch.randperm(len(pixels), device=device).split(128):
+            batch = pixels[rows, None] / 255
+            optimiser.zero_grad()
+            F.binary_cross_entropy_with_logits(plain(batch), batch).backward()
+            optimiser.step()
+
+    schedule = Schedule(len(pixels) // 128, 128, 1e-3)
+    return race(device, 3, plain_epoch=plain_epoch, our_epoch=lambda: ours.learn(pixels[..., None], schedule))
+
+
+def measure(device: torch.device) -> dict[str, Any]:
+    from laplace import Laplace as PeerLaplace
+    from pytorch_ood.detector import MCD
+
+    many, labels = digits(10 * IMAGES)
+    images, quick = many[:IMAGES], {"epochs": 1, "min_steps": 30}
+
+    def fit(guide: Dropout | Laplace, recipe: str, draws: int = DRAWS) -> pyroset.OpenSetClassifier:
+        return pyroset.fit(
+            many[:640],
+            labels[:640],
+            unknown=255 - many[:64],
+            guide=guide,
+            recipe=recipe,
+            draws=draws,
+            device=device.type,
+        )
+
+    dropout, laplace = fit(Dropout(**quick), "paper"), fit(Laplace(**quick), "paper")
+    robust, tenfold = fit(Dropout(**quick), "robust"), fit(Dropout(**quick), "paper", 10 * DRAWS)
+    network = plain_network().to(device)
+
+    @torch.no_grad()
+    def batched(function: Callable[[Tensor], Tensor], source: np.ndarray, size: int) -> Tensor:
+        return torch.cat([function(x.to(device)[:, None] / 255) for x in torch.from_numpy(source).split(size)]).cpu()
+
+    def plain(source: np.ndarray, size: int) -> Tensor:
+        return batched(lambda x: network(x).softmax(1), source, size)
+
+    # The plain pass and the peers get whichever batch size suits the plain pass best.
+    sizes = race(device, 3, **{str(n): lambda n=n: plain(images[:4096], n) for n in (32, 64, 128, 256, 1024, 4096)})  # type: ignore[misc]
+    size = int(min(sizes, key=sizes.__getitem__))
+    peer = PeerLaplace(
+        copy.deepcopy(network), "classification", subset_of_weights="last_layer", hessian_structure="kron"
+    )
+    pairs = torch.utils.data.TensorDataset(torch.from_numpy(many[:640, None]) / 255, torch.from_numpy(labels[:640]))
+    peer.fit(torch.utils.data.DataLoader(pairs, 128))
+    mcd, square = MCD(copy.deepcopy(network), samples=DRAWS, mode="mean"), torch.randn(2048, 2048, device=device)
+
+    seconds = race(
+        device,
+        5,
+        plain=lambda: plain(images, size),
+        dropout=lambda: dropout.predict(images),
+        robust=lambda: robust.predict(images),
+        laplace=lambda: laplace.predict(images),
+        peer_laplace=lambda: batched(
+            lambda x: peer(x, pred_type="glm", link_approx="mc", n_samples=DRAWS), images, size
+        ),
+        product=lambda: square @ square,
+    )
+    seconds |= race(device, 1, mcd=lambda: batched(mcd, images[:MCD_IMAGES], size))
+    seconds["mcd"] *= IMAGES / MCD_IMAGES
+    seconds |= race(device, 300, plain_one=lambda: plain(images[:1], 1), one=lambda: dropout.predict(images[:1]))
+    seconds |= race(device, 1, more_images=lambda: dropout.predict(many), more_draws=lambda: tenfold.predict(images))
+    seconds |= training(device, torch.from_numpy(images[:3840]).to(device))
+    few = images[:2000]
+    memory = {
+        "base": lambda: dropout.predict(few),
+        "more_images": lambda: dropout.predict(many[:20_000]),
+        "more_draws": lambda: tenfold.predict(few),
+    }
+    return {
+        "seconds": seconds,
+        "plain_batch_size": size,
+        "threads": torch.get_num_threads(),
+        "bfloat16_training": has_fast_bfloat16(device),
+        "working_megabytes": {name: working_megabytes(device, work) for name, work in memory.items()},
+        "model_megabytes": {
+            name: len(serialise(x._contents)) / 1e6 for name, x in (("paper", dropout), ("robust", robust))
+        },
+    }
+
+
+def products_per_image() -> int:
+    """Multiply-adds of the paper recipe's dropout prediction."""
+    encoder = 28 * 28 * 9 * 32 + 14 * 14 * 9 * 32 * 64
+    class_head = 2 * 3136 * 128 + DRAWS * 128 * 128 + DRAWS * 128 * 10
+    return encoder + class_head + sum(a * b for a, b in pairwise((3136, 256, 64))) + DRAWS * 64 * 2
+
+
+@click.command(help=__doc__)
+@click.option("--device", default="cpu", type=click.Choice(["cpu", "cuda"]))
+def main(device: str) -> None:
+    warnings.simplefilter("ignore")  # the models are barely trained, and say so
+    results = measure(torch.device(device))
+    s, memory = results["seconds"], results["working_megabytes"]
+
+    def row(title: str, ours: str, theirs: str, target: float, faster: bool = False) -> list[str]:
+        ratio = s[theirs] / s[ours] if faster else s[ours] / s[theirs]
+        met, word = ratio >= target if faster else ratio <= target, "faster" if faster else "the time"
+        times = [f"{1e3 * s[name]:,.2f}" if s[name] < 0.01 else f"{1e3 * s[name]:,.0f}" for name in (ours, theirs)]
+        return [
+            title,
+            *times,
+            f"{ratio:.2f}× {word}",
+            f"{'≥' if faster else '≤'} {target:g}×",
+            "met" if met else "**missed**",
+        ]
+
+    s["hundred_passes"] = DRAWS * s["plain"]
+    rows = [
+        row("`dropout`, paper recipe / one plain pass", "dropout", "plain", 1.25),
+        row("The same / 100 plain passes", "dropout", "hundred_passes", 30, True),
+        row("The same / pytorch-ood `MCD`", "dropout", "mcd", 100, True),
+        row("`laplace`, paper recipe / laplace-torch, last-layer Kronecker", "laplace", "peer_laplace", 2, True),
+        row("`dropout`, default recipe / one plain pass", "robust", "plain", 2),
+        row("One image / one plain pass on one image", "one", "plain_one", 5),
+        row("Autoencoder epoch on 3,840 images / a plain loop", "our_epoch", "plain_epoch", 1.5, True),
+        row("Ten times the images / 10,000", "more_images", "dropout", 10),
+        row("Ten times the draws / 100", "more_draws", "dropout", 10),
+    ]
+    rate = 2048**3 / s["product"]
+    floor = IMAGES * products_per_image() / rate
+    sections = [
+        f"The whole of `predict`, both heads, on {IMAGES:,} images of 28×28 pixels with T={DRAWS} and {results['threads']} "
+        "threads. The images are scikit-learn's digits, enlarged. Times are medians of rounds taken in turn, but for `MCD` "
+        f"and the tenfold rows, which run once. `MCD` is timed on {MCD_IMAGES} images and scaled up, and 100 passes are 100 "
+        "times one. The plain pass and the peers run the encoder and the class head only, in batches of "
+        f"{results['plain_batch_size']}, the fastest of six sizes for the plain pass."
+        + (
+            " Our autoencoder trains with bfloat16 products here, and the plain loop in float32."
+            * results["bfloat16_training"]
+        ),
+        table(["Ours / theirs", "Ours, ms", "Theirs, ms", "Ratio", "Target", ""], rows),
+        f"**Throughput.** {IMAGES / s['dropout']:,.0f} images a second with the paper recipe, and {IMAGES / s['robust']:,.0f} "
+        "with the default.",
+        f"**Floor.** An image needs {products_per_image() / 1e6:.1f} million multiply-adds. A 2048² float32 product ran at "
+        f"{rate / 1e9:,.0f} billion a second, which puts the floor at {1e3 * floor:,.0f} ms. The paper recipe takes "
+        f"{s['dropout'] / floor:.1f} times that.",
+        f"**Working memory.** torch's allocations peak at {memory['base']:.0f} MB on 2,000 images, {memory['more_images']:.0f} MB "
+        f"on ten times the images, and {memory['more_draws']:.0f} MB with ten times the draws.",
+        "**Model file** for ten classes at this size: {robust:.1f} MB by default, and {paper:.1f} MB with the paper "
+        "recipe.".format(**results["model_megabytes"]),
+    ]
+    publish(f"speed-{device}", f"Speed on {device.upper()}", sections, results, device)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.spatial.distance import mahalanobis
+
+from pyroset.devices import seeded
+from pyroset.evidence import Ellipsoids
+from pyroset.predictive import Marginal, marginalise, unknown_score
+from pyroset.synthesis import MIXES, TURNS, Synthesiser, jitter
+from tests.synthetic import bars, speckles
+
+
+def fitted(images, labels, classes):
+    with seeded(0):
+        return Synthesiser.fit(torch.tensor(images[..., None]), labels, classes, lambda x: x.flatten(1).float())
+
+
+def test_a_turn_is_a_negative_only_where_it_changes_what_the_image_is():
+    assert fitted(speckles(400), torch.zeros(400, dtype=torch.int64), 1).harmless == tuple(TURNS)
+    # A quarter turn makes one class of bars into the other: a valid image, but not an example of its class.
+    two = fitted(bars(400, classes=("across", "down"))[0], torch.arange(400) % 2, 2)
+    assert "quarter turn" in two.telling
+    assert "mirror" not in fitted(bars(400, classes=("across",))[0], torch.zeros(400, dtype=torch.int64), 1).telling
+
+
+def test_blur_does_not_give_a_negative_away():
+    def sharpness(pixels):
+        return pixels.float().diff(dim=2).abs().mean((1, 2, 3))
+
+    with seeded(0):
+        pixels = torch.tensor(speckles(2000, size=16)[..., None])
+        synthesiser = Synthesiser(1, telling=tuple(TURNS))
+        made, outputs = synthesiser.negatives(pixels, torch.zeros(2000, dtype=torch.int64))
+        cut = (sharpness(pixels).mean() + sharpness(jitter(pixels)).mean()) / 2
+        turned = sharpness(made[outputs <= len(TURNS)])
+    assert 0.35 < (turned > cut).float().mean() < 0.65
+
+
+@given(count=st.integers(1, 20), classes=st.integers(1, 4), shape=st.sampled_from([(5,), (8, 8, 1), (8, 12, 3)]))
+def test_negatives_keep_their_form_and_never_get_a_known_label(count, classes, shape):
+    with seeded(count):
+        values = (
+            torch.randn(count, *shape) if len(shape) == 1 else torch.randint(256, (count, *shape), dtype=torch.uint8)
+        )
+        labels = torch.arange(count) % classes
+        synthesiser = Synthesiser.fit(values, labels, classes, lambda x: x.flatten(1).float())
+        made, outputs = synthesiser.negatives(values, labels)
+    assert (made.shape, made.dtype) == (values.shape, values.dtype)
+    assert classes <= outputs.min() <= outputs.max() < synthesiser.outputs - 1
+    assert synthesiser.outputs == classes * (1 + len(synthesiser.telling)) + len(MIXES) + 1
+
+
+def test_ellipsoids_give_the_distance_to_the_nearest_class():
+    random = np.random.default_rng(0)
+    groups = [random.normal(size=(5000, 3)) @ random.normal(size=(3, 3)) + shift for shift in (0, 6)]
+    shapes = Ellipsoids.fit(torch.tensor(np.concatenate(groups)), torch.arange(10_000) // 5000, 2)
+    pooled = sum(np.cov(group.T) for group in groups) / 2
+    inverses = [np.linalg.inv(0.9 * np.cov(x.T) + 0.1 * pooled + 0.01 * pooled.trace() / 3 * np.eye(3)) for x in groups]
+    points = random.normal(3, 4, (20, 3))
+    slow = [
+        min(mahalanobis(p, x.mean(0), inverse) for x, inverse in zip(groups, inverses, strict=True)) for p in points
+    ]
+    assert shapes(torch.tensor(points).float()).exp().tolist() == pytest.approx(slow, rel=0.01)
+
+
+@given(signs=st.lists(st.floats(-3, 50), min_size=4, max_size=4), which=st.integers(0, 3))
+def test_more_of_any_sign_never_makes_an_image_look_known(model, signs, which):
+    network, pair = model._network, torch.tensor([signs, signs])
+    pair[1, which] = pair[0].max() + 1
+    low, high = unknown_score(Marginal.unpack(marginalise(network.set_head, network.evidence.combine(pair)).numpy()))
+    assert high > low
