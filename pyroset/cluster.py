@@ -24,9 +24,11 @@ def connect(workers: int | None, scheduler: str | None) -> Iterator[Any]:
         import dask
         from dask.system import CPU_COUNT
         from distributed import Client, LocalCluster
+        from distributed.utils import silence_logging_cmgr
     except ImportError:
         raise PyrosetError('workers need Dask; install the extra with pip install ".[cluster]"') from None
     with ExitStack() as stack:
+        stack.enter_context(silence_logging_cmgr(logging.CRITICAL))  # Dask logs a traceback for what we say in a line
         if workers is not None:
             keys = (f"distributed.nanny.pre-spawn-environ.{name}_NUM_THREADS" for name in ("OMP", "MKL"))
             stack.enter_context(dask.config.set(dict.fromkeys(keys, max(1, CPU_COUNT // workers))))
@@ -49,7 +51,6 @@ def ordered_map(client: Any, function: Callable[[T], R], items: Iterable[T]) -> 
         yield from map(function, items)
         return
     from distributed import KilledWorker
-    from distributed.client import ClosedClientError
     from distributed.comm import CommClosedError
 
     pending: deque[Any] = deque()
@@ -62,5 +63,7 @@ def ordered_map(client: Any, function: Callable[[T], R], items: Iterable[T]) -> 
             yield pending.popleft().result()
     except KilledWorker as error:
         raise PyrosetError("one task killed every worker that tried it; they may be short of memory") from error
-    except (CancelledError, ClosedClientError, CommClosedError) as error:
-        raise PyrosetError(f"lost the Dask scheduler: {first_line(error)}") from error
+    except Exception as error:  # a client that has lost its scheduler raises all sorts
+        if client.status == "running" and not isinstance(error, CancelledError | CommClosedError):
+            raise
+        raise PyrosetError("lost the Dask scheduler; run the command again once it is back") from error

@@ -17,7 +17,7 @@ from tests.synthetic import bars
 from tests.test_comparison import QUICK, record_in, save_blobs
 
 psutil = pytest.importorskip("psutil")
-pytest.importorskip("distributed")
+dask = pytest.importorskip("dask")
 
 
 @pytest.fixture(scope="module")
@@ -68,11 +68,12 @@ def test_predict_on_a_scheduler_equals_one_process(cli, client, robust_run, inpu
 
 def test_compare_on_workers_equals_one_process(cli, client, tmp_path, monkeypatch):
     monkeypatch.setattr("pyroset.report.write_report", str)
-    command = ["compare", save_blobs(tmp_path / "blobs.npz"), "--guide", "dropout", "--seeds", 2, *QUICK]
+    command = ["compare", save_blobs(tmp_path / "blobs.npz"), "--guide", "sgld", "--seeds", 2, *QUICK]
+    command += ["--option", "sgld.samples=4", "--option", "sgld.warmup=0"]  # too short to mix
     cli(*command, "--out", tmp_path / "here")
     monkeypatch.setattr(cluster, "connect", lambda workers, _: nullcontext(client if workers == 2 else None))
     monkeypatch.setattr("pyroset.comparison.runner.Trial", None)  # the workers must do the fitting
-    cli(*command, "--out", tmp_path / "there", "--workers", 2)
+    assert "have not mixed" in cli(*command, "--out", tmp_path / "there", "--workers", 2).stderr
     here, there = (
         {row["name"]: row["overall"]["auroc"]["values"] for row in record_in(tmp_path / name)["rows"]}
         for name in ("here", "there")
@@ -88,8 +89,18 @@ def test_killing_a_worker_loses_and_repeats_no_row(client, robust_run, inputs, q
     held = {address: len(keys) + len(client.processing()[address]) for address, keys in client.has_what().items()}
     victim = max(held, key=held.get)
     assert held[victim]
-    os.kill(pids[victim], signal.SIGKILL)
-    assert_same_rows([*got, *rows], list(streaming.predict_rows(robust_run, images, None, "cpu")))
+    with dask.config.set({"distributed.comm.timeouts.connect": "3s"}):  # how long Dask knocks at a dead worker
+        os.kill(pids[victim], signal.SIGKILL)
+        got += rows
+    assert_same_rows(got, list(streaming.predict_rows(robust_run, images, None, "cpu")))
+
+
+def test_a_connection_that_ends_is_our_own_error(client):
+    with cluster.connect(None, client.scheduler.address) as second:
+        results = cluster.ordered_map(second, abs, range(-50, 0))
+        assert next(results) == 50
+    with pytest.raises(PyrosetError, match="lost the Dask scheduler"):
+        list(results)
 
 
 def test_a_scheduler_that_does_not_answer(monkeypatch):

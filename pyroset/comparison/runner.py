@@ -70,6 +70,10 @@ def compare(plan: Plan, command: str, *, force: bool = False, client: Any = None
     by_seed: dict[int, list[dict[str, Any]]] = {}
     record: dict[str, Any] = {"failures": [], "warnings": [], "shared_seconds": {}}
     for seed, cells in zip(plan.seeds, ordered_map(client, partial(_run_seed, plan), plan.seeds), strict=True):
+        if client is not None:  # nobody hears what a worker says
+            note(f"seed {seed} is done")
+            for text in (text for cell in cells.values() for text in cell["warnings"]):
+                warn(text)
         for name, cell in cells.items():
             by_seed.setdefault(seed, []).extend(cell.get("rows", []))
             record["warnings"] += [{"name": name, "seed": seed, "message": text} for text in cell["warnings"]]
