@@ -47,9 +47,6 @@ def connect(workers: int | None, scheduler: str | None) -> Iterator[Any]:
 
 def ordered_map(client: Any, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """`map`, a few tasks a worker ahead of the consumer. Dask runs again whatever a lost worker held."""
-    if client is None:
-        yield from map(function, items)
-        return
     from distributed import KilledWorker
     from distributed.comm import CommClosedError
 

@@ -2,10 +2,12 @@
 
 import json
 import threading
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
+from warnings import catch_warnings
 
 from pyroset.calibration import default_rate
 from pyroset.cluster import ordered_map
@@ -14,7 +16,7 @@ from pyroset.comparison.trial import Trial
 from pyroset.data.datasets import Location
 from pyroset.data.splits import split
 from pyroset.devices import resolve_device
-from pyroset.errors import PyrosetError, first_line
+from pyroset.errors import PyrosetError, PyrosetWarning, first_line
 from pyroset.feedback import collect_warnings, note, warn
 from pyroset.files import read_json, write_json
 from pyroset.fitting import choose_rate, versions
@@ -27,6 +29,7 @@ FORMAT = 1
 DEFAULT_GUIDES = ("dropout", "meanfield", "laplace", "sgld", "ensemble", "map")
 _BASELINES, _SUBSAMPLED, _PLAN = "baselines", "laplace on nuts subsample", "progress/plan.json"
 _ONE_FIT_AT_A_TIME = threading.Lock()  # Pyro's handler stack is global, and a worker may have several threads
+_Cells = dict[str, dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -69,11 +72,7 @@ def compare(plan: Plan, command: str, *, force: bool = False, client: Any = None
 
     by_seed: dict[int, list[dict[str, Any]]] = {}
     record: dict[str, Any] = {"failures": [], "warnings": [], "shared_seconds": {}}
-    for seed, cells in zip(plan.seeds, ordered_map(client, partial(_run_seed, plan), plan.seeds), strict=True):
-        if client is not None:  # nobody hears what a worker says
-            note(f"seed {seed} is done")
-            for text in (text for cell in cells.values() for text in cell["warnings"]):
-                warn(text)
+    for seed, cells in zip(plan.seeds, _run_seeds(plan, client), strict=True):
         for name, cell in cells.items():
             by_seed.setdefault(seed, []).extend(cell.get("rows", []))
             record["warnings"] += [{"name": name, "seed": seed, "message": text} for text in cell["warnings"]]
@@ -113,7 +112,24 @@ def _claim(folder: Path, identity: dict[str, Any], force: bool) -> None:
     write_json(folder / _PLAN, identity)
 
 
-def _run_seed(plan: Plan, seed: int) -> dict[str, dict[str, Any]]:
+def _run_seeds(plan: Plan, client: Any) -> Iterator[_Cells]:
+    if client is None:
+        yield from map(partial(_run_seed, plan), plan.seeds)
+        return
+    for seed, (cells, said) in zip(plan.seeds, ordered_map(client, partial(_on_worker, plan), plan.seeds), strict=True):
+        for text in said:
+            warn(text)
+        note(f"seed {seed} is done")
+        yield cells
+
+
+def _on_worker(plan: Plan, seed: int) -> tuple[_Cells, list[str]]:
+    """Nobody reads a worker's log, so its warnings travel back with its results."""
+    with catch_warnings(action="ignore", category=PyrosetWarning), collect_warnings() as said:
+        return _run_seed(plan, seed), said
+
+
+def _run_seed(plan: Plan, seed: int) -> _Cells:
     entries = {name: replace(settings, seed=seed) for name, settings in plan.entries.items()}
     base, cells, trial = next(iter(entries.values())), {}, None
     names = [*entries, _BASELINES]
