@@ -15,9 +15,9 @@ from pyroset.files import cache_folder
 MARKS = {"best": " ★", "tie": " ="}
 
 
-def comparison(guides: list[str], recipe: str = "robust", seeds: int = 3) -> dict[str, Any]:
-    folder = cache_folder() / "experiments" / f"compare-{recipe}"
-    plan = runner.Plan(Location("mnist"), runner.entries_for(guides, [], recipe=recipe), tuple(range(seeds)), folder)
+def comparison(guides: list[str]) -> dict[str, Any]:
+    folder = cache_folder() / "experiments" / "compare"
+    plan = runner.Plan(Location("mnist"), runner.entries_for(guides, []), (0, 1, 2), folder)
     return runner.compare(plan, "", force="--resume" not in sys.argv)
 
 
@@ -43,37 +43,37 @@ def results_table(record: dict[str, Any]) -> str:
     return "\n\n".join([table(header, rows), text, *(["Warnings:", "\n".join(notes)] if notes else [])])
 
 
-def plot(records: dict[str, dict[str, Any]]) -> None:
-    figure = Figure(figsize=(10, 5.5), layout="constrained")
-    colours = {"guide": "#0072B2", "alone": "#E69F00", "baseline": "#777777"}
-    for axes, (recipe, record) in zip(figure.subplots(1, len(records), squeeze=False)[0], records.items(), strict=True):
-        for place, row in enumerate(record["rows"]):
-            missed = 100 * (1 - np.array(row["overall"]["auroc"]["values"]))
-            axes.plot(missed, [place] * len(missed), "o", color=colours[row["kind"]], alpha=0.7)
-        axes.set_yticks(range(len(record["rows"])), [row["name"] for row in record["rows"]], fontsize=8)
-        axes.set(title=f"{recipe} recipe", xscale="log", xlabel="100 − AUROC, a dot a seed (lower is better)")
-        axes.invert_yaxis()
-        axes.grid(alpha=0.3)
+def plot(record: dict[str, Any]) -> None:
+    figure = Figure(figsize=(8, 6), layout="constrained")
+    axes, colours = figure.subplots(), {"guide": "#0072B2", "alone": "#E69F00", "baseline": "#777777"}
+    for place, row in enumerate(record["rows"]):
+        missed = 100 * (1 - np.array(row["overall"]["auroc"]["values"]))
+        axes.plot(missed, [place] * len(missed), "o", color=colours[row["kind"]], alpha=0.7)
+    axes.set_yticks(range(len(record["rows"])), [row["name"] for row in record["rows"]], fontsize=8)
+    axes.set(xscale="log", xlabel="100 − AUROC, a dot a seed (lower is better)")
+    axes.invert_yaxis()
+    axes.grid(alpha=0.3)
     figure.savefig(REPORTS / "guides.png", dpi=110)
 
 
 def main() -> None:
-    guides = [*runner.DEFAULT_GUIDES, "nuts"]
-    records = {"robust": comparison(guides), "paper": comparison(guides, "paper", seeds=1)}
+    record = comparison([*runner.DEFAULT_GUIDES, "nuts"])
     REPORTS.mkdir(exist_ok=True)
-    plot(records)
+    plot(record)
     sections = [
-        "Each guide fits both heads on the same features and splits of `mnist`. Rows marked *alone* drop the set head and "
-        "score by entropy or mutual information (MI). AUROC and the share caught, at a reject rate of 1%, are means over "
-        f"the never-seen {', '.join(records['robust']['headline_sets'])}. Figures are percent, but for NLL. ★ is the best "
-        "row, and = ties with it by a paired 95% interval.",
+        "Each guide fits both heads of the default recipe on the same features and splits of `mnist`, over seeds 0 to 2. "
+        "Rows marked *alone* drop the set head and score by entropy or mutual information (MI). AUROC and the share "
+        f"caught, at a reject rate of 1%, are means over the never-seen {', '.join(record['headline_sets'])}. Figures are "
+        "percent, but for NLL. ★ is the best row, and = ties with it by a paired 95% interval. NUTS sees a subsample of "
+        "the class head's images, so read it against *laplace on nuts subsample*.",
+        results_table(record),
         "![Each row's distance from a perfect AUROC](guides.png)",
+        material.CREDITS.partition(", EuroSAT")[0] + ".",
     ]
-    for recipe, record in records.items():
-        sections += [f"## The {recipe} recipe, seeds {record['seeds']}", results_table(record)]
-        for row in record["rows"]:
-            row.pop("entropy", None), row.pop("reliability", None)
-    publish("guides", "The guides compared", [*sections, material.CREDITS.partition(", EuroSAT")[0] + "."], records)
+    record["rows"] = [
+        {key: x for key, x in row.items() if key not in ("entropy", "reliability")} for row in record["rows"]
+    ]
+    publish("guides", "The guides compared", sections, record)
 
 
 if __name__ == "__main__":

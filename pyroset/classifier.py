@@ -52,14 +52,14 @@ class OpenSetClassifier:
     def suggest(self, pool: ImageInput, *, count: int = 50) -> np.ndarray:
         """Indices of the images in `pool` whose labels would teach the model most, best first."""
         require_count("count", count, 1, MAX_COUNT)
-        images = self._checked(pool)
-        worths = worth(self._predict(images, self.reject_rate))
-        if not len(rows := candidates(worths)):
-            return rows
-        encoder = self._network.encoder
-        chunks = (encoder.on_device(chunk.read(encoder.frame)) for chunk in images[rows].chunks(256))
-        features = torch.cat([encoder.encode(chunk) for chunk in chunks])
-        return rows[spread_out(self._network, features, worths[rows], count)]
+        if not len(images := self._checked(pool)):
+            return np.zeros(0, np.int64)
+        network = self._network
+        # `features` goes through the cache, since the same pool comes back in every round.
+        outputs = (network.outputs(network.encoder.features(chunk)) for chunk in images.chunks(1024))
+        worths = np.concatenate([worth(self._decide(x, None)) for x in outputs])
+        rows = candidates(worths)
+        return rows[spread_out(network, network.encoder.features(images[rows]), worths[rows], count)]
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one safetensors file, which is all that `pyroset.load` needs."""

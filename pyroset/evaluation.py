@@ -25,7 +25,7 @@ def evaluate(path: Path, location: Location | None, unknown_paths: list[str], de
     def predict(images: Images, name: str) -> Prediction:
         if count := int(np.isin(images.digests, fitted).sum()):
             warn(f"the model was trained, tuned or calibrated on {count:,} images of {name}, which flatters it")
-        return model._decide(model._outputs(images, strict=True)[0], model.reject_rate)
+        return model._predict(images, model.reject_rate)
 
     if location is None:
         if path.is_file():

@@ -94,7 +94,9 @@ def _robust(encoder: Encoder, scaler: Scaler, splits: Splits, parts: Parts) -> P
     def copy(values: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         return synthesiser.copies(values), labels
 
-    passes = 1 if slow else int(np.clip(_MOST_KNOWN_ROWS // len(train) - 1, 1, _MOST_COPIES))
+    # A network that learnt from jittered images needs few copies of them, and they cost more to encode.
+    most = 1 if slow or encoder.name == "supervised" else _MOST_COPIES
+    passes = int(np.clip(_MOST_KNOWN_ROWS // len(train) - 1, 1, most))
     passes = passes if parts.copies and encoder.frame else 0
     least = int(_RARE_SHARE * (1 + passes) * len(train) / classes)
     members = [shuffled[labels[shuffled] == k] for k in range(classes)]
@@ -163,7 +165,7 @@ def _set_task(
     known, made = (evidence.combine((x - evidence.centre) / evidence.spread) for x in (known, made))
     # A synthetic image that scores like most known ones is no negative. Leaving those out also means that
     # the slope comes out positive. The highest known score stands in if nothing else is left.
-    made = torch.cat([made[made[:, 0] > known[:, 0].quantile(0.75)], known.amax(0, keepdim=True) + 1])
+    made = torch.cat([made[made[:, 0] > known[:, 0].quantile(0.9)], known.amax(0, keepdim=True) + 1])
     made = made[torch.linspace(0, len(made) - 1, round(len(known) * _UNKNOWN_SHARE / (1 - _UNKNOWN_SHARE))).long()]
     outputs = torch.arange(len(known) + len(made), device=known.device) >= len(known)
     return Task(torch.cat([known, made]), outputs.long(), (SET_INPUTS, 2))

@@ -52,7 +52,7 @@ def suggest(run: Path, pool: str, count: int, out: Path | None, device: str) -> 
     if len(images) < len(everything):
         note(f"left out {len(everything) - len(images):,} images that are copies, unreadable or used by the run")
     picked = images[model.suggest(images, count=count)]  # type: ignore[arg-type]
-    prediction = model._decide(model._outputs(picked, strict=True)[0], model.reject_rate)
+    prediction = model._predict(picked, model.reject_rate)
     if model._network.encoder.frame is not None:
         sheet = shared.unused_path(out.with_suffix(".png"))
         pictures = (store.picture(row) for store, rows in picked.stretches() for row in rows)

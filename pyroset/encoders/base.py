@@ -52,7 +52,7 @@ class Encoder(nn.Module):
         return self.encode(values)
 
     def features(self, images: Images) -> Tensor:
-        """All at once: for the small held-out sets."""
+        """All at once, so for small sets."""
         chunks = progress(list(images.chunks(256)), "encoding")
         parts = [self.encode_for_training(self.on_device(chunk.read(self.frame))) for chunk in chunks]
         return torch.cat(parts) if parts else torch.empty(0, self.width, device=self.device)
