@@ -30,13 +30,13 @@ REFITS = {
 
 def pooled(signs: np.ndarray, columns: list[int], handicap: float = HANDICAP) -> np.ndarray:
     """The set head is monotone in this, so this ranks as it does."""
-    return np.logaddexp.reduce((signs - handicap * np.array([0, 1, 1]))[:, columns], axis=1)
+    return np.logaddexp.reduce((signs - handicap * np.array([0, 1, 1, 1]))[:, columns], axis=1)
 
 
 SCORES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    **{f"without {SIGNS[i]}": partial(pooled, columns=[j for j in range(3) if j != i]) for i in range(3)},
-    **{f"{SIGNS[i]} alone": partial(pooled, columns=[i]) for i in range(3)},
-    "no handicap": partial(pooled, columns=[0, 1, 2], handicap=0),
+    **{f"without {SIGNS[i]}": partial(pooled, columns=[j for j in range(4) if j != i]) for i in range(4)},
+    **{f"{SIGNS[i]} alone": partial(pooled, columns=[i]) for i in range(4)},
+    "no handicap": partial(pooled, columns=[0, 1, 2, 3], handicap=0),
     "a plain sum of the signs": lambda signs: signs.sum(1),
 }
 
@@ -50,8 +50,10 @@ def ablate(data: Callable[[], Dataset], encoder_name: str) -> dict[str, dict[str
     for name, parts in REFITS.items():
         prepared = prepare("robust", encoder, splits, 0, parts)
         assert prepared.evidence is not None
-        known, *unknown = (prepared.evidence(prepared.scaler(x))[1].cpu().numpy() for x in tests)
-        for title, score in ({name: partial(pooled, columns=[0, 1, 2])} | (SCORES if parts == Parts() else {})).items():
+        known, *unknown = (prepared.evidence(x, prepared.scaler(x))[1].cpu().numpy() for x in tests)
+        for title, score in (
+            {name: partial(pooled, columns=[0, 1, 2, 3])} | (SCORES if parts == Parts() else {})
+        ).items():
             rows[title] = {
                 key: metrics.auroc(score(known), score(x)) for key, x in zip(splits.unknown_tests, unknown, strict=True)
             }
@@ -70,7 +72,7 @@ def main() -> None:
     }
     columns = [
         ("digits", "other digits"),
-        ("digits", "notMNIST"),
+        ("digits", "doodles"),
         ("EuroSAT", "other classes"),
         ("digits", "accuracy"),
         ("EuroSAT", "accuracy"),
@@ -88,9 +90,9 @@ def main() -> None:
     sections = [
         "AUROC, then a MAP class head's closed-set accuracy, in percent: means over three class splits that no "
         f"benchmark uses, with seed 0. Digits: {', '.join(material.DEVELOPMENT_DIGITS)} known, {DIGIT_IMAGES:,} images "
-        "to fit, scored on MNIST's validation images and the spare notMNIST. EuroSAT: files 1–150 to fit, 151–200 to score.",
+        "to fit, scored on MNIST's validation images and on random pen strokes (doodles), which were added to the development material after a first benchmark run missed thin Omniglot strokes. EuroSAT: files 1–150 to fit, 151–200 to score.",
         table(["", *(f"{name}: {key}" for name, key in columns)], rows),
-        "Data: MNIST (LeCun, Cortes and Burges), notMNIST (Bulatov), EuroSAT (Helber et al.; Copernicus Sentinel data).",
+        "Data: MNIST (LeCun, Cortes and Burges), EuroSAT (Helber et al.; Copernicus Sentinel data).",
     ]
     publish("ablation", "Ablation of the default recipe", sections, results)
 

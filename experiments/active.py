@@ -17,6 +17,7 @@ from pyroset.labelling import add_labels
 from pyroset.settings import Settings
 
 SEEDS, ROUNDS, PER_ROUND, UNKNOWN_SHARE = (0, 1, 2), 5, 20, 0.1
+OPTIONS = ("encoder.size=16", "guide.min_steps=150")  # 66 fits must be quick
 STRATEGIES = {"suggest": "#0072B2", "random": "#E69F00"}
 
 
@@ -45,7 +46,10 @@ CASES = {"MNIST 6/4": digits, "EuroSAT 7/3": eurosat}
 def simulate(case: str, seed: int) -> dict[str, dict[str, list[float]]]:
     random, device = np.random.default_rng(seed), resolve_device("auto")
     data, whole_pool, encoder_name = CASES[case](seed, random)
-    settings, first = Settings.of(encoder=encoder_name, seed=seed), split(data, seed, hold_out_test=True)
+    settings, first = (
+        Settings.of(encoder=encoder_name, seed=seed, options=OPTIONS),
+        split(data, seed, hold_out_test=True),
+    )
     start = fit_heads(prepare_features(first, settings, device), first, settings).model
     encoder = start._network.encoder
     tests = [encoder.features(images) for images in (first.test, *first.unknown_tests.values())]
@@ -80,6 +84,7 @@ def main() -> None:
         "on the stored encoder after each. The data sets' public labels stand in for a person, who answers `unknown` for any "
         "other class. MNIST starts from 600 images with a pool of 2,000, and EuroSAT from 350 with a pool of 1,167. "
         "Seed *i* uses class split *i* of the [benchmarks](benchmarks.md). AUROC, in percent, is on separate test images. "
+        f"To save time, every fit has `--option {' --option '.join(OPTIONS)}`. "
         "The aim is to reach with half the labels what random picks reach with all.",
         "![AUROC against the number of labels, for suggested and random picks](active.png)",
     ]

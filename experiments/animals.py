@@ -10,6 +10,7 @@ from experiments.output import REPORTS, percent, publish, table
 
 CENTRES = {"cat": (-1.6, 0.0), "dog": (1.6, 0.0), "cow": (0.0, 3.6), "chicken": (-4.6, -3.4)}
 STYLES = {"cat": ("#0072B2", "o"), "dog": ("#E69F00", "s"), "cow": ("#000000", "^"), "chicken": ("#CC79A7", "X")}
+LABELS = {"cat": (-1.8, 1.5), "dog": (1.8, 1.5), "cow": (2.9, 3.5), "chicken": (-1.1, -3.9)}
 SURE = 0.9
 
 
@@ -37,14 +38,7 @@ def main() -> None:
         for name, (colour, marker) in STYLES.items():
             axes.scatter(*tests[name][:70].T, s=12, color=colour, marker=marker, linewidths=0)
             text = f"{name}s" if name in model.classes else f"{name}s (never seen)"
-            axes.annotate(
-                text,
-                (
-                    CENTRES[name][0] + 0.3 * (name == "chicken"),
-                    CENTRES[name][1] + (1.15 if name != "cat" and name != "dog" else -2.3),
-                ),
-                ha="center",
-            )
+            axes.annotate(text, LABELS[name], ha="center")
         axes.set(title=title, xlabel="feature 1")
     figure.axes[0].set_ylabel("feature 2")
     figure.supxlabel("Blue: sure of cat. Orange: sure of dog. White: unsure, or unknown.", fontsize=10)

@@ -15,10 +15,10 @@ from pyroset.files import cache_folder
 MARKS = {"best": " ★", "tie": " ="}
 
 
-def comparison(guides: list[str]) -> dict[str, Any]:
+def comparison(guides: list[str], seeds: int = 3, afresh: bool = True) -> dict[str, Any]:
     folder = cache_folder() / "experiments" / "compare"
-    plan = runner.Plan(Location("mnist"), runner.entries_for(guides, []), (0, 1, 2), folder)
-    return runner.compare(plan, "", force="--resume" not in sys.argv)
+    plan = runner.Plan(Location("mnist"), runner.entries_for(guides, []), tuple(range(seeds)), folder)
+    return runner.compare(plan, "", force=afresh and "--resume" not in sys.argv)
 
 
 def cell(x: dict[str, Any] | None, scale: float = 100, digits: int = 2) -> str:
@@ -57,14 +57,21 @@ def plot(record: dict[str, Any]) -> None:
 
 
 def main() -> None:
-    record = comparison([*runner.DEFAULT_GUIDES, "nuts"])
+    first = comparison([*runner.DEFAULT_GUIDES, "nuts"], seeds=1)
+    record = comparison(list(runner.DEFAULT_GUIDES), afresh=False)
+    # NUTS is slow, so it gets one seed, and no standing among the others.
+    for row in (row for row in first["rows"] if "nuts" in row["name"] and row["kind"] == "guide"):
+        for statistics in (*row["values"].values(), *row["overall"].values()):
+            statistics["standing"] = "untested"
+        record["rows"].insert(sum(x["kind"] == "guide" for x in record["rows"]), row)
+    record["warnings"] += [x for x in first["warnings"] if x["name"] == "nuts"]
     REPORTS.mkdir(exist_ok=True)
     plot(record)
     sections = [
         "Each guide fits both heads of the default recipe on the same features and splits of `mnist`, over seeds 0 to 2. "
         "Rows marked *alone* drop the set head and score by entropy or mutual information (MI). AUROC and the share "
         f"caught, at a reject rate of 1%, are means over the never-seen {', '.join(record['headline_sets'])}. Figures are "
-        "percent, but for NLL. ★ is the best row, and = ties with it by a paired 95% interval. NUTS sees a subsample of "
+        "percent, but for NLL. ★ is the best row, and = ties with it by a paired 95% interval. NUTS has seed 0 only, and sees a subsample of "
         "the class head's images, so read it against *laplace on nuts subsample*.",
         results_table(record),
         "![Each row's distance from a perfect AUROC](guides.png)",

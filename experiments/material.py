@@ -6,9 +6,10 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+from PIL import Image, ImageDraw
 
 from pyroset.data.datasets import Location
-from pyroset.data.images import NO_IMAGES, Images
+from pyroset.data.images import NO_IMAGES, Images, as_images
 from pyroset.data.sources import read_inputs
 from pyroset.data.splits import Dataset
 
@@ -57,11 +58,25 @@ def digits(known: str) -> Dataset:
     return Dataset(f"digits {known}", train, val, test, unknown_tests={"other digits": others})
 
 
+def doodles(count: int) -> Images:
+    """One to three random curves, from hairline to bold."""
+    random, t, pictures = np.random.default_rng(0), np.linspace(0, 1, 30)[:, None], []
+    bernstein = np.hstack([(1 - t) ** 3, 3 * t * (1 - t) ** 2, 3 * t**2 * (1 - t), t**3])
+    for _ in range(count):
+        page, width = Image.new("L", (112, 112)), int(random.integers(3, 12))
+        for _ in range(random.integers(1, 4)):
+            ImageDraw.Draw(page).line(
+                (bernstein @ random.uniform(8, 104, (4, 2))).ravel().tolist(), 255, width, "curve"
+            )
+        pictures.append(page.reduce(4))
+    return as_images(pictures)
+
+
 def development_digits(known: str, images: int = 15_000) -> Dataset:
-    """Fitted on part of the training half, and scored on the validation images and the spare notMNIST."""
+    """Fitted on part of the training half, and scored on the validation images and doodles."""
     data = paper()
     test, others = _divide(data.val, list(known))
-    unknown_tests = {"other digits": others, "notMNIST": data.unknown_tests["notMNIST"][:2000]}
+    unknown_tests = {"other digits": others, "doodles": doodles(1500)}
     return Dataset(
         f"digits {known}", _divide(data.train, list(known))[0][:images], test=test, unknown_tests=unknown_tests
     )

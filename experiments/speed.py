@@ -135,7 +135,7 @@ def measure(device: torch.device) -> dict[str, Any]:
 
     seconds = race(
         device,
-        5,
+        3,
         plain=lambda: plain(images, size),
         dropout=lambda: dropout.predict(images),
         robust=lambda: robust.predict(images),

@@ -129,10 +129,12 @@ def fit_head(guide: Guide, task: Task, draws: int, seed: int) -> tuple[Posterior
 
 def fit_heads(prepared: Prepared, splits: Splits, settings: Settings) -> Fit:
     encoder, started = prepared.encoder, time.perf_counter()
+    guide = settings.guide if settings.recipe == "paper" else settings.guide._for_derived_inputs()
+    set_guide = settings.set_guide._for_derived_inputs()
     # Seeds of their own keep the two heads' draws independent.
-    class_head, class_info = fit_head(settings.guide, prepared.class_task, settings.draws, 2 * int(settings.seed))
+    class_head, class_info = fit_head(guide, prepared.class_task, settings.draws, 2 * int(settings.seed))
     between = time.perf_counter()
-    set_head, set_info = fit_head(settings.set_guide, prepared.set_task, settings.draws, 2 * int(settings.seed) + 1)
+    set_head, set_info = fit_head(set_guide, prepared.set_task, settings.draws, 2 * int(settings.seed) + 1)
     seconds = {"class_head": between - started, "set_head": time.perf_counter() - between}
 
     tuning = splits.tuning[:: 1 + len(splits.tuning) // (_MOST_CHECKED + 1)]

@@ -34,6 +34,9 @@ class Scaler(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         return (features - self.mean).div_(self.scale)
 
+    def undo(self, scaled: Tensor) -> Tensor:
+        return torch.addcmul(self.mean, scaled.float(), self.scale)
+
 
 @dataclass(frozen=True, eq=False)
 class Outputs:
@@ -66,12 +69,13 @@ class Network(nn.Module):
         scaled = self.scaler(features)
         if self.evidence is None:
             return scaled, scaled, scaled[:, :0]
-        trunk, signs = self.evidence(scaled)
+        trunk, signs = self.evidence(features, scaled)
         return trunk, self.evidence.combine(signs), signs
 
     @property
     def rows(self) -> int:
-        return rows_per_chunk(self.encoder.device, max(self.class_head.floats_per_row, self.set_head.floats_per_row))
+        parts = (self.class_head, self.set_head, self.evidence)
+        return rows_per_chunk(self.encoder.device, max(part.floats_per_row for part in parts if part is not None))
 
     def forward(self, features: Tensor) -> Tensor:
         """One row an image, for `unpack`. It stays on the device, so that chunks need not wait for the host."""

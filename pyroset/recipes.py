@@ -10,7 +10,7 @@ from pyroset.data.splits import Splits, class_indices
 from pyroset.devices import seeded
 from pyroset.encoders.base import Encoder
 from pyroset.encoders.pretrained import Pretrained
-from pyroset.evidence import SET_INPUTS, SIGNS, Ellipsoids, Evidence, embed
+from pyroset.evidence import SET_INPUTS, SIGNS, Ellipsoids, Evidence, Neighbours, embed
 from pyroset.feedback import note
 from pyroset.guides import Dropout
 from pyroset.head import Head
@@ -19,7 +19,7 @@ from pyroset.posterior import Posterior
 from pyroset.rows import Change, Rows
 from pyroset.synthesis import Synthesiser
 
-_SCALER_IMAGES, _ELLIPSOID_ROWS = 8192, 40_000
+_SCALER_IMAGES, _ELLIPSOID_ROWS, _BANK, _MOST_CLASS_ROWS = 8192, 40_000, 4096, 55_000
 _MOST_KNOWN_ROWS, _MOST_COPIES = 170_000, 8
 _RARE_SHARE = 0.25  # of an average class's rows: what a rare class, or the labelled negatives, is repeated up to
 _UNKNOWN_SHARE = 0.1  # the set head's base rate
@@ -115,9 +115,10 @@ def _robust(encoder: Encoder, scaler: Scaler, splits: Splits, parts: Parts) -> P
     head = Head((encoder.width, *_EMBEDDER_WIDTHS, synthesiser.outputs), _EMBEDDER.prior_scale)
     _, info = _EMBEDDER._fit(head, rows.inputs, rows.labels, 2)
     names = list(SIGNS if count else SIGNS[:-1])
-    evidence = _fit_evidence(info.point, rows.inputs[:known], rows.labels[:known], classes, names)
-    # The class head sees each image once and about one copy of it, so its posterior is not narrowed by many.
+    evidence = _fit_evidence(info.point, scaler, rows.inputs[:known], rows.labels[:known], classes, names)
+    # The class head sees two rows an image at most, so that copies do not narrow its posterior much.
     picked = torch.cat([torch.arange(len(train)), len(train) + torch.randperm(len(copied))[: len(train)]])
+    picked = picked[torch.randperm(len(picked))[: max(len(train), _MOST_CLASS_ROWS)]]
     trunk = torch.cat([embed(info.point, rows.inputs[part].float())[0] for part in picked.split(1024)])
     class_task = Task(trunk, rows.labels[picked], (trunk.shape[1], 128, classes))
     set_task = _set_task(encoder, scaler, evidence, splits, synthesiser)
@@ -125,7 +126,9 @@ def _robust(encoder: Encoder, scaler: Scaler, splits: Splits, parts: Parts) -> P
 
 
 @torch.no_grad()
-def _fit_evidence(embedder: Posterior, inputs: Tensor, labels: Tensor, classes: int, names: list[str]) -> Evidence:
+def _fit_evidence(
+    embedder: Posterior, scaler: Scaler, inputs: Tensor, labels: Tensor, classes: int, names: list[str]
+) -> Evidence:
     device = labels.device
     shuffled = torch.randperm(len(labels), device=device)
     per_class = max(200, _ELLIPSOID_ROWS // classes)
@@ -136,7 +139,9 @@ def _fit_evidence(embedder: Posterior, inputs: Tensor, labels: Tensor, classes: 
     embedded, projected = zip(*((embed(embedder, x)[1], x @ basis) for x in chunks), strict=True)
     shapes = [Ellipsoids.fit(torch.cat(points), labels[rows], classes) for points in (embedded, projected)]
     centre, spread = torch.zeros(len(names), device=device), torch.ones(len(names), device=device)
-    return Evidence(names, embedder, shapes[0], shapes[1], basis=basis, centre=centre, spread=spread)
+    bank = torch.cat([rows[labels[rows] == k][: _BANK // classes] for k in range(classes)])
+    neighbours = Neighbours.fit(scaler.undo(inputs[bank]), _AXES)
+    return Evidence(names, embedder, shapes[0], shapes[1], neighbours, basis=basis, centre=centre, spread=spread)
 
 
 @torch.no_grad()
@@ -154,14 +159,14 @@ def _set_task(
     def signs(count: int, change: Change | None) -> Tensor:
         rows, picked = Rows(encoder, scaler, count), np.arange(count) % len(tuning)
         rows.add(tuning[picked], labels[picked], change)
-        return evidence(rows.inputs.float())[1]
+        return evidence(scaler.undo(rows.inputs), rows.inputs.float())[1]
 
     known = signs(min(len(tuning), _SCALER_IMAGES), None)
     if len(known) < 100:  # too few for a quantile: add jittered copies
         known = torch.cat([known, signs(100 - len(known), lambda x, y: (synthesiser.copies(x), y))])
     made = signs(max(100, len(known) // 2), synthesiser.negatives)
     median, upper = known.quantile(torch.tensor([0.5, 0.9], device=known.device), 0)
-    evidence.centre, evidence.spread = median, ((upper - median) / 1.2816).clamp(min=0.02)
+    evidence.centre, evidence.spread = median, ((upper - median) / 1.2816).clamp(min=0.05)
     known, made = (evidence.combine((x - evidence.centre) / evidence.spread) for x in (known, made))
     # A synthetic image that scores like most known ones is no negative. Leaving those out also means that
     # the slope comes out positive. The highest known score stands in if nothing else is left.

@@ -62,10 +62,10 @@ def test_ellipsoids_give_the_distance_to_the_nearest_class():
     slow = [
         min(mahalanobis(p, x.mean(0), inverse) for x, inverse in zip(groups, inverses, strict=True)) for p in points
     ]
-    assert shapes(torch.tensor(points).float()).exp().tolist() == pytest.approx(slow, rel=0.01)
+    assert (shapes(torch.tensor(points).float()) * 3**0.5).tolist() == pytest.approx(slow, rel=0.01)
 
 
-@given(signs=st.lists(st.floats(-3, 50), min_size=4, max_size=4), which=st.integers(0, 3))
+@given(signs=st.lists(st.floats(-3, 50), min_size=5, max_size=5), which=st.integers(0, 4))
 def test_more_of_any_sign_never_makes_an_image_look_known(model, signs, which):
     network, pair = model._network, torch.tensor([signs, signs])
     pair[1, which] = pair[0].max() + 1

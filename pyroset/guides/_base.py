@@ -49,6 +49,11 @@ class Guide(ABC):
         """Fit `head` and freeze at most `draws` draws, using torch's random state."""
 
     def _for_set_head(self) -> Self:
+        """These settings, less those meant for the class head alone."""
+        return self
+
+    def _for_derived_inputs(self) -> Self:
+        """These settings, with the defaults of any head but the paper's class head."""
         return self
 
 

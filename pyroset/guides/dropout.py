@@ -24,27 +24,33 @@ _BUCKETS = 128
 
 @dataclass(frozen=True, kw_only=True)
 class Dropout(Guide):
-    """`input_rate` drops the first layer's inputs (0 on the set head), and `hidden_rate` the last layer's."""
+    """`input_rate` drops the first layer's inputs, and `hidden_rate` the last layer's.
+
+    With `input_rate=None` it is the paper's 0.5 on the class head of the paper's recipe, and 0 elsewhere.
+    """
 
     name = "dropout"
-    input_rate: float = 0.5
+    input_rate: float | None = None
     hidden_rate: float = 0.25
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("input_rate", "hidden_rate"):
-            if not isinstance(rate := getattr(self, name), Real) or not 0 <= rate < 1:
+        for name, rate in (("input_rate", self.input_rate or 0), ("hidden_rate", self.hidden_rate)):
+            if not isinstance(rate, Real) or not 0 <= rate < 1:
                 raise PyrosetError(f"{name} must be at least 0 and below 1; got {rate!r}")
 
     def _fit(self, head: Head, features: Tensor, labels: Tensor, draws: int) -> tuple[Posterior, FitInfo]:
         keeps = [1.0] * len(head.shapes)
-        keeps[0], keeps[-1] = 1 - self.input_rate, 1 - self.hidden_rate
+        keeps[0], keeps[-1] = 0.5 if self.input_rate is None else 1 - self.input_rate, 1 - self.hidden_rate
         q = DropoutQ(initial_weights(head, features.device), keeps)
         losses = train(self, head, q, features, labels)
         return freeze(q.weights(), keeps, draws), FitInfo(losses, Posterior.point(q.weights()))
 
     def _for_set_head(self) -> Self:
         return replace(self, input_rate=0.0)
+
+    def _for_derived_inputs(self) -> Self:
+        return replace(self, input_rate=self.input_rate or 0.0)
 
 
 class DropoutQ(Point):
