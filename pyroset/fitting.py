@@ -123,6 +123,7 @@ def prepare_features(
 
 
 def fit_head(guide: Guide, task: Task, draws: int, seed: int) -> tuple[Posterior, FitInfo]:
+    guide = replace(guide, learning_rate=task.pace * guide.learning_rate)
     with seeded(seed, task.inputs.device):
         return guide._fit(Head(task.widths, guide.prior_scale), task.inputs, task.labels, draws)
 

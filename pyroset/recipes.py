@@ -34,6 +34,8 @@ class Task:
     inputs: Tensor
     labels: Tensor
     widths: tuple[int, ...]
+    pace: float = 1.0
+    """Multiplies the learning rate. A few weights that must grow large get nowhere at a wide layer's rate."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -173,4 +175,4 @@ def _set_task(
     made = torch.cat([made[made[:, 0] > known[:, 0].quantile(0.9)], known.amax(0, keepdim=True) + 1])
     made = made[torch.linspace(0, len(made) - 1, round(len(known) * _UNKNOWN_SHARE / (1 - _UNKNOWN_SHARE))).long()]
     outputs = torch.arange(len(known) + len(made), device=known.device) >= len(known)
-    return Task(torch.cat([known, made]), outputs.long(), (SET_INPUTS, 2))
+    return Task(torch.cat([known, made]), outputs.long(), (SET_INPUTS, 2), pace=20)
