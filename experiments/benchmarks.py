@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import click
 import numpy as np
 
 from experiments import material
@@ -31,14 +32,14 @@ def benchmark(name: str, encoder: str, cases: list[Callable[[], Dataset]]) -> li
     return summarise(rows, list(rows[0][0]["unknown"]))
 
 
-def run() -> dict[str, Rows]:
+def run(supervised_splits: int, no_negative_seeds: int) -> dict[str, Rows]:
     digits: list[Callable[[], Dataset]] = [partial(material.digits, known) for known in material.DIGIT_SPLITS]
     eurosat: list[Callable[[], Dataset]] = [partial(material.eurosat, x) for x in material.EUROSAT_UNKNOWNS]
     results = {
         "MNIST 6/4, autoencoder": benchmark("digits", "autoencoder", digits),
         "EuroSAT 7/3, ResNet-18": benchmark("eurosat", material.RESNET, eurosat),
-        "No negatives": benchmark("no-negatives", "autoencoder", [material.no_negatives] * 3),
-        "MNIST 6/4, supervised": benchmark("supervised", "supervised", digits),
+        "No negatives": benchmark("no-negatives", "autoencoder", [material.no_negatives] * no_negative_seeds),
+        "MNIST 6/4, supervised": benchmark("supervised", "supervised", digits[:supervised_splits]),
         "Paper's data": comparison(["dropout"])["rows"],
     }
     return {name: {row["name"]: row for row in rows} for name, rows in sorted(results.items(), reverse=True)}
@@ -51,6 +52,7 @@ def targets(results: dict[str, Rows]) -> list[list[str]]:
         met = 100 * x["mean"] <= target if at_most else 100 * x["mean"] >= target
         return [
             f"{name}: {title}",
+            str(len(x["values"])),
             percent(x["values"]),
             f"{'≤' if at_most else '≥'} {target:g}",
             "met" if met else "**missed**",
@@ -94,8 +96,14 @@ def against_baselines(results: dict[str, Rows]) -> list[list[str]]:
     return [*lines, ["Our mean lead", "", *(f"{np.mean(x):+.2f}" for x in leads.values()), ""]]
 
 
-def main() -> None:
-    results = run()
+@click.command(help=__doc__)
+@click.option(
+    "--supervised-splits", default=5, type=click.IntRange(1, 5), help="Run only the first few; they are slow."
+)
+@click.option("--no-negative-seeds", default=3, type=click.IntRange(1, 3))
+@click.option("--resume", is_flag=True, expose_value=False)
+def main(supervised_splits: int, no_negative_seeds: int) -> None:
+    results = run(supervised_splits, no_negative_seeds)
     splits = [
         [name, ", ".join(f"{100 * x:.2f}" for x in rows["dropout"]["overall"]["auroc"]["values"])]
         for name, rows in results.items()
@@ -103,14 +111,14 @@ def main() -> None:
     ]
     sections = [
         "`--recipe robust --guide dropout` with the same defaults everywhere, at a reject rate of 1%. Figures are percent: "
-        "the mean and standard deviation over seeds 0 to 2, or over the class splits, where split *i* has seed *i*.",
+        "the mean and standard deviation over seeds from 0, or over the class splits in the order below, where split *i* has seed *i*.",
         "- **Paper's data:** MNIST as known, with 4,000 labelled and 10,000 unlabelled notMNIST glyphs.\n"
         "- **No negatives:** MNIST alone.\n"
         f"- **MNIST 6/4:** the known digits are {', '.join(material.DIGIT_SPLITS)}; the other four are unknown.\n"
         "- **EuroSAT 7/3:** files 1–200 of each class to fit and 201–300 to test. The unknown classes are "
         f"{'; '.join(', '.join(x) for x in material.EUROSAT_UNKNOWNS)}.",
         "## Targets",
-        table(["Measure", "Result", "Target", ""], targets(results)),
+        table(["Measure", "Runs", "Result", "Target", ""], targets(results)),
         table(["Benchmark", "AUROC of each split"], splits),
         "## AUROC beside the baselines",
         "The target is never to fall more than 0.5 below the best baseline, and to lead each on average. Softmax and logit "
