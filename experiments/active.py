@@ -62,10 +62,10 @@ def simulate(case: str, seed: int) -> dict[str, dict[str, list[float]]]:
             found.append(float((labelled.labels == "unknown").sum()))
             if done < ROUNDS:
                 picks = (
-                    model.suggest(pool, count=PER_ROUND)
+                    model.suggest(pool, count=PER_ROUND)  # type: ignore[arg-type]
                     if strategy == "suggest"
                     else random.permutation(len(pool))[:PER_ROUND]
-                )  # type: ignore[arg-type]
+                )
                 splits, labelled = add_labels(splits, labelled, pool[picks])
                 pool = pool[np.setdiff1d(np.arange(len(pool)), picks)]
                 model = fit_heads(prepare_features(splits, settings, device, encoder), splits, settings).model

@@ -99,7 +99,8 @@ def measure(device: torch.device) -> dict[str, Any]:
     from pytorch_ood.detector import MCD
 
     many, labels = digits(10 * IMAGES)
-    images, quick = many[:IMAGES], {"epochs": 1, "min_steps": 30}
+    images = many[:IMAGES]
+    quick: dict[str, Any] = {"epochs": 1, "min_steps": 30}
 
     def fit(guide: Dropout | Laplace, recipe: str, draws: int = DRAWS) -> pyroset.OpenSetClassifier:
         return pyroset.fit(

@@ -97,7 +97,7 @@ class OpenSetClassifier:
         size = min(network.rows, 8 * encoder.rows)
         columns = len(self.classes) + 6 + (len(network.evidence.names) if network.evidence else 0)
         # Allocated once: small results that outlive each chunk's large buffers would fragment the heap.
-        packed, filled, errors = torch.empty(len(images), columns, device=encoder.device), 0, {}
+        packed, filled, errors = torch.empty(len(images), columns, device=encoder.device), 0, dict[int, str]()
         for start in progress(range(0, len(images), size), "predicting"):
             chunk = images[start : start + size]
             values, failed = (chunk.read(encoder.frame), {}) if strict else chunk.read_what_can_be(encoder.frame)

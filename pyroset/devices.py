@@ -1,6 +1,6 @@
 """Everything that differs between CPU, CUDA and MPS."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import torch
@@ -17,7 +17,11 @@ torch.empty(31 << 20, dtype=torch.uint8)
 
 
 def resolve_device(name: str | torch.device) -> torch.device:
-    available = {"cuda": torch.cuda.is_available, "mps": torch.backends.mps.is_available, "cpu": lambda: True}
+    available: dict[str, Callable[[], bool]] = {
+        "cuda": torch.cuda.is_available,
+        "mps": torch.backends.mps.is_available,
+        "cpu": lambda: True,
+    }
     if name == "auto":
         return torch.device(next(kind for kind, test in available.items() if test()))
     kind, _, index = str(name).partition(":")

@@ -107,7 +107,7 @@ def _thumbnails(pixels: np.ndarray) -> np.ndarray:
     pictures = [Image.fromarray(image.squeeze()) for image in pixels]
     for picture in pictures:
         picture.thumbnail((_THUMBNAIL, _THUMBNAIL))
-    return np.stack([np.atleast_3d(picture) for picture in pictures])
+    return np.stack([np.atleast_3d(np.asarray(picture)) for picture in pictures])
 
 
 def summarise(known: Results, unknown: dict[str, Results], seen_kinds: tuple[str, ...]) -> dict[str, Any]:

@@ -91,7 +91,7 @@ class Synthesiser:
             return distance, (labels[index] == labels).float().mean().item()
 
         distance, agreement = nearest(bank)
-        harmless, telling = [], []
+        harmless, telling = list[str](), list[str]()
         for name, turn in TURNS.items():
             if name != "quarter turn" or values.shape[1] == values.shape[2]:
                 moved, agrees = nearest(embed(turn(values)))

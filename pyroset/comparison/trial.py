@@ -14,6 +14,7 @@ from pyroset.calibration import default_rate, p_values
 from pyroset.comparison.baselines import BANK, BASELINES, Material
 from pyroset.data.splits import Splits, class_indices
 from pyroset.devices import seeded
+from pyroset.encoders.pretrained import Pretrained
 from pyroset.fitting import fit_head, fit_heads, prepare_features
 from pyroset.guides import MAP, Guide
 from pyroset.predictive import Marginal, marginalise
@@ -54,8 +55,9 @@ class Trial:
         self.trunk_bytes = _bytes(self.encoder, self.prepared.scaler, *([evidence.embedder] if evidence else []))
         self.sets = [splits.calibration, splits.test, *splits.unknown_tests.values()]
         self.features = [self.encoder.features(images) for images in self.sets]
+        small = not isinstance(self.encoder, Pretrained)  # a large network is too slow to time on many images
         self.timed = self.encoder.on_device(
-            splits.test[: min(_TIMED_IMAGES, 16 * self.encoder.rows)].read(self.encoder.frame)
+            splits.test[: min(_TIMED_IMAGES, 16 * self.encoder.rows if small else 16)].read(self.encoder.frame)
         )
 
     def guide_rows(self, name: str, settings: Settings) -> list[Row]:
