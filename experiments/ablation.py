@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import click
 import numpy as np
 import torch
 
@@ -63,11 +64,16 @@ def ablate(data: Callable[[], Dataset], encoder_name: str) -> dict[str, dict[str
     return rows
 
 
-def main() -> None:
+@click.command(help=__doc__)
+@click.option("--splits", default=3, type=click.IntRange(1, 3), help="Run only the first few class splits.")
+@click.option("--resume", is_flag=True, expose_value=False)
+def main(splits: int) -> None:
     digits = [partial(material.development_digits, known, DIGIT_IMAGES) for known in material.DEVELOPMENT_DIGITS]
     eurosat = [partial(material.development_eurosat, unknown) for unknown in material.DEVELOPMENT_UNKNOWNS]
     results: dict[str, list[Any]] = {
-        name: [resumable(f"ablation-{name}-{i}", partial(ablate, data, encoder)) for i, data in enumerate(cases)]
+        name: [
+            resumable(f"ablation-{name}-{i}", partial(ablate, data, encoder)) for i, data in enumerate(cases[:splits])
+        ]
         for name, cases, encoder in (("digits", digits, "autoencoder"), ("EuroSAT", eurosat, material.RESNET))
     }
     columns = [
@@ -88,8 +94,8 @@ def main() -> None:
         for title in results["digits"][0]
     ]
     sections = [
-        "AUROC, then a MAP class head's closed-set accuracy, in percent: means over three class splits that no "
-        f"benchmark uses, with seed 0. Digits: {', '.join(material.DEVELOPMENT_DIGITS)} known, {DIGIT_IMAGES:,} images "
+        f"AUROC, then a MAP class head's closed-set accuracy, in percent: means over {splits} class split(s) that no "
+        f"benchmark uses, with seed 0. Digits: {', '.join(material.DEVELOPMENT_DIGITS[:splits])} known, {DIGIT_IMAGES:,} images "
         "to fit, scored on MNIST's validation images and on random pen strokes (doodles), which were added to the development material after a first benchmark run missed thin Omniglot strokes. EuroSAT: files 1–150 to fit, 151–200 to score.",
         table(["", *(f"{name}: {key}" for name, key in columns)], rows),
         "Data: MNIST (LeCun, Cortes and Burges), EuroSAT (Helber et al.; Copernicus Sentinel data).",
