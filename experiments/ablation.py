@@ -2,9 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
-import click
 import numpy as np
 import torch
 
@@ -14,89 +12,100 @@ from pyroset import metrics
 from pyroset.data.splits import Dataset, class_indices, split
 from pyroset.devices import resolve_device
 from pyroset.encoders.catalogue import make_encoder
-from pyroset.evidence import HANDICAP, SIGNS
+from pyroset.evidence import HEAD_START, SIGNS
 from pyroset.fitting import fit_head
 from pyroset.guides import MAP
 from pyroset.predictive import marginalise
 from pyroset.recipes import Parts, prepare
 from pyroset.settings import Settings
 
-DIGIT_IMAGES = 5000
-REFITS = {
-    "the whole recipe": Parts(),
-    "no jittered copies": Parts(copies=False),
-    "no synthetic negatives": Parts(synthetic=False),
-}
+DIGIT_IMAGES, FEW_IMAGES, NEGATIVES, WIDTHS = 5000, 1000, 40, (2, 8, 32)
+WHOLE = {"the whole recipe": Parts()}
+REFITS = WHOLE | {"no jittered copies": Parts(copies=False), "no synthetic negatives": Parts(synthetic=False)}
+Signs = dict[str, np.ndarray]
 
 
-def pooled(signs: np.ndarray, columns: list[int], handicap: float = HANDICAP) -> np.ndarray:
+def pooled(signs: Signs, without: str = "") -> np.ndarray:
     """The set head is monotone in this, so this ranks as it does."""
-    return np.logaddexp.reduce((signs - handicap * np.array([0, 1, 1, 1]))[:, columns], axis=1)
+    return np.logaddexp.reduce([values for name, values in signs.items() if name != without])
 
 
-SCORES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    **{f"without {SIGNS[i]}": partial(pooled, columns=[j for j in range(4) if j != i]) for i in range(4)},
-    **{f"{SIGNS[i]} alone": partial(pooled, columns=[i]) for i in range(4)},
-    "no handicap": partial(pooled, columns=[0, 1, 2, 3], handicap=0),
-    "a plain sum of the signs": lambda signs: signs.sum(1),
-}
+def scores(signs: Signs) -> dict[str, np.ndarray]:
+    return {
+        **{f"without {name}": pooled(signs, name) for name in signs},
+        **{f"{name} alone": values for name, values in signs.items()},
+        "no head starts": pooled({name: values - HEAD_START.get(name, 0) for name, values in signs.items()}),
+        "a plain sum of the signs": np.sum(list(signs.values()), 0),
+    }
 
 
 @torch.no_grad()
-def ablate(data: Callable[[], Dataset], encoder_name: str) -> dict[str, dict[str, float]]:
+def ablate(data: Callable[[], Dataset], encoder_name: str, refits: dict[str, Parts]) -> dict[str, dict[str, float]]:
     splits = split(data(), 0, hold_out_test=True)
     encoder, _ = make_encoder(Settings.of(encoder=encoder_name).encoder, splits, 0, resolve_device("auto"))
     tests = [encoder.features(images) for images in (splits.test, *splits.unknown_tests.values())]
-    truth, rows = class_indices(splits.test.labels, splits.classes), {}
-    for name, parts in REFITS.items():
+    truth, rows = class_indices(splits.test.labels, splits.classes), dict[str, dict[str, float]]()
+    for name, parts in refits.items():
         prepared = prepare("robust", encoder, splits, 0, parts)
-        assert prepared.evidence is not None
-        known, *unknown = (prepared.evidence(x, prepared.scaler(x))[1].cpu().numpy() for x in tests)
-        for title, score in (
-            {name: partial(pooled, columns=[0, 1, 2, 3])} | (SCORES if parts == Parts() else {})
-        ).items():
-            rows[title] = {
-                key: metrics.auroc(score(known), score(x)) for key, x in zip(splits.unknown_tests, unknown, strict=True)
-            }
+        evidence = prepared.evidence
+        assert evidence is not None
+        columns = (evidence(x, prepared.scaler(x))[1].T.cpu().numpy() for x in tests)
+        signs = [dict(zip(evidence.names, x, strict=True)) for x in columns]
+        known, *unknown = ({name: pooled(x)} | (scores(x) if name in WHOLE else {}) for x in signs)
+        for title, values in known.items():
+            rows[title] = {}
+            for key, x in zip(splits.unknown_tests, unknown, strict=True):
+                rows[title][f"{key}, AUROC"] = metrics.auroc(values, x[title])
+                rows[title][f"{key}, caught"] = float((x[title] > np.quantile(values, 0.99)).mean())
         head, _ = fit_head(MAP(min_steps=200, epochs=2), prepared.class_task, 2, 0)
         best = marginalise(head, prepared.class_inputs(tests[0]))[:, :-2].argmax(1).cpu().numpy()
         rows[name]["accuracy"] = float((best == truth).mean())
     return rows
 
 
-@click.command(help=__doc__)
-@click.option("--splits", default=3, type=click.IntRange(1, 3), help="Run only the first few class splits.")
-@click.option("--resume", is_flag=True, expose_value=False)
-def main(splits: int) -> None:
-    digits = [partial(material.development_digits, known, DIGIT_IMAGES) for known in material.DEVELOPMENT_DIGITS]
-    eurosat = [partial(material.development_eurosat, unknown) for unknown in material.DEVELOPMENT_UNKNOWNS]
-    results: dict[str, list[Any]] = {
-        name: [
-            resumable(f"ablation-{name}-{i}", partial(ablate, data, encoder)) for i, data in enumerate(cases[:splits])
-        ]
-        for name, cases, encoder in (("digits", digits, "autoencoder"), ("EuroSAT", eurosat, material.RESNET))
+def cases() -> dict[str, list[Callable[[], dict[str, dict[str, float]]]]]:
+    digits = [partial(material.development_digits, x, DIGIT_IMAGES) for x in material.DEVELOPMENT_DIGITS]
+    few = [partial(material.development_negatives, x, FEW_IMAGES, NEGATIVES) for x in material.DEVELOPMENT_DIGITS]
+    eurosat = [partial(material.development_eurosat, x) for x in material.DEVELOPMENT_UNKNOWNS]
+    return {
+        "Digits": [partial(ablate, data, "autoencoder", REFITS) for data in digits],
+        "EuroSAT": [partial(ablate, data, material.RESNET, REFITS) for data in eurosat],
+        "Negatives": [partial(ablate, data, "autoencoder", WHOLE) for data in few],
+        "Features": [partial(ablate, partial(material.far_features, width), "none", WHOLE) for width in WIDTHS],
+    }
+
+
+def main() -> None:
+    results = {
+        name: [resumable(f"ablation-{name}-{i}", work) for i, work in enumerate(works)]
+        for name, works in cases().items()
     }
     columns = [
-        ("digits", "other digits"),
-        ("digits", "doodles"),
-        ("EuroSAT", "other classes"),
-        ("digits", "accuracy"),
+        ("Digits", "other digits, AUROC"),
+        ("Digits", "doodles, caught"),
+        ("EuroSAT", "other classes, AUROC"),
+        ("Negatives", "other digits, AUROC"),
+        ("Features", "far out, caught"),
+        ("Digits", "accuracy"),
         ("EuroSAT", "accuracy"),
     ]
-    rows = [
-        [
-            title,
-            *(
-                percent([np.mean([x[title][key] for x in results[name]])]) if key in results[name][0][title] else ""
-                for name, key in columns
-            ),
-        ]
-        for title in results["digits"][0]
-    ]
+
+    def cell(title: str, name: str, key: str) -> str:
+        values = [x[title][key] for x in results[name] if key in x.get(title, {})]
+        return percent([np.mean(values)]) if values else ""
+
+    titles = [*REFITS, *scores(dict.fromkeys(SIGNS, np.zeros(1)))]
+    rows = [[title, *(cell(title, *column) for column in columns)] for title in titles]
     sections = [
-        f"AUROC, then a MAP class head's closed-set accuracy, in percent: means over {splits} class split(s) that no "
-        f"benchmark uses, with seed 0. Digits: {', '.join(material.DEVELOPMENT_DIGITS[:splits])} known, {DIGIT_IMAGES:,} images "
-        "to fit, scored on MNIST's validation images and on random pen strokes (doodles), which were added to the development material after a first benchmark run missed thin Omniglot strokes. EuroSAT: files 1–150 to fit, 151–200 to score.",
+        'Percent: means over three cases that no benchmark uses, with seed 0. "Caught" is at the threshold that rejects '
+        "1% of the known images, and accuracy is a MAP class head's, closed-set. The first three rows are separate fits, "
+        "so a difference of a few tenths among them may be chance. The others all rescore the first fit.",
+        f"- **Digits:** {', '.join(material.DEVELOPMENT_DIGITS)} known, {DIGIT_IMAGES:,} images to fit, scored on MNIST's "
+        "validation images and on random pen strokes (doodles).\n"
+        "- **EuroSAT:** three classes unknown; files 1–150 to fit, 151–200 to score.\n"
+        f"- **Negatives:** the same digits, {FEW_IMAGES:,} images to fit, and {NEGATIVES} of the other digits labelled unknown.\n"
+        f"- **Features:** three Gaussian classes in {', '.join(map(str, WIDTHS))} dimensions with no encoder. The unknowns "
+        "are their members, three times as far from the origin.",
         table(["", *(f"{name}: {key}" for name, key in columns)], rows),
         "Data: MNIST (LeCun, Cortes and Burges), EuroSAT (Helber et al.; Copernicus Sentinel data).",
     ]

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import click
 import numpy as np
 
 from experiments import material
@@ -32,14 +31,14 @@ def benchmark(name: str, encoder: str, cases: list[Callable[[], Dataset]]) -> li
     return summarise(rows, list(rows[0][0]["unknown"]))
 
 
-def run(supervised_splits: int, no_negative_seeds: int) -> dict[str, Rows]:
+def run() -> dict[str, Rows]:
     digits: list[Callable[[], Dataset]] = [partial(material.digits, known) for known in material.DIGIT_SPLITS]
     eurosat: list[Callable[[], Dataset]] = [partial(material.eurosat, x) for x in material.EUROSAT_UNKNOWNS]
     results = {
         "MNIST 6/4, autoencoder": benchmark("digits", "autoencoder", digits),
         "EuroSAT 7/3, ResNet-18": benchmark("eurosat", material.RESNET, eurosat),
-        "No negatives": benchmark("no-negatives", "autoencoder", [material.no_negatives] * no_negative_seeds),
-        "MNIST 6/4, supervised": benchmark("supervised", "supervised", digits[:supervised_splits]),
+        "No negatives": benchmark("no-negatives", "autoencoder", [material.no_negatives] * 3),
+        "MNIST 6/4, supervised": benchmark("supervised", "supervised", digits),
         "Paper's data": comparison(["dropout"])["rows"],
     }
     return {name: {row["name"]: row for row in rows} for name, rows in sorted(results.items(), reverse=True)}
@@ -96,14 +95,8 @@ def against_baselines(results: dict[str, Rows]) -> list[list[str]]:
     return [*lines, ["Our mean lead", "", *(f"{np.mean(x):+.2f}" for x in leads.values()), ""]]
 
 
-@click.command(help=__doc__)
-@click.option(
-    "--supervised-splits", default=5, type=click.IntRange(1, 5), help="Run only the first few; they are slow."
-)
-@click.option("--no-negative-seeds", default=3, type=click.IntRange(1, 3))
-@click.option("--resume", is_flag=True, expose_value=False)
-def main(supervised_splits: int, no_negative_seeds: int) -> None:
-    results = run(supervised_splits, no_negative_seeds)
+def main() -> None:
+    results = run()
     splits = [
         [name, ", ".join(f"{100 * x:.2f}" for x in rows["dropout"]["overall"]["auroc"]["values"])]
         for name, rows in results.items()

@@ -82,6 +82,22 @@ def development_digits(known: str, images: int = 15_000) -> Dataset:
     )
 
 
+def development_negatives(known: str, images: int, negatives: int) -> Dataset:
+    """As `development_digits`, with a few of the other digits labelled as unknown."""
+    others = _divide(paper().train, list(known))[1]
+    return replace(development_digits(known, images), negatives=others[:negatives])
+
+
+def far_features(width: int) -> Dataset:
+    """Three Gaussian classes of ready-made features. The unknowns are their members, three times as far out."""
+    random, labels = np.random.default_rng(width), np.arange(2400) % 3
+    centres = random.normal(size=(3, width))
+    points = random.normal(size=(2400, width)) + 6 * (centres / np.linalg.norm(centres, axis=1, keepdims=True))[labels]
+    known = as_images(points[:2000]).labelled(labels[:2000].astype(str))
+    far = as_images(3 * points[2000:])
+    return Dataset(f"{width} features", known[:1500], test=known[1500:], unknown_tests={"far out": far})
+
+
 @cache
 def eurosat_files() -> tuple[Images, np.ndarray]:
     """Every image, and the number in its file's name."""

@@ -20,8 +20,9 @@ from torch import Tensor, nn
 import pyroset
 from experiments.output import publish, table
 from pyroset.data.pictures import Frame
+from pyroset.descent import Schedule
 from pyroset.devices import has_fast_bfloat16
-from pyroset.encoders.convolutional import Autoencoder, Schedule
+from pyroset.encoders.convolutional import Autoencoder
 from pyroset.guides import Dropout, Laplace
 from pyroset.storage import serialise
 

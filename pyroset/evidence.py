@@ -8,9 +8,24 @@ from torch import Tensor, nn
 
 from pyroset.posterior import Posterior
 
-SIGNS = ("embedding distance", "feature distance", "neighbour distance", "weak class logit", "like the negatives")
+SIGNS = (
+    "embedding distance",
+    "embedding neighbour",
+    "feature distance",
+    "feature neighbour",
+    "weak class logit",
+    "like the negatives",
+)
+# In spreads. The feature distance is weak until far out, and a user's own labels speak first.
+HEAD_START = {"feature distance": -1.0, "like the negatives": 1.0}
 SET_INPUTS = 32
-HANDICAP = 1.0  # in spreads, on the three middle signs: they are the weaker alone, and back the first up
+# Among few features nearly every point has a twin, and the odd one without would outscore any far unknown.
+_LEAST_SPREAD = {"embedding neighbour": 0.3, "feature neighbour": 0.2}
+
+
+def principal_axes(points: Tensor, count: int) -> Tensor:
+    """[width, count at most], about the origin."""
+    return torch.svd_lowrank(points.cpu(), min(count, *points.shape))[2].contiguous().to(points.device)
 
 
 class Ellipsoids(nn.Module):
@@ -63,7 +78,7 @@ class Neighbours(nn.Module):
     @classmethod
     def fit(cls, features: Tensor, width: int) -> Self:
         directions = F.normalize(features)
-        axes = torch.svd_lowrank(directions.cpu(), min(width, *features.shape))[2].contiguous().to(features.device)
+        axes = principal_axes(directions, width)
         return cls(axes, (directions @ axes).T.contiguous())
 
     def forward(self, features: Tensor) -> Tensor:
@@ -71,63 +86,78 @@ class Neighbours(nn.Module):
         return (1.01 - cosine).log()  # the 0.01 keeps rounding out of the logarithm
 
 
+class Space(nn.Module):
+    """Where the known images lie in one representation: each class's shape, and a bank of examples."""
+
+    def __init__(self, shapes: Ellipsoids, neighbours: Neighbours) -> None:
+        super().__init__()
+        self.shapes, self.neighbours = shapes, neighbours
+
+    @classmethod
+    def from_tensors(cls, tensors: dict[str, Tensor], name: str) -> Self:
+        return cls(
+            Ellipsoids(tensors[f"{name}.shapes.whiten"], tensors[f"{name}.shapes.centre"]),
+            Neighbours(tensors[f"{name}.neighbours.axes"], tensors[f"{name}.neighbours.bank"]),
+        )
+
+
 class Evidence(nn.Module):
     """Deterministic, so that the two heads stay independent given the features.
 
     `embedder` is a network that tells the known classes from each other and from negatives. Its first
-    outputs are the known classes, and its last is the labelled negatives. `basis` holds the features'
-    principal axes. `names` is the part of `SIGNS` in use.
+    outputs are the known classes, and its last is the labelled negatives. `basis` holds the standardised
+    features' principal axes. `names` is the part of `SIGNS` in use.
     """
 
     basis: Tensor
     centre: Tensor
     spread: Tensor
 
-    def __init__(
-        self,
-        names: list[str],
-        embedder: Posterior,
-        embedded: Ellipsoids,
-        projected: Ellipsoids,
-        neighbours: Neighbours,
-        **buffers: Tensor,
-    ) -> None:
+    def __init__(self, names: list[str], embedder: Posterior, embedding: Space, features: Space, basis: Tensor) -> None:
         super().__init__()
-        self.names, self.embedder, self.embedded, self.projected = names, embedder, embedded, projected
-        self.neighbours = neighbours
-        for name in ("basis", "centre", "spread"):
-            self.register_buffer(name, buffers[name])
+        self.names, self.embedder, self.embedding, self.features = names, embedder, embedding, features
+        self.register_buffer("basis", basis)
+        self.register_buffer("centre", basis.new_zeros(len(names)))
+        self.register_buffer("spread", basis.new_ones(len(names)))
 
     def forward(self, features: Tensor, scaled: Tensor) -> tuple[Tensor, Tensor]:
-        """What the class head reads, and the signs [N, E].
-
-        Each sign is scaled so that held-out known images have median 0 and a standard normal's upper spread.
-        """
+        """What the class head reads, and the signs [N, E]."""
         trunk, embedding, logits = embed(self.embedder, scaled)
-        best = logits[:, : len(self.embedded.centre)].amax(1)
-        # The first is long-tailed among known images, so it gets a logarithm. The second must grow without bound.
-        distances = (
-            (self.embedded(embedding) + 1e-3).log(),
-            self.projected(scaled @ self.basis),
-            self.neighbours(features),
+        best = logits[:, : len(self.embedding.shapes.centre)].amax(1)
+        values = (
+            (self.embedding.shapes(embedding) + 1e-3).log(),  # long-tailed among known images
+            self.embedding.neighbours(embedding),
+            self.features.shapes(scaled @ self.basis),  # no logarithm: it alone must grow away from the data
+            self.features.neighbours(features),
+            -best,
+            logits[:, -1] - best,
         )
-        signs = dict(zip(SIGNS, (*distances, -best, logits[:, -1] - best), strict=True))
-        return trunk, (torch.stack([signs[name] for name in self.names], 1) - self.centre) / self.spread
+        signs = dict(zip(SIGNS, values, strict=True))
+        return trunk, self.scale(torch.stack([signs[name] for name in self.names], 1))
+
+    def fit_scale(self, known: Tensor) -> None:
+        """Give held-out known images' raw signs their head start as median, and a standard normal's upper tail."""
+        median, tail = known.quantile(0.5, 0), known.topk(len(known) // 10, 0).values.mean(0)
+        least = known.new_tensor([_LEAST_SPREAD.get(name, 0.05) for name in self.names])
+        self.spread = ((tail - median) / 1.755).maximum(least)  # 1.755 is the mean of a standard normal's top tenth
+        self.centre = median - self.spread * known.new_tensor([HEAD_START.get(name, 0.0) for name in self.names])
+
+    def scale(self, signs: Tensor) -> Tensor:
+        return (signs - self.centre) / self.spread
 
     @staticmethod
-    def combine(surprise: Tensor) -> Tensor:
+    def combine(signs: Tensor) -> Tensor:
         """A soft maximum, tamed far out. It and a constant are repeated, so that dropout has inputs to drop.
 
         The set head has no hidden layer, so each of its draws is monotone in every sign.
         """
-        weighted = surprise.clone()
-        weighted[:, 1:4] -= HANDICAP
-        score = 3 * torch.asinh((weighted.logsumexp(1, keepdim=True) - 3) / 3)
+        score = 3 * torch.asinh((signs.logsumexp(1, keepdim=True) - 3) / 3)
         return F.pad(score.expand(-1, SET_INPUTS // 2), (0, SET_INPUTS // 2), value=1.0)
 
     @property
     def floats_per_row(self) -> int:
-        return self.embedder.floats_per_row + self.neighbours.bank.shape[1] + 2 * self.embedded.centre.numel()
+        shapes, bank = self.embedding.shapes.centre, self.embedding.neighbours.bank
+        return self.embedder.floats_per_row + bank.shape[1] + 2 * shapes.numel()
 
     def spec(self) -> dict[str, Any]:
         return {"names": self.names, "embedder": self.embedder.spec()}
@@ -135,12 +165,11 @@ class Evidence(nn.Module):
     @classmethod
     def from_spec(cls, spec: dict[str, Any], tensors: dict[str, Tensor]) -> Self:
         layers = {name.removeprefix("embedder."): tensor for name, tensor in tensors.items()}
-        embedded, projected = (
-            Ellipsoids(tensors[f"{x}.whiten"], tensors[f"{x}.centre"]) for x in ("embedded", "projected")
-        )
+        embedding, features = (Space.from_tensors(tensors, name) for name in ("embedding", "features"))
         embedder = Posterior.from_spec(spec["embedder"], layers)
-        neighbours = Neighbours(tensors["neighbours.axes"], tensors["neighbours.bank"])
-        return cls(spec["names"], embedder, embedded, projected, neighbours, **tensors)
+        evidence = cls(spec["names"], embedder, embedding, features, tensors["basis"])
+        evidence.centre, evidence.spread = tensors["centre"], tensors["spread"]
+        return evidence
 
 
 def embed(embedder: Posterior, scaled: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -24,7 +24,7 @@ from pyroset.guides._base import FitInfo
 from pyroset.head import Head
 from pyroset.network import Network
 from pyroset.posterior import Posterior
-from pyroset.predictive import marginalise, unknown_score
+from pyroset.predictive import marginalise
 from pyroset.recipes import Prepared, Task, prepare
 from pyroset.settings import Settings
 from pyroset.storage import Contents
@@ -152,7 +152,7 @@ def fit_heads(prepared: Prepared, splits: Splits, settings: Settings) -> Fit:
     )
 
     network = Network(encoder, prepared.scaler, class_head, set_head, prepared.evidence)
-    held_out = np.sort(unknown_score(network.outputs(encoder.features(splits.calibration)).membership))
+    held_out = network.calibrate(encoder.features(splits.calibration))
     if not np.isfinite(held_out).all():
         raise PyrosetError("the fitted model's output is not finite; lower guide.learning_rate")
     provenance = {"settings": settings.to_json(), "versions": versions(), "data": splits.summary()}

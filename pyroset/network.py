@@ -11,7 +11,7 @@ from pyroset.devices import reproducible, rows_per_chunk
 from pyroset.encoders.base import Encoder
 from pyroset.evidence import Evidence
 from pyroset.posterior import Posterior
-from pyroset.predictive import Marginal, marginalise
+from pyroset.predictive import Marginal, marginalise, unknown_score
 
 
 class Scaler(nn.Module):
@@ -95,3 +95,7 @@ class Network(nn.Module):
 
     def outputs(self, features: Tensor) -> Outputs:
         return self.unpack(self(features).cpu().numpy())
+
+    def calibrate(self, features: Tensor) -> np.ndarray:
+        """The unknown scores of held-out known images, in rising order."""
+        return np.sort(unknown_score(self.outputs(features).membership))

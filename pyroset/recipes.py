@@ -1,5 +1,6 @@
 """From images to what the two heads train on. Nothing here depends on the guide, or sees calibration images."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,7 +11,7 @@ from pyroset.data.splits import Splits, class_indices
 from pyroset.devices import seeded
 from pyroset.encoders.base import Encoder
 from pyroset.encoders.pretrained import Pretrained
-from pyroset.evidence import SET_INPUTS, SIGNS, Ellipsoids, Evidence, Neighbours, embed
+from pyroset.evidence import SET_INPUTS, SIGNS, Ellipsoids, Evidence, Neighbours, Space, embed, principal_axes
 from pyroset.feedback import note
 from pyroset.guides import Dropout
 from pyroset.head import Head
@@ -24,7 +25,7 @@ _MOST_KNOWN_ROWS, _MOST_COPIES = 170_000, 8
 _RARE_SHARE = 0.25  # of an average class's rows: what a rare class, or the labelled negatives, is repeated up to
 _UNKNOWN_SHARE = 0.1  # the set head's base rate
 _EMBEDDER_WIDTHS, _AXES = (256, 256, 128), 128
-_EMBEDDER = Dropout(prior_scale=8.0, input_rate=0.25, hidden_rate=0.0, epochs=4, min_steps=500)
+_EMBEDDER = Dropout(prior_scale=8.0, input_rate=0.25, hidden_rate=0.0, epochs=6, min_steps=500)
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,9 +94,6 @@ def _robust(encoder: Encoder, scaler: Scaler, splits: Splits, parts: Parts) -> P
     if synthesiser.harmless:
         note(f"these keep an image valid, so they add examples, not negatives: {', '.join(synthesiser.harmless)}")
 
-    def copy(values: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        return synthesiser.copies(values), labels
-
     # A network that learnt from jittered images needs few copies of them, and they cost more to encode.
     most = 1 if slow or encoder.name == "supervised" else _MOST_COPIES
     passes = int(np.clip(_MOST_KNOWN_ROWS // len(train) - 1, 1, most))
@@ -109,15 +107,15 @@ def _robust(encoder: Encoder, scaler: Scaler, splits: Splits, parts: Parts) -> P
 
     rows = Rows(encoder, scaler, known + count + len(repeated) + len(sources))
     rows.add(train, labels)
-    rows.add(train[copied], labels[copied], copy)
+    rows.add(train[copied], labels[copied], synthesiser.copies)
     rows.add(splits.negatives, np.full(count, synthesiser.outputs - 1))
-    rows.add(splits.negatives[repeated], np.full(len(repeated), synthesiser.outputs - 1), copy)
+    rows.add(splits.negatives[repeated], np.full(len(repeated), synthesiser.outputs - 1), synthesiser.copies)
     rows.add(train[sources], labels[sources], synthesiser.negatives)
 
     head = Head((encoder.width, *_EMBEDDER_WIDTHS, synthesiser.outputs), _EMBEDDER.prior_scale)
     _, info = _EMBEDDER._fit(head, rows.inputs, rows.labels, 2)
     names = list(SIGNS if count else SIGNS[:-1])
-    evidence = _fit_evidence(info.point, scaler, rows.inputs[:known], rows.labels[:known], classes, names)
+    evidence = _fit_evidence(info.point, rows, len(train), known, classes, names)
     # The class head sees two rows an image at most, so that copies do not narrow its posterior much.
     picked = torch.cat([torch.arange(len(train)), len(train) + torch.randperm(len(copied))[: len(train)]])
     picked = picked[torch.randperm(len(picked))[: max(len(train), _MOST_CLASS_ROWS)]]
@@ -129,31 +127,30 @@ def _robust(encoder: Encoder, scaler: Scaler, splits: Splits, parts: Parts) -> P
 
 @torch.no_grad()
 def _fit_evidence(
-    embedder: Posterior, scaler: Scaler, inputs: Tensor, labels: Tensor, classes: int, names: list[str]
+    embedder: Posterior, rows: Rows, originals: int, known: int, classes: int, names: list[str]
 ) -> Evidence:
-    device = labels.device
-    shuffled = torch.randperm(len(labels), device=device)
-    per_class = max(200, _ELLIPSOID_ROWS // classes)
-    rows = torch.cat([shuffled[labels[shuffled] == k][:per_class] for k in range(classes)])
-    sample = inputs[shuffled[:_SCALER_IMAGES]].float()
-    basis = torch.svd_lowrank(sample.cpu(), min(_AXES, *sample.shape))[2].contiguous().to(device)
-    chunks = (inputs[part].float() for part in rows.split(2048))
-    embedded, projected = zip(*((embed(embedder, x)[1], x @ basis) for x in chunks), strict=True)
-    shapes = [Ellipsoids.fit(torch.cat(points), labels[rows], classes) for points in (embedded, projected)]
-    centre, spread = torch.zeros(len(names), device=device), torch.ones(len(names), device=device)
-    bank = torch.cat([rows[labels[rows] == k][: _BANK // classes] for k in range(classes)])
-    neighbours = Neighbours.fit(scaler.undo(inputs[bank]), _AXES)
-    return Evidence(names, embedder, shapes[0], shapes[1], neighbours, basis=basis, centre=centre, spread=spread)
+    """The first `known` rows are known images: the `originals`, then their copies."""
+
+    def sample(among: int, per_class: int) -> Tensor:
+        shuffled = torch.randperm(among, device=rows.labels.device)
+        return torch.cat([shuffled[rows.labels[shuffled] == k][:per_class] for k in range(classes)])
+
+    def space(for_shapes: Callable[[Tensor], Tensor], for_bank: Callable[[Tensor], Tensor]) -> Space:
+        points = torch.cat([for_shapes(rows.inputs[part].float()) for part in picked.split(2048)])
+        shapes = Ellipsoids.fit(points, rows.labels[picked], classes)
+        return Space(shapes, Neighbours.fit(for_bank(rows.inputs[bank].float()), _AXES))
+
+    def embedding(scaled: Tensor) -> Tensor:
+        return embed(embedder, scaled)[1]
+
+    picked = sample(known, max(200, _ELLIPSOID_ROWS // classes))
+    bank = sample(originals, _BANK // classes)  # copies are a little blurred, and would vouch for faint images
+    basis = principal_axes(rows.inputs[torch.randperm(known)[:_SCALER_IMAGES]].float(), _AXES)
+    return Evidence(names, embedder, space(embedding, embedding), space(lambda x: x @ basis, rows.scaler.undo), basis)
 
 
 @torch.no_grad()
-def _set_task(
-    encoder: Encoder,
-    scaler: Scaler,
-    evidence: Evidence,
-    splits: Splits,
-    synthesiser: Synthesiser,
-) -> Task:
+def _set_task(encoder: Encoder, scaler: Scaler, evidence: Evidence, splits: Splits, synthesiser: Synthesiser) -> Task:
     """Scale the evidence on the tuning images, which the embedder never saw, and set them against negatives."""
     tuning = splits.tuning[splits.tuning.digests.argsort()]
     labels = class_indices(tuning.labels, splits.classes)
@@ -165,11 +162,10 @@ def _set_task(
 
     known = signs(min(len(tuning), _SCALER_IMAGES), None)
     if len(known) < 100:  # too few for a quantile: add jittered copies
-        known = torch.cat([known, signs(100 - len(known), lambda x, y: (synthesiser.copies(x), y))])
+        known = torch.cat([known, signs(100 - len(known), synthesiser.copies)])
     made = signs(max(100, len(known) // 2), synthesiser.negatives)
-    median, upper = known.quantile(torch.tensor([0.5, 0.9], device=known.device), 0)
-    evidence.centre, evidence.spread = median, ((upper - median) / 1.2816).clamp(min=0.05)
-    known, made = (evidence.combine((x - evidence.centre) / evidence.spread) for x in (known, made))
+    evidence.fit_scale(known)
+    known, made = (evidence.combine(evidence.scale(x)) for x in (known, made))
     # A synthetic image that scores like most known ones is no negative. Leaving those out also means that
     # the slope comes out positive. The highest known score stands in if nothing else is left.
     made = torch.cat([made[made[:, 0] > known[:, 0].quantile(0.9)], known.amax(0, keepdim=True) + 1])

@@ -13,7 +13,7 @@ from pyroset.data.splits import Splits, class_indices
 from pyroset.encoders.convolutional import Autoencoder
 from pyroset.feedback import progress
 from pyroset.fitting import Fit
-from pyroset.predictive import VERDICTS, Prediction, combine, unknown_score
+from pyroset.predictive import VERDICTS, Prediction, combine
 
 _PER_VERDICT, _MISSES, _THUMBNAIL, _PROBES = 8, 10, 96, 400
 
@@ -28,7 +28,7 @@ class Results:
     truth: np.ndarray
     """[N] Class indices; -1 in an unknown set."""
     evidence: np.ndarray
-    """[N, E] Each sign of the robust recipe, in spreads above the median known image."""
+    """[N, E] Each sign of the robust recipe, in spreads above the median known image, with its head start."""
     example_rows: np.ndarray
     example_names: np.ndarray
     example_pixels: np.ndarray
@@ -69,7 +69,7 @@ def score_test_sets(fit: Fit, splits: Splits) -> tuple[Results, dict[str, Result
     """The known test images, and each unknown set."""
     model, point = fit.model, fit.point_network()
     network, encoder = model._network, model._network.encoder
-    point_held_out = np.sort(unknown_score(point.outputs(encoder.features(splits.calibration)).membership))
+    point_held_out = point.calibrate(encoder.features(splits.calibration))
 
     def score(images: Images, truth: np.ndarray) -> Results:
         drawn, single = [], []

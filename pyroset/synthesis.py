@@ -104,16 +104,16 @@ class Synthesiser:
         """Known classes, each class under each telling turn, each mix, and last the labelled negatives."""
         return self.classes * (1 + len(self.telling)) + len(MIXES) + 1
 
-    def copies(self, values: Tensor) -> Tensor:
+    def copies(self, values: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         if values.dim() == 2:
-            return values
+            return values, labels
         for name in self.harmless:
             values = torch.where(_coin(values), TURNS[name](values), values)
-        return jitter(values)
+        return jitter(values), labels
 
     def negatives(self, values: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         """One from each row, and which of `outputs` it is: naming the change teaches more than spotting it."""
-        values = torch.where(_coin(values), self.copies(values), values)
+        values = torch.where(_coin(values), self.copies(values, labels)[0], values)
         unlike = torch.rand(len(labels), len(labels), device=labels.device) + (labels[:, None] != labels)
         others = values[unlike.fill_diagonal_(0).argmax(1)]
         made, outputs = torch.empty_like(values), torch.empty_like(labels)

@@ -11,7 +11,7 @@ ROOT = Path(pyroset.__file__).parent
 # A module may import from its own line and from those above it, but never in a circle.
 LAYERS = [
     {"errors", "feedback", "files", "devices", "cluster"},
-    {"data", "posterior", "calibration", "predictive", "metrics", "synthesis", "head"},
+    {"data", "posterior", "calibration", "predictive", "metrics", "synthesis", "head", "descent"},
     {"encoders", "evidence", "guides"},
     {"network", "selection", "storage", "rows"},
     {"classifier", "settings", "recipes"},

@@ -1,13 +1,8 @@
-import numpy as np
-import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.spatial.distance import mahalanobis
 
 from pyroset.devices import seeded
-from pyroset.evidence import Ellipsoids
-from pyroset.predictive import Marginal, marginalise, unknown_score
 from pyroset.synthesis import MIXES, TURNS, Synthesiser, jitter
 from tests.synthetic import bars, speckles
 
@@ -50,24 +45,3 @@ def test_negatives_keep_their_form_and_never_get_a_known_label(count, classes, s
     assert (made.shape, made.dtype) == (values.shape, values.dtype)
     assert classes <= outputs.min() <= outputs.max() < synthesiser.outputs - 1
     assert synthesiser.outputs == classes * (1 + len(synthesiser.telling)) + len(MIXES) + 1
-
-
-def test_ellipsoids_give_the_distance_to_the_nearest_class():
-    random = np.random.default_rng(0)
-    groups = [random.normal(size=(5000, 3)) @ random.normal(size=(3, 3)) + shift for shift in (0, 6)]
-    shapes = Ellipsoids.fit(torch.tensor(np.concatenate(groups)), torch.arange(10_000) // 5000, 2)
-    pooled = sum(np.cov(group.T) for group in groups) / 2
-    inverses = [np.linalg.inv(0.9 * np.cov(x.T) + 0.1 * pooled + 0.01 * pooled.trace() / 3 * np.eye(3)) for x in groups]
-    points = random.normal(3, 4, (20, 3))
-    slow = [
-        min(mahalanobis(p, x.mean(0), inverse) for x, inverse in zip(groups, inverses, strict=True)) for p in points
-    ]
-    assert (shapes(torch.tensor(points).float()) * 3**0.5).tolist() == pytest.approx(slow, rel=0.01)
-
-
-@given(signs=st.lists(st.floats(-3, 50), min_size=5, max_size=5), which=st.integers(0, 4))
-def test_more_of_any_sign_never_makes_an_image_look_known(model, signs, which):
-    network, pair = model._network, torch.tensor([signs, signs])
-    pair[1, which] = pair[0].max() + 1
-    low, high = unknown_score(Marginal.unpack(marginalise(network.set_head, network.evidence.combine(pair)).numpy()))
-    assert high > low

@@ -11,10 +11,11 @@ from pyroset.data.images import Images
 from pyroset.data.pictures import Frame
 from pyroset.data.splits import Splits, class_indices, content_hash
 from pyroset.data.stores import Array
+from pyroset.descent import Schedule
 from pyroset.devices import seeded
 from pyroset.encoders.base import Encoder, Identity
 from pyroset.encoders.cache import cached_training
-from pyroset.encoders.convolutional import Autoencoder, Schedule, Supervised
+from pyroset.encoders.convolutional import Autoencoder, Supervised
 from pyroset.encoders.pretrained import Pretrained
 from pyroset.errors import PyrosetError, require_count, require_positive
 from pyroset.feedback import note, progress, warn

@@ -2,27 +2,16 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pyroset.data.pictures import Frame
+from pyroset.descent import Schedule, minimise
 from pyroset.devices import mixed_precision
 from pyroset.encoders.base import Encoder, as_float, as_pixels
-from pyroset.errors import PyrosetError
-from pyroset.feedback import progress
 from pyroset.synthesis import Synthesiser
-
-_LOSS_POINTS = 40
-
-
-@dataclass(frozen=True)
-class Schedule:
-    steps: int
-    batch_size: int
-    learning_rate: float
 
 
 def _pool(hidden: Tensor) -> Tensor:
@@ -110,7 +99,7 @@ class Supervised(Encoder):
             sources = known[torch.randint(len(known), (len(rows),), device=rows.device)]
             with mixed_precision(self.device, False):
                 made, made_labels = synthesiser.negatives(pixels[sources], labels[sources])
-                batch = torch.cat([synthesiser.copies(pixels[rows]), made])
+                batch = torch.cat([synthesiser.copies(pixels[rows], labels[rows])[0], made])
             return F.cross_entropy(top(self._code(batch, norms)).float(), torch.cat([labels[rows], made_labels]))
 
         losses = _minimise(self, nn.ModuleList([self, norms, top]).to(self.device), loss, len(pixels), schedule)
@@ -123,23 +112,4 @@ class Supervised(Encoder):
 def _minimise(
     encoder: Encoder, network: nn.Module, loss: Callable[[Tensor], Tensor], count: int, schedule: Schedule
 ) -> list[float]:
-    device, steps, size = encoder.device, schedule.steps, min(schedule.batch_size, count)
-    optimiser = torch.optim.Adam(network.parameters(), schedule.learning_rate, fused=device.type != "mps")
-    rate = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda s: min(20 * (s + 1), steps - s) / steps)
-    losses, stretch = [], []
-    for step in progress(range(steps), encoder.name):
-        if (position := step % (count // size)) == 0:
-            order = torch.randperm(count, device=device)
-        with mixed_precision(device):
-            value = loss(order[position * size :][:size])
-        optimiser.zero_grad()
-        value.backward()
-        optimiser.step()
-        rate.step()
-        stretch.append(value.detach())
-        if len(stretch) * _LOSS_POINTS >= steps or step == steps - 1:
-            losses.append(torch.stack(stretch).mean().item())
-            stretch.clear()
-            if not math.isfinite(losses[-1]):
-                raise PyrosetError(f"the {encoder.name} encoder's loss is not finite; lower encoder.learning_rate")
-    return losses
+    return minimise(network, mixed_precision(encoder.device)(loss), count, schedule, encoder.name, "encoder")

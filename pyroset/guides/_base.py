@@ -22,7 +22,7 @@ class FitInfo:
     """The single network behind the draws: dropout's mean weights, else the MAP that the guide started from."""
     facts: dict[str, float] = field(default_factory=dict)
     traces: np.ndarray | None = None
-    """Samplers only: [chain, draw, quantity], as `_chains.probe` lays them out."""
+    """Samplers only: [chain, draw, quantity], as `_chains.Probe` lays them out."""
     diverging: np.ndarray | None = None
     """NUTS only: [chain, draw]."""
 

@@ -1,8 +1,8 @@
-"""The optimisation loop that the variational guides share, and its simplest guide: a point."""
+"""The objective that the variational guides share, and its simplest guide: a point."""
 
 import math
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import pyro
@@ -11,13 +11,10 @@ import torch
 from pyro.infer import TraceMeanField_ELBO
 from torch import Tensor, nn
 
+from pyroset.descent import Schedule, minimise
 from pyroset.devices import has_fast_bfloat16, mixed_precision
-from pyroset.errors import PyrosetError
-from pyroset.feedback import progress
 from pyroset.guides._base import Guide
 from pyroset.head import Head, Weights, plain_affine, sites
-
-_LOSS_POINTS = 40
 
 
 class _Mass(dist.Delta):
@@ -65,45 +62,24 @@ def elbo_loss(head: Head, q: Point, features: Tensor, labels: Tensor, total: flo
         return TraceMeanField_ELBO().differentiable_loss(partial(head, affine=q.affine), q, features, labels, total)
 
 
-def batches(features: Tensor, labels: Tensor, size: int, steps: int) -> Iterator[tuple[Tensor, Tensor]]:
-    """Shuffled passes. Compactly stored features stay in bfloat16 where the hardware is fast at it."""
-    size = min(size, len(labels))
-    per_pass = len(labels) // size
+def minibatch(features: Tensor, labels: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+    """Compactly stored features stay in bfloat16 where the hardware is fast at it."""
+    batch = features.index_select(0, rows)
     widen = features.dtype == torch.bfloat16 and not has_fast_bfloat16(features.device)
-    for step in range(steps):
-        if step % per_pass == 0:
-            order = torch.randperm(len(labels), device=labels.device)
-        rows = order[step % per_pass * size :][:size]
-        batch = features.index_select(0, rows)
-        yield batch.float() if widen else batch, labels[rows]
-
-
-def require_finite(values: Tensor, guide: Guide, remedy: str = "learning_rate") -> None:
-    if not values.isfinite().all():
-        raise PyrosetError(f"the {guide.name} guide's loss is not finite; lower guide.{remedy}")
+    return batch.float() if widen else batch, labels[rows]
 
 
 def train(guide: Guide, head: Head, q: Point, features: Tensor, labels: Tensor, weight: float = 1) -> list[float]:
     """Minimise Pyro's loss over q's parameters; `weight` multiplies the likelihood."""
     total = len(labels) * weight
+
+    def loss(rows: Tensor) -> Tensor:
+        inputs, targets = minibatch(features, labels, rows)
+        with mixed_precision(features.device, inputs.dtype == torch.bfloat16):
+            return elbo_loss(head, q, inputs, targets, total) / total
+
     steps = max(guide.min_steps, guide.epochs * len(labels) // guide.batch_size)
-    optimiser = torch.optim.Adam(q.parameters(), guide.learning_rate, fused=features.device.type != "mps")
-    # A short warm-up, then a straight line to zero.
-    schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda s: min(20 * (s + 1), steps - s) / steps)
-    losses, stretch = [], []
-    for step, batch in enumerate(progress(batches(features, labels, guide.batch_size, steps), guide.name, steps)):
-        with mixed_precision(features.device, batch[0].dtype == torch.bfloat16):
-            loss = elbo_loss(head, q, *batch, total) / total
-        optimiser.zero_grad()
-        loss.backward()
-        optimiser.step()
-        schedule.step()
-        stretch.append(loss.detach())
-        if len(stretch) * _LOSS_POINTS >= steps or step == steps - 1:
-            require_finite(mean := torch.stack(stretch).mean(), guide)
-            losses.append(mean.item())
-            stretch.clear()
-    return losses
+    return minimise(q, loss, len(labels), Schedule(steps, guide.batch_size, guide.learning_rate), guide.name, "guide")
 
 
 def fit_point(guide: Guide, head: Head, features: Tensor, labels: Tensor) -> tuple[Weights, list[float]]:

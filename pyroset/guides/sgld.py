@@ -13,12 +13,13 @@ import pyro
 import torch
 from torch import Tensor
 
+from pyroset.descent import batches, require_finite
 from pyroset.devices import mixed_precision
 from pyroset.errors import PyrosetError, require_count, require_positive
 from pyroset.feedback import progress
 from pyroset.guides._base import FitInfo, Guide
 from pyroset.guides._chains import Probe, kept_positions, worst_rhat
-from pyroset.guides._training import batches, fit_point, require_finite
+from pyroset.guides._training import fit_point, minibatch
 from pyroset.head import Head, Weights
 from pyroset.posterior import Posterior
 
@@ -61,7 +62,7 @@ class SGLD(Guide):
                     trace.append(probe(Posterior.point(weights)))
                     if position in positions:
                         kept.append(weights)
-                require_finite(trace[-1], self, "step_size")
+                require_finite(trace[-1], self.name, "guide", "step_size")
         traces = torch.cat(trace).unflatten(0, (self.chains, -1)).cpu().numpy()
         info = FitInfo(losses, point, {"rhat": worst_rhat(traces)}, traces)
         return Posterior.stacked(kept, "chains", self.chains), info
@@ -69,7 +70,8 @@ class SGLD(Guide):
     def _chain(self, head: Head, start: Weights, features: Tensor, labels: Tensor, epsilon: float) -> Iterator[Weights]:
         theta, stds = _leaves(head, start)
         steps = self.warmup + self.samples * self.thin
-        for step, batch in enumerate(batches(features, labels, self.batch_size, steps), 1 - self.warmup):
+        for step, rows in enumerate(batches(len(labels), self.batch_size, steps, labels.device), 1 - self.warmup):
+            batch = minibatch(features, labels, rows)
             with mixed_precision(features.device, batch[0].dtype == torch.bfloat16):
                 log_joint = head.log_joint(_pairs(theta), *batch, len(labels))
             gradients = torch.autograd.grad(log_joint, theta)

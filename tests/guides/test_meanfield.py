@@ -2,8 +2,9 @@ import pyro
 import pytest
 import torch
 
+from pyroset.descent import batches
 from pyroset.guides import MeanField
-from pyroset.guides._training import Point, batches, elbo_loss
+from pyroset.guides._training import Point, elbo_loss
 from pyroset.guides.meanfield import MeanFieldQ
 from pyroset.head import Head
 from tests.guides.tiny import fitted, model_logits, quick, random_weights, z_scores
@@ -29,7 +30,8 @@ def test_minibatch_losses_average_to_the_full_loss(make):
     q, features, labels = make(random_weights(HEAD)), torch.randn(60, 4), torch.randint(3, (60,))
 
     def average(total):
-        return torch.stack([elbo_loss(HEAD, q, *batch, total) for batch in batches(features, labels, 15, 4)]).mean()
+        parts = batches(len(labels), 15, 4, labels.device)
+        return torch.stack([elbo_loss(HEAD, q, features[rows], labels[rows], total) for rows in parts]).mean()
 
     full = elbo_loss(HEAD, q, features, labels, 60).item()
     assert average(60).item() == pytest.approx(full, rel=1e-5)

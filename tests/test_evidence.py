@@ -1,0 +1,63 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.spatial.distance import mahalanobis
+
+import pyroset
+from pyroset.devices import seeded
+from pyroset.evidence import HEAD_START, Ellipsoids, Neighbours
+from pyroset.guides import MAP
+from pyroset.predictive import Marginal, marginalise, unknown_score
+
+
+def test_ellipsoids_give_the_distance_to_the_nearest_class():
+    random = np.random.default_rng(0)
+    groups = [random.normal(size=(5000, 3)) @ random.normal(size=(3, 3)) + shift for shift in (0, 6)]
+    shapes = Ellipsoids.fit(torch.tensor(np.concatenate(groups)), torch.arange(10_000) // 5000, 2)
+    pooled = sum(np.cov(group.T) for group in groups) / 2
+    inverses = [np.linalg.inv(0.9 * np.cov(x.T) + 0.1 * pooled + 0.01 * pooled.trace() / 3 * np.eye(3)) for x in groups]
+    points = random.normal(3, 4, (20, 3))
+    slow = [
+        min(mahalanobis(p, x.mean(0), inverse) for x, inverse in zip(groups, inverses, strict=True)) for p in points
+    ]
+    assert (shapes(torch.tensor(points).float()) * 3**0.5).tolist() == pytest.approx(slow, rel=0.01)
+
+
+@given(signs=st.lists(st.floats(-3, 50), min_size=6, max_size=6), which=st.integers(0, 5))
+def test_more_of_any_sign_never_makes_an_image_look_known(model, signs, which):
+    network, pair = model._network, torch.tensor([signs, signs])
+    pair[1, which] = pair[0].max() + 1
+    low, high = unknown_score(Marginal.unpack(marginalise(network.set_head, network.evidence.combine(pair)).numpy()))
+    assert high > low
+
+
+def test_neighbours_give_the_cosine_distance_to_the_nearest_of_the_bank():
+    with seeded(0):
+        bank, points = torch.rand(50, 6), torch.rand(20, 6)
+        found = Neighbours.fit(bank, 6)(7 * points)
+    nearest = F.cosine_similarity(points[:, None], bank, dim=2).amax(1)
+    torch.testing.assert_close(found, (1.01 - nearest).log(), atol=1e-3, rtol=0)
+
+
+def test_normal_signs_are_scaled_to_unit_spread_about_their_head_start(model):
+    evidence = copy.deepcopy(model._network.evidence)
+    with seeded(0):
+        raw = 5 + torch.arange(1.0, 7.0) * torch.randn(20_000, 6)
+    evidence.fit_scale(raw)
+    spread, centre = torch.std_mean(evidence.scale(raw), 0)
+    assert spread.tolist() == pytest.approx([1] * 6, abs=0.04)
+    assert centre.tolist() == pytest.approx([HEAD_START.get(name, 0) for name in evidence.names], abs=0.04)
+
+
+@pytest.mark.usefixtures("quiet")
+def test_a_far_cluster_behind_a_class_is_rejected_among_two_features():
+    """Odd points between the classes must not lift the threshold above it."""
+    random, labels = np.random.default_rng(0), np.arange(1200) // 600
+    known = random.normal(0, 0.6, (1200, 2)) + np.array([[-1.6, 0], [1.6, 0]])[labels]
+    fitted = pyroset.fit(known, labels, encoder="none", guide=MAP(min_steps=100), device="cpu")
+    assert (fitted.predict(random.normal((-4.6, -3.4), 0.4, (200, 2))).label == "unknown").mean() > 0.9
