@@ -56,7 +56,7 @@ class OpenSetClassifier:
             return np.zeros(0, np.int64)
         network = self._network
         # `features` goes through the cache, since the same pool comes back in every round.
-        outputs = (network.outputs(network.encoder.features(chunk)) for chunk in images.chunks(1024))
+        outputs = (self._unpack(network(network.encoder.features(chunk))) for chunk in images.chunks(1024))
         worths = np.concatenate([worth(self._decide(x, None)) for x in outputs])
         rows = candidates(worths)
         return rows[spread_out(network, network.encoder.features(images[rows]), worths[rows], count)]
@@ -105,10 +105,13 @@ class OpenSetClassifier:
             if len(values):
                 packed[filled : filled + len(values)] = network(encoder.encode(encoder.on_device(values)))
                 filled += len(values)
-        rows = packed[:filled].cpu().numpy()
+        return self._unpack(packed[:filled]), errors
+
+    def _unpack(self, packed: torch.Tensor) -> Outputs:
+        rows = packed.cpu().numpy()
         if not np.isfinite(rows).all():  # NaN compares false with any threshold, and would pass as known
             raise PyrosetError("the model's output is not finite: the input is far too large, or the model is damaged")
-        return network.unpack(rows), errors
+        return self._network.unpack(rows)
 
 
 def load(path: str | os.PathLike[str], *, device: str = "auto") -> OpenSetClassifier:

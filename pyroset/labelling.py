@@ -36,9 +36,16 @@ def write_suggestions(path: Path, images: Images, prediction: Prediction) -> Non
         scratch.open("w", newline="", encoding="utf-8-sig", errors="replace") as file,
     ):
         writer = csv.writer(file)
-        writer.writerow(["number", "source", "guess", "confidence", "label"])
-        for number, row in enumerate(zip(images.names(), prediction.label, prediction.confidence, strict=True), 1):
-            writer.writerow([number, os.path.abspath(row[0]), as_text(row[1]), f"{row[2]:.2f}", ""])
+        writer.writerow(["number", "source", "fingerprint", "guess", "confidence", "label"])
+        rows = zip(images.names(), images.digests.tolist(), prediction.label, prediction.confidence, strict=True)
+        for number, (name, digest, guess, confidence) in enumerate(rows, 1):
+            writer.writerow(
+                [number, os.path.abspath(name), _fingerprint(digest), as_text(guess), f"{confidence:.2f}", ""]
+            )
+
+
+def _fingerprint(digest: int) -> str:
+    return f"x{digest % 2**32:08x}"  # the letter keeps a spreadsheet from reading it as a number
 
 
 def read_labels(path: Path, classes: list[str]) -> Images:
@@ -66,6 +73,13 @@ def read_labels(path: Path, classes: list[str]) -> Images:
             image = Images.of(Files([file]))
         else:
             raise PyrosetError(f"{path}, line {line}: there is no file {row['source']!r}")
+        if expected := row.get("fingerprint", "").lower():
+            image = image.inspected()
+            if any(_fingerprint(digest) != expected for digest in image.digests.tolist()):
+                raise PyrosetError(
+                    f"{path}, line {line}: {row['source']} is not the image that was suggested; "
+                    "put the pool back as it was, or clear that row's fingerprint"
+                )
         names.add(label := _as_meant(class_name(row["label"]), names))
         parts.append(image.labelled(label))
     if not len(labelled := Images.join(parts).inspected()):

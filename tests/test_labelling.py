@@ -32,7 +32,7 @@ def fill_in(path, labels):
         writer = csv.writer(file, delimiter=";")
         writer.writerow(map(str.title, rows[0]))
         writer.writerows([*(row | {"label": label}).values()] for row, label in zip(rows, labels, strict=True))
-        writer.writerow([""] * 5)
+        writer.writerow([""] * 6)
     return rows
 
 
@@ -78,6 +78,16 @@ def test_two_rounds(cli, paper_run, bars_file, monkeypatch):
 
 def test_a_pool_that_the_run_has_used_up(cli, paper_run, bars_file):
     assert "no image that the run has not used" in cli("suggest", paper_run, bars_file, code=1).stderr
+
+
+def test_a_pool_that_changed_after_suggest_is_refused(cli, paper_run):
+    np.save("pool.npy", pool := bars(4, seed=7)[0])
+    cli("suggest", paper_run, "pool.npy")
+    fill_in("suggestions.csv", ["down"] * 4)
+    assert len(read_labels(Path("suggestions.csv"), ["down"])) == 4
+    np.save("pool.npy", pool[::-1])
+    with pytest.raises(PyrosetError, match=r"line 2: .* is not the image that was suggested"):
+        read_labels(Path("suggestions.csv"), ["down"])
 
 
 def labels_from(rows, classes=("07", "cat")):
