@@ -104,7 +104,6 @@ def main() -> None:
         met = "met" if len(reached) and reached[0] <= counts[-1] / 2 else "**missed**"
         text = f"Random picks end at {100 * goal:.1f}, and `suggest` {outcome}: the aim is {met}."
         sections += [f"## {case}", table(["Labels", *map(str, counts), "Unknowns found"], rows), text]
-    REPORTS.mkdir(exist_ok=True)
     figure.savefig(REPORTS / "active.png", dpi=110)
     credit = "Data: MNIST (LeCun, Cortes and Burges), EuroSAT (Helber et al.; Copernicus Sentinel data)."
     publish("active", "Active labelling", [*sections, credit], results)

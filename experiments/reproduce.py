@@ -89,7 +89,8 @@ def figures(digits: Results, fashion: Results) -> None:
                 label=f"{name} ({len(values):,})",
             )
         axes.set(title=title, xlabel="predictive entropy (nats)", ylabel="% of the group")
-        axes.legend(frameon=False)
+        axes.margins(y=0.3)  # room for the legend
+        axes.legend(frameon=False, loc="upper center")
     figure.savefig(REPORTS / "reproduction-entropy.png", dpi=110)
 
     rows = confident_misses(drawn)

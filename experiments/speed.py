@@ -150,7 +150,13 @@ def measure(device: torch.device) -> dict[str, Any]:
     seconds |= race(device, 1, mcd=lambda: batched(mcd, images[:MCD_IMAGES], size))
     seconds["mcd"] *= IMAGES / MCD_IMAGES
     seconds |= race(device, 300, plain_one=lambda: plain(images[:1], 1), one=lambda: dropout.predict(images[:1]))
-    seconds |= race(device, 1, more_images=lambda: dropout.predict(many), more_draws=lambda: tenfold.predict(images))
+    seconds |= race(
+        device,
+        3,
+        base=lambda: dropout.predict(images),
+        more_images=lambda: dropout.predict(many),
+        more_draws=lambda: tenfold.predict(images),
+    )
     seconds |= training(device, torch.from_numpy(images[:3840]).to(device))
     few = images[:2000]
     memory = {
@@ -205,15 +211,15 @@ def main(device: str) -> None:
         row("`dropout`, default recipe / one plain pass", "robust", "plain", 2),
         row("One image / one plain pass on one image", "one", "plain_one", 5),
         row("Autoencoder epoch on 3,840 images / a plain loop", "our_epoch", "plain_epoch", 1.5, True),
-        row("Ten times the images / 10,000", "more_images", "dropout", 10),
-        row("Ten times the draws / 100", "more_draws", "dropout", 10),
+        row("Ten times the images / 10,000", "more_images", "base", 10),
+        row("Ten times the draws / 100", "more_draws", "base", 10),
     ]
     rate = 2048**3 / s["product"]
     floor = IMAGES * products_per_image() / rate
     sections = [
         f"The whole of `predict`, both heads, on {IMAGES:,} images of 28×28 pixels with T={DRAWS} and {results['threads']} "
-        "threads. The images are scikit-learn's digits, enlarged. Times are medians of rounds taken in turn, but for `MCD` "
-        f"and the tenfold rows, which run once. `MCD` is timed on {MCD_IMAGES} images and scaled up, and 100 passes are 100 "
+        "threads. The images are scikit-learn's digits, enlarged. Times are medians of rounds taken in turn, but for `MCD`, "
+        f"which runs once. `MCD` is timed on {MCD_IMAGES} images and scaled up, and 100 passes are 100 "
         "times one. The plain pass and the peers run the encoder and the class head only, in batches of "
         f"{results['plain_batch_size']}, the fastest of six sizes for the plain pass."
         + (

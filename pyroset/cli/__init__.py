@@ -14,9 +14,10 @@ import click
 from pyroset import __version__
 from pyroset.cli.compare import compare
 from pyroset.cli.diagnose import diagnose
+from pyroset.cli.evaluate import evaluate
 from pyroset.cli.fit import fit
-from pyroset.cli.inspect import evaluate, report
 from pyroset.cli.predict import predict
+from pyroset.cli.report import report
 from pyroset.cli.suggest import suggest
 from pyroset.errors import PyrosetError, PyrosetWarning
 

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from pyroset.cli import options as shared
-from pyroset.cli.inspect import write_report_or_warn
+from pyroset.cli.report import write_report_or_warn
 from pyroset.cli.tables import comparison_table
 from pyroset.errors import PyrosetError
 

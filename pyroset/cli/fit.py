@@ -10,7 +10,7 @@ import click
 from click.core import ParameterSource
 
 from pyroset.cli import options as shared
-from pyroset.cli.inspect import forgiving, write_report_or_warn
+from pyroset.cli.report import forgiving, write_report_or_warn
 from pyroset.cli.tables import before_and_after, metrics_table
 from pyroset.errors import PyrosetError
 
