@@ -16,6 +16,11 @@ def p_values(held_out: np.ndarray, scores: np.ndarray) -> np.ndarray:
     return (1 + at_least) / (len(held_out) + 1)
 
 
+def threshold(held_out: np.ndarray, rate: float) -> float:
+    """The score above which an image is rejected."""
+    return float(held_out[-int((np.arange(1, len(held_out) + 1) / (len(held_out) + 1) <= rate).sum())])
+
+
 def default_rate(held_out: int) -> float:
     """1%, or the smallest rate at which this many held-out images can reject anything."""
     return max(DEFAULT_RATE, 1 / (held_out + 1))

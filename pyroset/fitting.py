@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from pyroset import __version__
-from pyroset.calibration import DEFAULT_RATE, check_rate, default_rate
+from pyroset.calibration import DEFAULT_RATE, check_rate, default_rate, threshold
 from pyroset.classifier import OpenSetClassifier
 from pyroset.data.images import NO_IMAGES, ImageInput, LabelInput, as_images, as_labels
 from pyroset.data.splits import Dataset, Splits, class_indices, split
@@ -31,6 +31,7 @@ from pyroset.storage import Contents
 
 RHAT_WARNING = 1.1
 _WORSE_THAN_POINT = 0.02  # in accuracy
+_SURE_UNKNOWN = 9.2  # log odds: 99.99%
 _MOST_CHECKED = 2500
 
 
@@ -152,11 +153,18 @@ def fit_heads(prepared: Prepared, splits: Splits, settings: Settings) -> Fit:
     )
 
     network = Network(encoder, prepared.scaler, class_head, set_head, prepared.evidence)
-    held_out = network.calibrate(encoder.features(splits.calibration))
+    scores = network.unknown_scores(encoder.features(splits.calibration))
+    held_out, rate = np.sort(scores), choose_rate(splits, settings)
     if not np.isfinite(held_out).all():
         raise PyrosetError("the fitted model's output is not finite; lower guide.learning_rate")
+    if rate and settings.recipe == "robust" and threshold(held_out, rate) > _SURE_UNKNOWN:
+        stray = splits.calibration[np.array([scores.argmax()])].names()[0]
+        warn(
+            f"calibration images such as {stray} look plainly unknown, so the threshold lets plain unknowns pass; "
+            "remove any that are of no class, or raise the reject rate"
+        )
     provenance = {"settings": settings.to_json(), "versions": versions(), "data": splits.summary()}
-    model = OpenSetClassifier(Contents(network, splits.classes, held_out, choose_rate(splits, settings), provenance))
+    model = OpenSetClassifier(Contents(network, splits.classes, held_out, rate, provenance))
     return Fit(model, prepared, {"class_head": class_info, "set_head": set_info}, seconds)
 
 

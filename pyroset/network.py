@@ -26,10 +26,19 @@ class Scaler(nn.Module):
         self.register_buffer("scale", scale)
 
     @classmethod
-    def fit(cls, features: Tensor, floor: float) -> Self:
-        """ReLU features die, so each variance is raised by `floor` times the mean variance."""
+    def fit(cls, features: Tensor, *, one_unit: bool) -> Self:
+        """A column that seldom moves must not be blown up, or one ordinary image would outscore every unknown.
+
+        A code's columns have `one_unit`, so all get the mean variance added. Other features may each have a
+        unit of their own, so only those that mostly hold one value are raised, by what is typical of such columns.
+        """
         variance, mean = torch.var_mean(features, 0, correction=0)
-        return cls(mean, (variance + floor * variance.mean() + 1e-12).sqrt())
+        if one_unit:
+            return cls(mean, (variance + variance.mean() + 1e-12).sqrt())
+        still = (features == features.median(0).values).float().mean(0)
+        sparse, live = still > 0.5, still < 1
+        peers = variance[sparse & live] if (sparse & live).any() else variance[live]
+        return cls(mean, (variance + sparse * peers.median().nan_to_num(1.0) + 1e-12).sqrt())
 
     def forward(self, features: Tensor) -> Tensor:
         return (features - self.mean).div_(self.scale)
@@ -96,6 +105,5 @@ class Network(nn.Module):
     def outputs(self, features: Tensor) -> Outputs:
         return self.unpack(self(features).cpu().numpy())
 
-    def calibrate(self, features: Tensor) -> np.ndarray:
-        """The unknown scores of held-out known images, in rising order."""
-        return np.sort(unknown_score(self.outputs(features).membership))
+    def unknown_scores(self, features: Tensor) -> np.ndarray:
+        return unknown_score(self.outputs(features).membership)

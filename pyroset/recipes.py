@@ -64,9 +64,7 @@ class Parts:
 def prepare(recipe: str, encoder: Encoder, splits: Splits, seed: int, parts: Parts | None = None) -> Prepared:
     with seeded(seed, encoder.device):
         sample = splits.train[splits.train.digests.argsort()[:_SCALER_IMAGES]]
-        # A code's dead units must not be blown up to the size of live ones; other features have no dead units.
-        trained_here = encoder.name in ("autoencoder", "supervised")
-        scaler = Scaler.fit(encoder.features(sample), 1.0 if trained_here else 1e-6)
+        scaler = Scaler.fit(encoder.features(sample), one_unit=encoder.name in ("autoencoder", "supervised"))
         if recipe == "paper":
             return _paper(encoder, scaler, splits)
         return _robust(encoder, scaler, splits, parts or Parts())
@@ -114,7 +112,7 @@ def _robust(encoder: Encoder, scaler: Scaler, splits: Splits, parts: Parts) -> P
 
     head = Head((encoder.width, *_EMBEDDER_WIDTHS, synthesiser.outputs), _EMBEDDER.prior_scale)
     _, info = _EMBEDDER._fit(head, rows.inputs, rows.labels, 2)
-    names = list(SIGNS if count else SIGNS[:-1])
+    names = list(SIGNS)[: None if count else -1]
     evidence = _fit_evidence(info.point, rows, len(train), known, classes, names)
     # The class head sees two rows an image at most, so that copies do not narrow its posterior much.
     picked = torch.cat([torch.arange(len(train)), len(train) + torch.randperm(len(copied))[: len(train)]])

@@ -69,7 +69,7 @@ def score_test_sets(fit: Fit, splits: Splits) -> tuple[Results, dict[str, Result
     """The known test images, and each unknown set."""
     model, point = fit.model, fit.point_network()
     network, encoder = model._network, model._network.encoder
-    point_held_out = point.calibrate(encoder.features(splits.calibration))
+    point_held_out = np.sort(point.unknown_scores(encoder.features(splits.calibration)))
 
     def score(images: Images, truth: np.ndarray) -> Results:
         drawn, single = [], []

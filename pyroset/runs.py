@@ -13,6 +13,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from pyroset.calibration import threshold
 from pyroset.data.datasets import Location
 from pyroset.data.images import NO_IMAGES, Images
 from pyroset.data.splits import Splits
@@ -71,7 +72,7 @@ def write_run(folder: Path, fit: Fit, splits: Splits, origin: Origin, warnings: 
         "evidence": network.evidence.names if network.evidence else [],
         "unknown_sets": list(unknown),
         "seen_kinds": splits.seen_kinds,
-        "threshold": _threshold(model._contents.held_out, model.reject_rate),
+        "threshold": model.reject_rate and threshold(model._contents.held_out, model.reject_rate),
         "warnings": warnings,
         "losses": fit.prepared.losses | {name: info.losses for name, info in fit.infos.items()},
         "facts": {name: info.facts for name, info in fit.infos.items()},
@@ -99,13 +100,6 @@ def write_run(folder: Path, fit: Fit, splits: Splits, origin: Origin, warnings: 
             np.savez(scratch / f"{name}.npz", **present)
         if folder.is_dir():  # what the user put beside the earlier run stays
             shutil.copytree(folder, scratch, True, lambda at, _: _OURS if at == str(folder) else (), dirs_exist_ok=True)
-
-
-def _threshold(held_out: np.ndarray, rate: float | None) -> float | None:
-    """The score above which an image is rejected."""
-    if rate is None:
-        return None
-    return float(held_out[-int((np.arange(1, len(held_out) + 1) / (len(held_out) + 1) <= rate).sum())])
 
 
 @dataclass(frozen=True, eq=False)

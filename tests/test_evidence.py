@@ -1,4 +1,5 @@
 import copy
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,10 +10,16 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import mahalanobis
 
 import pyroset
+from pyroset.data.images import Images, as_images
+from pyroset.data.splits import Dataset, split
 from pyroset.devices import seeded
 from pyroset.evidence import HEAD_START, Ellipsoids, Neighbours
+from pyroset.fitting import fit_heads, prepare_features
 from pyroset.guides import MAP
+from pyroset.network import Scaler
 from pyroset.predictive import Marginal, marginalise, unknown_score
+from pyroset.settings import Settings
+from tests.synthetic import blobs
 
 
 def test_ellipsoids_give_the_distance_to_the_nearest_class():
@@ -61,3 +68,22 @@ def test_a_far_cluster_behind_a_class_is_rejected_among_two_features():
     known = random.normal(0, 0.6, (1200, 2)) + np.array([[-1.6, 0], [1.6, 0]])[labels]
     fitted = pyroset.fit(known, labels, encoder="none", guide=MAP(min_steps=100), device="cpu")
     assert (fitted.predict(random.normal((-4.6, -3.4), 0.4, (200, 2))).label == "unknown").mean() > 0.9
+
+
+def test_a_column_that_seldom_moves_is_not_blown_up_and_the_others_keep_their_units():
+    with seeded(0):
+        dense, sparse = torch.randn(500, 2) * torch.tensor([1e-3, 1e4]), 1.0 * (torch.rand(500, 3) < 0.2)
+    scaler = Scaler.fit(torch.cat([dense, sparse, torch.zeros(500, 1)], 1), one_unit=False)
+    assert scaler.scale[:2].tolist() == pytest.approx([1e-3, 1e4], rel=0.1)
+    assert 1 < scaler(torch.tensor([0, 0, 0, 0, 0, 1.0]))[-1] < 3
+
+
+def test_a_stray_that_lifts_the_threshold_is_named():
+    features, labels = blobs(400)
+    held_out = split(Dataset("", as_images(features).labelled(labels.astype(str))), 0, hold_out_test=False)
+    strayed = replace(held_out, calibration=Images.join([held_out.calibration, as_images(1e3 + features[:1], "stray")]))
+    settings = Settings.of(MAP(min_steps=100), encoder="none", reject_rate=0.025)
+    prepared = prepare_features(held_out, settings, torch.device("cpu"))
+    fit_heads(prepared, held_out, settings)  # a warning would be an error
+    with pytest.warns(pyroset.PyrosetWarning, match=r"such as stray\[0\] look plainly unknown"):
+        fit_heads(prepared, strayed, settings)
