@@ -8,14 +8,14 @@ from torch import Tensor, nn
 
 from pyroset.posterior import Posterior
 
-SIGNS = (
-    "embedding distance",
-    "embedding neighbour",
-    "feature distance",
-    "feature neighbour",
-    "weak class logit",
-    "like the negatives",
-)
+SIGNS = {  # and what the report says of an image that each one rejects
+    "embedding distance": "It fits no class, judged by what the model learnt to tell the classes apart.",
+    "embedding neighbour": "No training image is near it, judged in the same way.",
+    "feature distance": "It lies far outside every class, judged by the encoder's output.",
+    "feature neighbour": "No training image looks like it, judged by the encoder's output.",
+    "weak class logit": "It shows little of what marks any one class.",
+    "like the negatives": "It resembles the images that were labelled unknown.",
+}
 # In spreads. The feature distance is weak until far out, and a user's own labels speak first.
 HEAD_START = {"feature distance": -1.0, "like the negatives": 1.0}
 SET_INPUTS = 32

@@ -1,6 +1,7 @@
 """A round of labelling: the table that `suggest` writes, and the splits once it comes back filled in."""
 
 import csv
+import difflib
 import os
 import re
 from dataclasses import replace
@@ -72,7 +73,9 @@ def read_labels(path: Path, classes: list[str]) -> Images:
         elif os.path.isfile(file := locate(row["source"], path.parent)):
             image = Images.of(Files([file]))
         else:
-            raise PyrosetError(f"{path}, line {line}: there is no file {row['source']!r}")
+            raise PyrosetError(
+                f"{path}, line {line}: there is no file {row['source']!r}; put it back, or correct its source"
+            )
         if expected := row.get("fingerprint", "").lower():
             image = image.inspected()
             if any(_fingerprint(digest) != expected for digest in image.digests.tolist()):
@@ -118,6 +121,10 @@ def add_labels(splits: Splits, earlier: Images, new: Images) -> tuple[Splits, Im
     labelled, classes = Images.join([earlier, new]), sorted(set(train.labels.tolist()), key=natural_order)
     if emptied := sorted(set(held_out.labels.tolist()) - set(classes)):
         raise PyrosetError(f"these labels leave the class {emptied[0]!r} with no training image")
+    for name in (name for name in classes if name not in splits.classes):
+        like = difflib.get_close_matches(name, [*splits.classes, UNKNOWN], 1, 0.8)
+        hint = f"; did you mean {like[0]!r}?" if like else ""
+        warn(f"{name!r} is a new class, from {(new.labels == name).sum():,} of the labels{hint}")
     if added := [name for name in classes if name in labelled.labels and name not in held_out.labels]:
         warn(f"the reject-rate guarantee does not cover a class added by labelling: {', '.join(added)}")
 

@@ -49,6 +49,7 @@ def test_two_rounds(cli, paper_run, bars_file, monkeypatch):
     assert [(row["number"], row["label"]) for row in first] == [(str(n), "") for n in range(1, 6)]
     result = cli("fit", "--from", paper_run, "--labels", "suggestions.csv", "--out", "one")
     assert result.stdout.split()[:3] == ["Percent", "before", "after"]
+    assert "known test images" in result.stdout
     assert "does not cover a class added by labelling: =dots" in result.stderr
 
     shutil.rmtree("pool")
@@ -137,7 +138,13 @@ def test_held_out_images_never_become_training_images(splits):
 
 
 def test_test_images_of_a_new_class_stop_being_unknowns(splits):
-    with pytest.warns(PyrosetWarning, match="does not cover"):
+    with pytest.warns(PyrosetWarning, match=r"does not cover|'c' is a new class"):
         after, _ = add_labels(splits, NO_IMAGES, as_images(noise(1, seed=1)).labelled("c").inspected())
     assert after.test.labels.tolist() == ["a"] * 4 + ["c"] * 4
     assert after.unknown_tests["other classes"].labels.tolist() == ["d"] * 2
+
+
+def test_a_misspelt_label_is_pointed_out(splits):
+    with pytest.warns(PyrosetWarning) as said:
+        add_labels(splits, NO_IMAGES, as_images(noise(1, seed=1)).labelled("unkown").inspected())
+    assert str(said[0].message) == "'unkown' is a new class, from 1 of the labels; did you mean 'unknown'?"

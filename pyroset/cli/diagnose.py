@@ -45,6 +45,6 @@ def _fitted(header: list[str], rows: list[list[str]]) -> str:
 
 
 def _paragraph(finding: dict[str, Any]) -> str:
-    mark = "WARNING  " if finding["level"] == "warning" else "ok       "
+    mark = finding["level"].replace("warning", "WARNING").ljust(9)
     text = f"{finding['text']} {finding['advice']}"
     return textwrap.fill(text, _COLUMNS, initial_indent=mark, subsequent_indent=" " * len(mark), break_on_hyphens=False)

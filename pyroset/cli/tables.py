@@ -71,7 +71,10 @@ def before_and_after(before: dict[str, Any], after: dict[str, Any]) -> str:
     for name in (name for name in after["unknown"] if name in before["unknown"]):
         for key, title in (("rejected", "rejected"), ("auroc", "AUROC")):
             rows.append([f"{_short(name)}, {title}", *(percent(x["unknown"][name][key]) for x in (before, after))])
-    return table(["Percent", "before", "after"], rows)
+    notes = [f"On {after['known']['images']:,} known test images. Refitting alone moves a few of them."]
+    if not after["unknown"]:
+        notes.append("Unknown images were not measured; on both runs, try pyroset evaluate RUN --unknown PATH")
+    return f"{table(['Percent', 'before', 'after'], rows)}\n\n{_wrapped(notes)}"
 
 
 def comparison_table(record: dict[str, Any]) -> str:

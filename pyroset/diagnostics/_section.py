@@ -21,6 +21,10 @@ class Section:
     def ok(self, text: str, advice: str = "") -> None:
         self.findings.append({"level": "ok", "text": text, "advice": advice})
 
+    def note(self, text: str, advice: str = "") -> None:
+        """Something to know, which is neither a pass nor a failure of this run."""
+        self.findings.append({"level": "note", "text": text, "advice": advice})
+
     def warning(self, text: str, advice: str) -> None:
         self.findings.append({"level": "warning", "text": text, "advice": advice})
 

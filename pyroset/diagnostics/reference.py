@@ -124,7 +124,7 @@ def describe(numbers: dict[str, dict[str, Any]], heads: dict[str, dict[str, Any]
         header = ["Last layer", "mean", "worst", "labels differ", "entropy excess"]
         section.table(f"The {title}: total variation from NUTS on {x['probes']:,} test images", header, rows)
         if x["points"] < x["available_points"]:
-            section.ok(
+            section.note(
                 f"The {title}'s reference uses a subsample, {x['points']:,} of {x['available_points']:,} training "
                 "rows, for NUTS and for all that is compared with it."
             )
@@ -142,9 +142,9 @@ def describe(numbers: dict[str, dict[str, Any]], heads: dict[str, dict[str, Any]
                 f"If the probabilities matter, fit with --{GUIDE_OF[name].replace('_', '-')} nuts.",
             )
         else:
-            section.ok(text)
+            (section.ok if own in _LAST_LAYER_GUIDES else section.note)(text)
     if others := sorted({heads[name]["guide"] for name in numbers} - set(_LAST_LAYER_GUIDES)):
-        section.ok(
+        section.note(
             f"NUTS on the last layer is no reference for this run's {' and '.join(others)}, which spans the whole "
             "network. The distances are those of last-layer guides fitted for this comparison.",
             "Judge whole-network guides on held-out scores, with `pyroset compare`.",

@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from pyroset import metrics, predictive
+from pyroset.evidence import SIGNS
 from pyroset.files import read_json
 from pyroset.report import examples, paper_figures, quality_figures, training_figures
 from pyroset.report.drawing import plot_names, reliability_diagram
@@ -98,6 +99,7 @@ def run_page(folder: Path) -> Page:
         "examples": {verdict: examples.of_verdict(verdict, sets, classes, signs) for verdict in predictive.VERDICTS},
         "verdicts": [(name, [int((x.prediction.verdict == v).sum()) for v in predictive.VERDICTS]) for name, x in sets],
         "signs": [(name, examples.rejections_by_sign(x)) for name, x in sets] if signs else [],
+        "meanings": {name: SIGNS[name] for name in signs if name in SIGNS},
         "heads": list(chains),
         "diagnostics": read_json(path) if path.is_file() else {"findings": [], "tables": []},
     }

@@ -117,9 +117,9 @@ def test_the_reference_shares_the_fits_trunk_says_its_limits_and_is_kept(make_ru
     assert result["reference"]["class_head"]["prior_precision"] == pytest.approx(tuned, rel=1e-6)
     assert list(result["reference"]) == ["class_head", "set_head"]
     assert list(result["reference"]["set_head"]["guides"]) == ["map", "laplace", "meanfield"]
-    assert "class head's reference uses a subsample, 60 of" in said(result, "ok")
-    assert "set head's reference uses a subsample" not in said(result, "ok")
-    assert "no reference for this run's dropout" in said(result, "ok")
+    assert "class head's reference uses a subsample, 60 of" in said(result, "note")
+    assert "set head's reference uses a subsample" not in said(result, "note")
+    assert "no reference for this run's dropout" in said(result, "note")
     assert "NUTS reference is itself in doubt" in said(result, "warning")
     assert diagnose(run) == result
 
