@@ -14,7 +14,7 @@ SIGNS = {  # and what the report says of an image that each one rejects
     "feature distance": "It lies far outside every class, judged by the encoder's output.",
     "feature neighbour": "No training image looks like it, judged by the encoder's output.",
     "weak class logit": "It shows little of what marks any one class.",
-    "like the negatives": "It resembles the images that were labelled unknown.",
+    "like the negatives": "It leans towards the images labelled unknown more than known images do.",
 }
 # In spreads. The feature distance is weak until far out, and a user's own labels speak first.
 HEAD_START = {"feature distance": -1.0, "like the negatives": 1.0}
