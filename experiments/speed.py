@@ -235,7 +235,9 @@ def main(device: str) -> None:
         f"**Working memory.** torch's allocations peak at {memory['base']:.0f} MB on 2,000 images, {memory['more_images']:.0f} MB "
         f"on ten times the images, and {memory['more_draws']:.0f} MB with ten times the draws.",
         "**Model file** for ten classes at this size: {robust:.1f} MB by default, and {paper:.1f} MB with the paper "
-        "recipe. These are fitted on 640 images; the default's banks fill up to the size in [the guides](guides.md).".format(**results["model_megabytes"]),
+        "recipe. These are fitted on 640 images; the default's banks fill up to the size in [the guides](guides.md).".format(
+            **results["model_megabytes"]
+        ),
     ]
     publish(f"speed-{device}", f"Speed on {device.upper()}", sections, results, device)
 
