@@ -150,7 +150,7 @@ def test_labelled_negatives_help_on_their_own_kind():
         model = pyroset.fit(features, labels, encoder="none", guide=QUICK, **negatives)
         return auroc(model.predict(blobs(300, seed=2)[0]).unknown_score, model.predict(near[100:]).unknown_score)
 
-    assert separation(unknown=near[:100]) > max(0.8, separation() + 0.2)
+    assert separation(unknown=near[:100]) > max(0.9, separation() + 0.2)
 
 
 def test_suggest_offers_doubtful_images_and_no_near_copies(model):

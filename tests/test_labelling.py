@@ -138,7 +138,7 @@ def test_held_out_images_never_become_training_images(splits):
 
 
 def test_test_images_of_a_new_class_stop_being_unknowns(splits):
-    with pytest.warns(PyrosetWarning, match=r"does not cover|'c' is a new class"):
+    with pytest.warns(PyrosetWarning, match="does not cover"), pytest.warns(PyrosetWarning, match="'c' is a new class"):
         after, _ = add_labels(splits, NO_IMAGES, as_images(noise(1, seed=1)).labelled("c").inspected())
     assert after.test.labels.tolist() == ["a"] * 4 + ["c"] * 4
     assert after.unknown_tests["other classes"].labels.tolist() == ["d"] * 2
