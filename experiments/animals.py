@@ -42,7 +42,6 @@ def main() -> None:
         axes.set(title=title, xlabel="feature 1")
     figure.axes[0].set_ylabel("feature 2")
     figure.supxlabel("Blue: sure of cat. Orange: sure of dog. White: unsure, or unknown.", fontsize=10)
-    REPORTS.mkdir(exist_ok=True)
     figure.savefig(REPORTS / "animals.png", dpi=110)
 
     results = {

@@ -65,7 +65,6 @@ def main() -> None:
             statistics["standing"] = "untested"
         record["rows"].insert(sum(x["kind"] == "guide" for x in record["rows"]), row)
     record["warnings"] += [x for x in first["warnings"] if x["name"] == "nuts"]
-    REPORTS.mkdir(exist_ok=True)
     plot(record)
     sections = [
         "Each guide fits both heads of the default recipe on the same features and splits of `mnist`, over seeds 0 to 2. "

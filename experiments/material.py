@@ -72,7 +72,7 @@ def doodles(count: int) -> Images:
     return as_images(pictures)
 
 
-def development_digits(known: str, images: int = 15_000) -> Dataset:
+def development_digits(known: str, images: int) -> Dataset:
     """Fitted on part of the training half, and scored on the validation images and doodles."""
     data = paper()
     test, others = _divide(data.val, list(known))

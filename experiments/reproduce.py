@@ -146,7 +146,6 @@ def claims(runs: list[dict[str, Any]], without: list[dict[str, Any]]) -> list[li
 
 
 def main() -> None:
-    REPORTS.mkdir(exist_ok=True)
     seeds = [resumable(f"reproduce-{seed}", partial(one_seed, seed, True)) for seed in SEEDS]
     runs = {name: [seed[name] for seed in seeds] for name in VARIANTS}
     without = [

@@ -10,6 +10,7 @@ from sklearn.svm import OneClassSVM
 from torch import Tensor
 
 from pyroset.encoders.convolutional import Autoencoder
+from pyroset.evidence import principal_axes
 from pyroset.posterior import Posterior
 from pyroset.recipes import Prepared
 
@@ -75,7 +76,7 @@ def one_class_svm(material: Material) -> Baseline:
     """An RBF kernel on the leading principal components."""
     scaler = material.prepared.scaler
     points = scaler(material.bank[:_SVM_ROWS]).cpu()
-    axes = torch.svd_lowrank(points, min(_SVM_AXES, *points.shape))[2]
+    axes = principal_axes(points, _SVM_AXES)
     machine = OneClassSVM(nu=0.1).fit((points @ axes).numpy())
 
     def score(_: Tensor, features: Tensor) -> Tensor:

@@ -141,8 +141,10 @@ def describe(numbers: dict[str, dict[str, Any]], heads: dict[str, dict[str, Any]
                 f"{text} This run's guide, {own}, is clearly off.",
                 f"If the probabilities matter, fit with --{GUIDE_OF[name].replace('_', '-')} nuts.",
             )
+        elif own in _LAST_LAYER_GUIDES:
+            section.ok(text)
         else:
-            (section.ok if own in _LAST_LAYER_GUIDES else section.note)(text)
+            section.note(text)
     if others := sorted({heads[name]["guide"] for name in numbers} - set(_LAST_LAYER_GUIDES)):
         section.note(
             f"NUTS on the last layer is no reference for this run's {' and '.join(others)}, which spans the whole "
