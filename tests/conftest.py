@@ -7,9 +7,11 @@ import pytest
 import torch
 from click.testing import CliRunner
 from hypothesis import settings
+from PIL import Image
 
 import pyroset
 from pyroset.cli import main
+from pyroset.report import page
 from tests.synthetic import QUICK_OPTIONS, bars, speckles
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
@@ -85,3 +87,17 @@ def quiet():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", pyroset.PyrosetWarning)
         yield
+
+
+@pytest.fixture
+def undrawn(monkeypatch):
+    """The figures by name, built but not rendered: rendering is most of a report's time."""
+    figures = {}
+
+    def keep(figure, stem):
+        figures[stem.name] = figure
+        Image.new("L", (1, 1)).save(png := stem.with_suffix(".png"))
+        return page._data_uri(png.read_bytes(), "png")
+
+    monkeypatch.setattr(page, "_save", keep)
+    return figures
