@@ -8,16 +8,16 @@ import torch
 
 from experiments import material
 from experiments.output import percent, publish, resumable, table
-from pyroset import metrics
+from pyroset.base.devices import resolve_device
 from pyroset.data.splits import Dataset, class_indices, split
-from pyroset.devices import resolve_device
 from pyroset.encoders.catalogue import make_encoder
-from pyroset.evidence import HEAD_START, SIGNS
-from pyroset.fitting import fit_head
 from pyroset.guides import MAP
-from pyroset.predictive import marginalise
-from pyroset.recipes import Parts, prepare
-from pyroset.settings import Settings
+from pyroset.model.novelty import HEAD_START, SIGNS
+from pyroset.predictive import metrics
+from pyroset.predictive.prediction import marginalise
+from pyroset.training.fitting import fit_head
+from pyroset.training.recipes.robust import Parts, prepare
+from pyroset.training.settings import Settings
 
 DIGIT_IMAGES, FEW_IMAGES, NEGATIVES, WIDTHS = 5000, 1000, 40, (2, 8, 32)
 WHOLE = {"the whole recipe": Parts()}

@@ -8,13 +8,13 @@ from matplotlib.figure import Figure
 
 from experiments import material
 from experiments.output import REPORTS, percent, publish, resumable, table
-from pyroset import metrics
+from pyroset.base.devices import resolve_device
 from pyroset.data.images import NO_IMAGES, Images
 from pyroset.data.splits import Dataset, split
-from pyroset.devices import resolve_device
-from pyroset.fitting import fit_heads, prepare_features
-from pyroset.labelling import add_labels
-from pyroset.settings import Settings
+from pyroset.predictive import metrics
+from pyroset.runs.labelling import add_labels
+from pyroset.training.fitting import fit_heads, prepare_features
+from pyroset.training.settings import Settings
 
 SEEDS, ROUNDS, PER_ROUND, UNKNOWN_SHARE = (0, 1, 2), 5, 20, 0.1
 OPTIONS = ("encoder.size=16", "guide.min_steps=150")  # 66 fits must be quick

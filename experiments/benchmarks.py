@@ -9,12 +9,12 @@ import numpy as np
 from experiments import material
 from experiments.guides import comparison
 from experiments.output import percent, publish, resumable, table
-from pyroset.comparison.baselines import BANK, BASELINES
-from pyroset.comparison.summary import summarise
-from pyroset.comparison.trial import Trial
+from pyroset.analysis.comparison.baselines import BANK, BASELINES
+from pyroset.analysis.comparison.summary import summarise
+from pyroset.analysis.comparison.trial import Trial
+from pyroset.base.devices import resolve_device
 from pyroset.data.splits import Dataset, split
-from pyroset.devices import resolve_device
-from pyroset.settings import Settings
+from pyroset.training.settings import Settings
 
 Rows = dict[str, dict[str, Any]]
 

@@ -8,9 +8,9 @@ from matplotlib.figure import Figure
 
 from experiments import material
 from experiments.output import REPORTS, publish, table
-from pyroset.comparison import runner
+from pyroset.analysis.comparison import runner
+from pyroset.base.files import cache_folder
 from pyroset.data.datasets import Location
-from pyroset.files import cache_folder
 
 MARKS = {"best": " ★", "tie": " ="}
 

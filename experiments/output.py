@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from pyroset.files import cache_folder, read_json, write_json, write_text
-from pyroset.fitting import versions
+from pyroset.base.files import cache_folder, read_json, write_json, write_text
+from pyroset.training.fitting import versions
 
 REPORTS = Path(__file__).parent.parent / "reports"
 

@@ -9,14 +9,14 @@ from matplotlib.figure import Figure
 
 from experiments import material
 from experiments.output import REPORTS, percent, publish, resumable, table
-from pyroset import metrics
-from pyroset.comparison.summary import paired_interval
+from pyroset.analysis.comparison.summary import paired_interval
+from pyroset.base.devices import resolve_device
 from pyroset.data.images import NO_IMAGES
 from pyroset.data.splits import Splits, split
-from pyroset.devices import resolve_device
-from pyroset.fitting import Fit, fit_heads, prepare_features
-from pyroset.results import Results, confident_misses, score_test_sets, summarise
-from pyroset.settings import Settings
+from pyroset.predictive import metrics
+from pyroset.runs.results import Results, confident_misses, score_test_sets, summarise
+from pyroset.training.fitting import Fit, fit_heads, prepare_features
+from pyroset.training.settings import Settings
 
 SEEDS = (0, 1, 2)
 FASHION = "Fashion-MNIST"

@@ -19,12 +19,12 @@ from torch import Tensor, nn
 
 import pyroset
 from experiments.output import publish, table
+from pyroset.base.devices import has_fast_bfloat16
+from pyroset.base.optimiser import Schedule
 from pyroset.data.pictures import Frame
-from pyroset.descent import Schedule
-from pyroset.devices import has_fast_bfloat16
 from pyroset.encoders.convolutional import Autoencoder
 from pyroset.guides import Dropout, Laplace
-from pyroset.storage import serialise
+from pyroset.model.storage import serialise
 
 IMAGES, DRAWS, MCD_IMAGES = 10_000, 100, 500
 Work = Callable[[], object]

@@ -3,23 +3,23 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from pyroset.errors import PyrosetError, PyrosetWarning
+from pyroset.base.errors import PyrosetError, PyrosetWarning
 
 if TYPE_CHECKING:
     from pyroset import guides
-    from pyroset.classifier import OpenSetClassifier, load
-    from pyroset.fitting import fit
-    from pyroset.predictive import Prediction
+    from pyroset.model.classifier import OpenSetClassifier, load
+    from pyroset.predictive.prediction import Prediction
+    from pyroset.training.fitting import fit
 
 __version__ = "0.1.0"
 __all__ = ["OpenSetClassifier", "Prediction", "PyrosetError", "PyrosetWarning", "fit", "guides", "load"]
 
 # Imported on first use, so that `--help` needs no torch, and predicting needs no Pyro.
 _HOMES = {
-    "fit": "fitting",
-    "load": "classifier",
-    "OpenSetClassifier": "classifier",
-    "Prediction": "predictive",
+    "fit": "training.fitting",
+    "load": "model.classifier",
+    "OpenSetClassifier": "model.classifier",
+    "Prediction": "predictive.prediction",
 }
 
 

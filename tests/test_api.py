@@ -16,7 +16,7 @@ from sklearn.datasets import load_digits
 import pyroset
 from pyroset import PyrosetError, PyrosetWarning
 from pyroset.guides import MAP, Dropout
-from pyroset.metrics import auroc
+from pyroset.predictive.metrics import auroc
 from tests.synthetic import bars, blobs, speckles
 
 pytestmark = pytest.mark.usefixtures("quiet")
@@ -53,7 +53,7 @@ def test_an_image_gets_the_same_answer_in_any_batch(either, rows):
 
 def test_chunking_does_not_change_the_answer(either, monkeypatch):
     whole = either.predict(IMAGES)
-    monkeypatch.setattr("pyroset.devices._CPU_WORKING_BYTES", 200_000)
+    monkeypatch.setattr("pyroset.base.devices._CPU_WORKING_BYTES", 200_000)
     assert either._network.rows < 20
     np.testing.assert_allclose(either.predict(IMAGES).probs, whole.probs, atol=1e-5)
 

@@ -12,6 +12,7 @@ from typing import Any
 import click
 
 from pyroset import __version__
+from pyroset.base.errors import PyrosetError, PyrosetWarning
 from pyroset.cli.compare import compare
 from pyroset.cli.diagnose import diagnose
 from pyroset.cli.evaluate import evaluate
@@ -19,7 +20,6 @@ from pyroset.cli.fit import fit
 from pyroset.cli.predict import predict
 from pyroset.cli.report import report
 from pyroset.cli.suggest import suggest
-from pyroset.errors import PyrosetError, PyrosetWarning
 
 
 def _say(message: str) -> None:

@@ -5,10 +5,10 @@ from typing import Any
 
 import click
 
+from pyroset.base.errors import PyrosetError
 from pyroset.cli import options as shared
 from pyroset.cli.report import write_report_or_warn
 from pyroset.cli.tables import comparison_table
-from pyroset.errors import PyrosetError
 
 
 @click.command(short_help="Compare guides and baselines on the same features.")
@@ -57,8 +57,8 @@ def compare(
     has the setting, and --option sgld.KEY=VALUE to that guide alone.
     """
     shared.require_one_cluster(workers, scheduler)
-    from pyroset.cluster import connect
-    from pyroset.comparison import runner
+    from pyroset.analysis.comparison import runner
+    from pyroset.base.cluster import connect
     from pyroset.data.datasets import Location
 
     with shared.as_misuse():

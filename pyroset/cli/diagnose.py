@@ -27,8 +27,8 @@ def diagnose(run: Path, reference: str | None, data_dir: str | None, device: str
 
     The figures go to RUN/diagnostics, as JSON and as NetCDF for ArviZ, and into the run's report.
     """
-    from pyroset import diagnostics
-    from pyroset.runs import Run
+    from pyroset.analysis import diagnostics
+    from pyroset.runs.run import Run
 
     result = diagnostics.diagnose(Run.open(run), reference=reference, device=device, data_dir=data_dir)
     for block in result["tables"]:

@@ -20,7 +20,7 @@ def evaluate(
     run: Path, data: str | None, unknown: tuple[str, ...], as_json: bool, data_dir: str | None, device: str
 ) -> None:
     """Measure RUN on DATA: its test split if it has one, else all of it. The default is the run's own."""
-    from pyroset import evaluation
+    from pyroset.analysis import evaluation
     from pyroset.data.datasets import Location
 
     metrics = evaluation.evaluate(run, Location.of(data, None, None, data_dir) if data else None, list(unknown), device)

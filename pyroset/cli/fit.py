@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
+from pyroset.base.errors import PyrosetError
 from pyroset.cli import options as shared
 from pyroset.cli.report import forgiving, write_report_or_warn
 from pyroset.cli.tables import before_and_after, metrics_table
-from pyroset.errors import PyrosetError
 
 if TYPE_CHECKING:
-    from pyroset.settings import Settings
+    from pyroset.training.settings import Settings
 
 
 @click.command(short_help="Fit a model, test it, and write a run with a report.")
@@ -55,15 +55,15 @@ def fit(
     if parent and (data or unknown or unlabeled or sets_encoder):
         raise click.UsageError("--from keeps the run's data and encoder, so give neither")
 
-    from pyroset.classifier import load
+    from pyroset.base.devices import resolve_device
+    from pyroset.base.messages import collect_warnings, note
     from pyroset.data.datasets import Location
     from pyroset.data.splits import split
-    from pyroset.devices import resolve_device
-    from pyroset.feedback import collect_warnings, note
-    from pyroset.fitting import fit_heads, prepare_features
-    from pyroset.labelling import add_labels, read_labels
-    from pyroset.runs import Origin, Run, require_free, write_run
-    from pyroset.settings import Settings
+    from pyroset.model.classifier import load
+    from pyroset.runs.labelling import add_labels, read_labels
+    from pyroset.runs.run import Origin, Run, require_free, write_run
+    from pyroset.training.fitting import fit_heads, prepare_features
+    from pyroset.training.settings import Settings
 
     earlier = Run.open(parent) if parent else None
     with shared.as_misuse():
@@ -92,7 +92,7 @@ def fit(
     write_run(out, fitted, splits, origin, warnings, force=force)
     del fitted  # the training features, before the report's libraries are loaded
     with forgiving("diagnostics"):
-        from pyroset.diagnostics import diagnose
+        from pyroset.analysis.diagnostics import diagnose
 
         diagnose(Run.open(out), device=device)
     report = write_report_or_warn(out)
@@ -112,7 +112,7 @@ def _given(name: str) -> bool:
 
 def _inherit(earlier: "Settings", choices: dict[str, Any]) -> "Settings":
     """The earlier run's settings, but for those on this command line."""
-    from pyroset.settings import Settings
+    from pyroset.training.settings import Settings
 
     kept = {name: getattr(earlier, name) for name in ("guide", "recipe", "draws", "reject_rate", "seed")}
     if not _given("guide") and earlier.set_guide != earlier.guide._for_set_head():

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from pyroset.errors import PyrosetError
+from pyroset.base.errors import PyrosetError
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 

@@ -10,8 +10,8 @@ from typing import Any, TextIO
 
 import click
 
+from pyroset.base.errors import PyrosetError
 from pyroset.cli import options as shared
-from pyroset.errors import PyrosetError
 
 
 @click.command(short_help='Give each image a class or "unknown".')
@@ -45,10 +45,10 @@ def predict(
     RUN is a run's folder or its model file. An INPUT is an image, a folder, a glob, or a .npz, .npy, IDX or CSV file.
     """
     shared.require_one_cluster(workers, scheduler)
-    from pyroset.cluster import connect
+    from pyroset.base.cluster import connect
+    from pyroset.base.files import atomic_file
     from pyroset.data.sources import read_inputs
-    from pyroset.files import atomic_file
-    from pyroset.streaming import predict_rows
+    from pyroset.deploy.batch import predict_rows
 
     if out and out.is_file():
         is_input = any(os.path.exists(source) and out.samefile(source) for source in inputs)
@@ -73,7 +73,7 @@ def predict(
 
 def _write_csv(rows: Iterable[dict[str, Any]], file: TextIO) -> None:
     from pyroset.data.tables import as_text
-    from pyroset.streaming import COLUMNS
+    from pyroset.deploy.batch import COLUMNS
 
     writer = csv.writer(file, lineterminator="\n")
     writer.writerow(COLUMNS)

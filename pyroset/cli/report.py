@@ -7,8 +7,8 @@ from pathlib import Path
 
 import click
 
+from pyroset.base.errors import first_line
 from pyroset.cli import options as shared
-from pyroset.errors import first_line
 
 
 @click.command(short_help="Write a run's or a comparison's report again.")
@@ -23,7 +23,7 @@ def report(run: Path) -> None:
 @contextmanager
 def forgiving(extra: str) -> Iterator[None]:
     """The results are saved by now, and whatever goes wrong with an extra must not hide them."""
-    from pyroset.feedback import note, warn
+    from pyroset.base.messages import note, warn
 
     note(f"writing the {extra}")
     try:

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import click
 
+from pyroset.base.errors import PyrosetError
 from pyroset.cli import options as shared
-from pyroset.errors import PyrosetError
 
 
 @click.command(short_help="Pick the unlabelled images most worth labelling.")
@@ -27,13 +27,13 @@ def suggest(run: Path, pool: str, count: int, out: Path | None, device: str) -> 
     """
     import numpy as np
 
-    from pyroset.classifier import load
+    from pyroset.base.messages import note, warn
     from pyroset.data.sources import read_inputs
-    from pyroset.feedback import note, warn
-    from pyroset.labelling import fresh, write_suggestions
+    from pyroset.model.classifier import load
+    from pyroset.model.storage import MODEL_FILE
     from pyroset.report.contact_sheet import write_contact_sheet
-    from pyroset.runs import RECORD_FILE, Run
-    from pyroset.storage import MODEL_FILE
+    from pyroset.runs.labelling import fresh, write_suggestions
+    from pyroset.runs.run import RECORD_FILE, Run
 
     out = out or shared.unused_path(Path("suggestions.csv"))
     if out.suffix.lower() != ".csv":

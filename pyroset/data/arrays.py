@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
+from pyroset.base.errors import PyrosetError, first_line
 from pyroset.data.images import Images, as_labels
 from pyroset.data.stores import Array
-from pyroset.errors import PyrosetError, first_line
 
 MAX_BYTES = 16 << 30
 _IDX = re.compile(r"idx\d-ubyte(\.gz)?$|\.idx(\.gz)?$", re.IGNORECASE)

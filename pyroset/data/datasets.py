@@ -7,14 +7,14 @@ from typing import Self
 
 import numpy as np
 
+from pyroset.base.errors import PyrosetError
+from pyroset.base.files import cache_folder
+from pyroset.base.messages import warn
 from pyroset.data.demo import load_demo
 from pyroset.data.images import NO_IMAGES, Images, class_name
 from pyroset.data.mnist import load_mnist
 from pyroset.data.sources import by_split, check_class_folders, read_inputs, read_source
 from pyroset.data.splits import Dataset
-from pyroset.errors import PyrosetError
-from pyroset.feedback import warn
-from pyroset.files import cache_folder
 
 
 @dataclass(frozen=True)

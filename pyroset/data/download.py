@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from http.client import HTTPException
 from pathlib import Path
 
-from pyroset.errors import PyrosetError, first_line
-from pyroset.feedback import note, progress
-from pyroset.files import atomic_file
+from pyroset.base.errors import PyrosetError, first_line
+from pyroset.base.files import atomic_file
+from pyroset.base.messages import note, progress
 
 _TIMEOUT_S, _BLOCK, _MOST_BLOCKS = 20, 1 << 18, 400  # 100 MB: ten times the largest file
 

@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from PIL import Image
 
+from pyroset.base.errors import PyrosetError
+from pyroset.base.messages import progress, warn
 from pyroset.data.pictures import Frame
 from pyroset.data.stores import Array, Files, Store
-from pyroset.errors import PyrosetError
-from pyroset.feedback import progress, warn
 
 ImageInput: TypeAlias = "np.ndarray | torch.Tensor | Sequence[Image.Image | str | os.PathLike[str] | np.ndarray]"
 LabelInput: TypeAlias = "np.ndarray | torch.Tensor | Sequence[int | str]"

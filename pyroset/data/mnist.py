@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from pyroset.base.errors import PyrosetError, first_line
+from pyroset.base.messages import note
 from pyroset.data.arrays import read_array_file
 from pyroset.data.download import download
 from pyroset.data.images import Images
 from pyroset.data.splits import Dataset
 from pyroset.data.stores import Array
-from pyroset.errors import PyrosetError, first_line
-from pyroset.feedback import note
 
 ABOUT = (
     "The paper's benchmark: MNIST digits (LeCun, Cortes and Burges) as known, notMNIST letters (Bulatov) as "

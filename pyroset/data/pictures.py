@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from pyroset.errors import PyrosetError, first_line
+from pyroset.base.errors import PyrosetError, first_line
 
 MAX_PIXELS = 80_000_000
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP")

@@ -11,12 +11,12 @@ from pathlib import Path
 
 import numpy as np
 
+from pyroset.base.errors import PyrosetError
+from pyroset.base.messages import warn
 from pyroset.data.arrays import is_array_file, read_array_file, split_named
 from pyroset.data.images import Images, class_name
 from pyroset.data.stores import Files
 from pyroset.data.tables import read_table
-from pyroset.errors import PyrosetError
-from pyroset.feedback import warn
 
 _UNSUPPORTED = (".gif", ".heic", ".heif", ".avif")  # listed so that they are reported, not passed over like notes
 _PICTURES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".tif", ".tiff", ".bmp", ".webp", *_UNSUPPORTED)

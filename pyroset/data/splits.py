@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from pyroset.base.errors import PyrosetError
+from pyroset.base.messages import note, warn
 from pyroset.data.images import NO_IMAGES, Images
 from pyroset.data.sources import natural_order
-from pyroset.errors import PyrosetError
-from pyroset.feedback import note, warn
 
 MIN_PER_CLASS = 5
 MAX_CLASSES = 1000

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from pyroset.base.errors import PyrosetError
 from pyroset.data.pictures import Frame, flatten, read_picture, require_within_limit, to_bytes
-from pyroset.errors import PyrosetError
 
 _CHANNELS = (1, 3, 4)
 

@@ -4,7 +4,7 @@ import csv
 import io
 from pathlib import Path
 
-from pyroset.errors import PyrosetError, first_line
+from pyroset.base.errors import PyrosetError, first_line
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 

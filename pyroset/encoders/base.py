@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from pyroset.base.devices import reproducible, rows_per_chunk
+from pyroset.base.errors import PyrosetError
+from pyroset.base.messages import progress
 from pyroset.data.images import Images
 from pyroset.data.pictures import Frame
-from pyroset.devices import reproducible, rows_per_chunk
-from pyroset.errors import PyrosetError
-from pyroset.feedback import progress
 
 
 class Encoder(nn.Module):

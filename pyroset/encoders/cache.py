@@ -10,9 +10,9 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor, nn
 
-from pyroset.errors import PyrosetError, first_line
-from pyroset.feedback import note
-from pyroset.files import atomic_file, cache_folder
+from pyroset.base.errors import PyrosetError, first_line
+from pyroset.base.files import atomic_file, cache_folder
+from pyroset.base.messages import note
 
 
 def cached_training(key: object, network: nn.Module, train: Callable[[], list[float]]) -> list[float]:

@@ -7,19 +7,19 @@ import numpy as np
 import torch
 
 from pyroset import __version__
+from pyroset.base.devices import seeded
+from pyroset.base.errors import PyrosetError, require_count, require_positive
+from pyroset.base.messages import note, progress, warn
+from pyroset.base.optimiser import Schedule
 from pyroset.data.images import Images
 from pyroset.data.pictures import Frame
 from pyroset.data.splits import Splits, class_indices, content_hash
 from pyroset.data.stores import Array
-from pyroset.descent import Schedule
-from pyroset.devices import seeded
+from pyroset.data.synthesis import Synthesiser
 from pyroset.encoders.base import Encoder, Identity
 from pyroset.encoders.cache import cached_training
 from pyroset.encoders.convolutional import Autoencoder, Supervised
 from pyroset.encoders.pretrained import Pretrained
-from pyroset.errors import PyrosetError, require_count, require_positive
-from pyroset.feedback import note, progress, warn
-from pyroset.synthesis import Synthesiser
 
 PHOTO_ENCODER = "timm:resnet18.a1_in1k"
 _SMALL_COLOUR, _SMALL_GREY = 48, 64  # the longest side of an image that is not taken for a photograph

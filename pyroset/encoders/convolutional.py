@@ -7,11 +7,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from pyroset.base.devices import mixed_precision
+from pyroset.base.optimiser import Schedule, minimise
 from pyroset.data.pictures import Frame
-from pyroset.descent import Schedule, minimise
-from pyroset.devices import mixed_precision
+from pyroset.data.synthesis import Synthesiser
 from pyroset.encoders.base import Encoder, as_float, as_pixels
-from pyroset.synthesis import Synthesiser
 
 
 def _pool(hidden: Tensor) -> Tensor:

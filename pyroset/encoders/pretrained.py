@@ -7,10 +7,10 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from pyroset.base.errors import PyrosetError, first_line
 from pyroset.data.pictures import Frame
 from pyroset.encoders.base import Encoder, as_float
 from pyroset.encoders.cache import cached_features
-from pyroset.errors import PyrosetError, first_line
 
 _DINOV2 = ("dinov2", "dinov2_with_registers")
 

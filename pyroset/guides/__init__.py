@@ -1,6 +1,6 @@
 """Settings objects for the guides: pass one to `pyroset.fit` in place of a guide's name."""
 
-from pyroset.guides._base import Guide
+from pyroset.guides.base import Guide
 from pyroset.guides.dropout import Dropout
 from pyroset.guides.ensemble import Ensemble
 from pyroset.guides.laplace import Laplace

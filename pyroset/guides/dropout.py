@@ -13,11 +13,11 @@ import torch
 from scipy.linalg import hadamard
 from torch import Tensor
 
-from pyroset.errors import PyrosetError
-from pyroset.guides._base import FitInfo, Guide
-from pyroset.guides._training import Point, initial_weights, train
-from pyroset.head import Head, Weights
-from pyroset.posterior import Bucketed, Dense, Layer, Masked, Posterior
+from pyroset.base.errors import PyrosetError
+from pyroset.guides.base import FitInfo, Guide
+from pyroset.guides.head import Head, Weights
+from pyroset.guides.variational import Point, initial_weights, train
+from pyroset.predictive.posterior import Bucketed, Dense, Layer, Masked, Posterior
 
 _BUCKETS = 128
 

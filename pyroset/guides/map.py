@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from pyroset.guides._base import FitInfo, Guide
-from pyroset.guides._training import fit_point
-from pyroset.head import Head
-from pyroset.posterior import Posterior
+from pyroset.guides.base import FitInfo, Guide
+from pyroset.guides.head import Head
+from pyroset.guides.variational import fit_point
+from pyroset.predictive.posterior import Posterior
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,11 +11,11 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor, nn
 
-from pyroset.errors import require_positive
-from pyroset.guides._base import FitInfo, Guide
-from pyroset.guides._training import Point, fit_point, train
-from pyroset.head import Head, Weights, sites
-from pyroset.posterior import Gaussian, Posterior
+from pyroset.base.errors import require_positive
+from pyroset.guides.base import FitInfo, Guide
+from pyroset.guides.head import Head, Weights, sites
+from pyroset.guides.variational import Point, fit_point, train
+from pyroset.predictive.posterior import Gaussian, Posterior
 
 _SCALE_SPEED = 5.0  # log scales have further to travel than means, at the same learning rate
 

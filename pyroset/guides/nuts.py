@@ -8,14 +8,14 @@ from pyro.infer import MCMC
 from pyro.infer import NUTS as Kernel
 from torch import Tensor
 
-from pyroset.errors import require_count
-from pyroset.feedback import note, progress
-from pyroset.guides._base import FitInfo, Guide
-from pyroset.guides._chains import Probe, kept_positions, worst_rhat
-from pyroset.guides._last_layer import Curvature, LastLayer, on_trunk
-from pyroset.guides._training import fit_point
-from pyroset.head import Head
-from pyroset.posterior import Posterior
+from pyroset.base.errors import require_count
+from pyroset.base.messages import note, progress
+from pyroset.guides.base import FitInfo, Guide
+from pyroset.guides.chains import Probe, kept_positions, worst_rhat
+from pyroset.guides.head import Head
+from pyroset.guides.last_layer import Curvature, LastLayer, on_trunk
+from pyroset.guides.variational import fit_point
+from pyroset.predictive.posterior import Posterior
 
 
 @dataclass(frozen=True, kw_only=True)

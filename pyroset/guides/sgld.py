@@ -13,15 +13,15 @@ import pyro
 import torch
 from torch import Tensor
 
-from pyroset.descent import batches, require_finite
-from pyroset.devices import mixed_precision
-from pyroset.errors import PyrosetError, require_count, require_positive
-from pyroset.feedback import progress
-from pyroset.guides._base import FitInfo, Guide
-from pyroset.guides._chains import Probe, kept_positions, worst_rhat
-from pyroset.guides._training import fit_point, minibatch
-from pyroset.head import Head, Weights
-from pyroset.posterior import Posterior
+from pyroset.base.devices import mixed_precision
+from pyroset.base.errors import PyrosetError, require_count, require_positive
+from pyroset.base.messages import progress
+from pyroset.base.optimiser import batches, require_finite
+from pyroset.guides.base import FitInfo, Guide
+from pyroset.guides.chains import Probe, kept_positions, worst_rhat
+from pyroset.guides.head import Head, Weights
+from pyroset.guides.variational import fit_point, minibatch
+from pyroset.predictive.posterior import Posterior
 
 _CURVATURE_ROWS, _POWER_STEPS, _MARGIN_ROWS = 4096, 15, 8
 

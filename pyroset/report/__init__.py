@@ -4,11 +4,11 @@ from pathlib import Path
 
 from jinja2 import UndefinedError
 
-from pyroset.errors import PyrosetError, first_line
+from pyroset.base.errors import PyrosetError, first_line
 from pyroset.report.comparison import comparison_page
 from pyroset.report.page import publish
 from pyroset.report.run import run_page
-from pyroset.runs import RECORD_FILE
+from pyroset.runs.run import RECORD_FILE
 
 
 def write_report(folder: Path) -> Path:

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from pyroset.comparison.runner import FORMAT
-from pyroset.comparison.summary import paired_interval
-from pyroset.errors import PyrosetError
-from pyroset.files import read_json
+from pyroset.analysis.comparison.runner import FORMAT
+from pyroset.analysis.comparison.summary import paired_interval
+from pyroset.base.errors import PyrosetError
+from pyroset.base.files import read_json
 from pyroset.report import comparison_figures
 from pyroset.report.comparison_figures import Row
 from pyroset.report.drawing import plot_names, reliability_diagram

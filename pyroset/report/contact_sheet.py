@@ -7,7 +7,7 @@ from pathlib import Path
 from matplotlib.font_manager import findfont
 from PIL import Image, ImageDraw, ImageFont
 
-from pyroset.files import atomic_file
+from pyroset.base.files import atomic_file
 from pyroset.report.drawing import FONT, drawable
 
 _SIDE, _GAP, _LINE = 128, 12, 18

@@ -5,7 +5,7 @@ from itertools import chain, zip_longest
 
 import numpy as np
 
-from pyroset.results import Results
+from pyroset.runs.results import Results
 
 _MOST_SHOWN = 8
 

@@ -12,7 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 from PIL import Image
 
-from pyroset.files import atomic_folder, write_text
+from pyroset.base.files import atomic_folder, write_text
 
 _LOSSLESS_UP_TO = 48  # pixels a side; a hundred larger photographs as PNG would make the page too heavy to mail
 

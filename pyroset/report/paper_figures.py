@@ -6,7 +6,7 @@ from matplotlib.ticker import MaxNLocator
 from scipy.special import entr
 
 from pyroset.report.drawing import COLOURS, canvas, histograms
-from pyroset.results import Results, confident_misses
+from pyroset.runs.results import Results, confident_misses
 
 MOST_BARS = 15
 Populations = dict[str, np.ndarray]

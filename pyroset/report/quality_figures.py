@@ -6,9 +6,9 @@ from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from pyroset import metrics
+from pyroset.predictive import metrics
 from pyroset.report.drawing import GREY, canvas, histograms, in_percent, legend, line_style
-from pyroset.results import Results
+from pyroset.runs.results import Results
 
 _MOST_ANNOTATED, _MOST_TICKS = 12, 20
 

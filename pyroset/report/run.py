@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from pyroset import metrics, predictive
-from pyroset.evidence import SIGNS
-from pyroset.files import read_json
+from pyroset.base.files import read_json
+from pyroset.model.novelty import SIGNS
+from pyroset.predictive import metrics
+from pyroset.predictive import prediction as predictive
 from pyroset.report import examples, paper_figures, quality_figures, training_figures
 from pyroset.report.drawing import plot_names, reliability_diagram
 from pyroset.report.page import Page
-from pyroset.results import Results, confident_misses
-from pyroset.runs import Run
+from pyroset.runs.results import Results, confident_misses
+from pyroset.runs.run import Run
 
 # Tables list every unknown set. Figures take the first few, to stay legible, light and quick.
 _MOST_OVERLAID, _MOST_STUDIED = 5, 3

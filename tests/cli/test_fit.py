@@ -6,7 +6,7 @@ import pytest
 
 import pyroset
 from pyroset.cli.tables import metrics_table
-from pyroset.runs import Run
+from pyroset.runs.run import Run
 from tests.data.folders import save_images
 from tests.synthetic import bars, speckles
 
@@ -21,7 +21,7 @@ def test_from_a_folder_to_a_run_even_if_the_extras_fail(cli, monkeypatch):
         raise RuntimeError("no fonts")
 
     monkeypatch.setattr("pyroset.report.write_report", fail)
-    monkeypatch.setattr("pyroset.diagnostics.diagnose", fail)
+    monkeypatch.setattr("pyroset.analysis.diagnostics.diagnose", fail)
     images = bars(60, classes=("a", "b"))[0]
     for name, part in (("=2", images[::2]), ("été", images[1::2]), ("Unknown", speckles(10))):
         save_images(Path("my photos", name), part)
@@ -49,7 +49,7 @@ def test_from_a_folder_to_a_run_even_if_the_extras_fail(cli, monkeypatch):
     ],
 )
 def test_what_cannot_work_is_refused_before_training(cli, monkeypatch, options, message):
-    monkeypatch.setattr("pyroset.fitting.prepare", None)
+    monkeypatch.setattr("pyroset.training.fitting.prepare", None)
     np.savez("bars.npz", *bars(60))
     assert message in cli("fit", "bars.npz", *options, code=1).stderr
     assert list(Path().iterdir()) == [Path("bars.npz")]

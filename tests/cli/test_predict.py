@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from pyroset import streaming
+from pyroset.deploy import batch as streaming
 from tests.synthetic import bars, speckles
 
 HEADER = "source,label,confidence,p_unknown,best_known,unknown_score,p_value,entropy,mutual_information,mc_error,verdict,error"  # noqa: E501

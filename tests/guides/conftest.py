@@ -1,6 +1,6 @@
 import pytest
 
-from pyroset.devices import seeded
+from pyroset.base.devices import seeded
 
 
 @pytest.fixture(autouse=True)

@@ -11,10 +11,10 @@ import pytest
 import torch
 
 from pyroset import PyrosetError
-from pyroset.fitting import RHAT_WARNING, fit_head
-from pyroset.guides._base import as_guide, guide_types
-from pyroset.posterior import Posterior
-from pyroset.predictive import Marginal, marginalise
+from pyroset.guides.base import as_guide, guide_types
+from pyroset.predictive.posterior import Posterior
+from pyroset.predictive.prediction import Marginal, marginalise
+from pyroset.training.fitting import RHAT_WARNING, fit_head
 from tests.guides.tiny import fitted, quick, task
 
 pytestmark = pytest.mark.parametrize("name", sorted(guide_types()))

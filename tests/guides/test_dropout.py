@@ -4,10 +4,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from pyroset.guides._training import elbo_loss
 from pyroset.guides.dropout import DropoutQ, _mask, freeze
-from pyroset.head import Head
-from pyroset.posterior import Bucketed, Dense, Masked, Posterior
+from pyroset.guides.head import Head
+from pyroset.guides.variational import elbo_loss
+from pyroset.predictive.posterior import Bucketed, Dense, Masked, Posterior
 from tests.guides.tiny import model_logits, random_weights, z_scores
 
 

@@ -5,10 +5,10 @@ import torch.nn.functional as F
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
-from pyroset.fitting import fit_head
-from pyroset.guides import Laplace, _last_layer
-from pyroset.guides._last_layer import Full, Kronecker, LastLayer, subsample
-from pyroset.head import Head
+from pyroset.guides import Laplace, last_layer
+from pyroset.guides.head import Head
+from pyroset.guides.last_layer import Full, Kronecker, LastLayer, subsample
+from pyroset.training.fitting import fit_head
 from tests.guides.tiny import quick, random_weights, task
 
 
@@ -27,7 +27,7 @@ def covariance(curvature, precision):
 
 
 def test_the_curvature_is_the_autograd_hessian_of_the_whole_pyro_model(monkeypatch):
-    monkeypatch.setattr(_last_layer, "_ROWS", 16)  # several chunks
+    monkeypatch.setattr(last_layer, "_ROWS", 16)  # several chunks
     head, features, labels = Head((3, 4, 3), 2.0), torch.randn(50, 3), torch.randint(3, (50,))
     weights = random_weights(head)
     layer, trunk = LastLayer.of(head, weights, features, labels, None), [x.double() for x in weights[0]]

@@ -2,11 +2,11 @@ import pyro
 import pytest
 import torch
 
-from pyroset.descent import batches
+from pyroset.base.optimiser import batches
 from pyroset.guides import MeanField
-from pyroset.guides._training import Point, elbo_loss
+from pyroset.guides.head import Head
 from pyroset.guides.meanfield import MeanFieldQ
-from pyroset.head import Head
+from pyroset.guides.variational import Point, elbo_loss
 from tests.guides.tiny import fitted, model_logits, quick, random_weights, z_scores
 
 HEAD = Head((4, 5, 3), 1.5)

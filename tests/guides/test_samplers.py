@@ -8,11 +8,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from pyroset.diagnostics._arviz import mean_ess
-from pyroset.fitting import fit_head
+from pyroset.base.arviz_compat import mean_ess
 from pyroset.guides import NUTS, SGLD, Laplace
-from pyroset.guides._chains import kept_positions, worst_rhat
-from pyroset.recipes import Task
+from pyroset.guides.chains import kept_positions, worst_rhat
+from pyroset.training.fitting import fit_head
+from pyroset.training.recipes.robust import Task
 
 X = torch.tensor([-1.2, -0.9, -0.6, -0.3, 0.2, 0.5, 0.9, 1.3])
 Y = torch.tensor([0, 0, 0, 0, 1, 1, 1, 1])  # separable, so the posterior is skewed and far from normal

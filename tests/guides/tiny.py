@@ -5,9 +5,9 @@ from dataclasses import fields
 import pyro
 import torch
 
-from pyroset.fitting import fit_head
-from pyroset.head import sites
-from pyroset.recipes import Task
+from pyroset.guides.head import sites
+from pyroset.training.fitting import fit_head
+from pyroset.training.recipes.robust import Task
 from tests.synthetic import blobs
 
 _QUICK = {"prior_scale": 2.0, "epochs": 1, "min_steps": 30, "batch_size": 64, "learning_rate": 0.05}

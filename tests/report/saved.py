@@ -3,10 +3,10 @@
 import numpy as np
 from scipy.special import log_softmax
 
-from pyroset.comparison.summary import summarise as summarise_rows
-from pyroset.files import read_json, write_json
-from pyroset.predictive import Marginal, combine
-from pyroset.results import Results, summarise
+from pyroset.analysis.comparison.summary import summarise as summarise_rows
+from pyroset.base.files import read_json, write_json
+from pyroset.predictive.prediction import Marginal, combine
+from pyroset.runs.results import Results, summarise
 
 SIGNS = ["first sign", "second sign"]
 

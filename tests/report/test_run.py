@@ -5,7 +5,7 @@ import pytest
 from matplotlib.text import Text
 
 from pyroset import PyrosetError
-from pyroset.files import read_json, write_json
+from pyroset.base.files import read_json, write_json
 from pyroset.report import write_report
 from pyroset.report.page import _save
 from tests.report.pages import report

@@ -1,0 +1,1 @@
+"""Judging models: evaluate one, compare guides, and diagnose the inference."""

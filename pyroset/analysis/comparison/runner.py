@@ -1,0 +1,179 @@
+"""Run a comparison. Each guide's rows are saved as soon as they exist, so an interrupted one resumes."""
+
+import json
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+from warnings import catch_warnings
+
+from pyroset.analysis.comparison.summary import summarise, write_csv
+from pyroset.analysis.comparison.trial import Trial
+from pyroset.base.cluster import ordered_map
+from pyroset.base.devices import resolve_device
+from pyroset.base.errors import PyrosetError, PyrosetWarning, first_line
+from pyroset.base.files import read_json, write_json
+from pyroset.base.messages import collect_warnings, note, warn
+from pyroset.data.datasets import Location
+from pyroset.data.splits import split
+from pyroset.guides import NUTS, Laplace
+from pyroset.guides.base import as_guide, guide_types
+from pyroset.predictive.conformal import default_rate
+from pyroset.runs.run import require_free
+from pyroset.training.fitting import choose_rate, versions
+from pyroset.training.settings import Settings, option_keys
+
+FORMAT = 1
+DEFAULT_GUIDES = ("dropout", "meanfield", "laplace", "sgld", "ensemble", "map")
+_BASELINES, _SUBSAMPLED, _PLAN = "baselines", "laplace on nuts subsample", "progress/plan.json"
+_ONE_FIT_AT_A_TIME = threading.Lock()  # Pyro's handler stack is global, and a worker may have several threads
+_Cells = dict[str, dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Plan:
+    location: Location
+    entries: dict[str, Settings]
+    """By row name. They differ in their guides alone."""
+    seeds: tuple[int, ...]
+    folder: Path
+    device: str = "auto"
+
+
+def entries_for(guides: list[str], options: list[str], **shared: Any) -> dict[str, Settings]:
+    """`guide.KEY` goes to every guide that has the setting, and `sgld.KEY`, say, to that guide alone."""
+    entries, used = {}, set()
+    for name in guides:
+        own, heads = [], {"guide": as_guide(name), "set_guide": as_guide(shared.get("set_guide") or name)}
+        for option in sorted(options, key=lambda x: x.partition(".")[0] in guide_types()):  # a guide's own wins
+            owner, _, rest = option.partition(".")
+            key = rest.partition("=")[0].strip()
+            if owner in guide_types() and owner != name:
+                continue
+            if owner in heads and key not in option_keys(heads[owner]):
+                continue
+            own.append(f"guide.{rest}" if owner == name else option)
+            used.add(option)
+        entries[name] = Settings.of(name, options=own, **shared)
+    if unused := [option for option in options if option not in used]:
+        raise PyrosetError(f"option {unused[0]!r} is not a setting of any guide in the comparison")
+    return entries
+
+
+def compare(plan: Plan, command: str, *, force: bool = False, client: Any = None) -> dict[str, Any]:
+    """Write comparison.json and comparison.csv into the plan's folder, and return the former."""
+    data, base = plan.location.load(), next(iter(plan.entries.values()))
+    splits = split(data, plan.seeds[0], hold_out_test=True)
+    rate = choose_rate(splits, base) or default_rate(len(splits.calibration))
+    shared = {key: x for key, x in base.to_json().items() if key not in ("guide", "set_guide", "seed")}
+    _claim(plan.folder, {"settings": shared, "first_seed": plan.seeds[0], "data": splits.summary()}, force)
+
+    by_seed: dict[int, list[dict[str, Any]]] = {}
+    record: dict[str, Any] = {"failures": [], "warnings": [], "shared_seconds": {}}
+    for seed, cells in zip(plan.seeds, _run_seeds(plan, client), strict=True):
+        for name, cell in cells.items():
+            by_seed.setdefault(seed, []).extend(cell.get("rows", []))
+            record["warnings"] += [{"name": name, "seed": seed, "message": text} for text in cell["warnings"]]
+            record["shared_seconds"].setdefault(str(seed), cell["shared_seconds"])
+            if "error" in cell:
+                record["failures"].append({"name": name, "seed": seed, "error": cell["error"]})
+    headline = [name for name in splits.unknown_tests if name not in splits.seen_kinds] or list(splits.unknown_tests)
+    record = {
+        "format": FORMAT,
+        "command": command,
+        "name": data.name,
+        "about": data.about,
+        "classes": splits.classes,
+        "seeds": list(plan.seeds),
+        "reject_rate": rate,
+        "unknown_sets": list(splits.unknown_tests),
+        "seen_kinds": list(splits.seen_kinds),
+        "headline_sets": headline,
+        "settings": {name: settings.to_json() for name, settings in plan.entries.items()},
+        "versions": versions(),
+        "data": splits.summary(),
+        **record,
+        "rows": summarise(by_seed, headline),
+    }
+    write_json(plan.folder / "comparison.json", record)
+    write_csv(plan.folder / "comparison.csv", record["rows"])
+    return record
+
+
+def _claim(folder: Path, identity: dict[str, Any], force: bool) -> None:
+    require_free(folder, True, _PLAN)
+    if force:
+        for cell in folder.glob("progress/seed-*.json"):
+            cell.unlink()
+    elif (folder / _PLAN).is_file() and read_json(folder / _PLAN) != identity:
+        raise PyrosetError(f"{folder} holds a comparison of other data or settings; name a new folder, or use --force")
+    write_json(folder / _PLAN, identity)
+
+
+def _run_seeds(plan: Plan, client: Any) -> Iterator[_Cells]:
+    if client is None:
+        yield from map(partial(_run_seed, plan), plan.seeds)
+        return
+    for seed, (cells, said) in zip(plan.seeds, ordered_map(client, partial(_on_worker, plan), plan.seeds), strict=True):
+        for text in said:
+            warn(text)
+        note(f"seed {seed} is done")
+        yield cells
+
+
+def _on_worker(plan: Plan, seed: int) -> tuple[_Cells, list[str]]:
+    """Nobody reads a worker's log, so its warnings travel back with its results."""
+    with catch_warnings(action="ignore", category=PyrosetWarning), collect_warnings() as said:
+        return _run_seed(plan, seed), said
+
+
+def _run_seed(plan: Plan, seed: int) -> _Cells:
+    entries = {name: replace(settings, seed=seed) for name, settings in plan.entries.items()}
+    base, cells, trial = next(iter(entries.values())), {}, None
+    names = [*entries, _BASELINES]
+    with _ONE_FIT_AT_A_TIME:
+        while names:
+            name = names.pop(0)
+            path = plan.folder / "progress" / f"seed-{seed}-{name.replace(' ', '-')}.json"
+            settings = entries[name].to_json() if name in entries else None
+            cell = read_json(path) if path.is_file() else {}
+            if "rows" in cell and cell["settings"] == settings:
+                note(f"seed {seed}, {name}: done already")
+            else:
+                if trial is None:
+                    splits = split(plan.location.load(), seed, hold_out_test=True)
+                    trial = Trial(splits, base, resolve_device(plan.device))
+                note(f"seed {seed}, {name}")
+                write_json(path, cell := _run_cell(trial, name, entries.get(name)) | {"settings": settings})
+            cells[name] = cell
+            if name in entries and (matched := _on_same_subsample(entries[name], cell["training_rows"])):
+                entries[_SUBSAMPLED] = matched
+                names.insert(0, _SUBSAMPLED)
+    return cells
+
+
+def _run_cell(trial: Trial, name: str, settings: Settings | None) -> dict[str, Any]:
+    rows = max(len(task.labels) for task in (trial.prepared.class_task, trial.prepared.set_task))
+    with collect_warnings() as warnings:
+        cell: dict[str, Any] = {"warnings": warnings, "shared_seconds": trial.shared_seconds, "training_rows": rows}
+        try:
+            results = trial.guide_rows(name, settings) if settings else trial.baseline_rows()
+            json.dumps(results, allow_nan=False)  # a measure that is not finite is this guide's failure too
+            return cell | {"rows": results}
+        except Exception as error:  # whatever one guide does, the others' results must survive
+            cause = first_line(error)
+    warn(f"{name} failed on seed {trial.settings.seed}: {cause}")
+    return cell | {"error": cause}
+
+
+def _on_same_subsample(settings: Settings, rows: int) -> Settings | None:
+    """If NUTS saw only a subsample, Laplace on the same trunk, prior and subsample."""
+    if not isinstance(settings.guide, NUTS) or rows <= settings.guide.max_points:
+        return None
+    first, second = (
+        Laplace(**{key: getattr(guide, key) for key in option_keys(Laplace())}) if isinstance(guide, NUTS) else guide
+        for guide in (settings.guide, settings.set_guide)
+    )
+    return replace(settings, guide=first, set_guide=second)

@@ -1,0 +1,83 @@
+"""Writes that either finish or leave nothing behind, and the folder for cached work."""
+
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from pyroset.base.errors import PyrosetError, first_line
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("PYROSET_CACHE") or platformdirs.user_cache_dir("pyroset"))
+
+
+def _hidden_beside(path: Path, purpose: str) -> Path:
+    return path.with_name(f".{path.name[:100]}.{uuid.uuid4().hex[:8]}.{purpose}")
+
+
+@contextmanager
+def atomic_file(path: Path) -> Iterator[Path]:
+    """Yield a scratch path whose content replaces `path` only if the block finishes."""
+    path = path.resolve()
+    if path.exists() and not path.is_file():
+        raise PyrosetError(f"cannot write {path}: it is not a regular file")
+    scratch = _hidden_beside(path, "partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield scratch
+            with scratch.open("r+b") as written:
+                os.fsync(written.fileno())
+            scratch.replace(path)
+        finally:
+            scratch.unlink(missing_ok=True)
+    except OSError as error:
+        raise PyrosetError(f"cannot write {path}: {error.strerror or first_line(error)}") from error
+
+
+@contextmanager
+def atomic_folder(path: Path, *, replace: bool) -> Iterator[Path]:
+    """Yield a scratch folder that becomes `path` only if the block finishes."""
+    path = path.resolve()
+    scratch, earlier = _hidden_beside(path, "partial"), _hidden_beside(path, "earlier")
+    try:
+        scratch.mkdir(parents=True)
+        yield scratch
+        try:
+            if replace and path.exists():
+                path.rename(earlier)
+            scratch.rename(path)
+        finally:
+            if earlier.exists() and not path.exists():
+                earlier.rename(path)
+        shutil.rmtree(earlier, ignore_errors=True)
+    except (OSError, PyrosetError) as error:
+        cause = error if isinstance(error, OSError) else error.__cause__  # name the folder, not a scratch file in it
+        if not isinstance(cause, OSError):
+            raise
+        raise PyrosetError(f"cannot write {path}: {cause.strerror or first_line(cause)}") from error
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_file(path) as scratch:
+        scratch.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise PyrosetError(f"cannot read {path}: {first_line(error)}") from error

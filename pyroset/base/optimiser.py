@@ -1,0 +1,59 @@
+"""Minibatch Adam, for the encoders and the guides alike."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from pyroset.base.errors import PyrosetError
+from pyroset.base.messages import progress
+
+_LOSS_POINTS = 40
+
+
+@dataclass(frozen=True)
+class Schedule:
+    steps: int
+    batch_size: int
+    learning_rate: float
+
+
+def batches(count: int, size: int, steps: int, device: torch.device) -> Iterator[Tensor]:
+    """Row numbers, in shuffled passes."""
+    size = min(size, count)
+    for step in range(steps):
+        if (position := step % (count // size)) == 0:
+            order = torch.randperm(count, device=device)
+        yield order[position * size :][:size]
+
+
+def minimise(
+    network: nn.Module, loss: Callable[[Tensor], Tensor], count: int, schedule: Schedule, name: str, owner: str
+) -> list[float]:
+    """`loss` takes some of `count` row numbers. Returns its mean over equal stretches of the steps.
+
+    `owner` is "guide" or "encoder": whose learning rate to blame.
+    """
+    device, steps = next(network.parameters()).device, schedule.steps
+    optimiser = torch.optim.Adam(network.parameters(), schedule.learning_rate, fused=device.type != "mps")
+    # A short warm-up, then a straight line to zero.
+    rate = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda s: min(20 * (s + 1), steps - s) / steps)
+    losses, stretch = [], []
+    for step, rows in enumerate(progress(batches(count, schedule.batch_size, steps, device), name, steps), 1):
+        value = loss(rows)
+        optimiser.zero_grad()
+        value.backward()
+        optimiser.step()
+        rate.step()
+        stretch.append(value.detach())
+        if len(stretch) * _LOSS_POINTS >= steps or step == steps:
+            require_finite(mean := torch.stack(stretch).mean(), name, owner)
+            losses.append(mean.item())
+            stretch.clear()
+    return losses
+
+
+def require_finite(values: Tensor, name: str, owner: str, remedy: str = "learning_rate") -> None:
+    if not values.isfinite().all():
+        raise PyrosetError(f"the {name} {owner}'s loss is not finite; lower {owner}.{remedy}")

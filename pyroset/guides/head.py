@@ -1,0 +1,89 @@
+"""The one Pyro model. The class head and the set head are both instances of it."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import pyro
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+
+from pyroset.base.errors import PyrosetError
+
+Affine = Callable[[int, Tensor, Tensor, Tensor], Tensor]
+"""(layer, input, weight, bias) -> pre-activation. A guide may draw this per row under q."""
+
+Weights = Sequence[tuple[Tensor, Tensor]]
+"""Each layer's weight [in, out] and bias [out]."""
+
+
+def plain_affine(layer: int, hidden: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    return torch.addmm(bias, hidden, weight)
+
+
+class _Prior(dist.Independent):
+    """N(0, scale²) on every entry of a tensor; its log density takes one pass over the weights, not five."""
+
+    def __init__(self, shape: tuple[int, ...], scale: float, like: Tensor) -> None:
+        zero = like.new_zeros((), dtype=torch.promote_types(like.dtype, torch.float32))
+        super().__init__(dist.Normal(zero, zero + scale).expand(shape), len(shape))
+        self._scale = scale
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        constant = value.numel() * math.log(self._scale * math.sqrt(2 * math.pi))
+        return value.flatten().dot(value.flatten()) * (-0.5 / self._scale**2) - constant
+
+
+@dataclass(frozen=True)
+class Head:
+    """A ReLU network with a categorical likelihood.
+
+    Every weight and bias of a layer with `n` inputs has the prior N(0, prior_scale² / n).
+    """
+
+    widths: tuple[int, ...]
+    prior_scale: float
+
+    @property
+    def shapes(self) -> list[tuple[int, int]]:
+        return list(pairwise(self.widths))
+
+    def prior_std(self, layer: int) -> float:
+        return self.prior_scale / math.sqrt(self.widths[layer])
+
+    def __call__(
+        self,
+        features: Tensor,
+        labels: Tensor | None = None,
+        total: float | None = None,
+        affine: Affine = plain_affine,
+    ) -> Tensor:
+        """Return logits [B, K]. The B rows stand for `total` rows in the likelihood."""
+        hidden = features
+        for layer, shape in enumerate(self.shapes):
+            weight = pyro.sample(f"weight{layer}", _Prior(shape, self.prior_std(layer), features))
+            bias = pyro.sample(f"bias{layer}", _Prior(shape[1:], self.prior_std(layer), features))
+            hidden = affine(layer, hidden.relu() if layer else hidden, weight, bias)
+        logits = hidden.to(weight.dtype)
+        if labels is not None:
+            if labels.shape != features.shape[:1]:  # Pyro would broadcast these into a wrong loss
+                raise PyrosetError(f"labels must have shape [{len(features)}]; got {list(labels.shape)}")
+            with pyro.poutine.scale(scale=(total or len(labels)) / len(labels)):
+                pyro.sample("label", dist.Categorical(logits=logits).to_event(1), obs=labels)
+        return logits
+
+    def log_joint(self, weights: Weights, features: Tensor, labels: Tensor, total: float | None = None) -> Tensor:
+        """log p(weights) + log p(labels | features, weights), read off the model's own trace."""
+        model = pyro.poutine.condition(self, data=sites(weights))
+        return torch.as_tensor(pyro.poutine.trace(model).get_trace(features, labels, total).log_prob_sum())
+
+
+def sites(weights: Weights) -> dict[str, Tensor]:
+    """The weights under the names that the model samples them by."""
+    return {
+        f"{kind}{layer}": value
+        for layer, pair in enumerate(weights)
+        for kind, value in zip(("weight", "bias"), pair, strict=True)
+    }

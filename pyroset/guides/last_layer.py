@@ -1,0 +1,157 @@
+"""The last layer as a problem of its own, on a fixed trunk: its mode, curvature and prior.
+
+The bias is the last row of the weights, so θ is [H+1, K]. Everything is float64.
+"""
+
+import copy
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Self
+
+import pyro
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from pyroset.base.devices import float64_device
+from pyroset.guides.head import Head, Weights
+from pyroset.predictive.posterior import Dense, Kind, Posterior
+
+_FULL_UP_TO = 3000  # weights
+_ROWS = 4096
+
+
+class Curvature(ABC):
+    """The Gauss-Newton matrix of the likelihood, which for a linear layer is its Hessian, as V·diag(e)·Vᵀ."""
+
+    eigenvalues: Tensor  # [H+1, K]
+
+    @abstractmethod
+    def rotate(self, coordinates: Tensor) -> Tensor:
+        """From the eigenbasis to weights, [..., H+1, K]."""
+
+    def colour(self, noise: Tensor, precision: float) -> Tensor:
+        """Standard normal noise to N(0, (curvature + precision·I)⁻¹)."""
+        return self.rotate(noise * (self.eigenvalues + precision).rsqrt())
+
+    def in_float32(self) -> Self:
+        """Good enough to whiten by, once the eigenvectors have been found."""
+        narrow = copy.copy(self)
+        vars(narrow).update({name: tensor.float() for name, tensor in vars(self).items()})
+        return narrow
+
+
+class Full(Curvature):
+    """Σ_n φφᵀ ⊗ (diag(p) − ppᵀ)."""
+
+    def __init__(self, inputs: Tensor, probs: Tensor) -> None:
+        width, classes = inputs.shape[1], probs.shape[1]
+        self.matrix = inputs.new_zeros(width * classes, width * classes)
+        for phi, p in zip(inputs.split(_ROWS), probs.split(_ROWS), strict=True):
+            outer = (phi[:, :, None] * p[:, None]).flatten(1)
+            self.matrix.addmm_(outer.T, outer, alpha=-1)
+            blocks = (phi.T @ outer).view(width, width, classes)
+            self.matrix.view(width, classes, width, classes).diagonal(dim1=1, dim2=3).add_(blocks)
+        values, self.vectors = torch.linalg.eigh(self.matrix)
+        self.eigenvalues = values.clamp(min=0).view(width, classes)
+
+    def rotate(self, coordinates: Tensor) -> Tensor:
+        return (coordinates.flatten(-2) @ self.vectors.T).view(coordinates.shape)
+
+
+class Kronecker(Curvature):
+    """(Σ_n φφᵀ) ⊗ mean_n(diag(p) − ppᵀ)."""
+
+    def __init__(self, inputs: Tensor, probs: Tensor) -> None:
+        left, self.left = torch.linalg.eigh(inputs.T @ inputs)
+        right, self.right = torch.linalg.eigh((probs.sum(0).diag() - probs.T @ probs) / len(probs))
+        self.eigenvalues = left.clamp(min=0).outer(right.clamp(min=0))
+
+    def rotate(self, coordinates: Tensor) -> Tensor:
+        return self.left @ coordinates @ self.right.T
+
+
+@dataclass(frozen=True, eq=False)
+class LastLayer:
+    """`hidden` [N, H] is the trunk's output, and `precision` that of the prior on θ."""
+
+    hidden: Tensor
+    labels: Tensor
+    theta: Tensor
+    precision: float
+
+    @classmethod
+    def of(cls, head: Head, weights: Weights, features: Tensor, labels: Tensor, max_points: int | None) -> Self:
+        device = float64_device(features.device)
+        rows = subsample(labels, max_points)
+        trunk = Posterior.point(weights)
+        hidden = torch.cat([trunk.hidden(features[part].float())[0] for part in rows.split(_ROWS)])
+        theta = torch.cat([weights[-1][0], weights[-1][1][None]])
+        precision = head.prior_std(len(weights) - 1) ** -2
+        return cls(hidden.to(device).double(), labels[rows].to(device), theta.to(device).double(), precision)
+
+    @property
+    def head(self) -> Head:
+        """The same Pyro model, with no hidden layer and this prior."""
+        width = self.hidden.shape[1]
+        return Head((width, self.theta.shape[1]), math.sqrt(width / self.precision))
+
+    def log_joint(self, theta: Tensor) -> Tensor:
+        with pyro.validation_enabled(False):
+            return self.head.log_joint([(theta[:-1], theta[-1])], self.hidden, self.labels)
+
+    def curvature(self) -> Curvature:
+        inputs = F.pad(self.hidden, (0, 1), value=1.0)
+        structure = Full if self.theta.numel() <= _FULL_UP_TO else Kronecker
+        return structure(inputs, (inputs @ self.theta).softmax(1))
+
+    def with_best_prior(self, curvature: Curvature) -> Self:
+        """MacKay's fixed point for the precision that maximises the Laplace marginal likelihood."""
+        values, precision = curvature.eigenvalues.cpu(), self.precision
+        norm = self.theta.square().sum().item()
+        for _ in range(100):
+            precision = min(max((values / (values + precision)).sum().item() / (norm + 1e-12), 1e-2), 1e6)
+        return type(self)(self.hidden, self.labels, self.theta, precision)
+
+    def at_mode(self, curvature: Curvature) -> Self:
+        """L-BFGS in coordinates whitened by a nearby curvature, where it needs few steps."""
+        step = torch.zeros_like(self.theta, requires_grad=True)
+        optimiser = torch.optim.LBFGS([step], max_iter=50, tolerance_change=1e-4, line_search_fn="strong_wolfe")
+
+        def loss() -> Tensor:
+            optimiser.zero_grad()
+            value = -self.log_joint(self.theta + curvature.colour(step, self.precision))
+            value.backward()
+            return value.detach()
+
+        optimiser.step(loss)
+        theta = self.theta + curvature.colour(step.detach(), self.precision)
+        return type(self)(self.hidden, self.labels, theta, self.precision)
+
+    def laplace(self, tune_prior: bool) -> tuple[Self, Curvature]:
+        """The layer at its mode, and the curvature there."""
+        start = self.curvature()
+        layer = (self.with_best_prior(start) if tune_prior else self).at_mode(start)
+        return layer, layer.curvature()
+
+    def normal_draws(self, curvature: Curvature, draws: int) -> Tensor:
+        noise = torch.randn(draws, *self.theta.shape, dtype=self.theta.dtype, device=self.theta.device)
+        return self.theta + curvature.colour(noise, self.precision)
+
+    @property
+    def facts(self) -> dict[str, float]:
+        return {"prior_precision": self.precision, "points": len(self.labels)}
+
+
+def subsample(labels: Tensor, limit: int | None) -> Tensor:
+    """Evenly spaced rows of each class. No random numbers, so every guide gets the same rows."""
+    if limit is None or limit >= len(labels):
+        return torch.arange(len(labels), device=labels.device)
+    return labels.argsort(stable=True)[torch.arange(limit, device=labels.device) * len(labels) // limit]
+
+
+def on_trunk(weights: Weights, thetas: Tensor, kind: Kind, chains: int = 1) -> Posterior:
+    thetas = thetas.float().to(weights[0][0].device)
+    last = Dense(weight=thetas[:, :-1], bias=thetas[:, -1])
+    return Posterior([*(Dense.shared(*pair) for pair in weights[:-1]), last], kind, chains)

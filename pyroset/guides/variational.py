@@ -1,0 +1,89 @@
+"""The objective that the variational guides share, and its simplest guide: a point."""
+
+import math
+import warnings
+from collections.abc import Sequence
+from functools import partial
+
+import pyro
+import pyro.distributions as dist
+import torch
+from pyro.infer import TraceMeanField_ELBO
+from torch import Tensor, nn
+
+from pyroset.base.devices import has_fast_bfloat16, mixed_precision
+from pyroset.base.optimiser import Schedule, minimise
+from pyroset.guides.base import Guide
+from pyroset.guides.head import Head, Weights, plain_affine, sites
+
+
+class _Mass(dist.Delta):
+    """A Delta that is scored at its own value only, which saves three passes over the weights."""
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return self.log_density if value is self.v else super().log_prob(value)
+
+    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        return super().rsample(torch.Size(sample_shape)) if sample_shape else self.v
+
+
+class Point(nn.Module):
+    """q = a point mass. Being a plain module, it leaves Pyro's param store empty."""
+
+    def __init__(self, weights: Weights) -> None:
+        super().__init__()
+        self.matrices = nn.ParameterList(weight.clone() for weight, _ in weights)
+        self.biases = nn.ParameterList(bias.clone() for _, bias in weights)
+
+    def forward(self, *_: object) -> None:
+        for name, value in sites(self.site_values()).items():
+            pyro.sample(name, _Mass(value, event_dim=value.dim()))
+
+    def site_values(self) -> Weights:
+        return list(zip(self.matrices, self.biases, strict=True))
+
+    def affine(self, layer: int, hidden: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        return plain_affine(layer, hidden, weight, bias)
+
+    def weights(self) -> Weights:
+        return [(weight.detach(), bias.detach()) for weight, bias in zip(self.matrices, self.biases, strict=True)]
+
+
+def initial_weights(head: Head, device: torch.device) -> Weights:
+    return [
+        (torch.randn(shape, device=device) / math.sqrt(3 * shape[0]), torch.zeros(shape[1], device=device))
+        for shape in head.shapes
+    ]
+
+
+def elbo_loss(head: Head, q: Point, features: Tensor, labels: Tensor, total: float) -> Tensor:
+    with pyro.validation_enabled(False), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Encountered NaN")  # `require_finite` says it better
+        return TraceMeanField_ELBO().differentiable_loss(partial(head, affine=q.affine), q, features, labels, total)
+
+
+def minibatch(features: Tensor, labels: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+    """Compactly stored features stay in bfloat16 where the hardware is fast at it."""
+    batch = features.index_select(0, rows)
+    widen = features.dtype == torch.bfloat16 and not has_fast_bfloat16(features.device)
+    return batch.float() if widen else batch, labels[rows]
+
+
+def train(guide: Guide, head: Head, q: Point, features: Tensor, labels: Tensor, weight: float = 1) -> list[float]:
+    """Minimise Pyro's loss over q's parameters; `weight` multiplies the likelihood."""
+    total = len(labels) * weight
+
+    def loss(rows: Tensor) -> Tensor:
+        inputs, targets = minibatch(features, labels, rows)
+        with mixed_precision(features.device, inputs.dtype == torch.bfloat16):
+            return elbo_loss(head, q, inputs, targets, total) / total
+
+    steps = max(guide.min_steps, guide.epochs * len(labels) // guide.batch_size)
+    return minimise(q, loss, len(labels), Schedule(steps, guide.batch_size, guide.learning_rate), guide.name, "guide")
+
+
+def fit_point(guide: Guide, head: Head, features: Tensor, labels: Tensor) -> tuple[Weights, list[float]]:
+    """The MAP weights, from a fresh start."""
+    q = Point(initial_weights(head, features.device))
+    losses = train(guide, head, q, features, labels)
+    return q.weights(), losses

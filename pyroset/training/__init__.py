@@ -1,0 +1,1 @@
+"""From split images and settings to a fitted model."""

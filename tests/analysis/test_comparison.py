@@ -1,0 +1,154 @@
+import csv
+import json
+import shutil
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from pyroset import PyrosetError
+from pyroset.analysis.comparison.runner import entries_for
+from pyroset.analysis.comparison.summary import paired_interval, summarise
+from pyroset.analysis.comparison.trial import Trial
+from pyroset.cli.tables import comparison_table
+from tests.synthetic import blobs
+
+QUICK = ["--recipe", "paper", "--encoder", "none", "--draws", 8, "--option", "guide.min_steps=10"]
+
+
+def save_blobs(path):
+    features, labels = blobs(240)
+    np.savez(path, features=features, labels=np.where(labels == 2, "unknown", labels.astype(str)))
+    return path
+
+
+def record_in(folder):
+    return json.loads((folder / "comparison.json").read_text())
+
+
+@pytest.fixture(scope="module")
+def compare(cli, tmp_path_factory):
+    data = save_blobs(tmp_path_factory.mktemp("blobs") / "blobs.npz")
+
+    def run(out, *options, guides=("map", "dropout"), seeds=2, code=0):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr("pyroset.report.write_report", str)
+            named = [x for guide in guides for x in ("--guide", guide)]
+            return cli("compare", data, "--out", out, "--seeds", seeds, *named, *QUICK, *options, code=code)
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def finished(compare, tmp_path_factory):
+    compare(folder := tmp_path_factory.mktemp("comparison"))
+    return folder
+
+
+def before_each_guide(monkeypatch, action):
+    real = Trial.guide_rows
+
+    def guide_rows(trial, name, settings):
+        return action(name, settings.seed) or real(trial, name, settings)
+
+    monkeypatch.setattr(Trial, "guide_rows", guide_rows)
+
+
+def scores(folder):
+    return {x["name"]: (x["values"]["accuracy"], x["unknown"]) for x in record_in(folder)["rows"]}
+
+
+def test_the_json_and_the_csv_agree(finished):
+    rows = record_in(finished)["rows"]
+    with (finished / "comparison.csv").open(encoding="utf-8-sig") as file:
+        lines = list(csv.DictReader(file))
+    assert [row["name"] for row in rows[:3]] == ["map", "dropout", "map alone, entropy"]
+    assert rows[-1]["kind"] == "baseline"
+    assert [(line["row"], line["seeds"], float(line["held-out negatives auroc"])) for line in lines] == [
+        (row["name"], "2", row["unknown"]["held-out negatives"]["auroc"]["mean"]) for row in rows
+    ]
+
+
+def test_an_interrupted_comparison_resumes_to_the_same_result(compare, finished, tmp_path, monkeypatch):
+    fitted = []
+
+    def stop_once(*cell):
+        fitted.append(cell)
+        if len(fitted) == 4:
+            raise KeyboardInterrupt
+
+    before_each_guide(monkeypatch, stop_once)
+    compare(tmp_path, code=1)
+    assert not (tmp_path / "comparison.json").exists()
+    compare(tmp_path)
+    assert fitted[3:] == [("dropout", 1)] * 2
+    assert scores(tmp_path) == scores(finished)
+
+
+def test_only_what_changed_is_fitted_again(compare, finished, tmp_path, monkeypatch):
+    folder, fitted = shutil.copytree(finished, tmp_path / "copy"), []
+    before_each_guide(monkeypatch, lambda *cell: fitted.append(cell))
+    compare(folder, "--option", "map.prior_scale=2", seeds=1)
+    assert fitted == [("map", 0)]
+    assert "other data or settings" in compare(folder, "--reject-rate", 0.2, code=1).stderr
+    compare(folder, "--force", guides=["dropout"], seeds=1)
+    assert fitted[1:] == [("dropout", 0)]
+
+
+@pytest.mark.parametrize("failure", [lambda: 1 / 0, lambda: [{"values": np.nan}]], ids=["raises", "not finite"])
+def test_one_guide_s_failure_loses_no_other_result(compare, finished, tmp_path, monkeypatch, failure):
+    folder = shutil.copytree(finished, tmp_path / "copy")
+    before_each_guide(monkeypatch, lambda name, _: name == "laplace" and failure())
+    assert "FAILED: laplace, seed 1" in compare(folder, guides=["laplace", "map", "dropout"]).stdout
+    assert [failure["seed"] for failure in record_in(folder)["failures"]] == [0, 1]
+    assert scores(folder) == scores(finished)
+    assert "every guide failed" in compare(folder, guides=["laplace"], seeds=1, code=1).stderr
+
+
+def test_nuts_on_a_subsample_says_so_and_gets_a_row_on_the_same_one(compare, tmp_path):
+    settings = ("max_points=30", "chains=2", "warmup=2", "samples=4")
+    result = compare(tmp_path, *(f"--option=nuts.{x}" for x in settings), guides=["nuts"], seeds=1)
+    assert "subsample: 30 of" in result.stderr
+    assert [row["name"] for row in record_in(tmp_path)["rows"][:2]] == ["nuts", "laplace on nuts subsample"]
+    cell = json.loads((tmp_path / "progress/seed-0-laplace-on-nuts-subsample.json").read_text())
+    assert cell["settings"]["guide"]["max_points"] == cell["settings"]["set_guide"]["max_points"] == 30
+
+
+def test_the_table_fits_a_terminal(finished):
+    record = record_in(finished)
+    row = record["rows"][0]
+    row["name"] = "laplace on nuts subsample alone, entropy"
+    for key, mean in (
+        ("images_per_second", 5e6),
+        ("fit_seconds", 5000),
+        ("megabytes", 500),
+        ("closed_set_accuracy", 1),
+    ):
+        row["values"][key]["mean"] = mean
+    row["overall"]["auroc"] |= {"mean": 1, "std": 0.2}
+    record["failures"] = [{"name": "sgld", "seed": 0, "error": "long " * 40}]
+    assert max(map(len, comparison_table(record).splitlines())) <= 80
+
+
+def test_the_interval_is_student_s():
+    first, second = np.random.default_rng(0).normal(size=(2, 4))
+    np.testing.assert_allclose(paired_interval(first - second), stats.ttest_rel(first, second).confidence_interval())
+    assert paired_interval(first[:1]) is None
+
+
+def test_pairing_tells_a_small_steady_gap_from_a_large_noisy_one():
+    nll = {"best": [0.1, 0.5, 0.9], "steady": [0.11, 0.511, 0.909], "noisy": [0.6, 0.4, 1.0], "once": [2.0]}
+    by_seed = {
+        seed: [
+            {"name": k, "kind": "guide", "values": {"nll": x[seed]}, "unknown": {}} for k, x in nll.items() if x[seed:]
+        ]
+        for seed in range(3)
+    }
+    assert [row["values"]["nll"]["standing"] for row in summarise(by_seed, [])] == ["best", "worse", "tie", "untested"]
+
+
+def test_options_go_to_the_guides_that_have_them():
+    entries = entries_for(["map", "sgld"], ["sgld.epochs=3", "guide.epochs=2", "guide.chains=3"])
+    assert (entries["map"].guide.epochs, entries["sgld"].guide.epochs, entries["sgld"].guide.chains) == (2, 3, 3)
+    with pytest.raises(PyrosetError, match="not a setting of any guide"):
+        entries_for(["map"], ["guide.chains=3"])

@@ -1,0 +1,74 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pyroset import PyrosetError
+from pyroset.predictive.conformal import check_rate, default_rate, excess_rejections, p_values
+
+SCORES = st.lists(st.integers(-3, 3), min_size=1, max_size=20)
+SPLITS = 3000
+
+
+@given(SCORES, SCORES)
+def test_p_values_match_their_definition(held_out, scores):
+    expected = [(1 + sum(x >= score for x in held_out)) / (len(held_out) + 1) for score in scores]
+    assert p_values(np.sort(held_out), np.array(scores)).tolist() == expected
+
+
+def rejected(rule, held_out, rate, levels=None):
+    """The share of known images rejected, over many splits, and its standard error. `levels` makes ties."""
+    scores = np.random.default_rng(0).random((SPLITS, held_out + 50))
+    scores = scores if levels is None else np.floor(scores * levels)
+    shares = [(rule(np.sort(row[:held_out]), row[held_out:]) <= rate).mean() for row in scores]
+    return np.mean(shares), np.std(shares) / SPLITS**0.5
+
+
+@pytest.mark.parametrize(("held_out", "rate", "exact"), [(19, 0.05, 0.05), (99, 0.01, 0.01), (30, 0.1, 3 / 31)])
+def test_known_images_are_rejected_at_the_rate_or_just_below(held_out, rate, exact):
+    share, error = rejected(p_values, held_out, rate)
+    assert abs(share - exact) < 4 * error
+
+
+@pytest.mark.parametrize("levels", [1, 4, 40])
+def test_ties_never_raise_the_rate(levels):
+    share, error = rejected(p_values, 39, 0.05, levels)
+    assert share <= 0.05 + 4 * error
+
+
+@pytest.mark.parametrize(
+    ("rule", "levels"),
+    [
+        (lambda held_out, scores: (held_out >= scores[:, None]).mean(1), None),
+        (lambda held_out, scores: (1 + (held_out > scores[:, None]).sum(1)) / (len(held_out) + 1), 4),
+    ],
+    ids=["without the added one", "with ties broken against the image"],
+)
+def test_the_simulation_catches_a_wrong_p_value(rule, levels):
+    share, error = rejected(rule, 20, 0.05, levels)
+    assert share > 0.05 + 8 * error
+
+
+@pytest.mark.parametrize("held_out", [1, 7, 48, 98, 99, 2500])
+def test_the_default_rate_is_the_nearest_to_one_percent_that_can_reject(held_out):
+    rate = default_rate(held_out)
+    check_rate(rate, held_out)
+    smallest = p_values(np.zeros(held_out), np.ones(1))[0]
+    assert rate == (0.01 if held_out >= 99 else smallest)
+
+
+@pytest.mark.parametrize("rate", [0, 1, -0.1, 5, float("nan"), "0.1"])
+def test_a_rate_outside_0_to_1_is_refused(rate):
+    with pytest.raises(PyrosetError, match="between 0 and 1"):
+        check_rate(rate)
+
+
+def test_a_rate_that_the_calibration_images_cannot_honour_says_what_would_do():
+    with pytest.raises(PyrosetError, match=r"needs 99 calibration images and there are 98; use a rate of 0\.0102"):
+        check_rate(0.01, 98)
+
+
+def test_only_far_too_many_rejections_draw_a_warning():
+    assert "400 of 1,000" in excess_rejections(400, 1000, 0.01)
+    assert excess_rejections(25, 1000, 0.01) is None
+    assert excess_rejections(2, 2, 0.01) is None

@@ -1,0 +1,42 @@
+"""Explicit draws. The dropout and mean-field layers are tested with their guides."""
+
+import pytest
+import torch
+
+from pyroset.base.devices import seeded
+from pyroset.guides.head import Head
+from pyroset.guides.last_layer import on_trunk
+from pyroset.predictive.posterior import Dense, Posterior
+from tests.guides.tiny import model_logits, random_weights
+
+HEAD = Head((4, 6, 5, 3), 1.0)
+with seeded(0):
+    DRAWS, FEATURES = [random_weights(HEAD) for _ in range(4)], torch.randn(7, 4)
+
+
+def test_whole_network_draws_are_the_pyro_model_at_their_weights():
+    expected = torch.stack([model_logits(HEAD, weights, FEATURES) for weights in DRAWS])
+    torch.testing.assert_close(Posterior.stacked(DRAWS, "chains", 2)(FEATURES), expected)
+    torch.testing.assert_close(Posterior.point(DRAWS[0])(FEATURES), expected[:1])
+
+
+def test_last_layer_draws_are_too_and_their_trunk_runs_once():
+    thetas = torch.stack([torch.cat([weight, bias[None]]) for *_, (weight, bias) in DRAWS])
+    posterior = on_trunk(DRAWS[0], thetas, "independent")
+    expected = torch.stack([model_logits(HEAD, [*DRAWS[0][:-1], weights[-1]], FEATURES) for weights in DRAWS])
+    torch.testing.assert_close(posterior(FEATURES), expected)
+    assert posterior.hidden(FEATURES).shape == (1, 7, 5)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: Dense(weight=torch.zeros(2, 4, 3), bias=torch.zeros(2, 5)), "bias has 5 outputs, not 3"),
+        (lambda: Posterior.point([DRAWS[0][0], DRAWS[0][2]]), "do not fit together"),
+        (lambda: Posterior.stacked(DRAWS, "chains", 3), "4 draws cannot be 3 chains"),
+        (lambda: Posterior.stacked(DRAWS, "other"), "of kind 'other'"),
+    ],
+)
+def test_inconsistent_parts_are_refused(make, message):
+    with pytest.raises(ValueError, match=message):
+        make()

@@ -1,0 +1,150 @@
+import csv
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import pyroset
+from pyroset import PyrosetError, PyrosetWarning
+from pyroset.data.images import NO_IMAGES, Images, as_images
+from pyroset.data.splits import Dataset, split
+from pyroset.runs.labelling import add_labels, read_labels
+from pyroset.runs.run import Run
+from tests.data.folders import noise, save_images
+from tests.synthetic import bars, speckles
+
+
+@pytest.fixture(autouse=True)
+def _in_own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def suggested(path):
+    with open(path, newline="", encoding="utf-8-sig") as file:
+        return list(csv.DictReader(file))
+
+
+def fill_in(path, labels):
+    """As a spreadsheet in a country of decimal commas saves it."""
+    rows = suggested(path)
+    with open(path, "w", newline="", encoding="utf-8-sig") as file:
+        writer = csv.writer(file, delimiter=";")
+        writer.writerow(map(str.title, rows[0]))
+        writer.writerows([*(row | {"label": label}).values()] for row, label in zip(rows, labels, strict=True))
+        writer.writerow([""] * 6)
+    return rows
+
+
+def test_two_rounds(cli, paper_run, bars_file, monkeypatch):
+    monkeypatch.setattr("pyroset.report.write_report", str)
+    monkeypatch.setattr("pyroset.analysis.diagnostics.diagnose", lambda *_, **__: None)
+    pool = np.concatenate([bars(6, seed=7)[0], speckles(4, seed=7)])
+    with np.load(bars_file) as arrays:
+        save_images(Path("pool"), [*pool, pool[0], *arrays["images"][::20]])
+    cli("suggest", paper_run, "pool", "--count", 5)
+    assert Path("suggestions.png").is_file()
+    assert "may hold labels" in cli("suggest", paper_run, "pool", "--out", "suggestions.csv", code=1).stderr
+    first = fill_in("suggestions.csv", ["Unknown", "", "=dots", "Across", ""])
+    assert [(row["number"], row["label"]) for row in first] == [(str(n), "") for n in range(1, 6)]
+    result = cli("fit", "--from", paper_run, "--labels", "suggestions.csv", "--out", "one")
+    assert result.stdout.split()[:3] == ["Percent", "before", "after"]
+    assert "known test images" in result.stdout
+    assert "does not cover a class added by labelling: =dots" in result.stderr
+
+    shutil.rmtree("pool")
+    np.savez("pool.npz", first=pool[:4], second=pool[4:])
+    assert "(7 rows)" in cli("suggest", "one", "pool.npz").stdout
+    second = fill_in("suggestions-2.csv", ["'=dots", "unknown", *[""] * 5])
+    labelled = {int(Path(first[i]["source"]).stem) for i in (0, 2, 3)}
+    assert {int(row["source"][-2]) + 4 * (":second[" in row["source"]) for row in second} == set(range(10)) - labelled
+    other_guide = ("--guide", "map", "--option", "guide.min_steps=10")
+    result = cli("fit", "--from", "one", "--labels", "suggestions-2.csv", "--out", "two", *other_guide)
+    assert "2 new labels, 5 over all rounds" in result.stderr
+
+    Path("pool.npz").unlink()
+    before, after = Run.open(paper_run), Run.open(Path("two"))
+    assert after.origin().labelled.labels.tolist() == ["unknown", "=dots", "across", "=dots", "unknown"]
+    assert after.splits().summary() == after.record["data"]
+    for name, more in (("train", 3), ("negatives", 2)):
+        assert after.record["data"][name]["images"] == before.record["data"][name]["images"] + more
+    for name in ("tuning", "calibration", "test"):
+        assert after.record["data"][name] == before.record["data"][name]
+    assert (after.settings.recipe, after.settings.guide.name) == ("paper", "map")
+    assert Run.open(Path("one")).settings == before.settings
+    old, new = (pyroset.load(run.folder, device="cpu") for run in (before, after))
+    assert new.classes == ["=dots", "across", "down", "slant"]
+    np.testing.assert_array_equal(*(model._network.encoder.features(as_images(pool)) for model in (old, new)))
+
+
+def test_a_pool_that_the_run_has_used_up(cli, paper_run, bars_file):
+    assert "no image that the run has not used" in cli("suggest", paper_run, bars_file, code=1).stderr
+
+
+def test_a_pool_that_changed_after_suggest_is_refused(cli, paper_run):
+    np.save("pool.npy", pool := bars(4, seed=7)[0])
+    cli("suggest", paper_run, "pool.npy")
+    fill_in("suggestions.csv", ["down"] * 4)
+    assert len(read_labels(Path("suggestions.csv"), ["down"])) == 4
+    np.save("pool.npy", pool[::-1])
+    with pytest.raises(PyrosetError, match=r"line 2: .* is not the image that was suggested"):
+        read_labels(Path("suggestions.csv"), ["down"])
+
+
+def labels_from(rows, classes=("07", "cat")):
+    save_images(Path(), noise(4))
+    np.save("pool.npy", noise(2))
+    Path("a.csv").write_text(f"source,label\n{rows}")
+    return read_labels(Path("a.csv"), list(classes)).labels.tolist()
+
+
+def test_a_spreadsheet_s_corrections_found_no_class():
+    assert labels_from("0.png,7\n1.png,Cat\n2.png,owl\npool.npy[1],Owl\ngone.png,\n") == ["07", "cat", "owl", "owl"]
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ("0.png,\n", "no labelled image"),
+        ("gone.png,cat\n", "line 2: there is no file"),
+        ("0.png,cat\npool.npy[2],cat\n", "line 3: there is no image"),
+        ("0.png,7.0\n", "could be the class '07' or '7'"),
+    ],
+)
+def test_bad_labels_name_the_cause(rows, message):
+    with pytest.raises(PyrosetError, match=message):
+        labels_from(rows, ("07", "7", "cat"))
+
+
+@pytest.fixture
+def splits():
+    images = as_images(noise(50)).labelled(np.array(["a", "b"] * 20 + ["a", "a", "c", "c", "d"] * 2))
+    return split(Dataset("x", images[:40], test=images[40:]), 0, hold_out_test=True)
+
+
+def test_a_later_label_replaces_an_earlier_one(splits):
+    image = as_images(noise(1, seed=1)).inspected()
+    once, labelled = add_labels(splits, NO_IMAGES, image.labelled("a"))
+    twice, labelled = add_labels(once, labelled, image.labelled("unknown"))
+    assert (len(twice.train), len(twice.negatives), labelled.labels.tolist()) == (len(splits.train), 1, ["unknown"])
+
+
+def test_held_out_images_never_become_training_images(splits):
+    with pytest.raises(PyrosetError, match="holds out or tests on"):
+        add_labels(splits, NO_IMAGES, splits.calibration)
+    new = Images.join([splits.test, as_images(noise(1, seed=1)).labelled("a").inspected()])
+    with pytest.warns(PyrosetWarning, match="left out 4 labelled images"):
+        assert len(add_labels(splits, NO_IMAGES, new)[0].train) == len(splits.train) + 1
+
+
+def test_test_images_of_a_new_class_stop_being_unknowns(splits):
+    with pytest.warns(PyrosetWarning, match="does not cover"), pytest.warns(PyrosetWarning, match="'c' is a new class"):
+        after, _ = add_labels(splits, NO_IMAGES, as_images(noise(1, seed=1)).labelled("c").inspected())
+    assert after.test.labels.tolist() == ["a"] * 4 + ["c"] * 4
+    assert after.unknown_tests["other classes"].labels.tolist() == ["d"] * 2
+
+
+def test_a_misspelt_label_is_pointed_out(splits):
+    with pytest.warns(PyrosetWarning) as said:
+        add_labels(splits, NO_IMAGES, as_images(noise(1, seed=1)).labelled("unkown").inspected())
+    assert str(said[0].message) == "'unkown' is a new class, from 1 of the labels; did you mean 'unknown'?"

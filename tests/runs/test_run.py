@@ -1,0 +1,118 @@
+import errno
+import json
+import os
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import pyroset
+from pyroset import PyrosetError
+from pyroset.base.devices import CPU
+from pyroset.data.datasets import Location
+from pyroset.data.splits import split
+from pyroset.predictive.conformal import p_values
+from pyroset.runs.run import Origin, Run, require_free, write_run
+from pyroset.training.fitting import fit_heads, prepare_features
+from pyroset.training.settings import Settings
+from tests.synthetic import blobs
+
+
+@pytest.fixture(scope="module")
+def write(tmp_path_factory):
+    """Writes one quick fit, as often as it is called."""
+    features, labels = blobs(200)
+    path = tmp_path_factory.mktemp("blobs") / "blobs.npz"
+    np.savez(path, features=features, labels=np.where(labels == 2, "unknown", labels.astype(str)))
+    location = Location(str(path))
+    settings = Settings.of("map", encoder="none", options=["guide.min_steps=5"], recipe="paper")
+    splits = split(location.load(), 0, hold_out_test=True)
+    fit = fit_heads(prepare_features(splits, settings, CPU), splits, settings)
+    return lambda folder, **how: write_run(folder, fit, splits, Origin("", "blobs", "", location), [], **how)
+
+
+@pytest.fixture
+def copy(robust_run, tmp_path):
+    return shutil.copytree(robust_run, tmp_path / "run")
+
+
+def contents(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+def test_force_replaces_the_run_and_keeps_the_user_s_files(write, copy):
+    (copy / "notes").mkdir()
+    (copy / "notes/report.html").write_text("mine")
+    with pytest.raises(PyrosetError, match="--force"):
+        write(copy, force=False)
+    write(copy, force=True)
+    assert pyroset.load(copy).classes == ["0", "1"]
+    assert (copy / "notes/report.html").read_text() == "mine"
+    assert not any((copy / stale).exists() for stale in ("report.html", "figures", "diagnostics"))
+    assert list(copy.parent.iterdir()) == [copy]
+
+
+@pytest.mark.parametrize(("module", "step"), [(os, "fsync"), (np, "savez"), (shutil, "copytree")])
+@pytest.mark.parametrize("error", [OSError(errno.ENOSPC, "No space left"), KeyboardInterrupt("stopped")])
+def test_a_full_disk_or_an_interrupt_never_damages_the_earlier_run(write, copy, monkeypatch, module, step, error):
+    def fail(*_, **__):
+        raise error
+
+    before = contents(copy.parent)
+    monkeypatch.setattr(module, step, fail)
+    with pytest.raises((PyrosetError, KeyboardInterrupt), match=r"cannot write .*/run: No space left|stopped"):
+        write(copy, force=True)
+    assert contents(copy.parent) == before
+
+
+def test_even_force_refuses_what_is_not_a_run(copy, tmp_path, monkeypatch):
+    for folder, message in ((tmp_path, "not written by"), (copy / "run.json/below", "not a folder")):
+        with pytest.raises(PyrosetError, match=message):
+            require_free(folder, True)
+    monkeypatch.chdir(copy)
+    with pytest.raises(PyrosetError, match="holds the current folder"):
+        require_free(copy, True)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda text: text[:50], "cannot read"),
+        (lambda text: "[]", "not the record of a pyroset run"),
+        (lambda text: '{"format": 1}', "damaged: it lacks"),
+        (lambda text: json.dumps(json.loads(text) | {"format": 2}), "newer format 2"),
+        (lambda text: json.dumps(json.loads(text) | {"settings": {}}), "damaged"),
+    ],
+)
+def test_a_bad_record_is_refused(copy, change, message):
+    (copy / "run.json").write_text(change((copy / "run.json").read_text()))
+    with pytest.raises(PyrosetError, match=message):
+        assert Run.open(copy).settings
+
+
+@pytest.mark.parametrize(("name", "read"), [("results.npz", Run.results), ("splits.npz", Run.used_digests)])
+def test_bad_arrays_are_refused(copy, name, read):
+    (copy / name).write_bytes((copy / name).read_bytes()[:-40])
+    with pytest.raises(PyrosetError, match=f"cannot read .*{name}"):
+        read(Run.open(copy))
+    np.savez(copy / name, other=np.zeros(3))
+    with pytest.raises(PyrosetError, match=f"{name} is damaged"):
+        read(Run.open(copy))
+
+
+def test_the_saved_threshold_is_where_rejection_starts(robust_run, model):
+    threshold, held_out = Run.open(robust_run).record["threshold"], model._contents.held_out
+    at, above = p_values(held_out, np.array([threshold, np.nextafter(threshold, np.inf)]))
+    assert above <= model.reject_rate < at
+
+
+def test_a_run_finds_its_images_by_content(robust_run, bars_file, tmp_path):
+    run = Run.open(robust_run)
+    moved = replace(run, record=run.record | {"location": {"data": str(tmp_path / "moved.npz")}})
+    with np.load(bars_file) as arrays:
+        np.savez(tmp_path / "moved.npz", **{key: x[::-1] for key, x in arrays.items()})
+        assert moved.splits().summary() == run.record["data"]
+        np.savez(tmp_path / "moved.npz", **{key: x[1:] for key, x in arrays.items()})
+    with pytest.raises(PyrosetError, match="has changed since the fit"):
+        moved.splits()
