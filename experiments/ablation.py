@@ -10,55 +10,56 @@ from experiments import material
 from experiments.output import percent, publish, resumable, table
 from pyroset.base.devices import resolve_device
 from pyroset.data.splits import Dataset, class_indices, split
-from pyroset.encoders.catalogue import make_encoder
+from pyroset.encoders.catalogue import EncoderSettings, make_encoder
 from pyroset.guides import MAP
-from pyroset.model.novelty import HEAD_START, SIGNS
+from pyroset.model.novelty import SCORE_MEANINGS, SCORE_OFFSETS
 from pyroset.predictive import metrics
-from pyroset.predictive.prediction import marginalise
+from pyroset.predictive.conformal import DEFAULT_RATE
+from pyroset.predictive.marginal import marginalise
 from pyroset.training.fitting import fit_head
-from pyroset.training.recipes.robust import Parts, prepare
-from pyroset.training.settings import Settings
+from pyroset.training.recipes import Robust
 
-DIGIT_IMAGES, FEW_IMAGES, NEGATIVES, WIDTHS = 5000, 1000, 40, (2, 8, 32)
-WHOLE = {"the whole recipe": Parts()}
-REFITS = WHOLE | {"no jittered copies": Parts(copies=False), "no synthetic negatives": Parts(synthetic=False)}
-Signs = dict[str, np.ndarray]
+DIGIT_IMAGES, FEW_IMAGES, NEGATIVES, WIDTHS, SEED = 5000, 1000, 40, (2, 8, 32), 0
+WHOLE = {"the whole recipe": Robust()}
+REFITS = WHOLE | {
+    "no augmented copies": Robust(augmented_copies=False),
+    "no synthetic negatives": Robust(synthetic_negatives=False),
+}
+Scores = dict[str, np.ndarray]
 
 
-def pooled(signs: Signs, without: str = "") -> np.ndarray:
+def pooled(scores: Scores, without: str = "") -> np.ndarray:
     """The set head is monotone in this, so this ranks as it does."""
-    return np.logaddexp.reduce([values for name, values in signs.items() if name != without])
+    return np.logaddexp.reduce([values for name, values in scores.items() if name != without])
 
 
-def scores(signs: Signs) -> dict[str, np.ndarray]:
+def other_poolings(scores: Scores) -> Scores:
     return {
-        **{f"without {name}": pooled(signs, name) for name in signs},
-        **{f"{name} alone": values for name, values in signs.items()},
-        "no head starts": pooled({name: values - HEAD_START.get(name, 0) for name, values in signs.items()}),
-        "a plain sum of the signs": np.sum(list(signs.values()), 0),
+        **{f"without {name}": pooled(scores, name) for name in scores},
+        **{f"{name} alone": values for name, values in scores.items()},
+        "no offsets": pooled({name: values - SCORE_OFFSETS.get(name, 0) for name, values in scores.items()}),
+        "a plain sum of the scores": np.sum(list(scores.values()), 0),
     }
 
 
 @torch.no_grad()
-def ablate(data: Callable[[], Dataset], encoder_name: str, refits: dict[str, Parts]) -> dict[str, dict[str, float]]:
-    splits = split(data(), 0, hold_out_test=True)
-    encoder, _ = make_encoder(Settings.of(encoder=encoder_name).encoder, splits, 0, resolve_device("auto"))
+def ablate(dataset: Callable[[], Dataset], encoder_name: str, refits: dict[str, Robust]) -> dict[str, dict[str, float]]:
+    splits = split(dataset(), SEED, hold_out_test=True)
+    encoder, _ = make_encoder(EncoderSettings(name=encoder_name), splits, SEED, resolve_device("auto"))
     tests = [encoder.features(images) for images in (splits.test, *splits.unknown_tests.values())]
     truth, rows = class_indices(splits.test.labels, splits.classes), dict[str, dict[str, float]]()
-    for name, parts in refits.items():
-        prepared = prepare("robust", encoder, splits, 0, parts)
-        evidence = prepared.evidence
-        assert evidence is not None
-        columns = (evidence(x, prepared.scaler(x))[1].T.cpu().numpy() for x in tests)
-        signs = [dict(zip(evidence.names, x, strict=True)) for x in columns]
-        known, *unknown = ({name: pooled(x)} | (scores(x) if name in WHOLE else {}) for x in signs)
+    for name, recipe in refits.items():
+        data = recipe.prepare(encoder, splits, SEED)
+        columns = (data.neck(features).novelty_scores.T.cpu().numpy() for features in tests)
+        scores = [dict(zip(data.neck.score_names, x, strict=True)) for x in columns]
+        known, *unknown = ({name: pooled(x)} | (other_poolings(x) if name in WHOLE else {}) for x in scores)
         for title, values in known.items():
             rows[title] = {}
             for key, x in zip(splits.unknown_tests, unknown, strict=True):
                 rows[title][f"{key}, AUROC"] = metrics.auroc(values, x[title])
-                rows[title][f"{key}, caught"] = float((x[title] > np.quantile(values, 0.99)).mean())
-        head, _ = fit_head(MAP(min_steps=200, epochs=2), prepared.class_task, 2, 0)
-        best = marginalise(head, prepared.class_inputs(tests[0]))[:, :-2].argmax(1).cpu().numpy()
+                rows[title][f"{key}, caught"] = float((x[title] > np.quantile(values, 1 - DEFAULT_RATE)).mean())
+        head, _ = fit_head(MAP(min_steps=200, epochs=2), data.class_task, 2, SEED)
+        best = marginalise(head, data.neck.class_inputs(tests[0])).log_probs.argmax(1).cpu().numpy()
         rows[name]["accuracy"] = float((best == truth).mean())
     return rows
 
@@ -94,18 +95,19 @@ def main() -> None:
         values = [x[title][key] for x in results[name] if key in x.get(title, {})]
         return percent([np.mean(values)]) if values else ""
 
-    titles = [*REFITS, *scores(dict.fromkeys(SIGNS, np.zeros(1)))]
+    titles = [*REFITS, *other_poolings(dict.fromkeys(SCORE_MEANINGS, np.zeros(1)))]
     rows = [[title, *(cell(title, *column) for column in columns)] for title in titles]
+    fitted, last = material.DEVELOPMENT_FITTED, material.EUROSAT_FITTED
     sections = [
-        'Percent: means over three cases that no benchmark uses, with seed 0. "Caught" is at the threshold that rejects '
-        "1% of the known images, and accuracy is a MAP class head's, closed-set. The first three rows are separate fits, "
+        f'Percent: means over {len(results["Digits"])} cases that no benchmark uses, with seed {SEED}. "Caught" is at the threshold that rejects '
+        f"{DEFAULT_RATE:.0%} of the known images, and accuracy is a MAP class head's, closed-set. The first {len(REFITS)} rows are separate fits, "
         "so a difference of a few tenths among them may be chance. The others all rescore the first fit.",
         f"- **Digits:** {', '.join(material.DEVELOPMENT_DIGITS)} known, {DIGIT_IMAGES:,} images to fit, scored on MNIST's "
         "validation images and on random pen strokes (doodles).\n"
-        "- **EuroSAT:** three classes unknown; files 1–150 to fit, 151–200 to score.\n"
+        f"- **EuroSAT:** {len(material.DEVELOPMENT_UNKNOWNS[0])} classes unknown; files 1–{fitted} to fit, {fitted + 1}–{last} to score.\n"
         f"- **Negatives:** the same digits, {FEW_IMAGES:,} images to fit, and {NEGATIVES} of the other digits labelled unknown.\n"
-        f"- **Features:** three Gaussian classes in {', '.join(map(str, WIDTHS))} dimensions with no encoder. The unknowns "
-        "are their members, three times as far from the origin.",
+        f"- **Features:** {material.FAR_CLASSES} Gaussian classes in {', '.join(map(str, WIDTHS))} dimensions with no encoder. The unknowns "
+        f"are their members, {material.FAR_FACTOR} times as far from the origin.",
         table(["", *(f"{name}: {key}" for name, key in columns)], rows),
         "Data: MNIST (LeCun, Cortes and Burges), EuroSAT (Helber et al.; Copernicus Sentinel data).",
     ]

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -12,12 +13,12 @@ from pyroset.base.devices import resolve_device
 from pyroset.data.images import NO_IMAGES, Images
 from pyroset.data.splits import Dataset, split
 from pyroset.predictive import metrics
-from pyroset.runs.labelling import add_labels
-from pyroset.training.fitting import fit_heads, prepare_features
+from pyroset.training.fitting import fit_model
+from pyroset.training.refitting import add_labels
 from pyroset.training.settings import Settings
 
 SEEDS, ROUNDS, PER_ROUND, UNKNOWN_SHARE = (0, 1, 2), 5, 20, 0.1
-OPTIONS = ("encoder.size=16", "guide.min_steps=150")  # 66 fits must be quick
+OPTIONS = ("encoder.size=16", "guide.min_steps=150")  # every round is a fit, so each must be quick
 STRATEGIES = {"suggest": "#0072B2", "random": "#E69F00"}
 
 
@@ -36,39 +37,39 @@ def digits(seed: int, random: np.random.Generator) -> tuple[Dataset, Images, str
 def eurosat(seed: int, random: np.random.Generator) -> tuple[Dataset, Images, str]:
     data, (everything, numbers) = material.eurosat(material.EUROSAT_UNKNOWNS[seed]), material.eurosat_files()
     first = np.isin(data.train.digests, everything.digests[numbers <= 50])
-    others = everything[(numbers <= 200) & ~np.isin(everything.digests, data.train.digests)]
+    others = everything[(numbers <= material.EUROSAT_FITTED) & ~np.isin(everything.digests, data.train.digests)]
     return replace(data, train=data.train[first]), _pool(data.train[~first], others, random), material.RESNET
 
 
 CASES = {"MNIST 6/4": digits, "EuroSAT 7/3": eurosat}
 
 
-def simulate(case: str, seed: int) -> dict[str, dict[str, list[float]]]:
+def simulate(case: str, seed: int) -> dict[str, Any]:
     random, device = np.random.default_rng(seed), resolve_device("auto")
     data, whole_pool, encoder_name = CASES[case](seed, random)
     settings, first = (
         Settings.of(encoder=encoder_name, seed=seed, options=OPTIONS),
         split(data, seed, hold_out_test=True),
     )
-    start = fit_heads(prepare_features(first, settings, device), first, settings).model
-    encoder = start._network.encoder
+    start = fit_model(first, settings, device).model
+    encoder = start.encoder
     tests = [encoder.features(images) for images in (first.test, *first.unknown_tests.values())]
-    curves = {}
+    curves: dict[str, Any] = {"start": {"images": len(data.train), "pool": len(whole_pool)}}
     for strategy in STRATEGIES:
         model, splits, pool, labelled, auroc, found = start, first, whole_pool, NO_IMAGES, [], []
         for done in range(ROUNDS + 1):
-            scores = [model._decide(model._network.outputs(x), None).unknown_score for x in tests]
+            scores = [model.network.unknown_scores(x).numpy() for x in tests]
             auroc.append(metrics.auroc(*scores))
             found.append(float((labelled.labels == "unknown").sum()))
             if done < ROUNDS:
                 picks = (
-                    model.suggest(pool, count=PER_ROUND)  # type: ignore[arg-type]
+                    model.suggest(pool, PER_ROUND)
                     if strategy == "suggest"
                     else random.permutation(len(pool))[:PER_ROUND]
                 )
                 splits, labelled = add_labels(splits, labelled, pool[picks])
                 pool = pool[np.setdiff1d(np.arange(len(pool)), picks)]
-                model = fit_heads(prepare_features(splits, settings, device, encoder), splits, settings).model
+                model = fit_model(splits, settings, device, encoder).model
         curves[strategy] = {"auroc": auroc, "unknowns_labelled": found}
     return curves
 
@@ -79,10 +80,14 @@ def main() -> None:
         for case, make in CASES.items()
     }
     counts, figure = PER_ROUND * np.arange(ROUNDS + 1), Figure(figsize=(10, 3.8), layout="constrained")
+    starts = " ".join(
+        "{} starts from {images:,} images with a pool of {pool:,}.".format(case, **seeds[0]["start"])
+        for case, seeds in results.items()
+    )
     sections = [
         f"A small first fit, then {ROUNDS} rounds of {PER_ROUND} labels from a pool with {UNKNOWN_SHARE:.0%} unknowns, refitting "
         "on the stored encoder after each. The data sets' public labels stand in for a person, who answers `unknown` for any "
-        "other class. MNIST starts from 600 images with a pool of 2,000, and EuroSAT from 350 with a pool of 1,167. "
+        f"other class. {starts} "
         "Seed *i* uses class split *i* of the [benchmarks](benchmarks.md). AUROC, in percent, is on separate test images. "
         f"To save time, every fit has `--option {' --option '.join(OPTIONS)}`. "
         "The aim is to reach with half the labels what random picks reach with all.",

@@ -11,18 +11,18 @@ from experiments.output import REPORTS, percent, publish, table
 CENTRES = {"cat": (-1.6, 0.0), "dog": (1.6, 0.0), "cow": (0.0, 3.6), "chicken": (-4.6, -3.4)}
 STYLES = {"cat": ("#0072B2", "o"), "dog": ("#E69F00", "s"), "cow": ("#000000", "^"), "chicken": ("#CC79A7", "X")}
 LABELS = {"cat": (-1.8, 1.5), "dog": (1.8, 1.5), "cow": (2.9, 3.5), "chicken": (-1.1, -3.9)}
-SURE = 0.9
+SURE, N_FITTED, N_TESTED, SEED = 0.9, 600, 500, 0
 
 
 def main() -> None:
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(SEED)
 
     def sample(name: str, count: int) -> np.ndarray:
         return random.normal(CENTRES[name], 0.6 if name in ("cat", "dog") else 0.4, (count, 2))
 
-    known = np.concatenate([sample("cat", 600), sample("dog", 600)])
-    model = pyroset.fit(known, ["cat"] * 600 + ["dog"] * 600, encoder="none", guide="meanfield")
-    tests = {name: sample(name, 500) for name in CENTRES}
+    known = np.concatenate([sample("cat", N_FITTED), sample("dog", N_FITTED)])
+    model = pyroset.fit(known, ["cat"] * N_FITTED + ["dog"] * N_FITTED, encoder="none", guide="meanfield")
+    tests = {name: sample(name, N_TESTED) for name in CENTRES}
     across, up = np.meshgrid(np.linspace(-6.5, 6.5, 260), np.linspace(-5.2, 5.2, 208))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", pyroset.PyrosetWarning)  # most of the plane is rightly rejected
@@ -53,8 +53,8 @@ def main() -> None:
     }
     rows = [[name, *(percent([value], 1) for value in x.values())] for name, x in results.items()]
     sections = [
-        "Four Gaussian clusters of 2-D features, seed 0. The model is fitted on 600 cats and 600 dogs with "
-        '`encoder="none"`, the mean-field guide, the default recipe and no negatives, then tested on 500 of each animal.',
+        f"{len(CENTRES)} Gaussian clusters of 2-D features, seed {SEED}. The model is fitted on {N_FITTED} cats and {N_FITTED} dogs with "
+        f'`encoder="none"`, the mean-field guide, the default recipe and no negatives, then tested on {N_TESTED} of each animal.',
         "![The classifier alone is sure that chickens are cats; with the set head they are unknown](animals.png)",
         table(["", f"Class head alone at least {SURE:.0%} sure (%)", "Rejected with the set head (%)"], rows),
     ]

@@ -14,13 +14,14 @@ from pyroset.analysis.comparison.summary import summarise
 from pyroset.analysis.comparison.trial import Trial
 from pyroset.base.devices import resolve_device
 from pyroset.data.splits import Dataset, split
+from pyroset.predictive.conformal import DEFAULT_RATE
 from pyroset.training.settings import Settings
 
 Rows = dict[str, dict[str, Any]]
 
 
 def trial(data: Callable[[], Dataset], encoder: str, seed: int) -> list[dict[str, Any]]:
-    settings = Settings.of(encoder=encoder, seed=seed, reject_rate=0.01)
+    settings = Settings.of(encoder=encoder, seed=seed, reject_rate=DEFAULT_RATE)
     one = Trial(split(data(), seed, hold_out_test=True), settings, resolve_device("auto"))
     return [one.guide_rows("dropout", settings)[0], *one.baseline_rows()]
 
@@ -87,7 +88,7 @@ def against_baselines(results: dict[str, Rows]) -> list[list[str]]:
             ours = auroc.pop("dropout")
             for name, value in auroc.items():
                 leads[name].append(ours - value)
-            seen = " (seen kind)" * ((benchmark_name, unknown) == ("Paper's data", "notMNIST"))
+            seen = " (seen kind)" if (benchmark_name, unknown) == ("Paper's data", "notMNIST") else ""
             others = [f"{auroc[name]:.2f}" if name in auroc else "" for name in BASELINES]
             lines.append(
                 [f"{benchmark_name}: {unknown}{seen}", f"**{ours:.2f}**", *others, f"{ours - max(auroc.values()):+.2f}"]
@@ -96,19 +97,19 @@ def against_baselines(results: dict[str, Rows]) -> list[list[str]]:
 
 
 def main() -> None:
-    results = run()
+    results, paper, fitted = run(), material.paper(), material.EUROSAT_FITTED
     splits = [
         [name, ", ".join(f"{100 * x:.2f}" for x in rows["dropout"]["overall"]["auroc"]["values"])]
         for name, rows in results.items()
         if "/" in name
     ]
     sections = [
-        "`--recipe robust --guide dropout` with the same defaults everywhere, at a reject rate of 1%. Figures are percent: "
+        f"`--recipe robust --guide dropout` with the same defaults everywhere, at a reject rate of {DEFAULT_RATE:.0%}. Figures are percent: "
         "the mean and standard deviation over seeds from 0, or over the class splits in the order below, where split *i* has seed *i*.",
-        "- **Paper's data:** MNIST as known, with 4,000 labelled and 10,000 unlabelled notMNIST glyphs.\n"
+        f"- **Paper's data:** MNIST as known, with {len(paper.negatives):,} labelled and {len(paper.unlabeled):,} unlabelled notMNIST glyphs.\n"
         "- **No negatives:** MNIST alone.\n"
         f"- **MNIST 6/4:** the known digits are {', '.join(material.DIGIT_SPLITS)}; the other four are unknown.\n"
-        "- **EuroSAT 7/3:** files 1–200 of each class to fit and 201–300 to test. The unknown classes are "
+        f"- **EuroSAT 7/3:** files 1–{fitted} of each class to fit and {fitted + 1}–{material.EUROSAT_LAST} to test. The unknown classes are "
         f"{'; '.join(', '.join(x) for x in material.EUROSAT_UNKNOWNS)}.",
         "## Targets",
         table(["Measure", "Runs", "Result", "Target", ""], targets(results)),

@@ -39,7 +39,7 @@ def results_table(record: dict[str, Any]) -> str:
     notes = sorted({f"- {x['name']}: {x['message'].partition(' (')[0].partition(';')[0]}." for x in record["warnings"]})
     notes += [f"- {x['name']} failed on seed {x['seed']}: {x['error']}" for x in record["failures"]]
     shared = np.mean(list(record["shared_seconds"].values()))
-    text = f"Fit times are the heads' alone; the work that all rows share took {shared:.0f} s a seed, with the encoder cached."
+    text = f"Fit times are the heads' alone; the work that all rows share took {shared:.0f} s a seed, which includes training the encoder unless it was cached."
     return "\n\n".join([table(header, rows), text, *(["Warnings:", "\n".join(notes)] if notes else [])])
 
 
@@ -66,11 +66,12 @@ def main() -> None:
         record["rows"].insert(sum(x["kind"] == "guide" for x in record["rows"]), row)
     record["warnings"] += [x for x in first["warnings"] if x["name"] == "nuts"]
     plot(record)
+    seeds = ", ".join(map(str, record["seeds"]))
     sections = [
-        "Each guide fits both heads of the default recipe on the same features and splits of `mnist`, over seeds 0 to 2. "
+        f"Each guide fits both heads of the default recipe on the same features and splits of `mnist`, over seeds {seeds}. "
         "Rows marked *alone* drop the set head and score by entropy or mutual information (MI). AUROC and the share "
-        f"caught, at a reject rate of 1%, are means over the never-seen {', '.join(record['headline_sets'])}. Figures are "
-        "percent, but for NLL. ★ is the best row, and = ties with it by a paired 95% interval. NUTS has seed 0 only, and sees a subsample of "
+        f"caught, at a reject rate of {record['reject_rate']:.0%}, are means over the never-seen {', '.join(record['headline_sets'])}. Figures are "
+        f"percent, but for NLL. ★ is the best row, and = ties with it by a paired 95% interval. NUTS has seed {first['seeds'][0]} only, and sees a subsample of "
         "the class head's images, so read it against *laplace on nuts subsample*.",
         results_table(record),
         "![Each row's distance from a perfect AUROC](guides.png)",

@@ -25,6 +25,8 @@ DEVELOPMENT_UNKNOWNS = (
     ("AnnualCrop", "Pasture", "River"),
     ("Highway", "Residential", "SeaLake"),
 )
+EUROSAT_FITTED, EUROSAT_LAST, DEVELOPMENT_FITTED = 200, 300, 150  # file numbers within a class
+FAR_CLASSES, FAR_FACTOR = 3, 3
 RESNET = "timm:resnet18.a1_in1k"
 CREDITS = (
     "Data: MNIST (LeCun, Cortes and Burges), notMNIST (Bulatov), Fashion-MNIST (Xiao, Rasul and Vollgraf), "
@@ -35,8 +37,8 @@ CREDITS = (
 @cache
 def paper() -> Dataset:
     data = Location("mnist").load()
-    parts = {name: getattr(data, name).inspected() for name in ("train", "val", "test", "negatives", "unlabeled")}
-    return replace(data, unknown_tests={name: x.inspected() for name, x in data.unknown_tests.items()}, **parts)
+    parts = {name: getattr(data, name).identified() for name in ("train", "val", "test", "negatives", "unlabeled")}
+    return replace(data, unknown_tests={name: x.identified() for name, x in data.unknown_tests.items()}, **parts)
 
 
 def no_negatives() -> Dataset:
@@ -89,23 +91,23 @@ def development_negatives(known: str, images: int, negatives: int) -> Dataset:
 
 
 def far_features(width: int) -> Dataset:
-    """Three Gaussian classes of ready-made features. The unknowns are their members, three times as far out."""
-    random, labels = np.random.default_rng(width), np.arange(2400) % 3
-    centres = random.normal(size=(3, width))
+    """Gaussian classes of ready-made features. The unknowns are their members, moved far out."""
+    random, labels = np.random.default_rng(width), np.arange(2400) % FAR_CLASSES
+    centres = random.normal(size=(FAR_CLASSES, width))
     points = random.normal(size=(2400, width)) + 6 * (centres / np.linalg.norm(centres, axis=1, keepdims=True))[labels]
     known = as_images(points[:2000]).labelled(labels[:2000].astype(str))
-    far = as_images(3 * points[2000:])
+    far = as_images(FAR_FACTOR * points[2000:])
     return Dataset(f"{width} features", known[:1500], test=known[1500:], unknown_tests={"far out": far})
 
 
 @cache
 def eurosat_files() -> tuple[Images, np.ndarray]:
     """Every image, and the number in its file's name."""
-    images = read_inputs([str(Path(os.environ["PYROSET_DATA"], "eurosat"))]).inspected()
+    images = read_inputs([str(Path(os.environ["PYROSET_DATA"], "eurosat"))]).identified()
     return images, np.array([int(Path(name).stem.rpartition("_")[2]) for name in images.names()])
 
 
-def eurosat(unknown: tuple[str, ...], fitted: int = 200, last: int = 300) -> Dataset:
+def eurosat(unknown: tuple[str, ...], fitted: int = EUROSAT_FITTED, last: int = EUROSAT_LAST) -> Dataset:
     images, numbers = eurosat_files()
     others, test = _divide(images[(numbers > fitted) & (numbers <= last)], list(unknown))
     train = _divide(images[numbers <= fitted], list(unknown))[1]
@@ -113,4 +115,4 @@ def eurosat(unknown: tuple[str, ...], fitted: int = 200, last: int = 300) -> Dat
 
 
 def development_eurosat(unknown: tuple[str, ...]) -> Dataset:
-    return eurosat(unknown, fitted=150, last=200)
+    return eurosat(unknown, fitted=DEVELOPMENT_FITTED, last=EUROSAT_FITTED)

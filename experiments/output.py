@@ -11,10 +11,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from pyroset.base.devices import resolve_device
 from pyroset.base.files import cache_folder, read_json, write_json, write_text
-from pyroset.training.fitting import versions
+from pyroset.base.provenance import PACKAGE, fingerprint, versions
 
 REPORTS = Path(__file__).parent.parent / "reports"
+# Read as the script starts, so that an edit during a long run cannot claim its results.
+_CODE, _VERSIONS = fingerprint(PACKAGE, Path(__file__).parent), versions()
 
 
 def hardware(device: str = "cpu") -> str:
@@ -41,20 +44,25 @@ def percent(values: Iterable[float], digits: int = 2) -> str:
 
 
 def resumable(name: str, work: Callable[[], Any]) -> Any:
-    """A step's result. With --resume on the command line, the one that an interrupted run left, if any."""
+    """A step's result. With --resume, the one that an interrupted run left, if its code, data and hardware match.
+
+    An experiment's settings are all in its code.
+    """
     path = cache_folder() / "experiments" / f"{name}.json"
-    if "--resume" not in sys.argv or not path.is_file():
+    made_by = {"code": _CODE, "data": os.environ.get("PYROSET_DATA"), "hardware": hardware(resolve_device("auto").type)}
+    saved = read_json(path) if "--resume" in sys.argv and path.is_file() else None
+    if not isinstance(saved, dict) or saved.get("made_by") != made_by:
         print(name, flush=True)
-        write_json(path, work())
-    return read_json(path)
+        write_json(path, {"made_by": made_by, "result": work()})
+    return read_json(path)["result"]
 
 
 def publish(name: str, title: str, sections: Iterable[str], results: Any, device: str = "cpu") -> None:
     """Write reports/NAME.md and reports/NAME.json."""
     module = Path(sys.argv[0]).stem
     command = shlex.join(["python", "-m", f"experiments.{module}", *(x for x in sys.argv[1:] if x != "--resume")])
-    made = {"command": command, "hardware": hardware(device), "versions": versions()}
-    libraries = ", ".join(f"{library} {version}" for library, version in versions().items())
+    made = {"command": command, "hardware": hardware(device), "versions": _VERSIONS}
+    libraries = ", ".join(f"{library} {version}" for library, version in _VERSIONS.items())
     footer = (
         f"Made by `{command}` on {made['hardware']}, with {libraries}. Every number is in [{name}.json]({name}.json)."
     )

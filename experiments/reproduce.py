@@ -15,13 +15,13 @@ from pyroset.data.images import NO_IMAGES
 from pyroset.data.splits import Splits, split
 from pyroset.predictive import metrics
 from pyroset.runs.results import Results, confident_misses, score_test_sets, summarise
-from pyroset.training.fitting import Fit, fit_heads, prepare_features
+from pyroset.training.fitting import Fit, fit_heads, prepare_training_data
 from pyroset.training.settings import Settings
 
 SEEDS = (0, 1, 2)
 FASHION = "Fashion-MNIST"
 VARIANTS = {"paper's variant": "map", "fully Bayesian": "dropout"}
-CONFIDENT = 0.9
+CONFIDENT, BARELY = 0.9, 0.5  # a probability; points of accuracy
 
 
 def _entropy(probs: np.ndarray) -> np.ndarray:
@@ -50,9 +50,11 @@ def one_seed(seed: int, unlabelled: bool) -> dict[str, Any]:
     data = material.paper()
     splits = split(data if unlabelled else replace(data, unlabeled=NO_IMAGES), seed, hold_out_test=True)
     settings = {name: Settings.of("dropout", guide, recipe="paper", seed=seed) for name, guide in VARIANTS.items()}
-    prepared = prepare_features(splits, settings["paper's variant"], resolve_device("auto"))
+    training_data = prepare_training_data(splits, settings["paper's variant"], resolve_device("auto"))
     return {
-        name: measure(fit_heads(prepared, splits, x), splits, unlabelled and seed == 0 and name == "paper's variant")
+        name: measure(
+            fit_heads(training_data, splits, x), splits, unlabelled and seed == SEEDS[0] and name == "paper's variant"
+        )
         for name, x in list(settings.items())[: 2 if unlabelled else 1]
     }
 
@@ -96,7 +98,7 @@ def figures(digits: Results, fashion: Results) -> None:
     rows = confident_misses(drawn)
     figure = Figure(figsize=(max(len(rows), 3), 2.5), layout="constrained")
     for column, row in zip(figure.subplots(2, max(len(rows), 1), squeeze=False).T, rows, strict=False):
-        at = np.searchsorted(fashion.example_rows, row)
+        at = np.searchsorted(fashion.example_indices, row)
         for axes, pixels in zip(column, (fashion.example_pixels, fashion.example_reconstructions), strict=True):
             axes.imshow(pixels[at, ..., 0], cmap="gray")
             axes.axis("off")
@@ -117,8 +119,8 @@ def claims(runs: list[dict[str, Any]], without: list[dict[str, Any]]) -> list[li
     rows = [
         [
             "1. MC dropout barely changes accuracy",
-            f"Change in points: {accuracy}; 'barely' is within 0.5",
-            verdict(min(low + 0.5, 0.5 - high), 1),
+            f"Change in points: {accuracy}; 'barely' is within {BARELY}",
+            verdict(min(low + BARELY, BARELY - high), 1),
         ]
     ]
     text, low, high = _interval([x["missed_entropy"][0] - x["missed_entropy"][1] for x in runs if x["missed"]])
@@ -182,7 +184,7 @@ def main() -> None:
         "On the paper's variant, with intervals paired over seeds.",
         table(["Claim", "Test", "Result"], claims(runs["paper's variant"], without)).replace("---:", "---"),
         "## Figures 2 to 4",
-        "The paper's variant, seed 0. [Fig. 1](animals.md) is an experiment of its own.",
+        f"The paper's variant, seed {SEEDS[0]}. [Fig. 1](animals.md) is an experiment of its own.",
         "![Missed unknowns by predicted digit, and three entropy histograms](reproduction-entropy.png)",
         "Fig. 3: each digit's most confident miss with its probability, above the autoencoder's reconstruction.",
         "![Fashion-MNIST images taken for digits, and their reconstructions](reproduction-misses.png)",

@@ -4,10 +4,11 @@ Time does not depend on what the pixels show, so the images are the demo's digit
 """
 
 import copy
+import tempfile
 import time
 import warnings
 from collections.abc import Callable
-from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import click
@@ -16,26 +17,27 @@ import torch
 import torch.nn.functional as F
 from sklearn.datasets import load_digits
 from torch import Tensor, nn
+from torch.utils.flop_counter import FlopCounterMode
 
 import pyroset
 from experiments.output import publish, table
 from pyroset.base.devices import has_fast_bfloat16
 from pyroset.base.optimiser import Schedule
 from pyroset.data.pictures import Frame
-from pyroset.encoders.convolutional import Autoencoder
+from pyroset.encoders.autoencoder import Autoencoder
 from pyroset.guides import Dropout, Laplace
-from pyroset.model.storage import serialise
 
-IMAGES, DRAWS, MCD_IMAGES = 10_000, 100, 500
+IMAGES, DRAWS, MCD_IMAGES, FITTED, EPOCH_IMAGES, MEMORY_IMAGES = 10_000, 100, 500, 640, 3840, 2000
+SIDE, SQUARE, PLAIN_BATCH_SIZES = 28, 2048, (32, 64, 128, 256, 1024, 4096)
 Work = Callable[[], object]
 
 
 def digits(count: int) -> tuple[np.ndarray, np.ndarray]:
     data = load_digits()
-    large = F.interpolate(torch.tensor(data.images[:, None] / 16), 28, mode="bilinear")[:, 0].numpy()
-    rows = np.arange(count) % len(large)
-    noise = np.random.default_rng(0).integers(0, 8, (count, 28, 28), dtype=np.uint8)
-    return (247 * large).astype(np.uint8)[rows] + noise, data.target[rows]
+    large = F.interpolate(torch.tensor(data.images[:, None] / 16), SIDE, mode="bilinear")[:, 0].numpy()
+    indices = np.arange(count) % len(large)
+    noise = np.random.default_rng(0).integers(0, 8, (count, SIDE, SIDE), dtype=np.uint8)
+    return (247 * large).astype(np.uint8)[indices] + noise, data.target[indices]
 
 
 def plain_network() -> nn.Sequential:
@@ -82,17 +84,19 @@ def training(device: torch.device, pixels: Tensor) -> dict[str, float]:
     decoder = [nn.Conv2d(64, 64, 3, padding=1), nn.Tanh(), nn.Upsample(scale_factor=2), nn.Conv2d(64, 32, 3, padding=1)]
     decoder += [nn.ReLU(), nn.Upsample(scale_factor=2), nn.Conv2d(32, 1, 3, padding=1)]
     plain = nn.Sequential(*plain_network()[:6], *decoder).to(device)
-    ours, optimiser = Autoencoder(Frame(28, 28, 1)).to(device), torch.optim.Adam(plain.parameters())
+    ours, optimiser = Autoencoder(Frame(SIDE, SIDE, 1)).to(device), torch.optim.Adam(plain.parameters())
 
     def plain_epoch() -> None:
-        for rows in torch.randperm(len(pixels), device=device).split(128):
-            batch = pixels[rows, None] / 255
+        for indices in torch.randperm(len(pixels), device=device).split(128):
+            batch = pixels[indices, None] / 255
             optimiser.zero_grad()
             F.binary_cross_entropy_with_logits(plain(batch), batch).backward()
             optimiser.step()
 
     schedule = Schedule(len(pixels) // 128, 128, 1e-3)
-    return race(device, 3, plain_epoch=plain_epoch, our_epoch=lambda: ours.learn(pixels[..., None], schedule))
+    return race(
+        device, 3, plain_epoch=plain_epoch, our_epoch=lambda: ours.learn(pixels[..., None], torch.empty(0), schedule)
+    )
 
 
 def measure(device: torch.device) -> dict[str, Any]:
@@ -105,8 +109,8 @@ def measure(device: torch.device) -> dict[str, Any]:
 
     def fit(guide: Dropout | Laplace, recipe: str, draws: int = DRAWS) -> pyroset.OpenSetClassifier:
         return pyroset.fit(
-            many[:640],
-            labels[:640],
+            many[:FITTED],
+            labels[:FITTED],
             unknown=255 - many[:64],
             guide=guide,
             recipe=recipe,
@@ -126,14 +130,16 @@ def measure(device: torch.device) -> dict[str, Any]:
         return batched(lambda x: network(x).softmax(1), source, size)
 
     # The plain pass and the peers get whichever batch size suits the plain pass best.
-    sizes = race(device, 3, **{str(n): lambda n=n: plain(images[:4096], n) for n in (32, 64, 128, 256, 1024, 4096)})  # type: ignore[misc]
+    sizes = race(device, 3, **{str(n): lambda n=n: plain(images[:4096], n) for n in PLAIN_BATCH_SIZES})  # type: ignore[misc]
     size = int(min(sizes, key=sizes.__getitem__))
     peer = PeerLaplace(
         copy.deepcopy(network), "classification", subset_of_weights="last_layer", hessian_structure="kron"
     )
-    pairs = torch.utils.data.TensorDataset(torch.from_numpy(many[:640, None]) / 255, torch.from_numpy(labels[:640]))
+    pairs = torch.utils.data.TensorDataset(
+        torch.from_numpy(many[:FITTED, None]) / 255, torch.from_numpy(labels[:FITTED])
+    )
     peer.fit(torch.utils.data.DataLoader(pairs, 128))
-    mcd, square = MCD(copy.deepcopy(network), samples=DRAWS, mode="mean"), torch.randn(2048, 2048, device=device)
+    mcd, square = MCD(copy.deepcopy(network), samples=DRAWS, mode="mean"), torch.randn(SQUARE, SQUARE, device=device)
 
     seconds = race(
         device,
@@ -157,11 +163,11 @@ def measure(device: torch.device) -> dict[str, Any]:
         more_images=lambda: dropout.predict(many),
         more_draws=lambda: tenfold.predict(images),
     )
-    seconds |= training(device, torch.from_numpy(images[:3840]).to(device))
-    few = images[:2000]
+    seconds |= training(device, torch.from_numpy(images[:EPOCH_IMAGES]).to(device))
+    few = images[:MEMORY_IMAGES]
     memory = {
         "base": lambda: dropout.predict(few),
-        "more_images": lambda: dropout.predict(many[:20_000]),
+        "more_images": lambda: dropout.predict(many[: 10 * MEMORY_IMAGES]),
         "more_draws": lambda: tenfold.predict(few),
     }
     return {
@@ -170,17 +176,22 @@ def measure(device: torch.device) -> dict[str, Any]:
         "threads": torch.get_num_threads(),
         "bfloat16_training": has_fast_bfloat16(device),
         "working_megabytes": {name: working_megabytes(device, work) for name, work in memory.items()},
-        "model_megabytes": {
-            name: len(serialise(x._contents)) / 1e6 for name, x in (("paper", dropout), ("robust", robust))
-        },
+        "model_megabytes": {"paper": file_megabytes(dropout), "robust": file_megabytes(robust)},
+        "products_per_image": products_per_image(dropout, images[:1000]),
     }
 
 
-def products_per_image() -> int:
-    """Multiply-adds of the paper recipe's dropout prediction."""
-    encoder = 28 * 28 * 9 * 32 + 14 * 14 * 9 * 32 * 64
-    class_head = 2 * 3136 * 128 + DRAWS * 128 * 128 + DRAWS * 128 * 10
-    return encoder + class_head + sum(a * b for a, b in pairwise((3136, 256, 64))) + DRAWS * 64 * 2
+def file_megabytes(model: pyroset.OpenSetClassifier) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        model.save(path := Path(folder, "model.safetensors"))
+        return path.stat().st_size / 1e6
+
+
+def products_per_image(model: pyroset.OpenSetClassifier, images: np.ndarray) -> float:
+    """The multiply-adds of every convolution and matrix product in a prediction, as torch counts them."""
+    with FlopCounterMode(display=False) as counter:
+        model.predict(images)
+    return counter.get_total_flops() / 2 / len(images)
 
 
 @click.command(help=__doc__)
@@ -205,38 +216,41 @@ def main(device: str) -> None:
     s["hundred_passes"] = DRAWS * s["plain"]
     rows = [
         row("`dropout`, paper recipe / one plain pass", "dropout", "plain", 1.25),
-        row("The same / 100 plain passes", "dropout", "hundred_passes", 30, True),
+        row(f"The same / {DRAWS} plain passes", "dropout", "hundred_passes", 30, True),
         row("The same / pytorch-ood `MCD`", "dropout", "mcd", 100, True),
-        row("`laplace`, paper recipe / laplace-torch, last-layer Kronecker", "laplace", "peer_laplace", 2, True),
+        row(
+            "`laplace`, paper recipe / laplace-torch, last-layer KroneckerCurvature", "laplace", "peer_laplace", 2, True
+        ),
         row("`dropout`, default recipe / one plain pass", "robust", "plain", 2),
         row("One image / one plain pass on one image", "one", "plain_one", 5),
-        row("Autoencoder epoch on 3,840 images / a plain loop", "our_epoch", "plain_epoch", 1.5, True),
-        row("Ten times the images / 10,000", "more_images", "base", 10),
-        row("Ten times the draws / 100", "more_draws", "base", 10),
+        row(f"Autoencoder epoch on {EPOCH_IMAGES:,} images / a plain loop", "our_epoch", "plain_epoch", 1.5, True),
+        row(f"Ten times the images / {IMAGES:,}", "more_images", "base", 10),
+        row(f"Ten times the draws / {DRAWS}", "more_draws", "base", 10),
     ]
-    rate = 2048**3 / s["product"]
-    floor = IMAGES * products_per_image() / rate
+    rate = SQUARE**3 / s["product"]
+    floor = IMAGES * results["products_per_image"] / rate
     sections = [
-        f"The whole of `predict`, both heads, on {IMAGES:,} images of 28×28 pixels with T={DRAWS} and {results['threads']} "
+        f"The whole of `predict`, both heads, on {IMAGES:,} images of {SIDE}×{SIDE} pixels with T={DRAWS} and {results['threads']} "
         "threads. The images are scikit-learn's digits, enlarged. Times are medians of rounds taken in turn, but for `MCD`, "
-        f"which runs once. `MCD` is timed on {MCD_IMAGES} images and scaled up, and 100 passes are 100 "
+        f"which runs once. `MCD` is timed on {MCD_IMAGES} images and scaled up, and {DRAWS} passes are {DRAWS} "
         "times one. The plain pass and the peers run the encoder and the class head only, in batches of "
-        f"{results['plain_batch_size']}, the fastest of six sizes for the plain pass."
+        f"{results['plain_batch_size']}, the fastest of {len(PLAIN_BATCH_SIZES)} sizes for the plain pass."
         + (
             " Our autoencoder trains with bfloat16 products here, and the plain loop in float32."
-            * results["bfloat16_training"]
+            if results["bfloat16_training"]
+            else ""
         ),
         table(["Ours / theirs", "Ours, ms", "Theirs, ms", "Ratio", "Target", ""], rows),
         f"**Throughput.** {IMAGES / s['dropout']:,.0f} images a second with the paper recipe, and {IMAGES / s['robust']:,.0f} "
         "with the default.",
-        f"**Floor.** An image needs {products_per_image() / 1e6:.1f} million multiply-adds. A 2048² float32 product ran at "
+        f"**Floor.** An image needs {results['products_per_image'] / 1e6:.1f} million multiply-adds. A {SQUARE}² float32 product ran at "
         f"{rate / 1e9:,.0f} billion a second, which puts the floor at {1e3 * floor:,.0f} ms. The paper recipe takes "
         f"{s['dropout'] / floor:.1f} times that.",
-        f"**Working memory.** torch's allocations peak at {memory['base']:.0f} MB on 2,000 images, {memory['more_images']:.0f} MB "
+        f"**Working memory.** torch's allocations peak at {memory['base']:.0f} MB on {MEMORY_IMAGES:,} images, {memory['more_images']:.0f} MB "
         f"on ten times the images, and {memory['more_draws']:.0f} MB with ten times the draws.",
         "**Model file** for ten classes at this size: {robust:.1f} MB by default, and {paper:.1f} MB with the paper "
-        "recipe. These are fitted on 640 images; the default's banks fill up to the size in [the guides](guides.md).".format(
-            **results["model_megabytes"]
+        "recipe. These are fitted on {fitted} images; the default's banks fill up to the size in [the guides](guides.md).".format(
+            fitted=FITTED, **results["model_megabytes"]
         ),
     ]
     publish(f"speed-{device}", f"Speed on {device.upper()}", sections, results, device)

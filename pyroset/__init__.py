@@ -9,14 +9,14 @@ if TYPE_CHECKING:
     from pyroset import guides
     from pyroset.model.classifier import OpenSetClassifier, load
     from pyroset.predictive.prediction import Prediction
-    from pyroset.training.fitting import fit
+    from pyroset.training.api import fit
 
 __version__ = "0.1.0"
 __all__ = ["OpenSetClassifier", "Prediction", "PyrosetError", "PyrosetWarning", "fit", "guides", "load"]
 
 # Imported on first use, so that `--help` needs no torch, and predicting needs no Pyro.
 _HOMES = {
-    "fit": "training.fitting",
+    "fit": "training.api",
     "load": "model.classifier",
     "OpenSetClassifier": "model.classifier",
     "Prediction": "predictive.prediction",

@@ -1,6 +1,7 @@
 """Imports run one way, and each heavy library has one home."""
 
 import ast
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -8,54 +9,81 @@ import pytest
 import pyroset
 
 ROOT = Path(pyroset.__file__).parent
-# A module may import from its own line and from those above it, but never in a circle.
-LAYERS = [
-    {"errors", "feedback", "files", "devices", "cluster"},
-    {"data", "posterior", "calibration", "predictive", "metrics", "synthesis", "head", "descent"},
-    {"encoders", "evidence", "guides"},
-    {"network", "selection", "storage", "rows"},
-    {"classifier", "settings", "recipes"},
-    {"fitting", "streaming", "labelling"},
-    {"results", "runs"},
-    {"comparison", "diagnostics", "evaluation", "report"},
-    {"cli", "__init__", "__main__"},
+# A package imports only from those before it.
+ORDER = [
+    "base",
+    "data",
+    "encoders",
+    "predictive",
+    "model",
+    "guides",
+    "training",
+    "runs",
+    "analysis",
+    "report",
+    "deploy",
+    "cli",
 ]
+PREDICTING = {"base", "data", "encoders", "predictive", "model", "deploy"}
 HOMES = {
-    "pyro": {"head", "guides"},
-    "arviz": {"diagnostics"},
-    "matplotlib": {"report"},
-    "click": {"cli"},
-    "dask": {"cluster"},
-    "distributed": {"cluster"},
-    "pickle": set(),
+    "pyro": "guides",
+    "arviz": "base.arviz_compat",
+    "matplotlib": "report",
+    "click": "cli",
+    "dask": "base.cluster",
+    "distributed": "base.cluster",
+    "pickle": "nowhere",
 }
 
 
 def imports():
-    """(part of the package, module that it imports)."""
-    for path in ROOT.rglob("*.py"):
-        part = path.relative_to(ROOT).parts[0].removesuffix(".py")
+    """(module of ours, what it imports), as dotted names. Ours lack the leading "pyroset."."""
+    for path in ROOT.glob("*/**/*.py"):
+        module = ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(node, ast.Import):
-                yield from ((part, alias.name) for alias in node.names)
+                yield from ((module, alias.name) for alias in node.names)
             elif isinstance(node, ast.ImportFrom):
                 assert not node.level, f"{path} has a relative import"
-                yield from ((part, f"{node.module}.{alias.name}") for alias in node.names)
+                yield from ((module, f"{node.module}.{alias.name}") for alias in node.names)
 
 
-def test_imports_run_one_way():
-    from graphlib import TopologicalSorter
-
-    level = {name: index for index, layer in enumerate(LAYERS) for name in layer}
-    edges = {(part, name.split(".")[1]) for part, name in imports() if name.startswith("pyroset.")}
-    edges = {(part, other) for part, other in edges if other not in (part, "__version__")}
-    assert {(part, other) for part, other in edges if level[other] > level[part]} == set()
-    TopologicalSorter({part: {other for x, other in edges if x == part} for part in level}).prepare()
+IMPORTS = list(imports())
+OWN = [
+    (module, name.removeprefix("pyroset."))
+    for module, name in IMPORTS
+    if name.startswith("pyroset.") and name != "pyroset.__version__"
+]
 
 
-@pytest.mark.parametrize("library", HOMES)
-def test_each_library_stays_in_its_home(library):
-    assert {part for part, name in imports() if name.split(".")[0] == library} == HOMES[library]
+def package(name):
+    return name.partition(".")[0]
+
+
+def test_every_module_is_in_a_package_and_the_tests_mirror_them():
+    assert {path.name for path in ROOT.glob("*.py")} == {"__init__.py", "__main__.py"}
+    assert {path.parent.name for path in ROOT.glob("*/__init__.py")} == set(ORDER)
+    assert {path.parent.name for path in Path(__file__).parent.glob("*/test_*.py")} == {*ORDER, "released"}
+
+
+def test_packages_import_only_from_those_before_them():
+    assert [(a, b) for a, b in OWN if ORDER.index(package(b)) > ORDER.index(package(a))] == []
+
+
+def test_modules_never_import_each_other_in_a_circle():
+    modules, graph = {module for module, _ in IMPORTS}, TopologicalSorter()
+    for module, name in OWN:
+        graph.add(module, name if name in modules else name.rpartition(".")[0])
+    assert len(list(graph.static_order())) >= len(ORDER)
+
+
+def test_what_predicts_imports_nothing_that_fits():
+    assert [(a, b) for a, b in OWN if package(a) in PREDICTING and package(b) not in PREDICTING] == []
+
+
+@pytest.mark.parametrize(("library", "home"), HOMES.items())
+def test_each_library_stays_in_its_home(library, home):
+    assert [module for module, name in IMPORTS if package(name) == library and not module.startswith(home)] == []
 
 
 def test_the_public_surface_is_the_contracts():

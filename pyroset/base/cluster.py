@@ -45,6 +45,14 @@ def connect(workers: int | None, scheduler: str | None) -> Iterator[Any]:
         yield client
 
 
+def worker_number() -> int | None:
+    """Within a task: the number of its worker, if the worker has one, as those of a local cluster do."""
+    from distributed import get_worker
+
+    name = get_worker().name
+    return name if isinstance(name, int) else None
+
+
 def ordered_map(client: Any, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """`map`, a few tasks a worker ahead of the consumer. Dask runs again whatever a lost worker held."""
     from distributed import KilledWorker

@@ -6,6 +6,7 @@ import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,13 @@ from pyroset.base.errors import PyrosetError, first_line
 
 def cache_folder() -> Path:
     return Path(os.environ.get("PYROSET_CACHE") or platformdirs.user_cache_dir("pyroset"))
+
+
+def unused_path(path: Path) -> Path:
+    """`path`, or the first of path-2, path-3, ... that does not exist."""
+    stem, suffix = (path.stem, path.suffix) if path.suffix in (".csv", ".png") else (path.name, "")
+    names = (path if n == 1 else path.with_name(f"{stem}-{n}{suffix}") for n in count(1))
+    return next(name for name in names if not name.exists())
 
 
 def _hidden_beside(path: Path, purpose: str) -> Path:

@@ -19,33 +19,34 @@ class Schedule:
     learning_rate: float
 
 
-def batches(count: int, size: int, steps: int, device: torch.device) -> Iterator[Tensor]:
-    """Row numbers, in shuffled passes."""
-    size = min(size, count)
+def minibatches(count: int, batch_size: int, steps: int, device: torch.device) -> Iterator[Tensor]:
+    """Indices [batch_size] below `count`, in shuffled epochs."""
+    batch_size = min(batch_size, count)
     for step in range(steps):
-        if (position := step % (count // size)) == 0:
+        if (position := step % (count // batch_size)) == 0:
             order = torch.randperm(count, device=device)
-        yield order[position * size :][:size]
+        yield order[position * batch_size :][:batch_size]
 
 
 def minimise(
     network: nn.Module, loss: Callable[[Tensor], Tensor], count: int, schedule: Schedule, name: str, owner: str
 ) -> list[float]:
-    """`loss` takes some of `count` row numbers. Returns its mean over equal stretches of the steps.
+    """Train `network`, and return the mean loss over equal stretches of the steps.
 
-    `owner` is "guide" or "encoder": whose learning rate to blame.
+    `loss` takes the indices of a minibatch of the `count` examples. `name` and `owner`, which is "guide" or
+    "encoder", say whose learning rate to blame if the loss is not finite.
     """
     device, steps = next(network.parameters()).device, schedule.steps
     optimiser = torch.optim.Adam(network.parameters(), schedule.learning_rate, fused=device.type != "mps")
     # A short warm-up, then a straight line to zero.
-    rate = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda s: min(20 * (s + 1), steps - s) / steps)
+    scheduler = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda s: min(20 * (s + 1), steps - s) / steps)
     losses, stretch = [], []
-    for step, rows in enumerate(progress(batches(count, schedule.batch_size, steps, device), name, steps), 1):
-        value = loss(rows)
+    for step, indices in enumerate(progress(minibatches(count, schedule.batch_size, steps, device), name, steps), 1):
+        value = loss(indices)
         optimiser.zero_grad()
         value.backward()
         optimiser.step()
-        rate.step()
+        scheduler.step()
         stretch.append(value.detach())
         if len(stretch) * _LOSS_POINTS >= steps or step == steps:
             require_finite(mean := torch.stack(stretch).mean(), name, owner)

@@ -1,9 +1,9 @@
 """Options that several commands share."""
 
+import re
 import shlex
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -27,8 +27,18 @@ def _all(*decorators: Decorator) -> Decorator:
     return apply
 
 
+def _check_device(context: click.Context, option: click.Parameter, name: str) -> str:
+    if not re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?|mps", name):
+        raise click.BadParameter(f"{name!r} is not auto, cpu, cuda, cuda:N or mps")
+    return name
+
+
 device = click.option(
-    "--device", default="auto", type=click.Choice(["auto", "cpu", "cuda", "mps"]), help="Where to compute."
+    "--device",
+    default="auto",
+    callback=_check_device,
+    metavar="NAME",
+    help="Where to compute: auto, cpu, cuda, cuda:N or mps.",
 )
 data_dir = click.option(
     "--data-dir", metavar="PATH", help="Where built-in data lies.  [default: $PYROSET_DATA, else the cache]"
@@ -88,10 +98,3 @@ def require_one_cluster(workers: int | None, scheduler: str | None) -> None:
 
 def command_line() -> str:
     return shlex.join(["pyroset", *click.get_current_context().meta["arguments"]])
-
-
-def unused_path(path: Path) -> Path:
-    """`path`, or the first of path-2, path-3, ... that does not exist."""
-    stem, suffix = (path.stem, path.suffix) if path.suffix in (".csv", ".png") else (path.name, "")
-    names = (path if n == 1 else path.with_name(f"{stem}-{n}{suffix}") for n in count(1))
-    return next(name for name in names if not name.exists())

@@ -1,16 +1,10 @@
 """pyroset predict."""
 
-import csv
-import json
-import os
 import sys
-from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, TextIO
 
 import click
 
-from pyroset.base.errors import PyrosetError
 from pyroset.cli import options as shared
 
 
@@ -46,36 +40,17 @@ def predict(
     """
     shared.require_one_cluster(workers, scheduler)
     from pyroset.base.cluster import connect
-    from pyroset.base.files import atomic_file
     from pyroset.data.sources import read_inputs
     from pyroset.deploy.batch import predict_rows
+    from pyroset.deploy.table_file import require_replaceable, write_csv, write_rows
 
-    if out and out.is_file():
-        is_input = any(os.path.exists(source) and out.samefile(source) for source in inputs)
-        if is_input or out.suffix.lower() not in (".csv", ".jsonl", ".txt", ""):
-            raise PyrosetError(f"{out} is an input, or not a table of predictions; name another file with --out")
+    if out:
+        require_replaceable(out, inputs)
     images = read_inputs(inputs)
     with connect(workers, scheduler) as client:
         rows = predict_rows(run, images, reject_rate, device, client)
         if out is None:
-            _write_csv(rows, sys.stdout)
-            return
-        with (
-            atomic_file(out) as scratch,
-            scratch.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file,
-        ):
-            if out.suffix.lower() == ".jsonl":
-                file.writelines(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
-            else:
-                _write_csv(rows, file)
-    click.echo(f"wrote {len(images):,} rows to {out}", err=True)
-
-
-def _write_csv(rows: Iterable[dict[str, Any]], file: TextIO) -> None:
-    from pyroset.data.tables import as_text
-    from pyroset.deploy.batch import COLUMNS
-
-    writer = csv.writer(file, lineterminator="\n")
-    writer.writerow(COLUMNS)
-    for row in rows:
-        writer.writerow(f"{x:.6g}" if isinstance(x, float) else as_text(x or "") for x in row.values())
+            write_csv(sys.stdout, rows)
+        else:
+            write_rows(out, rows)
+            click.echo(f"wrote {len(images):,} rows to {out}", err=True)

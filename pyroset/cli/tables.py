@@ -40,7 +40,7 @@ def metrics_table(metrics: dict[str, Any]) -> str:
     keys = ("rejected", "auroc", "fpr95_knowns_rejected", "fpr95_unknowns_accepted", "oscr")
     rows = [
         [
-            _short(name, 18) + "*" * x["seen_in_training"],
+            _short(name, 18) + ("*" if x["seen_in_training"] else ""),
             f"{x['images']:,}",
             *(percent(x.get(key)) for key in keys),
             f"{x['nll']:.3f}",

@@ -1,6 +1,8 @@
 """One picture, however it is stored, to 8-bit grey or RGB pixels in an encoder's frame."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,6 +10,7 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from pyroset.base.errors import PyrosetError, first_line
+from pyroset.base.threads import SharedContext
 
 MAX_PIXELS = 80_000_000
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP")
@@ -92,14 +95,23 @@ def flatten(picture: Image.Image) -> Image.Image:
     return picture.convert("L" if picture.mode in ("1", "L") else "RGB")
 
 
+@contextmanager
+def _ignoring_pillow() -> Iterator[None]:
+    """It warns of damaged EXIF, which does no harm, and of sizes that `flatten` refuses."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module=r"PIL\.")
+        yield
+
+
+_PILLOW_IS_QUIET = SharedContext(_ignoring_pillow)
+
+
 def read_picture(source: Path | Image.Image) -> Image.Image:
     try:
         if isinstance(source, Image.Image):
             return flatten(source)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # about damaged EXIF, or a size that `flatten` refuses
-            with Image.open(source, formats=_FORMATS) as picture:
-                return flatten(picture)
+        with _PILLOW_IS_QUIET, Image.open(source, formats=_FORMATS) as picture:
+            return flatten(picture)
     except PyrosetError:
         raise
     except UnidentifiedImageError:

@@ -1,18 +1,19 @@
 """A data set as it was given, and its division into parts that share no image."""
 
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import note, warn
-from pyroset.data.images import NO_IMAGES, Images
+from pyroset.data.images import NO_IMAGES, UNKNOWN, Images
 from pyroset.data.sources import natural_order
 
 MIN_PER_CLASS = 5
 MAX_CLASSES = 1000
-SEEN_KIND = "held-out negatives"
+SEEN_KIND, OTHER_CLASSES = "held-out negatives", "other classes"  # names of unknown test sets
+PARTS = ("train", "tuning", "calibration", "test", "negatives", "unlabeled")
 _SHARE, _MOST_HELD_OUT, _MOST_TESTED = 0.2, 5000, 10_000
 
 
@@ -46,9 +47,8 @@ class Splits:
     seen_kinds: tuple[str, ...]
 
     def parts(self) -> dict[str, Images]:
-        names = ("train", "tuning", "calibration", "test", "negatives", "unlabeled")
         unknown = {f"unknown: {name}": images for name, images in self.unknown_tests.items()}
-        return {name: getattr(self, name) for name in names} | unknown
+        return {name: getattr(self, name) for name in PARTS} | unknown
 
     def summary(self) -> dict[str, dict[str, int | str]]:
         return {name: {"images": len(x), "sha256": content_hash(x)} for name, x in self.parts().items() if len(x)}
@@ -65,48 +65,58 @@ def class_indices(labels: np.ndarray, classes: list[str]) -> np.ndarray:
 
 
 def split(data: Dataset, seed: int, *, hold_out_test: bool) -> Splits:
+    """With `hold_out_test`, data that brings no test images gives up some, and likewise some of its negatives."""
     random = np.random.default_rng(seed)
-    train, val, test = (part.inspected() for part in (data.train, data.val, data.test))
-    negatives = Images.join([data.negatives.inspected(), *(part[part.labels == "unknown"] for part in (train, val))])
-    if count := sum((part.labels == "unknown").sum() for part in (train, val)):
-        note(f"the class 'unknown' holds negatives, not a class to learn: {count:,} images")
-    train, val = (part[part.labels != "unknown"] for part in (train, val))
+    train, val, test = (part.identified() for part in (data.train, data.val, data.test))
+    train, val, negatives = _separate_negatives(train, val, data.negatives.identified())
     classes = sorted(set(train.labels.tolist()), key=natural_order)
-
-    unknown_tests = {name: images.inspected() for name, images in data.unknown_tests.items()}
     if stray := sorted(set(val.labels.tolist()) - set(classes)):
         raise PyrosetError(f"the validation images have a class that the training images lack: {stray[0]!r}")
-    test, more = separate_unknowns(test, classes)
-    unknown_tests = more | unknown_tests
+    test, unknown_tests = separate_unknowns(test, classes)
+    unknown_tests |= {name: images.identified() for name, images in data.unknown_tests.items()}
 
     # A duplicate stays in the first of these parts that has it.
-    test, val, train, negatives = _distinct([test, val, train, negatives.labelled("unknown")])
+    test, val, train, negatives = _distinct([test, val, train, negatives])
     _check_classes(train, classes)
     if hold_out_test and not len(test):
-        test, train = _take(train, min(round(_SHARE * len(train)), _MOST_TESTED), random)
+        test, train = _stratified_sample(train, min(round(_SHARE * len(train)), _MOST_TESTED), random)
         note(f"no test split was given, so {len(test):,} images are held out as one")
     if hold_out_test and not unknown_tests and len(negatives) >= 1 / _SHARE:
-        unknown_tests[SEEN_KIND], negatives = _take(negatives, round(_SHARE * len(negatives)), random)
+        unknown_tests[SEEN_KIND], negatives = _stratified_sample(negatives, round(_SHARE * len(negatives)), random)
     if len(val) < 2:
-        more_val, train = _take(train, min(max(round(_SHARE * len(train)), 2), _MOST_HELD_OUT), random)
+        more_val, train = _stratified_sample(train, min(max(round(_SHARE * len(train)), 2), _MOST_HELD_OUT), random)
         val = Images.join([val, more_val])
-    tuning, calibration = _take(val, len(val) // 2, random)
+    tuning, calibration = _stratified_sample(val, len(val) // 2, random)
 
-    reserved = Images.join([tuning, calibration, test, *unknown_tests.values()]).digests
-    negatives, unlabeled = (x[~np.isin(x.digests, reserved)] for x in (negatives, data.unlabeled.inspected()))
-    fitted = Images.join([train, val]).digests
-    unknown_tests = {name: x[~np.isin(x.digests, fitted)] for name, x in unknown_tests.items()}
-    unknown_tests = {name: images for name, images in unknown_tests.items() if len(images)}
-    seen = tuple(name for name in unknown_tests if len(negatives) and name in (*data.seen_kinds, "unknown"))
-    return Splits(classes, train, tuning, calibration, test, negatives, unlabeled.labelled(""), unknown_tests, seen)
+    unlabeled = data.unlabeled.identified().labelled("")
+    splits = Splits(classes, train, tuning, calibration, test, negatives, unlabeled, unknown_tests, data.seen_kinds)
+    return _without_leaks(splits)
+
+
+def _separate_negatives(train: Images, val: Images, given: Images) -> tuple[Images, Images, Images]:
+    """Training and validation images labelled "unknown" join the negatives that were given as such."""
+    marked = Images.join(part[part.labels == UNKNOWN] for part in (train, val))
+    if len(marked):
+        note(f"the class 'unknown' holds negatives, not a class to learn: {len(marked):,} images")
+    return train[train.labels != UNKNOWN], val[val.labels != UNKNOWN], Images.join([given, marked]).labelled(UNKNOWN)
+
+
+def _without_leaks(splits: Splits) -> Splits:
+    """Nothing held out is also a negative or unlabelled, and no unknown test image is also a known one."""
+    held_out = Images.join([splits.tuning, splits.calibration, splits.test, *splits.unknown_tests.values()]).digests
+    negatives, unlabeled = splits.negatives.without(held_out), splits.unlabeled.without(held_out)
+    known = Images.join([splits.train, splits.tuning, splits.calibration]).digests
+    unknown_tests = {name: rest for name, x in splits.unknown_tests.items() if len(rest := x.without(known))}
+    seen_kinds = tuple(name for name in unknown_tests if len(negatives) and name in (*splits.seen_kinds, UNKNOWN))
+    return replace(splits, negatives=negatives, unlabeled=unlabeled, unknown_tests=unknown_tests, seen_kinds=seen_kinds)
 
 
 def separate_unknowns(test: Images, classes: list[str]) -> tuple[Images, dict[str, Images]]:
     """Test images of known classes, then those labelled "unknown" or with a class that is not known."""
-    known, marked = np.isin(test.labels, classes), test.labels == "unknown"
+    known, marked = np.isin(test.labels, classes), test.labels == UNKNOWN
     if other := sorted(set(test.labels[~known & ~marked].tolist()), key=natural_order):
         note(f"test classes that are not known count as unknown: {', '.join(other[:10])}")
-    parts = {"unknown": test[marked], "other classes": test[~known & ~marked]}
+    parts = {UNKNOWN: test[marked], OTHER_CLASSES: test[~known & ~marked]}
     return test[known], {name: images for name, images in parts.items() if len(images)}
 
 
@@ -137,7 +147,7 @@ def _check_classes(train: Images, classes: list[str]) -> None:
         )
 
 
-def _take(images: Images, count: int, random: np.random.Generator) -> tuple[Images, Images]:
+def _stratified_sample(images: Images, count: int, random: np.random.Generator) -> tuple[Images, Images]:
     """`count` images, and the rest. Each class gives its share, and every image has the same chance."""
     shuffled = images.digests.argsort()[random.permutation(len(images))]  # whatever the files are called
     by_class = shuffled[images.labels[shuffled].argsort(kind="stable")]

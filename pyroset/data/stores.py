@@ -1,4 +1,4 @@
-"""The two places where images lie: rows of an array, and separate files or PIL images."""
+"""The two places where images lie: an array, and separate files or PIL images."""
 
 import hashlib
 from abc import ABC, abstractmethod
@@ -20,34 +20,38 @@ def digest(values: np.ndarray) -> int:
 
 
 class Store(ABC):
-    """Reading a row raises `PyrosetError` with the cause alone; callers add the row's name."""
+    """Reading an image raises `PyrosetError` with the cause alone; callers add the image's name."""
 
     @abstractmethod
     def __len__(self) -> int: ...
 
     @abstractmethod
-    def name(self, row: int) -> str: ...
+    def name(self, index: int) -> str: ...
 
     @abstractmethod
-    def picture(self, row: int) -> Image.Image: ...
+    def picture(self, index: int) -> Image.Image: ...
 
-    def values(self, row: int) -> np.ndarray:
-        """The row at its own size: [H, W] if grey, else [H, W, 3]."""
-        return np.asarray(self.picture(row))
+    def values(self, index: int) -> np.ndarray:
+        """The image at its own size: [H, W] if grey, else [H, W, 3]."""
+        return np.asarray(self.picture(index))
 
-    def read(self, rows: np.ndarray, frame: Frame | None) -> np.ndarray:
+    def read(self, indices: np.ndarray, frame: Frame | None) -> np.ndarray:
         """[n, H, W, C] uint8, or with no frame, ready-made features [n, D]."""
         if frame is None:
             raise PyrosetError("with encoder 'none' the input must be an array of features [N, D], not images")
-        return np.stack([frame.fit(self.picture(row)) for row in rows])
+        return np.stack([frame.fit(self.picture(index)) for index in indices])
 
-    def identify(self, row: int) -> tuple[int, int, int, int]:
+    @property
+    def holds_features(self) -> bool:
+        return False
+
+    def identify(self, index: int) -> tuple[int, tuple[int, int, int]]:
         """A hash of the content, whatever its file format, then height, width and channels."""
-        values = self.values(row)
+        values = self.values(index)
         if values.ndim == 3 and (values[..., 1:] == values[..., :1]).all():
             values = values[..., 0]
         height, width, channels = (*values.shape, 1, 1)[:3]
-        return digest(values), height, width, channels
+        return digest(values), (height, width, channels)
 
 
 class Files(Store):
@@ -57,12 +61,12 @@ class Files(Store):
     def __len__(self) -> int:
         return len(self.items)
 
-    def name(self, row: int) -> str:
-        item = self.items[row]
-        return item if isinstance(item, str) else f"image {row}"
+    def name(self, index: int) -> str:
+        item = self.items[index]
+        return item if isinstance(item, str) else f"image {index}"
 
-    def picture(self, row: int) -> Image.Image:
-        item = self.items[row]
+    def picture(self, index: int) -> Image.Image:
+        item = self.items[index]
         return read_picture(Path(item) if isinstance(item, str) else item)
 
 
@@ -76,38 +80,42 @@ class Array(Store):
     def __len__(self) -> int:
         return len(self.array)
 
-    def name(self, row: int) -> str:
-        return f"{self.origin}:{self.key}[{row}]" if self.key else f"{self.origin}[{row}]"
+    def name(self, index: int) -> str:
+        return f"{self.origin}:{self.key}[{index}]" if self.key else f"{self.origin}[{index}]"
 
-    def picture(self, row: int) -> Image.Image:
-        if self.array.ndim == 2:
+    @property
+    def holds_features(self) -> bool:
+        return self.array.ndim == 2
+
+    def picture(self, index: int) -> Image.Image:
+        if self.holds_features:
             shape = list(self.array.shape)
             raise PyrosetError(f"shape {shape} is not a batch of images: use [N, H, W], or encoder 'none' for features")
-        pixels = to_bytes(self.array[row])
+        pixels = to_bytes(self.array[index])
         return flatten(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels))
 
-    def values(self, row: int) -> np.ndarray:
-        if self.array.ndim == 2:
-            return self.read(np.array([row]), None)[0]
-        return super().values(row) if self.array.shape[3] == 4 else to_bytes(self.array[row])
+    def values(self, index: int) -> np.ndarray:
+        if self.holds_features:
+            return self.read(np.array([index]), None)[0]
+        return super().values(index) if self.array.shape[3] == 4 else to_bytes(self.array[index])
 
-    def read(self, rows: np.ndarray, frame: Frame | None) -> np.ndarray:
-        if frame is None and self.array.ndim == 2:
+    def read(self, indices: np.ndarray, frame: Frame | None) -> np.ndarray:
+        if frame is None and self.holds_features:
             with np.errstate(over="ignore"):
-                features = self.array[rows].astype(np.float32, copy=False)
+                features = self.array[indices].astype(np.float32, copy=False)
             if not np.isfinite(features).all():
                 raise PyrosetError("some features are NaN or infinite")
             return features
         if frame is not None and self.array.shape[1:] == frame.shape and frame.short_side is None:
-            return to_bytes(self.array[rows])
-        return super().read(rows, frame)
+            return to_bytes(self.array[indices])
+        return super().read(indices, frame)
 
 
 class Framed(Array):
-    """Rows that were read for an encoder once already, and must not be cropped again."""
+    """Images that were read for an encoder once already, and must not be cropped again."""
 
-    def read(self, rows: np.ndarray, frame: Frame | None) -> np.ndarray:
-        return self.array[rows]
+    def read(self, indices: np.ndarray, frame: Frame | None) -> np.ndarray:
+        return self.array[indices]
 
 
 def _channels_last(array: np.ndarray, origin: str) -> np.ndarray:

@@ -1,7 +1,7 @@
-"""More images from the known ones: jittered copies that keep their class, and negatives that have none.
+"""More images from the known ones: augmented copies that keep their class, and synthetic negatives that have none.
 
-Everything takes and returns rows as `Images.read` gives them: pixels [N, H, W, C], or features [N, D].
-Negatives are made from jittered and untouched images alike, and by steps that move whole pixels or mix
+Everything takes and returns images as `Images.read` gives them: pixels [N, H, W, C], or features [N, D].
+Negatives are made from augmented and untouched images alike, and by steps that move whole pixels or mix
 two of them in place, so resampling blur does not give a negative away.
 """
 
@@ -15,19 +15,19 @@ import torch.nn.functional as F
 from torch import Tensor
 
 
-def _per_row(values: Tensor, like: Tensor) -> Tensor:
+def _per_image(values: Tensor, like: Tensor) -> Tensor:
     return values.view(-1, *[1] * (like.dim() - 1))
 
 
 def _coin(like: Tensor) -> Tensor:
-    return _per_row(torch.rand(len(like), device=like.device) < 0.5, like)
+    return _per_image(torch.rand(len(like), device=like.device) < 0.5, like)
 
 
 def _like(values: Tensor, like: Tensor) -> Tensor:
     return values if like.is_floating_point() else values.round().to(like.dtype)
 
 
-TURNS: dict[str, Callable[[Tensor], Tensor]] = {
+SYMMETRIES: dict[str, Callable[[Tensor], Tensor]] = {
     "quarter turn": lambda x: torch.where(_coin(x), x.rot90(1, (1, 2)), x.rot90(3, (1, 2))),
     "half turn": lambda x: x.rot90(2, (1, 2)),
     "mirror": lambda x: x.flip(2),
@@ -38,7 +38,7 @@ TURNS: dict[str, Callable[[Tensor], Tensor]] = {
 def _splice(x: Tensor, other: Tensor) -> Tensor:
     if x.dim() == 2:
         return torch.where(torch.rand_like(x) < 0.5, x, other)
-    angle = _per_row(torch.rand(len(x), device=x.device) * 2 * math.pi, x)
+    angle = _per_image(torch.rand(len(x), device=x.device) * 2 * math.pi, x)
     down, across = (torch.linspace(-1, 1, side, device=x.device) for side in x.shape[1:3])
     share = (8 * (angle.cos() * down[:, None, None] + angle.sin() * across[:, None])).sigmoid()  # no hard seam
     return _like(torch.lerp(other.float(), x.float(), share), x)
@@ -73,58 +73,73 @@ def jitter(pixels: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Synthesiser:
-    """`harmless` turns give another valid example, as with aerial images; the `telling` ones give negatives."""
+    """Makes augmented copies and synthetic negatives for one data set.
 
-    classes: int
-    harmless: tuple[str, ...] = ()
-    telling: tuple[str, ...] = ()
+    A `label_preserving` symmetry gives another valid example, as any does for aerial images. A `label_changing`
+    one gives a negative, as a mirror does for digits.
+    """
+
+    n_classes: int
+    label_preserving: tuple[str, ...] = ()
+    label_changing: tuple[str, ...] = ()
 
     @classmethod
-    def fit(cls, values: Tensor, labels: Tensor, classes: int, embed: Callable[[Tensor], Tensor]) -> Self:
-        """A turn is harmless if turned images lie as near to other images, and to ones of their class."""
+    def fit(cls, values: Tensor, labels: Tensor, n_classes: int, embed: Callable[[Tensor], Tensor]) -> Self:
+        """A symmetry preserves labels if its images lie as near to other images, and to ones of their class."""
         if values.dim() == 2:
-            return cls(classes)
+            return cls(n_classes)
         bank = embed(values)
 
-        def nearest(features: Tensor) -> tuple[Tensor, float]:
+        def nearest_neighbour(features: Tensor) -> tuple[Tensor, float]:
+            """Leave-one-out distances [N], and the accuracy of the neighbours' labels."""
             distance, index = torch.cdist(features, bank).fill_diagonal_(torch.inf).min(1)
             return distance, (labels[index] == labels).float().mean().item()
 
-        distance, agreement = nearest(bank)
-        harmless, telling = list[str](), list[str]()
-        for name, turn in TURNS.items():
-            if name != "quarter turn" or values.shape[1] == values.shape[2]:
-                moved, agrees = nearest(embed(turn(values)))
-                further = (moved[:, None] > distance).float().mean().item()  # 0.5 if nothing changed
-                (harmless if further < 0.57 and agrees > agreement - 0.08 else telling).append(name)
-        return cls(classes, tuple(harmless), tuple(telling))
+        distance, accuracy = nearest_neighbour(bank)
+        preserving, changing = list[str](), list[str]()
+        for name, symmetry in SYMMETRIES.items():
+            if name == "quarter turn" and values.shape[1] != values.shape[2]:
+                continue
+            new_distance, new_accuracy = nearest_neighbour(embed(symmetry(values)))
+            further = (new_distance[:, None] > distance).float().mean().item()  # 0.5 if nothing changed
+            if further < 0.57 and new_accuracy > accuracy - 0.08:
+                preserving.append(name)
+            else:
+                changing.append(name)
+        return cls(n_classes, tuple(preserving), tuple(changing))
 
     @property
-    def outputs(self) -> int:
-        """Known classes, each class under each telling turn, each mix, and last the labelled negatives."""
-        return self.classes * (1 + len(self.telling)) + len(MIXES) + 1
+    def n_targets(self) -> int:
+        """The known classes, each class under each label-changing symmetry, each mix, and `negative_target`."""
+        return self.n_classes * (1 + len(self.label_changing)) + len(MIXES) + 1
 
-    def copies(self, values: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    @property
+    def negative_target(self) -> int:
+        """Of the images that the user labelled unknown."""
+        return self.n_targets - 1
+
+    def augment(self, values: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         if values.dim() == 2:
             return values, labels
-        for name in self.harmless:
-            values = torch.where(_coin(values), TURNS[name](values), values)
+        for name in self.label_preserving:
+            values = torch.where(_coin(values), SYMMETRIES[name](values), values)
         return jitter(values), labels
 
     def negatives(self, values: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        """One from each row, and which of `outputs` it is: naming the change teaches more than spotting it."""
-        values = torch.where(_coin(values), self.copies(values, labels)[0], values)
-        unlike = torch.rand(len(labels), len(labels), device=labels.device) + (labels[:, None] != labels)
-        others = values[unlike.fill_diagonal_(0).argmax(1)]
-        made, outputs = torch.empty_like(values), torch.empty_like(labels)
-        kinds = [*self.telling, *MIXES]
-        order = torch.randperm(len(labels), device=labels.device)
-        for index, rows in zip(torch.randperm(len(kinds)).tolist(), order.tensor_split(len(kinds)), strict=True):
-            if not len(rows):
+        """One from each image, with a target that names the change: that teaches more than spotting it."""
+        values = torch.where(_coin(values), self.augment(values, labels)[0], values)
+        preference = torch.rand(len(labels), len(labels), device=labels.device) + (labels[:, None] != labels)
+        partners = values[preference.fill_diagonal_(0).argmax(1)]  # of another class, where there is one
+        negatives, targets = torch.empty_like(values), torch.empty_like(labels)
+        kinds = [*self.label_changing, *MIXES]
+        groups = torch.randperm(len(labels), device=labels.device).tensor_split(len(kinds))
+        for number, indices in zip(torch.randperm(len(kinds)).tolist(), groups, strict=True):
+            if not len(indices):
                 break
-            if (kind := kinds[index]) in TURNS:
-                made[rows], outputs[rows] = TURNS[kind](values[rows]), labels[rows] + self.classes * (index + 1)
+            if (kind := kinds[number]) in SYMMETRIES:
+                negatives[indices] = SYMMETRIES[kind](values[indices])
+                targets[indices] = labels[indices] + self.n_classes * (number + 1)
             else:
-                made[rows] = MIXES[kind](values[rows], others[rows])
-                outputs[rows] = self.outputs - 1 - len(kinds) + index
-        return made, outputs
+                negatives[indices] = MIXES[kind](values[indices], partners[indices])
+                targets[indices] = self.negative_target - len(kinds) + number
+        return negatives, targets

@@ -1,4 +1,4 @@
-"""Predictions as rows of a table, a chunk at a time, from this process or from workers."""
+"""Batch prediction: a row of a table for each image, computed in this process or on workers."""
 
 import os
 from collections.abc import Iterator
@@ -8,100 +8,102 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
-from pyroset.base.cluster import ordered_map
+from pyroset.base.cluster import ordered_map, worker_number
+from pyroset.base.devices import worker_device
 from pyroset.base.messages import progress, warn
 from pyroset.data.arrays import load_arrays
 from pyroset.data.images import Images
 from pyroset.data.stores import Array, Files, Store
-from pyroset.model.classifier import OpenSetClassifier, load
-from pyroset.model.storage import MODEL_FILE
+from pyroset.model.fitted import FittedModel
+from pyroset.model.storage import model_file, read_model
 from pyroset.predictive.conformal import excess_rejections
 from pyroset.predictive.prediction import Prediction
 
 _SCORES = ("unknown_score", "p_value", "entropy", "mutual_information", "mc_error")
-COLUMNS = ("source", "label", "confidence", "p_unknown", "best_known", *_SCORES, "verdict", "error")
-_CHUNK = 1024
+_PREDICTED = ("label", "confidence", "p_unknown", "best_known", *_SCORES, "verdict")
+COLUMNS = ("source", *_PREDICTED, "error")
+_BATCH_SIZE = 1024
 
 Row = dict[str, str | float | None]
 _Answer = tuple[Prediction, dict[int, str]]
-
-
-@dataclass(frozen=True, eq=False)
-class _ArrayRows:
-    path: str
-    key: str
-    rows: np.ndarray
-
-
-def _portable(images: Images) -> list[Files | _ArrayRows]:
-    """Where the images lie, without their content: workers read their own files."""
-    parts: list[Files | _ArrayRows] = []
-    for store, rows in images.stretches():
-        if isinstance(store, Array):
-            parts.append(_ArrayRows(os.path.abspath(store.origin), store.key, rows))
-        else:
-            parts.append(Files([os.path.abspath(store.name(row)) for row in rows]))
-    return parts
-
-
-# The time of the last change is part of each key: a long-lived worker must notice a new file of the same name.
-@lru_cache(maxsize=1)
-def _model(path: str, changed: int, device: str) -> OpenSetClassifier:
-    return load(path, device=device)
-
-
-@lru_cache(maxsize=2)
-def _array(path: str, changed: int, key: str) -> Store:
-    arrays = load_arrays(Path(path))
-    return Array(arrays[key] if key else next(x for x in arrays.values() if x.ndim > 1 and x.shape[1:] != (1,)), path)
-
-
-def _answer(model: OpenSetClassifier, rate: float | None, images: Images) -> _Answer:
-    outputs, errors = model._outputs(images, strict=False)
-    return model._decide(outputs, rate), errors
-
-
-def _answer_on_worker(path: str, device: str, rate: float | None, parts: list[Files | _ArrayRows]) -> _Answer:
-    images = Images.join(
-        Images.of(part)
-        if isinstance(part, Files)
-        else Images.of(_array(part.path, os.stat(part.path).st_mtime_ns, part.key))[part.rows]
-        for part in parts
-    )
-    return _answer(_model(path, os.stat(path).st_mtime_ns, device), rate, images)
+"""As `FittedModel.predict_readable` gives it."""
 
 
 def predict_rows(
     path: Path, images: Images, reject_rate: float | None, device: str, client: Any = None
 ) -> Iterator[Row]:
     """A row for each image, in order. An image that cannot be read has `source` and `error` alone."""
-    model = load(path, device=device if client is None else "cpu")
-    rate = model._rate(reject_rate)
+    model = read_model(path, device if client is None else "cpu")
+    rate = model.resolve_rate(reject_rate)
     answers: Iterator[_Answer]
     if client is None:
-        answers = map(partial(_answer, model, rate), images.chunks(_CHUNK))
+        answers = (model.predict_readable(batch, rate) for batch in images.batches(_BATCH_SIZE))
     else:
-        task = partial(_answer_on_worker, os.path.abspath(path / MODEL_FILE if path.is_dir() else path), device, rate)
-        answers = ordered_map(client, task, map(_portable, images.chunks(_CHUNK)))
+        task = partial(_answer_on_worker, os.path.abspath(model_file(path)), device, rate)
+        answers = ordered_map(client, task, map(_portable, images.batches(_BATCH_SIZE)))
     return _rows(images, answers, model.classes, rate)
 
 
 def _rows(images: Images, answers: Iterator[_Answer], classes: list[str], rate: float | None) -> Iterator[Row]:
-    rejected = total = 0
-    chunks = zip(images.chunks(_CHUNK), answers, strict=True)
-    for chunk, (prediction, errors) in progress(chunks, "predicting", -(-len(images) // _CHUNK)):
-        derived = {
-            "p_unknown": prediction.probs[:, -1],
-            "best_known": np.array(classes)[prediction.known_probs.argmax(1)],
-        }
-        columns = [(derived[name] if name in derived else getattr(prediction, name)).tolist() for name in COLUMNS[1:-1]]
-        values = zip(*columns, strict=True)
-        for index, source in enumerate(chunk.names()):
-            middle = [None] * len(columns) if index in errors else next(values)
-            yield dict(zip(COLUMNS, (source, *middle, errors.get(index)), strict=True))
-        rejected, total = rejected + int((prediction.class_index < 0).sum()), total + len(prediction)
-    if total < len(images):
-        warn(f"{len(images) - total:,} of {len(images):,} images could not be read; see the error column")
-    if rate and (message := excess_rejections(rejected, total, rate)):
+    n_rejected = n_read = 0
+    batches = list(images.batches(_BATCH_SIZE))
+    for batch, (prediction, errors) in progress(zip(batches, answers, strict=True), "predicting", len(batches)):
+        predicted = _predicted_cells(prediction, classes)
+        for position, source in enumerate(batch.names()):
+            cells = dict.fromkeys(_PREDICTED) if position in errors else next(predicted)
+            yield {"source": source, **cells, "error": errors.get(position)}
+        n_rejected += int((prediction.class_index < 0).sum())
+        n_read += len(prediction)
+    if n_read < len(images):
+        warn(f"{len(images) - n_read:,} of {len(images):,} images could not be read; see the error column")
+    if rate and (message := excess_rejections(n_rejected, n_read, rate)):
         warn(message)
+
+
+def _predicted_cells(prediction: Prediction, classes: list[str]) -> Iterator[Row]:
+    derived = {"p_unknown": prediction.probs[:, -1], "best_known": np.array(classes)[prediction.known_probs.argmax(1)]}
+    columns = [(derived[name] if name in derived else getattr(prediction, name)).tolist() for name in _PREDICTED]
+    return (dict(zip(_PREDICTED, cells, strict=True)) for cells in zip(*columns, strict=True))
+
+
+@dataclass(frozen=True, eq=False)
+class _ArraySlice:
+    path: str
+    key: str
+    indices: np.ndarray
+
+
+def _portable(images: Images) -> list[Files | _ArraySlice]:
+    """Where the images lie, without their content: workers read their own files."""
+    parts: list[Files | _ArraySlice] = []
+    for store, indices in images.stretches():
+        if isinstance(store, Array):
+            parts.append(_ArraySlice(os.path.abspath(store.origin), store.key, indices))
+        else:
+            parts.append(Files([os.path.abspath(store.name(index)) for index in indices]))
+    return parts
+
+
+def _answer_on_worker(path: str, device: str, rate: float | None, parts: list[Files | _ArraySlice]) -> _Answer:
+    images = Images.join(
+        Images.of(part)
+        if isinstance(part, Files)
+        else Images.of(_array(part.path, os.stat(part.path).st_mtime_ns, part.key))[part.indices]
+        for part in parts
+    )
+    model = _model(path, os.stat(path).st_mtime_ns, worker_device(device, worker_number()))
+    return model.predict_readable(images, rate)
+
+
+# The time of the last change is part of each key: a long-lived worker must notice a new file of the same name.
+@lru_cache(maxsize=1)
+def _model(path: str, changed: int, device: torch.device) -> FittedModel:
+    return read_model(Path(path), device)
+
+
+@lru_cache(maxsize=2)
+def _array(path: str, changed: int, key: str) -> Store:
+    arrays = load_arrays(Path(path))
+    return Array(arrays[key] if key else next(x for x in arrays.values() if x.ndim > 1 and x.shape[1:] != (1,)), path)

@@ -1,13 +1,14 @@
 """What every encoder is, and the one that passes ready-made features through."""
 
 from dataclasses import asdict
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pyroset.base.devices import reproducible, rows_per_chunk
+from pyroset.base.batches import in_batches
+from pyroset.base.devices import batch_size_for, to_device
 from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import progress
 from pyroset.data.images import Images
@@ -15,47 +16,60 @@ from pyroset.data.pictures import Frame
 
 
 class Encoder(nn.Module):
-    """Pixels [N, H, W, C], uint8 and in `frame`, to features [N, width]. Rows never affect each other."""
+    """Pixels [N, H, W, C], uint8 and in `frame`, to features [N, width]. Images never affect each other.
+
+    Other packages ask an encoder what it can do, through the attributes below, and never what kind it is.
+    """
+
+    can_reconstruct: ClassVar[bool] = False
+    is_expensive: ClassVar[bool] = False
+    """An image takes so long that features are cached, and few extra images are made to train on."""
+    learnt_from_augmentation: ClassVar[bool] = False
+    """Its features barely move under augmentation, so augmented copies add little."""
+    features_share_unit: ClassVar[bool] = False
+    """All features come from one layer, so their variances can be compared."""
 
     anchor: Tensor
 
-    def __init__(self, name: str, frame: Frame | None, width: int, floats_per_row: int) -> None:
+    def __init__(self, name: str, frame: Frame | None, width: int, floats_per_image: int) -> None:
+        """`floats_per_image` is the memory that one image keeps alive. With no `frame`, the input is features."""
         super().__init__()
-        self.name, self.frame, self.width, self.floats_per_row = name, frame, width, floats_per_row
-        self.register_buffer("anchor", torch.empty(0), persistent=False)
+        self.name, self.frame, self.width, self.floats_per_image = name, frame, width, floats_per_image
+        self.register_buffer("anchor", torch.empty(0), persistent=False)  # tells the device, even with no weights
 
     @property
     def device(self) -> torch.device:
         return self.anchor.device
 
     @property
-    def rows(self) -> int:
-        return rows_per_chunk(self.device, self.floats_per_row)
+    def batch_size(self) -> int:
+        return batch_size_for(self.device, self.floats_per_image)
 
     def spec(self) -> dict[str, Any]:
-        """All that `rebuild` needs besides the tensors."""
+        """All that `catalogue.rebuild` needs besides the tensors."""
         return {"name": self.name, "frame": self.frame and asdict(self.frame), "width": self.width}
 
     def on_device(self, values: np.ndarray) -> Tensor:
-        tensor = torch.from_numpy(np.require(values, requirements=["C", "W"]))
-        return (tensor.pin_memory() if self.device.type == "cuda" else tensor).to(self.device, non_blocking=True)
+        return to_device(values, self.device)
 
     @torch.no_grad()
     def encode(self, values: Tensor) -> Tensor:
-        """`forward`, in chunks that suit the device."""
-        with reproducible(self.device):
-            chunks = [self(chunk) for chunk in values.split(self.rows)]
-        return chunks[0] if len(chunks) == 1 else torch.cat(chunks)
+        """`forward`, in batches that suit the device."""
+        return in_batches(self, values, self.batch_size)
 
-    def encode_for_training(self, values: Tensor) -> Tensor:
-        """`encode`, from a cache if the encoder is slow enough to keep one."""
+    def encode_cached(self, values: Tensor) -> Tensor:
+        """`encode`, through the cache if the encoder keeps one."""
         return self.encode(values)
 
     def features(self, images: Images) -> Tensor:
-        """All at once, so for small sets."""
-        chunks = progress(list(images.chunks(256)), "encoding")
-        parts = [self.encode_for_training(self.on_device(chunk.read(self.frame))) for chunk in chunks]
-        return torch.cat(parts) if parts else torch.empty(0, self.width, device=self.device)
+        """[N, width], all at once, so for small sets."""
+        batches = progress(list(images.batches(256)), "encoding")
+        parts = [self.encode_cached(self.on_device(batch.read(self.frame))) for batch in batches]
+        return torch.cat(parts) if parts else self.anchor.new_empty(0, self.width)
+
+    def reconstruct(self, pixels: Tensor) -> Tensor:
+        """Pixels to pixels, by way of the features. Only if `can_reconstruct`."""
+        raise NotImplementedError(f"the {self.name} encoder has no decoder")
 
 
 class Identity(Encoder):

@@ -8,16 +8,25 @@ from contextlib import closing
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load, save
-from torch import Tensor, nn
+from torch import Tensor
 
+from pyroset.base.devices import has_fast_bfloat16
 from pyroset.base.errors import PyrosetError, first_line
 from pyroset.base.files import atomic_file, cache_folder
 from pyroset.base.messages import note
+from pyroset.base.provenance import PACKAGE, fingerprint
+from pyroset.encoders.base import Encoder
 
 
-def cached_training(key: object, network: nn.Module, train: Callable[[], list[float]]) -> list[float]:
-    """Give `network` its trained weights and return the losses. `key` covers all that they depend on."""
-    path = cache_folder() / "encoders" / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}.safetensors"
+def _hash(key: object, device: torch.device) -> bytes:
+    """Of `key`, and of the code and arithmetic behind an encoder, which imports from these packages alone."""
+    code = fingerprint(*(PACKAGE / name for name in ("base", "data", "encoders")))
+    return hashlib.sha256(repr((key, code, device.type, has_fast_bfloat16(device))).encode()).digest()
+
+
+def cached_training(key: object, network: Encoder, train: Callable[[], list[float]]) -> list[float]:
+    """Give `network` its trained weights and return the losses. `key` covers the data and settings behind them."""
+    path = cache_folder() / "encoders" / f"{_hash(key, network.device).hex()[:32]}.safetensors"
     try:
         tensors = load(path.read_bytes())
     except (OSError, SafetensorError):
@@ -36,8 +45,10 @@ def cached_training(key: object, network: nn.Module, train: Callable[[], list[fl
     return losses
 
 
-def cached_features(encoder: bytes, pixels: Tensor, encode: Callable[[Tensor], Tensor]) -> Tensor:
-    keys = [hashlib.sha256(encoder + row.tobytes()).digest() for row in pixels.cpu().numpy()]
+def cached_features(encoder: object, pixels: Tensor, encode: Callable[[Tensor], Tensor]) -> Tensor:
+    """`encode(pixels)`, computed only for images that the cache lacks. `encoder` covers the weights and settings."""
+    prefix = _hash(encoder, pixels.device)
+    keys = [hashlib.sha256(prefix + image.tobytes()).digest() for image in pixels.cpu().numpy()]
     try:
         cache_folder().mkdir(parents=True, exist_ok=True)
         with closing(sqlite3.connect(cache_folder() / "features.sqlite", timeout=60)) as database, database:

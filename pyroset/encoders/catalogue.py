@@ -1,30 +1,31 @@
 """Encoders by name: choosing one for a data set, training or fetching it, and building a saved one again."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 
-from pyroset import __version__
-from pyroset.base.devices import seeded
 from pyroset.base.errors import PyrosetError, require_count, require_positive
 from pyroset.base.messages import note, progress, warn
 from pyroset.base.optimiser import Schedule
+from pyroset.base.torch_state import seeded
 from pyroset.data.images import Images
 from pyroset.data.pictures import Frame
 from pyroset.data.splits import Splits, class_indices, content_hash
-from pyroset.data.stores import Array
-from pyroset.data.synthesis import Synthesiser
+from pyroset.encoders.autoencoder import Autoencoder
 from pyroset.encoders.base import Encoder, Identity
 from pyroset.encoders.cache import cached_training
-from pyroset.encoders.convolutional import Autoencoder, Supervised
-from pyroset.encoders.pretrained import Pretrained
+from pyroset.encoders.pretrained import Dinov2, Pretrained, Timm
+from pyroset.encoders.supervised import Supervised
+from pyroset.encoders.trainable import Trainable
 
+TRAINABLE: dict[str, Callable[[Frame], Trainable]] = {"autoencoder": Autoencoder, "supervised": Supervised}
+PRETRAINED: dict[str, type[Pretrained]] = {"timm": Timm, "hf": Dinov2}  # by what comes before the colon
 PHOTO_ENCODER = "timm:resnet18.a1_in1k"
 _SMALL_COLOUR, _SMALL_GREY = 48, 64  # the longest side of an image that is not taken for a photograph
-_EPOCHS = {"autoencoder": 2, "supervised": 8}
-_MIN_STEPS, _MOST_PASSES = 600, 60
+_MIN_STEPS, _MOST_EPOCHS = 600, 60  # a small data set gets more epochs than the default, to reach the steps
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +40,7 @@ class EncoderSettings:
 
     def __post_init__(self) -> None:
         source, _, model = str(self.name).partition(":")
-        if self.name not in ("auto", "none", *_EPOCHS) and not (source in ("timm", "hf") and model):
+        if self.name not in ("auto", "none", *TRAINABLE) and not (source in PRETRAINED and model):
             raise PyrosetError(
                 f"encoder must be auto, autoencoder, supervised, timm:NAME, hf:NAME or none; got {self.name!r}"
             )
@@ -53,67 +54,77 @@ def make_encoder(
     settings: EncoderSettings, splits: Splits, seed: int, device: torch.device
 ) -> tuple[Encoder, list[float]]:
     """The frozen encoder, and its training losses if it has any."""
-    height, width = np.median(splits.train.identity[:, 1:3], 0)
-    colour = bool((splits.train.identity[:, 3] == 3).any())
-    store = splits.train.stores[splits.train.place[0, 0]]
-    name, given_features = settings.name, isinstance(store, Array) and store.array.ndim == 2
-    if name == "none" or given_features:
-        splits.train[:1].read(None if name == "none" else Frame(8, 8, 1))  # raises if the two disagree
-        return Identity(int(height)).to(device), []
-    if name == "auto":
-        small = max(height, width) <= (_SMALL_COLOUR if colour else _SMALL_GREY)
-        name = "autoencoder" if small else PHOTO_ENCODER
-        note(f"encoder: {name}, for {'colour' if colour else 'grey'} images of about {width:.0f}×{height:.0f} pixels")
-    if name != "autoencoder" and len(splits.unlabeled):
-        warn(f"the unlabelled images are not used: only the autoencoder learns from them, and the encoder is {name}")
+    if settings.name == "none" or splits.train.holds_features:
+        # Reading raises if the setting and the data disagree.
+        example = splits.train[:1].read(None if settings.name == "none" else Frame(8, 8, 1))
+        return Identity(example.shape[1]).to(device), []
+    name = _choose(splits.train) if settings.name == "auto" else settings.name
     with seeded(seed, device):
-        if name not in _EPOCHS:
-            return Pretrained.download(name).to(device).requires_grad_(False), []
-        shrink = min(1, settings.size / max(height, width))
-        height, width = (max(8, 4 * round(side * shrink / 4)) for side in (height, width))
-        encoder = (Autoencoder if name == "autoencoder" else Supervised)(Frame(height, width, 3 if colour else 1))
-        losses = _train(encoder.to(device), settings, splits, seed)
+        if name not in TRAINABLE:
+            _warn_of_unused_images(splits, name)
+            return PRETRAINED[name.partition(":")[0]].download(name).to(device).requires_grad_(False), []
+        encoder = TRAINABLE[name](_small_frame(splits.train, settings.size)).to(device)
+        losses = _train(encoder, settings, splits, seed)
     return encoder.requires_grad_(False), losses
-
-
-def _train(encoder: Autoencoder | Supervised, settings: EncoderSettings, splits: Splits, seed: int) -> list[float]:
-    images = Images.join(
-        [splits.train, splits.negatives, *([splits.unlabeled] if encoder.name == "autoencoder" else [])]
-    )
-    per_pass = max(1, len(images) // settings.batch_size)
-    steps = (settings.epochs or _EPOCHS[encoder.name]) * per_pass
-    if settings.epochs is None:
-        steps = max(steps, min(_MIN_STEPS, _MOST_PASSES * per_pass))
-    schedule = Schedule(steps, settings.batch_size, settings.learning_rate)
-
-    def train() -> list[float]:
-        chunks = progress(list(images.chunks(256)), "reading")
-        pixels = encoder.on_device(np.concatenate([chunk.read(encoder.frame) for chunk in chunks]))
-        if isinstance(encoder, Autoencoder):
-            return encoder.learn(pixels, schedule)
-        labels = encoder.on_device(class_indices(splits.train.labels, splits.classes))
-        rows = torch.randperm(len(labels))[:512]
-        synthesiser = Synthesiser.fit(pixels[rows], labels[rows], len(splits.classes), lambda x: x.flatten(1).float())
-        labels = torch.cat([labels, labels.new_full((len(splits.negatives),), synthesiser.outputs - 1)])
-        return encoder.learn(pixels, labels, synthesiser, schedule)
-
-    key = (
-        __version__,
-        torch.__version__,
-        encoder.spec(),
-        schedule,
-        content_hash(images),
-        seed,
-        encoder.device.type,
-    )
-    return cached_training(key, encoder, train)
 
 
 def rebuild(spec: dict[str, Any]) -> Encoder:
     """The layers of a saved encoder, ready for its tensors."""
-    if spec["name"] == "none":
+    if (name := spec["name"]) == "none":
         return Identity(spec["width"])
     frame = Frame(**spec["frame"])
-    if spec["name"] in _EPOCHS:
-        return (Autoencoder if spec["name"] == "autoencoder" else Supervised)(frame)
-    return Pretrained.rebuild(spec["name"], frame, spec["config"])
+    if name in TRAINABLE:
+        return TRAINABLE[name](frame)
+    return PRETRAINED[name.partition(":")[0]].rebuild(name, frame, spec["config"])
+
+
+def _typical_shape(images: Images) -> tuple[float, float, int]:
+    """The median height and width, and 3 channels if any image is in colour."""
+    heights, widths, channels = images.shapes.T
+    return float(np.median(heights)), float(np.median(widths)), int(channels.max())
+
+
+def _choose(images: Images) -> str:
+    height, width, channels = _typical_shape(images)
+    kind, longest_small_side = ("colour", _SMALL_COLOUR) if channels == 3 else ("grey", _SMALL_GREY)
+    name = "autoencoder" if max(height, width) <= longest_small_side else PHOTO_ENCODER
+    note(f"encoder: {name}, for {kind} images of about {width:.0f}×{height:.0f} pixels")
+    return name
+
+
+def _small_frame(images: Images, longest_side: int) -> Frame:
+    """The typical shape, shrunk to `longest_side` at most, in multiples of 4 for the two poolings."""
+    height, width, channels = _typical_shape(images)
+    shrink = min(1, longest_side / max(height, width))
+    height, width = (max(8, 4 * round(side * shrink / 4)) for side in (height, width))
+    return Frame(height, width, channels)
+
+
+def _warn_of_unused_images(splits: Splits, name: str) -> None:
+    if len(splits.unlabeled):
+        warn(f"the unlabelled images are not used: only the autoencoder learns from them, and the encoder is {name}")
+
+
+def _train(encoder: Trainable, settings: EncoderSettings, splits: Splits, seed: int) -> list[float]:
+    images = Images.join([splits.train, splits.negatives])
+    if encoder.uses_unlabeled:
+        images = Images.join([images, splits.unlabeled])
+    else:
+        _warn_of_unused_images(splits, encoder.name)
+    schedule = _schedule(settings, len(images), encoder.default_epochs)
+
+    def train() -> list[float]:
+        batches = progress(list(images.batches(256)), "reading")
+        pixels = encoder.on_device(np.concatenate([batch.read(encoder.frame) for batch in batches]))
+        return encoder.learn(pixels, encoder.on_device(class_indices(splits.train.labels, splits.classes)), schedule)
+
+    return cached_training((encoder.spec(), schedule, content_hash(images), seed), encoder, train)
+
+
+def _schedule(settings: EncoderSettings, n_images: int, default_epochs: int) -> Schedule:
+    steps_per_epoch = max(1, n_images // settings.batch_size)
+    if settings.epochs is None:
+        steps = max(default_epochs * steps_per_epoch, min(_MIN_STEPS, _MOST_EPOCHS * steps_per_epoch))
+    else:
+        steps = settings.epochs * steps_per_epoch
+    return Schedule(steps, settings.batch_size, settings.learning_rate)

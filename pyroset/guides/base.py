@@ -1,8 +1,8 @@
-"""What every guide is, and what it returns."""
+"""What every guide is, what it returns, and the registry that finds one by name."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import ClassVar, Self
+from typing import ClassVar
 
 import numpy as np
 from torch import Tensor
@@ -10,6 +10,9 @@ from torch import Tensor
 from pyroset.base.errors import PyrosetError, require_count, require_positive
 from pyroset.guides.head import Head
 from pyroset.predictive.posterior import Posterior
+
+GUIDES: dict[str, type["Guide"]] = {}
+"""Every subclass of `Guide` that has a `name` of its own, however far down it is."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +25,7 @@ class FitInfo:
     """The single network behind the draws: dropout's mean weights, else the MAP that the guide started from."""
     facts: dict[str, float] = field(default_factory=dict)
     traces: np.ndarray | None = None
-    """Samplers only: [chain, draw, quantity], as `_chains.Probe` lays them out."""
+    """Samplers only: [chain, draw, quantity], as `chains.TracedQuantities` lays them out."""
     diverging: np.ndarray | None = None
     """NUTS only: [chain, draw]."""
 
@@ -32,11 +35,23 @@ class Guide(ABC):
     """Settings and one method. Small data sets get more than `epochs` passes, to reach `min_steps`."""
 
     name: ClassVar[str]
+    width_settings: ClassVar[tuple[str, ...]] = ("prior_scale",)
+    """The settings to lower if the approximate posterior is too wide."""
+
     prior_scale: float = 16.0
     epochs: int = 8
     min_steps: int = 400
     batch_size: int = 512
     learning_rate: float = 2e-3
+
+    def __init_subclass__(cls, **arguments: object) -> None:
+        super().__init_subclass__(**arguments)
+        if "name" not in vars(cls):
+            return
+        taken_by = GUIDES.get(cls.name, cls)  # a notebook may define the same class twice
+        if (taken_by.__module__, taken_by.__name__) != (cls.__module__, cls.__name__):
+            raise PyrosetError(f"the guide name {cls.name!r} belongs to {taken_by.__name__}; choose another")
+        GUIDES[cls.name] = cls
 
     def __post_init__(self) -> None:
         for name in ("prior_scale", "learning_rate"):
@@ -45,25 +60,16 @@ class Guide(ABC):
             require_count(name, getattr(self, name))
 
     @abstractmethod
-    def _fit(self, head: Head, features: Tensor, labels: Tensor, draws: int) -> tuple[Posterior, FitInfo]:
-        """Fit `head` and freeze at most `draws` draws, using torch's random state."""
+    def fit(self, head: Head, inputs: Tensor, labels: Tensor, draws: int) -> tuple[Posterior, FitInfo]:
+        """Fit `head` to `inputs` [N, D] and `labels` [N], and freeze at most `draws` draws.
 
-    def _for_set_head(self) -> Self:
-        """These settings, less those meant for the class head alone."""
-        return self
-
-    def _for_derived_inputs(self) -> Self:
-        """These settings, with the defaults of any head but the paper's class head."""
-        return self
-
-
-def guide_types() -> dict[str, type[Guide]]:
-    return {guide.name: guide for guide in Guide.__subclasses__()}
+        It runs on the inputs' device, and takes its random numbers from torch's own generator, which is seeded.
+        """
 
 
 def as_guide(guide: str | Guide) -> Guide:
     if isinstance(guide, Guide):
         return guide
-    if not isinstance(guide, str) or guide not in guide_types():
-        raise PyrosetError(f"guide must be one of {', '.join(sorted(guide_types()))}; got {guide!r}")
-    return guide_types()[guide]()
+    if not isinstance(guide, str) or guide not in GUIDES:
+        raise PyrosetError(f"guide must be one of {', '.join(sorted(GUIDES))}; got {guide!r}")
+    return GUIDES[guide]()

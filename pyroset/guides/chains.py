@@ -1,47 +1,55 @@
-"""What the samplers share: the predictive quantities they trace, and thinning to the frozen draws.
-
-Weights are no use for judging chains, since many settings of them give the same function.
-"""
+"""What the samplers share: the quantities they trace, the one test of mixing, and thinning to the frozen draws."""
 
 import numpy as np
 import torch
-from pyro.ops.stats import split_gelman_rubin
+import torch.nn.functional as F
 from torch import Tensor
 
+from pyroset.base import arviz_compat
 from pyroset.predictive.posterior import Posterior
 
-_SCREENED, _HARDEST = 512, 8
+RHAT_LIMIT = 1.05
+_TRACED_IMAGES, _HARDEST = 512, 8
 
 
-class Probe:
-    """The mean log likelihood of some training images, then the log odds of the label of the hardest few."""
+class TracedQuantities:
+    """The mean log likelihood of some training images, then the log odds of the label of the hardest few.
 
-    def __init__(self, start: Posterior, features: Tensor, labels: Tensor) -> None:
-        rows = torch.randperm(len(labels), device=labels.device)[:_SCREENED]
-        self.features, self.labels = features[rows].float(), labels[rows]
-        self.hardest = self._log_odds(start(self.features))[0].argsort()[:_HARDEST]
+    Weights are no use for judging chains, since many settings of them give the same function.
+    """
+
+    def __init__(self, start: Posterior, inputs: Tensor, labels: Tensor) -> None:
+        indices = torch.randperm(len(labels), device=labels.device)[:_TRACED_IMAGES]
+        self.inputs, self.labels = inputs[indices].float(), labels[indices]
+        self.hardest = self._log_odds(start(self.inputs))[0].argsort()[:_HARDEST]
+
+    def __call__(self, posterior: Posterior) -> Tensor:
+        """[T, quantities]"""
+        log_odds = self._log_odds(posterior(self.inputs))
+        return torch.cat([F.logsigmoid(log_odds).mean(1, keepdim=True), log_odds[:, self.hardest]], 1)
 
     def _log_odds(self, logits: Tensor) -> Tensor:
+        """Logits [T, N, K] to the log odds of each image's label, [T, N]."""
         if logits.shape[2] == 1:  # one class: every draw predicts the same
             return torch.zeros_like(logits[..., 0])
         index = self.labels.expand(len(logits), -1)[..., None]
         return logits.gather(2, index)[..., 0] - logits.scatter(2, index, -torch.inf).logsumexp(2)
 
-    def __call__(self, posterior: Posterior) -> Tensor:
-        """[T, quantities]."""
-        log_odds = self._log_odds(posterior(self.features))
-        likelihood = torch.nn.functional.logsigmoid(log_odds).mean(1, keepdim=True)
-        return torch.cat([likelihood, log_odds[:, self.hardest]], 1)
+
+def convergence(traces: np.ndarray) -> dict[str, np.ndarray]:
+    """ArviZ's `rhat`, `ess_bulk` and `ess_tail` of each quantity, and NaN for one in which a chain never moved."""
+    is_stuck = (traces == traces[:, :1]).all(1).any(0)
+    return {name: np.where(is_stuck, np.nan, values) for name, values in arviz_compat.convergence(traces).items()}
+
+
+def why_not_mixed(worst_rhat: float | None) -> str | None:
+    """None if the chains have mixed."""
+    if worst_rhat is None or np.isnan(worst_rhat):
+        return "one never moved"
+    return f"R-hat {worst_rhat:.2f}, above {RHAT_LIMIT}" if worst_rhat > RHAT_LIMIT else None
 
 
 def kept_positions(samples: int, chains: int, draws: int) -> list[int]:
     """Evenly spaced positions in a chain, ending at its last, for `draws` in all and at least one a chain."""
     count = min(samples, max(1, draws // chains))
     return [(i + 1) * samples // count - 1 for i in range(count)]
-
-
-def worst_rhat(traces: np.ndarray) -> float:
-    if not traces[..., 1:].any():  # one class
-        return 1.0
-    rhat = split_gelman_rubin(torch.from_numpy(traces).double(), chain_dim=0, sample_dim=1)
-    return rhat.nan_to_num(nan=1e3, posinf=1e3).max().item()  # a chain that never moved has no variance

@@ -1,13 +1,12 @@
-"""MC dropout (Gal and Ghahramani, 2016): W = diag(z)·M / keep, with z ~ Bernoulli(keep).
+"""MC dropout (Gal and Ghahramani, 2016): W = diag(z)·M / p, with z ~ Bernoulli(p) for the keep probability p.
 
 The masks belong to q and are not sites. In expectation Pyro's loss is the scaled negative log
-likelihood plus ‖M‖² / (2σ²·keep). That is Gal's objective, not an evidence bound.
+likelihood plus ‖M‖² / (2σ²·p). That is Gal's objective, not an evidence bound.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Real
-from typing import Self
 
 import torch
 from scipy.linalg import hadamard
@@ -16,7 +15,7 @@ from torch import Tensor
 from pyroset.base.errors import PyrosetError
 from pyroset.guides.base import FitInfo, Guide
 from pyroset.guides.head import Head, Weights
-from pyroset.guides.variational import Point, initial_weights, train
+from pyroset.guides.variational import PointQ, initial_weights, train
 from pyroset.predictive.posterior import Bucketed, Dense, Layer, Masked, Posterior
 
 _BUCKETS = 128
@@ -26,10 +25,12 @@ _BUCKETS = 128
 class Dropout(Guide):
     """`input_rate` drops the first layer's inputs, and `hidden_rate` the last layer's.
 
-    With `input_rate=None` it is the paper's 0.5 on the class head of the paper's recipe, and 0 elsewhere.
+    With `input_rate=None` it is the head's own: 0.5 for the paper's class head, and 0 for any other.
     """
 
     name = "dropout"
+    width_settings = ("input_rate", "hidden_rate")
+
     input_rate: float | None = None
     hidden_rate: float = 0.25
 
@@ -39,63 +40,61 @@ class Dropout(Guide):
             if not isinstance(rate, Real) or not 0 <= rate < 1:
                 raise PyrosetError(f"{name} must be at least 0 and below 1; got {rate!r}")
 
-    def _fit(self, head: Head, features: Tensor, labels: Tensor, draws: int) -> tuple[Posterior, FitInfo]:
-        keeps = [1.0] * len(head.shapes)
-        keeps[0], keeps[-1] = 0.5 if self.input_rate is None else 1 - self.input_rate, 1 - self.hidden_rate
-        q = DropoutQ(initial_weights(head, features.device), keeps)
-        losses = train(self, head, q, features, labels)
-        return freeze(q.weights(), keeps, draws), FitInfo(losses, Posterior.point(q.weights()))
-
-    def _for_set_head(self) -> Self:
-        return replace(self, input_rate=0.0)
-
-    def _for_derived_inputs(self) -> Self:
-        return replace(self, input_rate=self.input_rate or 0.0)
+    def fit(self, head: Head, inputs: Tensor, labels: Tensor, draws: int) -> tuple[Posterior, FitInfo]:
+        keep_probs = [1.0] * len(head.shapes)  # of each layer's inputs
+        keep_probs[0] = 1 - (head.input_dropout if self.input_rate is None else self.input_rate)
+        keep_probs[-1] = 1 - self.hidden_rate
+        q = DropoutQ(initial_weights(head, inputs.device), keep_probs)
+        losses = train(self, head, q, inputs, labels)
+        return freeze(q.weights(), keep_probs, draws), FitInfo(losses, Posterior.point(q.weights()))
 
 
-class DropoutQ(Point):
-    def __init__(self, weights: Weights, keeps: list[float]) -> None:
+class DropoutQ(PointQ):
+    def __init__(self, weights: Weights, keep_probs: list[float]) -> None:
         super().__init__(weights)
-        self.keeps = keeps
+        self.keep_probs = keep_probs
 
     def site_values(self) -> Weights:
         return [
-            (weight if keep == 1 else weight * (_mask(weight[:, :1], keep) / keep), bias)
-            for (weight, bias), keep in zip(super().site_values(), self.keeps, strict=True)
+            (weight if keep_prob == 1 else weight * (_mask(weight[:, :1], keep_prob) / keep_prob), bias)
+            for (weight, bias), keep_prob in zip(super().site_values(), self.keep_probs, strict=True)
         ]
 
     def affine(self, layer: int, hidden: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        # A fresh mask for each row, on M itself: `weight` is masked already, and would drop units twice.
-        keep = self.keeps[layer]
-        kept = hidden if keep == 1 else hidden * _mask(hidden, keep)
-        return torch.addmm(bias, kept, self.matrices[layer], alpha=1 / keep)
+        # A fresh mask for each example, on M itself: `weight` is masked already, and would drop units twice.
+        keep_prob = self.keep_probs[layer]
+        kept = hidden if keep_prob == 1 else hidden * _mask(hidden, keep_prob)
+        return torch.addmm(bias, kept, self.matrices[layer], alpha=1 / keep_prob)
 
 
-def _mask(like: Tensor, keep: float) -> Tensor:
-    """Bernoulli(keep) to within 2⁻¹⁶. Four from each random word is several times faster than `bernoulli`."""
-    words = torch.empty(math.ceil(like.numel() / 4), dtype=torch.int64, device=like.device).random_(-(2**63), None)
+def _mask(like: Tensor, keep_prob: float) -> Tensor:
+    """Bernoulli(keep_prob), in the shape and dtype of `like`."""
+    if like.device.type != "cpu":  # MPS refuses the random words below
+        return (torch.rand(like.shape, device=like.device) < keep_prob).to(like.dtype)
+    # Four 16-bit uniforms from each random word is several times faster than `bernoulli` on the CPU.
+    words = torch.empty(math.ceil(like.numel() / 4), dtype=torch.int64).random_(-(2**63), None)
     uniform = words.view(torch.int16)[: like.numel()].view(like.shape)
-    return (uniform <= max(round(keep * 2**16), 1) - 2**15 - 1).view(torch.uint8).to(like.dtype)
+    return (uniform <= max(round(keep_prob * 2**16), 1) - 2**15 - 1).view(torch.uint8).to(like.dtype)
 
 
-def freeze(weights: Weights, keeps: list[float], draws: int) -> Posterior:
+def freeze(weights: Weights, keep_probs: list[float], draws: int) -> Posterior:
     layers: list[Layer] = []
-    for (weight, bias), keep in zip(weights, keeps, strict=True):
-        if keep == 1:
+    for (weight, bias), keep_prob in zip(weights, keep_probs, strict=True):
+        if keep_prob == 1:
             layers.append(Dense.shared(weight, bias))
-        elif keep == 0.5 and not layers and len(weight) >= 2 * _BUCKETS:
+        elif keep_prob == 0.5 and not layers and len(weight) >= 2 * _BUCKETS:
             layers.append(_bucketed(weight, bias, draws))
         else:
-            mask = torch.rand(draws, len(weight), device=weight.device) < keep
-            layers.append(Masked(weight=weight / keep, bias=bias, mask=mask))
+            mask = torch.rand(draws, len(weight), device=weight.device) < keep_prob
+            layers.append(Masked(weight=weight / keep_prob, bias=bias, mask=mask))
     return Posterior(layers, "independent")
 
 
 def _bucketed(weight: Tensor, bias: Tensor, draws: int) -> Bucketed:
-    inputs, groups, slots = len(weight), math.ceil(draws / _BUCKETS), math.ceil(len(weight) / _BUCKETS)
-    # Fill the buckets evenly, in a random order; what is left over is padding.
-    order = torch.stack([torch.cat([torch.randperm(inputs), torch.full((slots * _BUCKETS - inputs,), -1)])
-                         for _ in range(groups)])  # fmt: skip
+    """Each group of draws fills its buckets evenly, in a random order. The slots left over are padding."""
+    n_inputs, groups, slots = len(weight), math.ceil(draws / _BUCKETS), math.ceil(len(weight) / _BUCKETS)
+    padding = torch.full((slots * _BUCKETS - n_inputs,), -1)
+    order = torch.stack([torch.cat([torch.randperm(n_inputs), padding]) for _ in range(groups)])
     member = order.view(groups, slots, _BUCKETS).mT
     sign = (2.0 * torch.randint(2, member.shape) - 1) * (member >= 0)
     mix = torch.tensor(hadamard(_BUCKETS), dtype=torch.float32).repeat(groups, 1)[:draws]

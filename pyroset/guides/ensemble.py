@@ -20,7 +20,7 @@ class Ensemble(Guide):
         super().__post_init__()
         require_count("members", self.members, 2)
 
-    def _fit(self, head: Head, features: Tensor, labels: Tensor, draws: int) -> tuple[Posterior, FitInfo]:
-        fits = [fit_point(self, head, features, labels) for _ in range(min(self.members, draws))]
+    def fit(self, head: Head, inputs: Tensor, labels: Tensor, draws: int) -> tuple[Posterior, FitInfo]:
+        fits = [fit_point(self, head, inputs, labels) for _ in range(min(self.members, draws))]
         first, losses = fits[0]
         return Posterior.stacked([weights for weights, _ in fits], "members"), FitInfo(losses, Posterior.point(first))

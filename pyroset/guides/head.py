@@ -13,7 +13,7 @@ from torch import Tensor
 from pyroset.base.errors import PyrosetError
 
 Affine = Callable[[int, Tensor, Tensor, Tensor], Tensor]
-"""(layer, input, weight, bias) -> pre-activation. A guide may draw this per row under q."""
+"""(layer, input, weight, bias) -> pre-activation. A guide may draw this for each example under q."""
 
 Weights = Sequence[tuple[Tensor, Tensor]]
 """Each layer's weight [in, out] and bias [out]."""
@@ -40,11 +40,13 @@ class _Prior(dist.Independent):
 class Head:
     """A ReLU network with a categorical likelihood.
 
-    Every weight and bias of a layer with `n` inputs has the prior N(0, prior_scale² / n).
+    Every weight and bias of a layer with `n` inputs has the prior N(0, prior_scale² / n). `input_dropout` is the
+    rate that the architecture puts on its inputs, for a guide that uses dropout and is given none.
     """
 
     widths: tuple[int, ...]
     prior_scale: float
+    input_dropout: float = 0.0
 
     @property
     def shapes(self) -> list[tuple[int, int]]:
@@ -55,29 +57,30 @@ class Head:
 
     def __call__(
         self,
-        features: Tensor,
+        inputs: Tensor,
         labels: Tensor | None = None,
-        total: float | None = None,
+        n_total: float | None = None,
         affine: Affine = plain_affine,
     ) -> Tensor:
-        """Return logits [B, K]. The B rows stand for `total` rows in the likelihood."""
-        hidden = features
+        """Logits [B, K] of `inputs` [B, D], a minibatch whose likelihood is scaled up to `n_total` examples."""
+        hidden = inputs
         for layer, shape in enumerate(self.shapes):
-            weight = pyro.sample(f"weight{layer}", _Prior(shape, self.prior_std(layer), features))
-            bias = pyro.sample(f"bias{layer}", _Prior(shape[1:], self.prior_std(layer), features))
+            weight = pyro.sample(f"weight{layer}", _Prior(shape, self.prior_std(layer), inputs))
+            bias = pyro.sample(f"bias{layer}", _Prior(shape[1:], self.prior_std(layer), inputs))
             hidden = affine(layer, hidden.relu() if layer else hidden, weight, bias)
         logits = hidden.to(weight.dtype)
         if labels is not None:
-            if labels.shape != features.shape[:1]:  # Pyro would broadcast these into a wrong loss
-                raise PyrosetError(f"labels must have shape [{len(features)}]; got {list(labels.shape)}")
-            with pyro.poutine.scale(scale=(total or len(labels)) / len(labels)):
+            if labels.shape != inputs.shape[:1]:  # Pyro would broadcast these into a wrong loss
+                raise PyrosetError(f"labels must have shape [{len(inputs)}]; got {list(labels.shape)}")
+            likelihood_scale = (n_total or len(labels)) / len(labels)
+            with pyro.poutine.scale(scale=likelihood_scale):
                 pyro.sample("label", dist.Categorical(logits=logits).to_event(1), obs=labels)
         return logits
 
-    def log_joint(self, weights: Weights, features: Tensor, labels: Tensor, total: float | None = None) -> Tensor:
-        """log p(weights) + log p(labels | features, weights), read off the model's own trace."""
+    def log_joint(self, weights: Weights, inputs: Tensor, labels: Tensor, n_total: float | None = None) -> Tensor:
+        """log p(weights) + log p(labels | inputs, weights), read off the model's own trace."""
         model = pyro.poutine.condition(self, data=sites(weights))
-        return torch.as_tensor(pyro.poutine.trace(model).get_trace(features, labels, total).log_prob_sum())
+        return torch.as_tensor(pyro.poutine.trace(model).get_trace(inputs, labels, n_total).log_prob_sum())
 
 
 def sites(weights: Weights) -> dict[str, Tensor]:

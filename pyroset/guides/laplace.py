@@ -25,8 +25,8 @@ class Laplace(Guide):
         if self.max_points is not None:
             require_count("max_points", self.max_points)
 
-    def _fit(self, head: Head, features: Tensor, labels: Tensor, draws: int) -> tuple[Posterior, FitInfo]:
-        weights, losses = fit_point(self, head, features, labels)
-        layer, curvature = LastLayer.of(head, weights, features, labels, self.max_points).laplace(self.tune_prior)
+    def fit(self, head: Head, inputs: Tensor, labels: Tensor, draws: int) -> tuple[Posterior, FitInfo]:
+        weights, losses = fit_point(self, head, inputs, labels)
+        layer, curvature = LastLayer.of(head, weights, inputs, labels, self.max_points).laplace(self.tune_prior)
         posterior = on_trunk(weights, layer.normal_draws(curvature, draws), "independent")
         return posterior, FitInfo(losses, Posterior.point(weights), layer.facts)

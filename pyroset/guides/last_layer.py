@@ -6,7 +6,7 @@ The bias is the last row of the weights, so θ is [H+1, K]. Everything is float6
 import copy
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import pyro
@@ -19,7 +19,7 @@ from pyroset.guides.head import Head, Weights
 from pyroset.predictive.posterior import Dense, Kind, Posterior
 
 _FULL_UP_TO = 3000  # weights
-_ROWS = 4096
+_BATCH_SIZE = 4096
 
 
 class Curvature(ABC):
@@ -31,24 +31,23 @@ class Curvature(ABC):
     def rotate(self, coordinates: Tensor) -> Tensor:
         """From the eigenbasis to weights, [..., H+1, K]."""
 
-    def colour(self, noise: Tensor, precision: float) -> Tensor:
-        """Standard normal noise to N(0, (curvature + precision·I)⁻¹)."""
-        return self.rotate(noise * (self.eigenvalues + precision).rsqrt())
+    def apply_covariance_sqrt(self, noise: Tensor, prior_precision: float) -> Tensor:
+        """Standard normal noise [..., H+1, K] to N(0, (curvature + prior_precision·I)⁻¹)."""
+        return self.rotate(noise * (self.eigenvalues + prior_precision).rsqrt())
 
-    def in_float32(self) -> Self:
-        """Good enough to whiten by, once the eigenvectors have been found."""
-        narrow = copy.copy(self)
-        vars(narrow).update({name: tensor.float() for name, tensor in vars(self).items()})
-        return narrow
+    def to(self, device: torch.device, dtype: torch.dtype) -> Self:
+        moved = copy.copy(self)
+        vars(moved).update({name: tensor.to(device, dtype) for name, tensor in vars(self).items()})
+        return moved
 
 
-class Full(Curvature):
+class FullCurvature(Curvature):
     """Σ_n φφᵀ ⊗ (diag(p) − ppᵀ)."""
 
     def __init__(self, inputs: Tensor, probs: Tensor) -> None:
         width, classes = inputs.shape[1], probs.shape[1]
         self.matrix = inputs.new_zeros(width * classes, width * classes)
-        for phi, p in zip(inputs.split(_ROWS), probs.split(_ROWS), strict=True):
+        for phi, p in zip(inputs.split(_BATCH_SIZE), probs.split(_BATCH_SIZE), strict=True):
             outer = (phi[:, :, None] * p[:, None]).flatten(1)
             self.matrix.addmm_(outer.T, outer, alpha=-1)
             blocks = (phi.T @ outer).view(width, width, classes)
@@ -60,7 +59,7 @@ class Full(Curvature):
         return (coordinates.flatten(-2) @ self.vectors.T).view(coordinates.shape)
 
 
-class Kronecker(Curvature):
+class KroneckerCurvature(Curvature):
     """(Σ_n φφᵀ) ⊗ mean_n(diag(p) − ppᵀ)."""
 
     def __init__(self, inputs: Tensor, probs: Tensor) -> None:
@@ -74,28 +73,32 @@ class Kronecker(Curvature):
 
 @dataclass(frozen=True, eq=False)
 class LastLayer:
-    """`hidden` [N, H] is the trunk's output, and `precision` that of the prior on θ."""
+    """`hidden` [N, H] is the trunk's output, and `prior_precision` that of each entry of θ."""
 
     hidden: Tensor
     labels: Tensor
     theta: Tensor
-    precision: float
+    prior_precision: float
 
     @classmethod
-    def of(cls, head: Head, weights: Weights, features: Tensor, labels: Tensor, max_points: int | None) -> Self:
-        device = float64_device(features.device)
-        rows = subsample(labels, max_points)
+    def of(cls, head: Head, weights: Weights, inputs: Tensor, labels: Tensor, max_points: int | None) -> Self:
+        device = float64_device(inputs.device)
+        indices = subsample(labels, max_points)
         trunk = Posterior.point(weights)
-        hidden = torch.cat([trunk.hidden(features[part].float())[0] for part in rows.split(_ROWS)])
+        hidden = torch.cat([trunk.hidden(inputs[part].float())[0] for part in indices.split(_BATCH_SIZE)])
         theta = torch.cat([weights[-1][0], weights[-1][1][None]])
-        precision = head.prior_std(len(weights) - 1) ** -2
-        return cls(hidden.to(device).double(), labels[rows].to(device), theta.to(device).double(), precision)
+        prior_precision = head.prior_std(len(weights) - 1) ** -2
+        return cls(hidden.to(device).double(), labels[indices].to(device), theta.to(device).double(), prior_precision)
 
     @property
     def head(self) -> Head:
         """The same Pyro model, with no hidden layer and this prior."""
         width = self.hidden.shape[1]
-        return Head((width, self.theta.shape[1]), math.sqrt(width / self.precision))
+        return Head((width, self.theta.shape[1]), math.sqrt(width / self.prior_precision))
+
+    def to(self, device: torch.device, dtype: torch.dtype) -> Self:
+        hidden, theta = self.hidden.to(device, dtype), self.theta.to(device, dtype)
+        return replace(self, hidden=hidden, labels=self.labels.to(device), theta=theta)
 
     def log_joint(self, theta: Tensor) -> Tensor:
         with pyro.validation_enabled(False):
@@ -103,16 +106,17 @@ class LastLayer:
 
     def curvature(self) -> Curvature:
         inputs = F.pad(self.hidden, (0, 1), value=1.0)
-        structure = Full if self.theta.numel() <= _FULL_UP_TO else Kronecker
+        structure = FullCurvature if self.theta.numel() <= _FULL_UP_TO else KroneckerCurvature
         return structure(inputs, (inputs @ self.theta).softmax(1))
 
-    def with_best_prior(self, curvature: Curvature) -> Self:
+    def with_tuned_prior(self, curvature: Curvature) -> Self:
         """MacKay's fixed point for the precision that maximises the Laplace marginal likelihood."""
-        values, precision = curvature.eigenvalues.cpu(), self.precision
-        norm = self.theta.square().sum().item()
+        values, prior_precision = curvature.eigenvalues.cpu(), self.prior_precision
+        squared_norm = self.theta.square().sum().item()
         for _ in range(100):
-            precision = min(max((values / (values + precision)).sum().item() / (norm + 1e-12), 1e-2), 1e6)
-        return type(self)(self.hidden, self.labels, self.theta, precision)
+            effective_weights = (values / (values + prior_precision)).sum().item()
+            prior_precision = min(max(effective_weights / (squared_norm + 1e-12), 1e-2), 1e6)
+        return replace(self, prior_precision=prior_precision)
 
     def at_mode(self, curvature: Curvature) -> Self:
         """L-BFGS in coordinates whitened by a nearby curvature, where it needs few steps."""
@@ -121,37 +125,38 @@ class LastLayer:
 
         def loss() -> Tensor:
             optimiser.zero_grad()
-            value = -self.log_joint(self.theta + curvature.colour(step, self.precision))
+            value = -self.log_joint(self.theta + curvature.apply_covariance_sqrt(step, self.prior_precision))
             value.backward()
             return value.detach()
 
         optimiser.step(loss)
-        theta = self.theta + curvature.colour(step.detach(), self.precision)
-        return type(self)(self.hidden, self.labels, theta, self.precision)
+        theta = self.theta + curvature.apply_covariance_sqrt(step.detach(), self.prior_precision)
+        return replace(self, theta=theta)
 
     def laplace(self, tune_prior: bool) -> tuple[Self, Curvature]:
         """The layer at its mode, and the curvature there."""
         start = self.curvature()
-        layer = (self.with_best_prior(start) if tune_prior else self).at_mode(start)
+        layer = (self.with_tuned_prior(start) if tune_prior else self).at_mode(start)
         return layer, layer.curvature()
 
     def normal_draws(self, curvature: Curvature, draws: int) -> Tensor:
         noise = torch.randn(draws, *self.theta.shape, dtype=self.theta.dtype, device=self.theta.device)
-        return self.theta + curvature.colour(noise, self.precision)
+        return self.theta + curvature.apply_covariance_sqrt(noise, self.prior_precision)
 
     @property
     def facts(self) -> dict[str, float]:
-        return {"prior_precision": self.precision, "points": len(self.labels)}
+        return {"prior_precision": self.prior_precision, "points": len(self.labels)}
 
 
 def subsample(labels: Tensor, limit: int | None) -> Tensor:
-    """Evenly spaced rows of each class. No random numbers, so every guide gets the same rows."""
+    """Indices of evenly spaced examples of each class. No random numbers, so every guide gets the same ones."""
     if limit is None or limit >= len(labels):
         return torch.arange(len(labels), device=labels.device)
     return labels.argsort(stable=True)[torch.arange(limit, device=labels.device) * len(labels) // limit]
 
 
 def on_trunk(weights: Weights, thetas: Tensor, kind: Kind, chains: int = 1) -> Posterior:
+    """Draws of the last layer, `thetas` [T, H+1, K], on the earlier layers of `weights`."""
     thetas = thetas.float().to(weights[0][0].device)
     last = Dense(weight=thetas[:, :-1], bias=thetas[:, -1])
     return Posterior([*(Dense.shared(*pair) for pair in weights[:-1]), last], kind, chains)

@@ -14,6 +14,6 @@ from pyroset.predictive.posterior import Posterior
 class MAP(Guide):
     name = "map"
 
-    def _fit(self, head: Head, features: Tensor, labels: Tensor, draws: int) -> tuple[Posterior, FitInfo]:
-        weights, losses = fit_point(self, head, features, labels)
+    def fit(self, head: Head, inputs: Tensor, labels: Tensor, draws: int) -> tuple[Posterior, FitInfo]:
+        weights, losses = fit_point(self, head, inputs, labels)
         return Posterior.point(weights), FitInfo(losses, Posterior.point(weights))

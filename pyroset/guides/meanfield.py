@@ -14,10 +14,10 @@ from torch import Tensor, nn
 from pyroset.base.errors import require_positive
 from pyroset.guides.base import FitInfo, Guide
 from pyroset.guides.head import Head, Weights, sites
-from pyroset.guides.variational import Point, fit_point, train
+from pyroset.guides.variational import PointQ, fit_point, train
 from pyroset.predictive.posterior import Gaussian, Posterior
 
-_SCALE_SPEED = 5.0  # log scales have further to travel than means, at the same learning rate
+_SCALE_LR_MULTIPLIER = 5.0  # log scales have further to travel than means, at the same learning rate
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +25,8 @@ class MeanField(Guide):
     """Starts at the MAP weights, with scales of `initial_scale` times the prior's."""
 
     name = "meanfield"
+    width_settings = ("temperature", "initial_scale")
+
     temperature: float = 0.1
     initial_scale: float = 0.05
 
@@ -33,24 +35,24 @@ class MeanField(Guide):
         require_positive("temperature", self.temperature)
         require_positive("initial_scale", self.initial_scale)
 
-    def _fit(self, head: Head, features: Tensor, labels: Tensor, draws: int) -> tuple[Posterior, FitInfo]:
-        start, _ = fit_point(self, head, features, labels)
+    def fit(self, head: Head, inputs: Tensor, labels: Tensor, draws: int) -> tuple[Posterior, FitInfo]:
+        start, _ = fit_point(self, head, inputs, labels)
         q = MeanFieldQ(start, [self.initial_scale * head.prior_std(layer) for layer in range(len(start))])
-        losses = train(self, head, q, features, labels, weight=1 / self.temperature)
+        losses = train(self, head, q, inputs, labels, likelihood_scale=1 / self.temperature)
         return q.freeze(draws), FitInfo(losses, Posterior.point(start))
 
 
-class MeanFieldQ(Point):
+class MeanFieldQ(PointQ):
     def __init__(self, means: Weights, scales: list[float]) -> None:
         super().__init__(means)
         self.log_scales = nn.ParameterList(
-            torch.full_like(mean, math.log(scale) / _SCALE_SPEED)
+            torch.full_like(mean, math.log(scale) / _SCALE_LR_MULTIPLIER)
             for pair, scale in zip(means, scales, strict=True)
             for mean in pair
         )
 
     def scales(self, layer: int) -> tuple[Tensor, Tensor]:
-        weight, bias = ((_SCALE_SPEED * self.log_scales[2 * layer + i]).exp() for i in (0, 1))
+        weight, bias = ((_SCALE_LR_MULTIPLIER * self.log_scales[2 * layer + i]).exp() for i in (0, 1))
         return weight, bias
 
     def forward(self, *_: object) -> None:

@@ -1,6 +1,6 @@
 """Pyro's NUTS on the last layer, in coordinates whitened by the Laplace factor, given the MAP trunk."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -8,10 +8,11 @@ from pyro.infer import MCMC
 from pyro.infer import NUTS as Kernel
 from torch import Tensor
 
+from pyroset.base.devices import CPU
 from pyroset.base.errors import require_count
 from pyroset.base.messages import note, progress
 from pyroset.guides.base import FitInfo, Guide
-from pyroset.guides.chains import Probe, kept_positions, worst_rhat
+from pyroset.guides.chains import TracedQuantities, kept_positions
 from pyroset.guides.head import Head
 from pyroset.guides.last_layer import Curvature, LastLayer, on_trunk
 from pyroset.guides.variational import fit_point
@@ -34,27 +35,28 @@ class NUTS(Guide):
         for name, minimum in (("chains", 2), ("warmup", 0), ("samples", 4), ("max_points", 1)):
             require_count(name, getattr(self, name), minimum)
 
-    def _fit(self, head: Head, features: Tensor, labels: Tensor, draws: int) -> tuple[Posterior, FitInfo]:
-        weights, losses = fit_point(self, head, features, labels)
+    def fit(self, head: Head, inputs: Tensor, labels: Tensor, draws: int) -> tuple[Posterior, FitInfo]:
+        weights, losses = fit_point(self, head, inputs, labels)
         if len(labels) > self.max_points:
             note(f"NUTS samples the last layer on a subsample: {self.max_points:,} of {len(labels):,} images")
-        layer, curvature = LastLayer.of(head, weights, features, labels, self.max_points).laplace(self.tune_prior)
-        thetas, diverging = self._sample(layer, curvature)
+        layer, curvature = LastLayer.of(head, weights, inputs, labels, self.max_points).laplace(self.tune_prior)
+        thetas, diverging = self.sample(layer, curvature)
 
         point = Posterior.point(weights)
         every_draw = on_trunk(weights, thetas.flatten(0, 1), "chains", self.chains)
-        traces = Probe(point, features, labels)(every_draw).unflatten(0, (self.chains, -1)).cpu().numpy()
+        traces = TracedQuantities(point, inputs, labels)(every_draw).unflatten(0, (self.chains, -1)).cpu().numpy()
         kept = thetas[:, kept_positions(self.samples, self.chains, draws)].flatten(0, 1)
-        facts = layer.facts | {"rhat": worst_rhat(traces), "divergences": int(diverging.sum())}
-        return on_trunk(weights, kept, "chains", self.chains), FitInfo(losses, point, facts, traces, diverging)
+        return on_trunk(weights, kept, "chains", self.chains), FitInfo(losses, point, layer.facts, traces, diverging)
 
-    def _sample(self, layer: LastLayer, curvature: Curvature) -> tuple[Tensor, np.ndarray]:
-        """θ [chain, sample, H+1, K], and which transitions diverged."""
-        layer = replace(layer, hidden=layer.hidden.float(), theta=layer.theta.float())
-        curvature = curvature.in_float32()
+    def sample(self, layer: LastLayer, curvature: Curvature) -> tuple[Tensor, np.ndarray]:
+        """θ [chain, sample, H+1, K], and which transitions diverged [chain, sample].
+
+        It runs on the CPU: NUTS branches on every leapfrog step, so a GPU would wait for the host at each.
+        """
+        layer, curvature = layer.to(CPU, torch.float32), curvature.to(CPU, torch.float32)
 
         def theta(white: Tensor) -> Tensor:
-            return layer.theta + curvature.colour(white, layer.precision)
+            return layer.theta + curvature.apply_covariance_sqrt(white, layer.prior_precision)
 
         chains, diverging = [], np.zeros((self.chains, self.samples), bool)
         for chain in progress(range(self.chains), "nuts chains"):
@@ -68,5 +70,5 @@ class NUTS(Guide):
             mcmc = MCMC(kernel, self.samples, self.warmup, start, disable_progbar=True)
             mcmc.run()
             chains.append(theta(mcmc.get_samples()["white"]))
-            diverging[chain, mcmc._diagnostics[0]["divergences"]] = True
+            diverging[chain, mcmc.diagnostics()["divergences"]["chain 0"]] = True
         return torch.stack(chains), diverging

@@ -16,14 +16,14 @@ from torch import Tensor
 from pyroset.base.devices import mixed_precision
 from pyroset.base.errors import PyrosetError, require_count, require_positive
 from pyroset.base.messages import progress
-from pyroset.base.optimiser import batches, require_finite
+from pyroset.base.optimiser import minibatches, require_finite
 from pyroset.guides.base import FitInfo, Guide
-from pyroset.guides.chains import Probe, kept_positions, worst_rhat
+from pyroset.guides.chains import TracedQuantities, kept_positions
 from pyroset.guides.head import Head, Weights
 from pyroset.guides.variational import fit_point, minibatch
 from pyroset.predictive.posterior import Posterior
 
-_CURVATURE_ROWS, _POWER_STEPS, _MARGIN_ROWS = 4096, 15, 8
+_CURVATURE_IMAGES, _POWER_STEPS, _MARGIN_IMAGES = 4096, 15, 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +31,8 @@ class SGLD(Guide):
     """Each chain takes `warmup` steps, then `samples` · `thin` more. At most `kept` draws are saved."""
 
     name = "sgld"
+    width_settings = ("step_size", "temperature")
+
     chains: int = 4
     warmup: int = 100
     samples: int = 40
@@ -48,38 +50,41 @@ class SGLD(Guide):
         if self.step_size >= 2:
             raise PyrosetError(f"step_size must be below 2, where the chain is unstable; got {self.step_size}")
 
-    def _fit(self, head: Head, features: Tensor, labels: Tensor, draws: int) -> tuple[Posterior, FitInfo]:
-        start, losses = fit_point(self, head, features, labels)
-        probe = Probe(point := Posterior.point(start), features, labels)
+    def fit(self, head: Head, inputs: Tensor, labels: Tensor, draws: int) -> tuple[Posterior, FitInfo]:
+        start, losses = fit_point(self, head, inputs, labels)
+        quantities = TracedQuantities(point := Posterior.point(start), inputs, labels)
         positions = set(kept_positions(self.samples, self.chains, min(draws, self.kept)))
         kept, trace = [], []
         with pyro.validation_enabled(False):
-            stands_for = max(1, len(labels) / self.batch_size)
-            stiffest = _largest_curvature(head, start, features, labels)
-            epsilon = self.step_size / max(stiffest, stands_for * _one_image_curvature(head, start, features, labels))
+            epsilon = self._epsilon(head, start, inputs, labels)
             for _ in progress(range(self.chains), "sgld chains"):
-                for position, weights in enumerate(self._chain(head, start, features, labels, epsilon)):
-                    trace.append(probe(Posterior.point(weights)))
+                for position, weights in enumerate(self._chain(head, start, inputs, labels, epsilon)):
+                    trace.append(quantities(Posterior.point(weights)))
                     if position in positions:
                         kept.append(weights)
                 require_finite(trace[-1], self.name, "guide", "step_size")
         traces = torch.cat(trace).unflatten(0, (self.chains, -1)).cpu().numpy()
-        info = FitInfo(losses, point, {"rhat": worst_rhat(traces)}, traces)
-        return Posterior.stacked(kept, "chains", self.chains), info
+        return Posterior.stacked(kept, "chains", self.chains), FitInfo(losses, point, traces=traces)
 
-    def _chain(self, head: Head, start: Weights, features: Tensor, labels: Tensor, epsilon: float) -> Iterator[Weights]:
+    def _epsilon(self, head: Head, start: Weights, inputs: Tensor, labels: Tensor) -> float:
+        likelihood_scale = max(1, len(labels) / self.batch_size)
+        at_start = _largest_curvature(head, start, inputs, labels)
+        return self.step_size / max(at_start, likelihood_scale * _one_image_curvature(head, start, inputs, labels))
+
+    def _chain(self, head: Head, start: Weights, inputs: Tensor, labels: Tensor, epsilon: float) -> Iterator[Weights]:
+        """The weights at every `thin`-th step after the warm-up."""
         theta, stds = _leaves(head, start)
         steps = self.warmup + self.samples * self.thin
-        for step, rows in enumerate(batches(len(labels), self.batch_size, steps, labels.device), 1 - self.warmup):
-            batch = minibatch(features, labels, rows)
-            with mixed_precision(features.device, batch[0].dtype == torch.bfloat16):
-                log_joint = head.log_joint(_pairs(theta), *batch, len(labels))
+        for step, indices in enumerate(minibatches(len(labels), self.batch_size, steps, labels.device), 1):
+            batch, batch_labels = minibatch(inputs, labels, indices)
+            with mixed_precision(batch.device, batch.dtype == torch.bfloat16):
+                log_joint = head.log_joint(_pairs(theta), batch, batch_labels, len(labels))
             gradients = torch.autograd.grad(log_joint, theta)
             with torch.no_grad():
                 for value, gradient, std in zip(theta, gradients, stds, strict=True):
                     value.add_(gradient, alpha=epsilon * std**2)
                     value.add_(torch.randn_like(value), alpha=std * (2 * epsilon * self.temperature) ** 0.5)
-            if step > 0 and step % self.thin == 0:
+            if step > self.warmup and (step - self.warmup) % self.thin == 0:
                 yield _pairs([value.detach().clone() for value in theta])
 
 
@@ -93,11 +98,11 @@ def _pairs(values: list[Tensor]) -> Weights:
     return list(zip(values[::2], values[1::2], strict=True))
 
 
-def _largest_curvature(head: Head, weights: Weights, features: Tensor, labels: Tensor) -> float:
+def _largest_curvature(head: Head, weights: Weights, inputs: Tensor, labels: Tensor) -> float:
     """Of the log joint, in units of the prior's, by power iteration."""
     theta, stds = _leaves(head, weights)
-    rows = torch.randperm(len(labels), device=labels.device)[:_CURVATURE_ROWS]
-    log_joint = head.log_joint(_pairs(theta), features[rows].float(), labels[rows], len(labels))
+    indices = torch.randperm(len(labels), device=labels.device)[:_CURVATURE_IMAGES]
+    log_joint = head.log_joint(_pairs(theta), inputs[indices].float(), labels[indices], len(labels))
     gradients = torch.autograd.grad(log_joint, theta, create_graph=True)
     vector = [torch.randn_like(value) for value in theta]
     for _ in range(_POWER_STEPS):
@@ -108,15 +113,15 @@ def _largest_curvature(head: Head, weights: Weights, features: Tensor, labels: T
     return norm.item()
 
 
-def _one_image_curvature(head: Head, weights: Weights, features: Tensor, labels: Tensor) -> float:
+def _one_image_curvature(head: Head, weights: Weights, inputs: Tensor, labels: Tensor) -> float:
     """What one image on the decision boundary would add: a quarter of its margin's squared gradient.
 
     A MAP that separates its data has almost no curvature, until the first step puts an image there.
     """
     theta, stds = _leaves(head, weights)
     squares = []
-    for row in torch.randperm(len(labels))[:_MARGIN_ROWS].tolist():
-        image, label = features[row : row + 1].float(), labels[row : row + 1]
+    for index in torch.randperm(len(labels))[:_MARGIN_IMAGES].tolist():
+        image, label = inputs[index : index + 1].float(), labels[index : index + 1]
         right, wrong = (head.log_joint(_pairs(theta), image, y) for y in (label, (label + 1) % head.widths[-1]))
         gradients = torch.autograd.grad(right - wrong, theta)
         squares.append(torch.stack([(x * std).square().sum() for x, std in zip(gradients, stds, strict=True)]).sum())

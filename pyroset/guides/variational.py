@@ -17,7 +17,7 @@ from pyroset.guides.base import Guide
 from pyroset.guides.head import Head, Weights, plain_affine, sites
 
 
-class _Mass(dist.Delta):
+class _PointMass(dist.Delta):
     """A Delta that is scored at its own value only, which saves three passes over the weights."""
 
     def log_prob(self, value: Tensor) -> Tensor:
@@ -27,7 +27,7 @@ class _Mass(dist.Delta):
         return super().rsample(torch.Size(sample_shape)) if sample_shape else self.v
 
 
-class Point(nn.Module):
+class PointQ(nn.Module):
     """q = a point mass. Being a plain module, it leaves Pyro's param store empty."""
 
     def __init__(self, weights: Weights) -> None:
@@ -37,7 +37,7 @@ class Point(nn.Module):
 
     def forward(self, *_: object) -> None:
         for name, value in sites(self.site_values()).items():
-            pyro.sample(name, _Mass(value, event_dim=value.dim()))
+            pyro.sample(name, _PointMass(value, event_dim=value.dim()))
 
     def site_values(self) -> Weights:
         return list(zip(self.matrices, self.biases, strict=True))
@@ -56,34 +56,36 @@ def initial_weights(head: Head, device: torch.device) -> Weights:
     ]
 
 
-def elbo_loss(head: Head, q: Point, features: Tensor, labels: Tensor, total: float) -> Tensor:
+def elbo_loss(head: Head, q: PointQ, inputs: Tensor, labels: Tensor, n_total: float) -> Tensor:
     with pyro.validation_enabled(False), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Encountered NaN")  # `require_finite` says it better
-        return TraceMeanField_ELBO().differentiable_loss(partial(head, affine=q.affine), q, features, labels, total)
+        return TraceMeanField_ELBO().differentiable_loss(partial(head, affine=q.affine), q, inputs, labels, n_total)
 
 
-def minibatch(features: Tensor, labels: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
-    """Compactly stored features stay in bfloat16 where the hardware is fast at it."""
-    batch = features.index_select(0, rows)
-    widen = features.dtype == torch.bfloat16 and not has_fast_bfloat16(features.device)
-    return batch.float() if widen else batch, labels[rows]
+def minibatch(inputs: Tensor, labels: Tensor, indices: Tensor) -> tuple[Tensor, Tensor]:
+    """Compactly stored inputs stay in bfloat16 where the hardware is fast at it."""
+    batch = inputs.index_select(0, indices)
+    widen = inputs.dtype == torch.bfloat16 and not has_fast_bfloat16(inputs.device)
+    return batch.float() if widen else batch, labels[indices]
 
 
-def train(guide: Guide, head: Head, q: Point, features: Tensor, labels: Tensor, weight: float = 1) -> list[float]:
-    """Minimise Pyro's loss over q's parameters; `weight` multiplies the likelihood."""
-    total = len(labels) * weight
+def train(
+    guide: Guide, head: Head, q: PointQ, inputs: Tensor, labels: Tensor, likelihood_scale: float = 1
+) -> list[float]:
+    """Minimise Pyro's loss over q's parameters, and return the losses per example."""
+    n_total = len(labels) * likelihood_scale
 
-    def loss(rows: Tensor) -> Tensor:
-        inputs, targets = minibatch(features, labels, rows)
-        with mixed_precision(features.device, inputs.dtype == torch.bfloat16):
-            return elbo_loss(head, q, inputs, targets, total) / total
+    def loss(indices: Tensor) -> Tensor:
+        batch, batch_labels = minibatch(inputs, labels, indices)
+        with mixed_precision(batch.device, batch.dtype == torch.bfloat16):
+            return elbo_loss(head, q, batch, batch_labels, n_total) / n_total
 
     steps = max(guide.min_steps, guide.epochs * len(labels) // guide.batch_size)
     return minimise(q, loss, len(labels), Schedule(steps, guide.batch_size, guide.learning_rate), guide.name, "guide")
 
 
-def fit_point(guide: Guide, head: Head, features: Tensor, labels: Tensor) -> tuple[Weights, list[float]]:
+def fit_point(guide: Guide, head: Head, inputs: Tensor, labels: Tensor) -> tuple[Weights, list[float]]:
     """The MAP weights, from a fresh start."""
-    q = Point(initial_weights(head, features.device))
-    losses = train(guide, head, q, features, labels)
+    q = PointQ(initial_weights(head, inputs.device))
+    losses = train(guide, head, q, inputs, labels)
     return q.weights(), losses

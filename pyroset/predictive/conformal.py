@@ -1,38 +1,46 @@
-"""Conformal p-values: the threshold that bounds how many known images are rejected."""
+"""Conformal p-values: the threshold that bounds how many known images are rejected.
+
+`calibration_scores` are the unknown scores of the calibration images, [n], float64, in rising order.
+"""
 
 import math
 from numbers import Real
 
-import numpy as np
+import torch
+from torch import Tensor
 
 from pyroset.base.errors import PyrosetError
 
 DEFAULT_RATE = 0.01
 
 
-def p_values(held_out: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """(1 + #{held-out scores ≥ score}) / (n + 1), for `held_out` sorted in rising order."""
-    at_least = len(held_out) - np.searchsorted(held_out, scores, side="left")
-    return (1 + at_least) / (len(held_out) + 1)
+def p_values(calibration_scores: Tensor, scores: Tensor) -> Tensor:
+    """(1 + #{calibration scores ≥ score}) / (n + 1), for each of `scores` [N]."""
+    n = len(calibration_scores)
+    at_least = n - torch.searchsorted(calibration_scores, scores.contiguous())
+    return (1 + at_least).double() / (n + 1)
 
 
-def threshold(held_out: np.ndarray, rate: float) -> float:
+def threshold(calibration_scores: Tensor, rate: float) -> float:
     """The score above which an image is rejected."""
-    return float(held_out[-int((np.arange(1, len(held_out) + 1) / (len(held_out) + 1) <= rate).sum())])
+    n = len(calibration_scores)
+    rejectable_ranks = sum(rank / (n + 1) <= rate for rank in range(1, n + 1))
+    return calibration_scores[-rejectable_ranks].item()
 
 
-def default_rate(held_out: int) -> float:
-    """1%, or the smallest rate at which this many held-out images can reject anything."""
-    return max(DEFAULT_RATE, 1 / (held_out + 1))
+def default_rate(n_calibration: int) -> float:
+    """1%, or the smallest rate at which this many calibration images can reject anything."""
+    return max(DEFAULT_RATE, 1 / (n_calibration + 1))
 
 
-def check_rate(rate: float, held_out: int | None = None) -> None:
+def check_rate(rate: float, n_calibration: int | None = None) -> None:
     if not isinstance(rate, Real) or not 0 < rate < 1:
         raise PyrosetError(f"the reject rate must lie between 0 and 1, such as 0.01 for 1%; got {rate!r}")
-    if held_out is not None and 1 / (held_out + 1) > rate:
+    if n_calibration is not None and 1 / (n_calibration + 1) > rate:
+        needed, smallest_rate = math.ceil(round(1 / rate, 9)) - 1, math.ceil(1e4 / (n_calibration + 1)) / 1e4
         raise PyrosetError(
-            f"a reject rate of {rate:g} needs {math.ceil(round(1 / rate, 9)) - 1:,} calibration images and there "
-            f"are {held_out:,}; use a rate of {math.ceil(1e4 / (held_out + 1)) / 1e4:g} or more, or fit on more images"
+            f"a reject rate of {rate:g} needs {needed:,} calibration images and there are {n_calibration:,}; "
+            f"use a rate of {smallest_rate:g} or more, or fit on more images"
         )
 
 

@@ -10,17 +10,17 @@ from pyroset.predictive.prediction import Prediction
 ECE_BINS = 15
 
 
-def _pooled(known: np.ndarray, unknown: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _labels_and_scores(known: np.ndarray, unknown: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.repeat([0, 1], [len(known), len(unknown)]), np.concatenate([known, unknown])
 
 
 def auroc(known: np.ndarray, unknown: np.ndarray) -> float:
-    return float(roc_auc_score(*_pooled(known, unknown)))
+    return float(roc_auc_score(*_labels_and_scores(known, unknown)))
 
 
 def roc(known: np.ndarray, unknown: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Knowns rejected and unknowns caught, as the threshold falls."""
-    return roc_curve(*_pooled(known, unknown), drop_intermediate=False)[:2]
+    return roc_curve(*_labels_and_scores(known, unknown), drop_intermediate=False)[:2]
 
 
 def fpr95(known: np.ndarray, unknown: np.ndarray) -> float:

@@ -153,7 +153,8 @@ class Posterior(nn.Module):
         return cls(layers, kind, chains)
 
     @property
-    def floats_per_row(self) -> int:
+    def floats_per_image(self) -> int:
+        """The activations that one image keeps alive."""
         draws = accumulate((layer.sizes["draws"] for layer in self.layers), max)
         return 2 * self.widths[0] + 3 * sum(t * width for t, width in zip(draws, self.widths[1:], strict=True))
 

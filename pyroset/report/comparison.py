@@ -48,13 +48,10 @@ def set_head_gains(rows: list[Row]) -> list[dict[str, Any]]:
         if alone := auroc.get(f"{name} alone, entropy"):
             differences = np.subtract(both["values"], alone["values"])
             interval = paired_interval(differences)
-            effect = (
-                "unclear"
-                if interval is None or interval[0] <= 0 <= interval[1]
-                else "helps"
-                if interval[0] > 0
-                else "hurts"
-            )
+            if interval is None or interval[0] <= 0 <= interval[1]:
+                effect = "unclear"
+            else:
+                effect = "helps" if interval[0] > 0 else "hurts"
             gains.append({"name": name, "mean": differences.mean(), "interval": interval, "effect": effect})
     return gains
 

@@ -1,4 +1,4 @@
-"""The test images that a run's report shows, and the signs that rejected them."""
+"""The test images that a run's report shows, and the novelty scores that rejected them."""
 
 from dataclasses import dataclass
 from itertools import chain, zip_longest
@@ -19,38 +19,44 @@ class Example:
     label: str
     right: bool
     confidence: float
-    sign: str | None
-    """Of a rejected image under the robust recipe: its largest sign."""
+    top_score: str | None
+    """Of a rejected image under the robust recipe: the name of its largest novelty score."""
     pixels: np.ndarray | None
     reconstruction: np.ndarray | None
 
 
-def example(results: Results, row: int, set_name: str, classes: list[str], signs: list[str]) -> Example:
-    prediction, at = results.prediction, np.searchsorted(results.example_rows, row)
-    truth, given = results.truth[row], prediction.class_index[row]
+def example(results: Results, index: int, set_name: str, classes: list[str], score_names: list[str]) -> Example:
+    prediction, at = results.prediction, np.searchsorted(results.example_indices, index)
+    truth, given = results.truth[index], prediction.class_index[index]
     return Example(
         source=str(results.example_names[at]),
         truth=classes[truth] if truth >= 0 else set_name,
         known=truth >= 0,
         label=classes[given] if given >= 0 else "unknown",
         right=given == truth,
-        confidence=prediction.confidence[row],
-        sign=signs[results.evidence[row].argmax()] if signs and given < 0 else None,
+        confidence=prediction.confidence[index],
+        top_score=score_names[results.novelty_scores[index].argmax()] if score_names and given < 0 else None,
         pixels=results.example_pixels[at] if len(results.example_pixels) else None,
         reconstruction=results.example_reconstructions[at] if len(results.example_reconstructions) else None,
     )
 
 
-def of_verdict(verdict: str, sets: list[tuple[str, Results]], classes: list[str], signs: list[str]) -> list[Example]:
+def of_verdict(
+    verdict: str, sets: list[tuple[str, Results]], classes: list[str], score_names: list[str]
+) -> list[Example]:
     """Taken from each test set in turn, so that a few mistakes show beside many successes."""
     by_set = [
-        [example(x, row, name, classes, signs) for row in x.example_rows if x.prediction.verdict[row] == verdict]
+        [
+            example(x, index, name, classes, score_names)
+            for index in x.example_indices
+            if x.prediction.verdict[index] == verdict
+        ]
         for name, x in sets
     ]
     return [x for x in chain.from_iterable(zip_longest(*by_set)) if x is not None][:_MOST_SHOWN]
 
 
-def rejections_by_sign(results: Results) -> list[int]:
-    """How many rejected images have each sign as their largest."""
-    rejected = results.evidence[results.prediction.class_index < 0]
+def rejections_by_score(results: Results) -> list[int]:
+    """How many rejected images have each novelty score as their largest."""
+    rejected = results.novelty_scores[results.prediction.class_index < 0]
     return np.bincount(rejected.argmax(1), minlength=rejected.shape[1]).tolist()

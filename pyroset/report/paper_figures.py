@@ -29,23 +29,23 @@ def missed_classes(unknown: Results, classes: list[str]) -> Figure:
 
 def worst_misses(unknown: Results, classes: list[str]) -> Figure:
     """Fig. 3: a column for each class, with the image above its reconstruction."""
-    rows, prediction = confident_misses(unknown.prediction), unknown.prediction
+    indices, prediction = confident_misses(unknown.prediction), unknown.prediction
     layers = {"Image": unknown.example_pixels, "Decoded": unknown.example_reconstructions}
     layers = {title: pixels for title, pixels in layers.items() if len(pixels)}
-    labels = [classes[i] for i in prediction.class_index[rows]]
+    labels = [classes[i] for i in prediction.class_index[indices]]
     longest = max(map(len, labels))
-    upright = longest > 7
-    figure = Figure((1.6 + 0.7 * len(rows), 0.7 + 0.7 * len(layers) + 0.08 * longest * upright), layout="compressed")
+    rotation, label_height = (90, 0.08 * longest) if longest > 7 else (0, 0)
+    figure = Figure((1.6 + 0.7 * len(indices), 0.7 + 0.7 * len(layers) + label_height), layout="compressed")
     axes = figure.add_subplot()
     for y, pixels in enumerate(layers.values()):
         height, width = 0.46 * np.array(pixels.shape[1:3]) / max(pixels.shape[1:3])
-        for x, image in enumerate(pixels[np.searchsorted(unknown.example_rows, rows)]):
+        for x, image in enumerate(pixels[np.searchsorted(unknown.example_indices, indices)]):
             box = (x - width, x + width, y + height, y - height)
             axes.imshow(image.repeat(3 // image.shape[2], 2), extent=box, interpolation="none")
-    axes.set(xlim=(-0.5, len(rows) - 0.5), ylim=(len(layers) - 0.5, -0.5), frame_on=False)
+    axes.set(xlim=(-0.5, len(indices) - 0.5), ylim=(len(layers) - 0.5, -0.5), frame_on=False)
     axes.tick_params(length=0, labelsize=9)
-    titles = [f"{label}\n{p:.0%}" for label, p in zip(labels, prediction.confidence[rows], strict=True)]
-    axes.set_xticks(range(len(rows)), titles, parse_math=False, rotation=90 * upright)
+    titles = [f"{label}\n{p:.0%}" for label, p in zip(labels, prediction.confidence[indices], strict=True)]
+    axes.set_xticks(range(len(indices)), titles, parse_math=False, rotation=rotation)
     axes.set_yticks(range(len(layers)), list(layers))
     axes.set_xlabel("Class given, confidence")
     return figure
@@ -72,7 +72,7 @@ def known_entropies(known: Results) -> Populations:
         "Wrong class": (given != known.truth) & (given >= 0),
         "Rejected": given < 0,
     }
-    return {name: known.prediction.entropy[rows] for name, rows in groups.items()}
+    return {name: known.prediction.entropy[indices] for name, indices in groups.items()}
 
 
 def entropy_histograms(populations: Populations) -> Figure:

@@ -95,7 +95,7 @@ def confusion(counts: np.ndarray, classes: list[str], sets: list[str]) -> Figure
     names = [classes[i] for i in ticked]
     beyond = size + thick * np.arange(len(sets) + 1) + (thick - 1) / 2
     axes.set_xticks(
-        [*ticked, beyond[0]], [*names, "unknown"], parse_math=False, rotation=90 * (max(map(len, names)) > 2)
+        [*ticked, beyond[0]], [*names, "unknown"], parse_math=False, rotation=90 if max(map(len, names)) > 2 else 0
     )
     axes.get_xticklabels()[-1].set_rotation(90)
     axes.set_yticks([*ticked, *beyond[:-1]], [*names, *sets], parse_math=False)

@@ -9,9 +9,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from pyroset.base.files import read_json
-from pyroset.model.novelty import SIGNS
-from pyroset.predictive import metrics
-from pyroset.predictive import prediction as predictive
+from pyroset.model.novelty import SCORE_MEANINGS
+from pyroset.predictive import decision, metrics
 from pyroset.report import examples, paper_figures, quality_figures, training_figures
 from pyroset.report.drawing import plot_names, reliability_diagram
 from pyroset.report.page import Page
@@ -37,74 +36,84 @@ class _Study:
 
 
 def run_page(folder: Path) -> Page:
-    run = Run.open(folder)
-    record, (known, unknown) = run.record, run.results()
-    classes, signs, passes = record["classes"], record["evidence"], _passes(record["settings"])
-    novel = [name for name in unknown if name not in record["seen_kinds"]]
-    seen = [name for name in unknown if name in record["seen_kinds"]]
-    class_labels = plot_names(classes, "#")
-    set_labels = dict(zip(novel + seen, plot_names(novel + seen, "set "), strict=True))
-    overlaid = {set_labels[name] + " (seen kind)" * (name in seen): unknown[name] for name in novel + seen}
-    overlaid = dict(list(overlaid.items())[:_MOST_OVERLAID])
-    studies = [
-        _Study(
-            name,
-            number,
-            results := unknown[name],
-            [examples.example(results, row, name, classes, signs) for row in confident_misses(results.prediction)],
-            paper_figures.missed_entropies(results, passes),
-            paper_figures.caught_entropies(results),
-        )
-        for number, name in enumerate((novel or seen)[:_MOST_STUDIED], 1)
-    ]
-    counts = quality_figures.confusion_counts(known, list(overlaid.values()))
-    entropies, chains = paper_figures.known_entropies(known), run.chains()
+    report = _RunReport(Run.open(folder))
+    return Page("run.html", report.values(), report.figures())
 
-    def figures() -> Iterator[tuple[str, Figure]]:
-        for study in studies:
-            yield from _study_figures(study, class_labels)
-        yield "fig4c-known-entropy", paper_figures.entropy_histograms(entropies)
+
+class _RunReport:
+    """What the page's text and its figures share."""
+
+    def __init__(self, run: Run) -> None:
+        self.run, self.record, self.chains = run, run.record, run.chains()
+        self.known, self.unknown = run.results()
+        self.classes, self.score_names = run.record["classes"], run.record["score_names"]
+        self.passes = _passes(run.record["settings"])
+        self.novel = [name for name in self.unknown if name not in run.record["seen_kinds"]]
+        self.seen = [name for name in self.unknown if name in run.record["seen_kinds"]]
+        # What the plots call each class and each unknown set.
+        self.class_labels = plot_names(self.classes, "#")
+        self.set_labels = dict(zip(self.novel + self.seen, plot_names(self.novel + self.seen, "set "), strict=True))
+        self.overlaid = {
+            f"{label} (seen kind)" if name in self.seen else label: self.unknown[name]
+            for name, label in list(self.set_labels.items())[:_MOST_OVERLAID]
+        }
+        studied = (self.novel or self.seen)[:_MOST_STUDIED]
+        self.studies = [self._study(name, number) for number, name in enumerate(studied, 1)]
+        self.confusion = quality_figures.confusion_counts(self.known, list(self.overlaid.values()))
+        self.entropies = paper_figures.known_entropies(self.known)
+
+    def figures(self) -> Iterator[tuple[str, Figure]]:
+        known, overlaid = self.known, self.overlaid
+        for study in self.studies:
+            yield from _study_figures(study, self.class_labels)
+        yield "fig4c-known-entropy", paper_figures.entropy_histograms(self.entropies)
         if overlaid:
             yield "roc", quality_figures.roc(known, overlaid)
             yield "oscr", quality_figures.oscr(known, overlaid)
-        yield "scores", quality_figures.scores(known, overlaid, record["threshold"])
+        yield "scores", quality_figures.scores(known, overlaid, self.record["threshold"])
         curves = [metrics.reliability(x.probs, known.truth) for x in (known.prediction, known.point)]
-        yield "reliability", reliability_diagram(dict(zip(passes, curves, strict=True)), 2)
-        yield "confusion", quality_figures.confusion(counts, class_labels, list(set_labels.values())[: len(overlaid)])
-        if losses := {name: values for name, values in record["losses"].items() if values}:
+        yield "reliability", reliability_diagram(dict(zip(self.passes, curves, strict=True)), 2)
+        set_labels = list(self.set_labels.values())[: len(overlaid)]
+        yield "confusion", quality_figures.confusion(self.confusion, self.class_labels, set_labels)
+        if losses := {name: values for name, values in self.record["losses"].items() if values}:
             yield "training", training_figures.loss_curves(losses)
-        for head, arrays in chains.items():
+        for head, arrays in self.chains.items():
             yield f"{head}-trace", training_figures.trace_plot(arrays["traces"])
             yield f"{head}-rank", training_figures.rank_plot(arrays["traces"])
 
-    sets = [("Known test images", known), *((name, unknown[name]) for name in novel + seen)]
-    path = folder / "diagnostics" / "diagnostics.json"
-    values = {
-        "record": record,
-        "metrics": run.metrics,
-        "passes": passes,
-        "novel": novel,
-        "seen": seen,
-        "overlaid": len(overlaid),
-        "paper": _PAPER_ACCURACY if record["name"] == "mnist" and "Fashion-MNIST" in unknown else {},
-        "key": [
-            x
-            for x in [*zip(class_labels, classes, strict=True), *((v, k) for k, v in set_labels.items())]
-            if x[0] != x[1]
-        ],
-        "studies": studies,
-        "most_bars": paper_figures.MOST_BARS,
-        "entropies": entropies,
-        "confusions": _commonest_confusions(counts, classes),
-        "predictive": predictive,
-        "examples": {verdict: examples.of_verdict(verdict, sets, classes, signs) for verdict in predictive.VERDICTS},
-        "verdicts": [(name, [int((x.prediction.verdict == v).sum()) for v in predictive.VERDICTS]) for name, x in sets],
-        "signs": [(name, examples.rejections_by_sign(x)) for name, x in sets] if signs else [],
-        "meanings": {name: SIGNS[name] for name in signs if name in SIGNS},
-        "heads": list(chains),
-        "diagnostics": read_json(path) if path.is_file() else {"findings": [], "tables": []},
-    }
-    return Page("run.html", values, figures())
+    def values(self) -> dict[str, Any]:
+        sets = [("Known test images", self.known), *((name, self.unknown[name]) for name in self.set_labels)]
+        names = zip([*self.class_labels, *self.set_labels.values()], [*self.classes, *self.set_labels], strict=True)
+        is_papers_data = self.record["name"] == "mnist" and "Fashion-MNIST" in self.unknown
+        path, verdicts = self.run.folder / "diagnostics" / "diagnostics.json", decision.VERDICTS
+        return {
+            "record": self.record,
+            "metrics": self.run.metrics,
+            "passes": self.passes,
+            "novel": self.novel,
+            "seen": self.seen,
+            "overlaid": len(self.overlaid),
+            "paper": _PAPER_ACCURACY if is_papers_data else {},
+            "key": [(label, name) for label, name in names if label != name],
+            "studies": self.studies,
+            "most_bars": paper_figures.MOST_BARS,
+            "entropies": self.entropies,
+            "confusions": _commonest_confusions(self.confusion, self.classes),
+            "decision": decision,
+            "examples": {v: examples.of_verdict(v, sets, self.classes, self.score_names) for v in verdicts},
+            "verdicts": [(name, [int((x.prediction.verdict == v).sum()) for v in verdicts]) for name, x in sets],
+            "rejections": [(name, examples.rejections_by_score(x)) for name, x in sets] if self.score_names else [],
+            "meanings": {name: SCORE_MEANINGS[name] for name in self.score_names if name in SCORE_MEANINGS},
+            "heads": list(self.chains),
+            "diagnostics": read_json(path) if path.is_file() else {"findings": [], "tables": []},
+        }
+
+    def _study(self, name: str, number: int) -> _Study:
+        results = self.unknown[name]
+        indices = confident_misses(results.prediction)
+        misses = [examples.example(results, index, name, self.classes, self.score_names) for index in indices]
+        entropies = paper_figures.missed_entropies(results, self.passes), paper_figures.caught_entropies(results)
+        return _Study(name, number, results, misses, *entropies)
 
 
 def _passes(settings: dict[str, Any]) -> tuple[str, str]:

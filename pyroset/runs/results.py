@@ -7,12 +7,17 @@ import numpy as np
 import torch
 from PIL import Image
 
+from pyroset.base.batches import Concatenation
 from pyroset.base.messages import progress
+from pyroset.base.torch_state import isolated
 from pyroset.data.images import Images
 from pyroset.data.splits import Splits, class_indices
-from pyroset.encoders.convolutional import Autoencoder
+from pyroset.encoders.base import Encoder
+from pyroset.model.fitted import FittedModel
+from pyroset.model.network import Outputs
 from pyroset.predictive import metrics
-from pyroset.predictive.prediction import VERDICTS, Prediction, combine
+from pyroset.predictive.decision import VERDICTS
+from pyroset.predictive.prediction import Prediction
 from pyroset.training.fitting import Fit
 
 _PER_VERDICT, _MISSES, _THUMBNAIL, _PROBES = 8, 10, 96, 400
@@ -27,14 +32,14 @@ class Results:
     """The same fit run once with its mean or MAP weights: the paper's "no MC dropout"."""
     truth: np.ndarray
     """[N] Class indices; -1 in an unknown set."""
-    evidence: np.ndarray
-    """[N, E] Each sign of the robust recipe, in spreads above the median known image, with its head start."""
-    example_rows: np.ndarray
+    novelty_scores: np.ndarray
+    """[N, S] Standardised, with their offsets. S is 0 under the paper's recipe."""
+    example_indices: np.ndarray
     example_names: np.ndarray
     example_pixels: np.ndarray
     """[n, H, W, C]; n is 0 for ready-made features."""
     example_reconstructions: np.ndarray
-    """As `example_pixels`; n is 0 unless the encoder is the autoencoder."""
+    """As `example_pixels`; n is 0 unless the encoder can reconstruct."""
     probe_features: np.ndarray
     """[n, D] The encoder's output for evenly spaced images, for diagnostics."""
 
@@ -47,9 +52,11 @@ class Results:
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, np.ndarray]) -> Self:
-        values: dict[str, Any] = {name: array for name, array in arrays.items() if "." not in name}
+        """A field that was added since the run was written takes its default, so each new field needs one."""
+        values: dict[str, Any] = {key: array for key, array in arrays.items() if "." not in key}
         for name in ("prediction", "point"):
-            values[name] = Prediction(**{field.name: arrays[f"{name}.{field.name}"] for field in fields(Prediction)})
+            saved = {key.removeprefix(f"{name}."): x for key, x in arrays.items() if key.startswith(f"{name}.")}
+            values[name] = Prediction(**saved)
         return cls(**values)
 
 
@@ -60,45 +67,57 @@ def confident_misses(prediction: Prediction) -> np.ndarray:
     return missed[np.sort(np.unique(prediction.class_index[missed], return_index=True)[1])][:_MISSES]
 
 
-def _spaced(rows: np.ndarray, count: int) -> np.ndarray:
-    return rows[np.linspace(0, len(rows) - 1, min(count, len(rows))).astype(int)]
+def _spaced(indices: np.ndarray, count: int) -> np.ndarray:
+    return indices[np.linspace(0, len(indices) - 1, min(count, len(indices))).astype(int)]
 
 
-@torch.no_grad()
 def score_test_sets(fit: Fit, splits: Splits) -> tuple[Results, dict[str, Results]]:
     """The known test images, and each unknown set."""
-    model, point = fit.model, fit.point_network()
-    network, encoder = model._network, model._network.encoder
-    point_held_out = np.sort(point.unknown_scores(encoder.features(splits.calibration)))
+    with isolated(fit.model.encoder.device), torch.no_grad():
+        models = fit.model, fit.point_model(splits)
+        known = _score(*models, splits.test, class_indices(splits.test.labels, splits.classes))
+        return known, {name: _score(*models, x, np.full(len(x), -1)) for name, x in splits.unknown_tests.items()}
 
-    def score(images: Images, truth: np.ndarray) -> Results:
-        drawn, single = [], []
-        for chunk in progress(list(images.chunks(1024)), "testing"):
-            drawn.append(network(features := encoder.features(chunk)))
-            single.append(point(features))
-        outputs, once = (network.unpack(torch.cat(rows).cpu().numpy()) for rows in (drawn, single))
-        prediction = model._decide(outputs, model.reject_rate)
-        picks = [_spaced(np.flatnonzero(prediction.verdict == verdict), _PER_VERDICT) for verdict in VERDICTS]
-        rows = np.unique(np.concatenate([*picks, confident_misses(prediction)[: _MISSES * (truth[0] < 0)]]))
-        pixels = reconstructions = np.zeros((0, 1, 1, 1), np.uint8)
-        if encoder.frame is not None:
-            pixels = images[rows].read(encoder.frame)
-        if isinstance(encoder, Autoencoder):
-            reconstructions = encoder.reconstruct(encoder.on_device(pixels)).cpu().numpy()
-        return Results(
-            prediction,
-            combine(once.known, once.membership, model.classes, point_held_out, model.reject_rate),
-            truth,
-            outputs.evidence,
-            rows,
-            np.array(images[rows].names(), str),
-            _thumbnails(pixels),
-            _thumbnails(reconstructions),
-            encoder.features(images[_spaced(np.arange(len(images)), _PROBES)]).cpu().numpy(),
-        )
 
-    known = score(splits.test, class_indices(splits.test.labels, splits.classes))
-    return known, {name: score(images, np.full(len(images), -1)) for name, images in splits.unknown_tests.items()}
+def _score(model: FittedModel, point_model: FittedModel, images: Images, truth: np.ndarray) -> Results:
+    encoder = model.encoder
+    drawn, single = Concatenation[Outputs](len(images)), Concatenation[Outputs](len(images))
+    for batch in progress(list(images.batches(1024)), "testing"):
+        features = encoder.features(batch)
+        drawn.append(model.network(features), len(batch))
+        single.append(point_model.network(features), len(batch))
+    prediction = model.decide(drawn.joined(), model.reject_rate)
+    examples = _pick_examples(prediction, is_unknown_set=truth[0] < 0)
+    pixels, reconstructions = _pictures(encoder, images[examples])
+    return Results(
+        prediction=prediction,
+        point=point_model.decide(single.joined(), model.reject_rate),
+        truth=truth,
+        novelty_scores=drawn.joined().novelty_scores.cpu().numpy(),
+        example_indices=examples,
+        example_names=np.array(images[examples].names(), str),
+        example_pixels=_thumbnails(pixels),
+        example_reconstructions=_thumbnails(reconstructions),
+        probe_features=encoder.features(images[_spaced(np.arange(len(images)), _PROBES)]).cpu().numpy(),
+    )
+
+
+def _pick_examples(prediction: Prediction, is_unknown_set: bool) -> np.ndarray:
+    """Indices, in rising order: a few images of each verdict, and an unknown set's worst misses."""
+    picks = [_spaced(np.flatnonzero(prediction.verdict == verdict), _PER_VERDICT) for verdict in VERDICTS]
+    if is_unknown_set:
+        picks.append(confident_misses(prediction))
+    return np.unique(np.concatenate(picks))
+
+
+def _pictures(encoder: Encoder, images: Images) -> tuple[np.ndarray, np.ndarray]:
+    """The images as the encoder sees them, and its reconstructions. Either is empty if there is no such thing."""
+    pixels = reconstructions = np.zeros((0, 1, 1, 1), np.uint8)
+    if encoder.frame is not None:
+        pixels = images.read(encoder.frame)
+    if encoder.can_reconstruct:
+        reconstructions = encoder.reconstruct(encoder.on_device(pixels)).cpu().numpy()
+    return pixels, reconstructions
 
 
 def _thumbnails(pixels: np.ndarray) -> np.ndarray:

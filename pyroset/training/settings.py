@@ -2,33 +2,33 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any, Self, TypeVar
 
 from pyroset.base.errors import PyrosetError, require_count
 from pyroset.encoders.catalogue import EncoderSettings
-from pyroset.guides import Dropout, Guide
-from pyroset.guides.base import as_guide, guide_types
+from pyroset.guides import Guide
+from pyroset.guides.base import GUIDES, as_guide
 from pyroset.predictive.conformal import check_rate
+from pyroset.training.recipes import Recipe, as_recipe
 
-RECIPES = ("robust", "paper")
 MAX_DRAWS = 10_000
+# Settings that are meant for the class head alone, and what the set head has instead when it shares the guide.
+_SET_HEAD_VALUES = {"input_rate": 0.0}
 _Part = TypeVar("_Part", Guide, EncoderSettings)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    guide: Guide = field(default_factory=Dropout)
-    set_guide: Guide = field(default_factory=lambda: Dropout()._for_set_head())
-    recipe: str = "robust"
-    encoder: EncoderSettings = field(default_factory=EncoderSettings)
+    guide: Guide
+    set_guide: Guide
+    recipe: Recipe
+    encoder: EncoderSettings
     draws: int = 100
     reject_rate: float | None = None
     seed: int = 0
 
     def __post_init__(self) -> None:
-        if self.recipe not in RECIPES:
-            raise PyrosetError(f"recipe must be robust or paper; got {self.recipe!r}")
         require_count("draws", self.draws, 2, MAX_DRAWS)
         require_count("seed", self.seed, 0, 2**32 - 1)
         if self.reject_rate is not None:
@@ -41,37 +41,53 @@ class Settings:
         set_guide: str | Guide | None = None,
         encoder: str = "auto",
         options: Sequence[str] = (),
+        recipe: str = "robust",
         **others: Any,
     ) -> Self:
         """From names. `guide.X` and `set_guide.X` set one head each, and `guide.X` both if they share a guide."""
-        first = with_options(as_guide(guide), "guide", options)
-        second = first if set_guide is None else as_guide(set_guide)
-        second = second if isinstance(set_guide, Guide) else second._for_set_head()
+        guide = with_options(as_guide(guide), "guide", options)
+        if not isinstance(set_guide, Guide):
+            set_guide = _for_set_head(guide if set_guide is None else as_guide(set_guide))
         if stray := [x for x in options if x.partition(".")[0] not in ("guide", "set_guide", "encoder")]:
             raise PyrosetError(
                 f"option {stray[0]!r} must look like guide.KEY=VALUE, set_guide.KEY=VALUE or encoder.KEY=VALUE"
             )
         return cls(
-            guide=first,
-            set_guide=with_options(second, "set_guide", options),
+            guide=guide,
+            set_guide=with_options(set_guide, "set_guide", options),
+            recipe=as_recipe(recipe),
             encoder=with_options(EncoderSettings(name=encoder), "encoder", options),
             **others,
         )
 
+    def for_refit(self, **changes: Any) -> Self:
+        """These settings but for `changes`, which are arguments of `of`. The encoder stays."""
+        kept: dict[str, Any] = {name: getattr(self, name) for name in ("guide", "draws", "reject_rate", "seed")}
+        if "guide" not in changes and self.set_guide != _for_set_head(self.guide):  # it was chosen apart
+            kept["set_guide"] = self.set_guide
+        return replace(self.of(**kept | {"recipe": self.recipe.name} | changes), encoder=self.encoder)
+
     def to_json(self) -> dict[str, Any]:
-        guides = {
-            name: {"name": getattr(self, name).name} | asdict(getattr(self, name)) for name in ("guide", "set_guide")
-        }
-        return json.loads(json.dumps(asdict(self) | guides, default=lambda number: number.item()))
+        saved: dict[str, Any] = asdict(self) | {"recipe": self.recipe.name}
+        for key, guide in (("guide", self.guide), ("set_guide", self.set_guide)):
+            saved[key] = {"name": guide.name} | saved[key]
+        return json.loads(json.dumps(saved, default=lambda numpy_number: numpy_number.item()))
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Self:
-        guides = {
-            name: guide_types()[saved[name]["name"]](**{k: v for k, v in saved[name].items() if k != "name"})
-            for name in ("guide", "set_guide")
+        values: dict[str, Any] = saved | {
+            "recipe": as_recipe(saved["recipe"]),
+            "encoder": EncoderSettings(**saved["encoder"]),
         }
-        values: dict[str, Any] = saved | guides | {"encoder": EncoderSettings(**saved["encoder"])}
+        for key in ("guide", "set_guide"):
+            arguments = dict(saved[key])
+            values[key] = GUIDES[arguments.pop("name")](**arguments)
         return cls(**values)
+
+
+def _for_set_head(guide: Guide) -> Guide:
+    changes: dict[str, Any] = {key: value for key, value in _SET_HEAD_VALUES.items() if key in option_keys(guide)}
+    return replace(guide, **changes)
 
 
 def option_keys(part: Guide | EncoderSettings) -> list[str]:
@@ -97,7 +113,9 @@ def _value(text: str, option: str, boolean: bool) -> bool | int | float | None:
     try:
         if boolean:
             return {"true": True, "false": False}[text]
-        return None if text == "none" else int(text) if text.isdigit() else float(text)
+        if text == "none":
+            return None
+        return int(text) if text.isdigit() else float(text)
     except (KeyError, ValueError):
         raise PyrosetError(
             f"option {option!r} needs {'true or false' if boolean else 'a number'} as its value"

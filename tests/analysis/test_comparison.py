@@ -111,7 +111,7 @@ def test_nuts_on_a_subsample_says_so_and_gets_a_row_on_the_same_one(compare, tmp
     assert "subsample: 30 of" in result.stderr
     assert [row["name"] for row in record_in(tmp_path)["rows"][:2]] == ["nuts", "laplace on nuts subsample"]
     cell = json.loads((tmp_path / "progress/seed-0-laplace-on-nuts-subsample.json").read_text())
-    assert cell["settings"]["guide"]["max_points"] == cell["settings"]["set_guide"]["max_points"] == 30
+    assert cell["made_by"]["guide"]["max_points"] == cell["made_by"]["set_guide"]["max_points"] == 30
 
 
 def test_the_table_fits_a_terminal(finished):
@@ -152,3 +152,15 @@ def test_options_go_to_the_guides_that_have_them():
     assert (entries["map"].guide.epochs, entries["sgld"].guide.epochs, entries["sgld"].guide.chains) == (2, 3, 3)
     with pytest.raises(PyrosetError, match="not a setting of any guide"):
         entries_for(["map"], ["guide.chains=3"])
+
+
+def test_nothing_is_reused_from_other_code_or_from_other_training(compare, finished, tmp_path, monkeypatch):
+    def reused(*options):
+        said = compare(folder, *options, guides=["map"], seeds=1).stderr
+        return [name for name in ("map", "baselines") if f"{name}: done already" in said]
+
+    folder = shutil.copytree(finished, tmp_path / "copy")
+    assert reused() == ["map", "baselines"]
+    assert reused("--option", "guide.prior_scale=2") == []  # the baselines' class head has that prior too
+    monkeypatch.setattr("pyroset.analysis.comparison.runner.fingerprint", lambda _: "other code")
+    assert reused("--option", "guide.prior_scale=2") == []

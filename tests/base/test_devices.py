@@ -12,14 +12,17 @@ from torch.utils._pytree import tree_leaves
 
 import pyroset
 from pyroset import PyrosetError
-from pyroset.base.devices import reproducible, resolve_device, seeded
-from pyroset.data.synthesis import TURNS, Synthesiser
-from pyroset.guides.base import guide_types
-from pyroset.guides.dropout import DropoutQ, freeze
+from pyroset.base.devices import mixed_precision, resolve_device, to_device, worker_device
+from pyroset.base.torch_state import seeded
+from pyroset.data.synthesis import SYMMETRIES, Synthesiser
+from pyroset.guides.base import GUIDES
+from pyroset.guides.dropout import DropoutQ, _mask, freeze
 from pyroset.guides.head import Head
 from pyroset.guides.meanfield import MeanFieldQ
-from pyroset.guides.variational import Point, initial_weights
-from pyroset.predictive.prediction import marginalise
+from pyroset.guides.variational import PointQ, initial_weights
+from pyroset.predictive.decision import decide
+from pyroset.predictive.marginal import marginalise
+from pyroset.training.recipes import HeadTask
 from tests.synthetic import bars, speckles
 
 META = torch.device("meta")
@@ -42,10 +45,12 @@ def test_the_check_catches_a_tensor_made_on_the_wrong_device():
 
 @pytest.mark.parametrize("run", ["robust_run", "paper_run"])
 def test_prediction_stays_on_the_device_and_never_waits_for_it(run, request):
-    network = copy.deepcopy(pyroset.load(request.getfixturevalue(run), device="cpu")._network).to(META)
+    network = copy.deepcopy(pyroset.load(request.getfixturevalue(run), device="cpu")._model.network).to(META)
     pixels = network.encoder.on_device(bars(5)[0][..., None])
     with OneDevice():  # a meta tensor has no values, so any host synchronisation would raise
-        assert network(network.encoder.encode(pixels)).device == META
+        outputs = network(network.encoder.encode(pixels))
+        decision = decide(outputs.class_head, outputs.set_head, torch.zeros(9, device=META), 0.1)
+    assert {x.device for x in (*decision, outputs.novelty_scores)} == {META}
 
 
 @pytest.mark.parametrize("kind", ["point", "dropout", "meanfield"])
@@ -54,7 +59,7 @@ def test_training_and_freezing_stay_on_the_device(kind):
     with OneDevice():
         weights = initial_weights(head, META)
         q = {
-            "point": Point(weights),
+            "point": PointQ(weights),
             "dropout": DropoutQ(weights, [0.5, 0.75]),
             "meanfield": MeanFieldQ(weights, [1, 1]),
         }
@@ -62,33 +67,78 @@ def test_training_and_freezing_stay_on_the_device(kind):
             model = pyro.poutine.replay(head, pyro.poutine.trace(q[kind]).get_trace())
             model(features, torch.zeros(5, dtype=torch.int64, device=META), 50, q[kind].affine).sum().backward()
         posterior = q[kind].freeze(4) if kind == "meanfield" else freeze(weights, [0.5, 0.75], 4)
-        assert marginalise(posterior, features).device == META
+        assert marginalise(posterior, features).log_probs.device == META
 
 
 def test_synthesis_stays_on_the_device():
-    synthesiser = Synthesiser(2, ("mirror",), tuple(TURNS))
+    synthesiser = Synthesiser(2, ("mirror",), tuple(SYMMETRIES))
     pixels, labels = torch.zeros(16, 8, 8, 3, dtype=torch.uint8, device=META), torch.zeros(16, device=META).long()
     with OneDevice():
         assert {x.device for x in synthesiser.negatives(pixels, labels)} == {META}
 
 
-def test_a_missing_device_is_named(monkeypatch):
+@pytest.fixture
+def two_gpus(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+
+
+def test_auto_passes_over_mps_which_stays_available_by_name(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    assert (resolve_device("auto").type, resolve_device("mps").type) == ("cpu", "mps")
     with pytest.raises(PyrosetError, match="cuda is not available"):
         resolve_device("cuda")
 
 
-def test_tf32_is_off_only_while_we_compute():
-    before = torch.backends.cudnn.conv.fp32_precision
-    with reproducible(torch.device("cuda")):
-        assert torch.backends.cudnn.conv.fp32_precision == "ieee"
-    assert torch.backends.cudnn.conv.fp32_precision == before != "ieee"
+@pytest.mark.usefixtures("two_gpus")
+def test_a_gpu_is_picked_by_number():
+    assert [str(resolve_device(x)) for x in ("auto", "cuda:1", torch.device("cuda", 1))] == ["cuda", "cuda:1", "cuda:1"]
+    for name, message in (("cuda:2", "not available"), ("cuda:", "must be"), ("cuda:x", "must be")):
+        with pytest.raises(PyrosetError, match=message):
+            resolve_device(name)
+
+
+@pytest.mark.usefixtures("two_gpus")
+def test_workers_take_the_gpus_in_turn_unless_one_is_named():
+    assert [worker_device("auto", worker).index for worker in (0, 1, 2, None)] == [0, 1, 0, None]
+    assert [str(worker_device(name, 0)) for name in ("cuda:1", "cpu")] == ["cuda:1", "cpu"]
+
+
+def test_nothing_that_mps_gets_wrong_is_asked_of_a_device_but_cuda():
+    calls = []
+
+    class Record(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            calls.append((func.__name__, (kwargs or {}).get("non_blocking", False)))
+            return func(*args, **kwargs or {})
+
+    with Record():
+        _mask(to_device(np.zeros((4, 4), np.float32), META), 0.5)
+    assert ("_to_copy.default", False) in calls
+    assert not any(name.startswith("random_") or non_blocking for name, non_blocking in calls)
+
+
+@pytest.mark.parametrize("wanted", [True, False])
+def test_mixed_precision_acts_on_its_own_device(monkeypatch, wanted):
+    monkeypatch.setattr("pyroset.base.devices.has_fast_bfloat16", lambda _: not wanted)
+    assert mixed_precision(torch.device("cuda"), wanted).device == "cuda"
+
+
+def test_only_a_tiny_head_leaves_the_gpu():
+    class OnGpu:
+        def to(self, device):
+            return device
+
+    tiny, large = (HeadTask(OnGpu(), OnGpu(), (width, 128, 10)).on_best_device() for width in (256, 3136))
+    assert tiny.inputs == tiny.labels == torch.device("cpu")
+    assert isinstance(large.inputs, OnGpu)
 
 
 @pytest.mark.cuda
 @pytest.mark.usefixtures("quiet")
 @pytest.mark.parametrize("recipe", ["robust", "paper"])
-@pytest.mark.parametrize("guide", guide_types().values())
+@pytest.mark.parametrize("guide", GUIDES.values())
 def test_a_model_fitted_on_cuda_predicts_alike_on_the_cpu(guide, recipe, tmp_path):
     images, labels = bars(300)
     settings = replace(guide(min_steps=100), **{"warmup": 10, "samples": 10} if hasattr(guide, "chains") else {})

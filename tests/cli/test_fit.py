@@ -49,7 +49,7 @@ def test_from_a_folder_to_a_run_even_if_the_extras_fail(cli, monkeypatch):
     ],
 )
 def test_what_cannot_work_is_refused_before_training(cli, monkeypatch, options, message):
-    monkeypatch.setattr("pyroset.training.fitting.prepare", None)
+    monkeypatch.setattr("pyroset.training.recipes.Recipe.prepare", None)
     np.savez("bars.npz", *bars(60))
     assert message in cli("fit", "bars.npz", *options, code=1).stderr
     assert list(Path().iterdir()) == [Path("bars.npz")]

@@ -35,6 +35,8 @@ def test_predicting_needs_neither_pyro_arviz_nor_matplotlib(robust_run):
     [
         ("fit --guide magic", 2, "guide must be one of"),
         ("fit --encoder magic", 2, "encoder must be"),
+        ("fit --device gpu", 2, "cuda:N"),
+        ("fit --device cuda:99", 1, "cuda:99 is not available"),
         ("fit --draws 1", 2, "draws must be"),
         ("fit --reject-rate 5", 2, "--reject-rate"),
         ("fit --option guide.magic=1", 2, "KEY one of"),

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from pyroset.deploy import batch as streaming
+from pyroset.deploy import batch
 from tests.synthetic import bars, speckles
 
 HEADER = "source,label,confidence,p_unknown,best_known,unknown_score,p_value,entropy,mutual_information,mc_error,verdict,error"  # noqa: E501
@@ -24,7 +24,7 @@ def column(rows, name):
 
 
 def test_files_and_arrays_give_the_rows_that_python_gives(cli, robust_run, model, new, monkeypatch):
-    monkeypatch.setattr(streaming, "_CHUNK", 3)
+    monkeypatch.setattr(batch, "_BATCH_SIZE", 3)
     np.save("new.npy", new)
     result, expected = cli("predict", robust_run / "model.safetensors", "new", "new.npy"), model.predict(new)
     rows = rows_of(result.stdout)

@@ -22,7 +22,8 @@ def assert_same(first, second):
     first, second = as_images(first), as_images(second)
     for frame in FRAMES:
         np.testing.assert_array_equal(first.read(frame), second.read(frame))
-    np.testing.assert_array_equal(first.inspected().identity, second.inspected().identity)
+    np.testing.assert_array_equal(first.identified().digests, second.identified().digests)
+    np.testing.assert_array_equal(first.identified().shapes, second.identified().shapes)
 
 
 @pytest.mark.parametrize("suffix", [".png", ".tiff", ".bmp", ".webp"])

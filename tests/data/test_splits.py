@@ -12,7 +12,7 @@ from pyroset.data.splits import Dataset, split
 from tests.data.folders import noise, save_images
 
 PIXELS, LABELS = noise(120), np.array(["a", "b", "unknown"] * 40)
-IMAGES = as_images(PIXELS).labelled(LABELS).inspected()
+IMAGES = as_images(PIXELS).labelled(LABELS).identified()
 
 
 def members(splits):

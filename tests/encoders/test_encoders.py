@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -7,15 +9,17 @@ from torch import nn
 
 import pyroset
 from pyroset import PyrosetError
-from pyroset.base.devices import CPU, seeded
+from pyroset.base.devices import CPU
+from pyroset.base.torch_state import seeded
 from pyroset.data.images import as_images, as_labels
 from pyroset.data.pictures import Frame
 from pyroset.data.splits import Dataset, split
+from pyroset.encoders.autoencoder import Autoencoder
 from pyroset.encoders.base import as_float
 from pyroset.encoders.cache import cached_features
-from pyroset.encoders.catalogue import PHOTO_ENCODER, EncoderSettings, make_encoder, rebuild
-from pyroset.encoders.convolutional import Autoencoder, Supervised
-from pyroset.encoders.pretrained import Pretrained
+from pyroset.encoders.catalogue import PHOTO_ENCODER, PRETRAINED, EncoderSettings, make_encoder, rebuild
+from pyroset.encoders.pretrained import Timm
+from pyroset.encoders.supervised import Supervised
 from tests.synthetic import bars
 
 
@@ -55,6 +59,9 @@ def test_the_autoencoder_learns_and_is_cached_by_content(monkeypatch):
     assert same == losses
     assert torch.equal(again.encode(pixels), encoder.encode(pixels))
     assert make_encoder(settings, splits_of(255 - images, labels), 0, CPU)[1] == [-1.0]
+    assert make_encoder(replace(settings, learning_rate=1e-3), splits_of(images, labels), 0, CPU)[1] == [-1.0]
+    monkeypatch.setattr("pyroset.encoders.cache.fingerprint", lambda *_: "other code")
+    assert make_encoder(settings, splits_of(images, labels), 0, CPU)[1] == [-1.0]
 
 
 def test_the_supervised_encoder_learns_and_has_no_mode():
@@ -80,7 +87,7 @@ def test_auto_takes_a_pretrained_network_for_photographs_and_says_how_to_go_on(m
     def offline(_):
         raise ConnectionError("no route")
 
-    monkeypatch.setattr("pyroset.encoders.pretrained._from_timm", offline)
+    monkeypatch.setattr(Timm, "_download", offline)
     with pytest.raises(PyrosetError, match=f"{PHOTO_ENCODER} .no route.*--encoder autoencoder"):
         make_encoder(EncoderSettings(), splits_of(noise(12, 64, 64, 3), [0, 1] * 6), 0, CPU)
 
@@ -91,7 +98,15 @@ def test_a_saved_encoder_cannot_name_a_place_to_download_from():
         rebuild(spec)
 
 
-def test_features_are_cached_by_content_and_encoder():
+def test_a_pretrained_encoder_budgets_for_its_widest_layer():
+    config = {"network": "resnet18", "stages": True, "mean": [0.5] * 3, "std": [0.5] * 3}
+    with seeded(0):
+        encoder = Timm.rebuild("timm:resnet18", Frame(64, 64, 3), config)
+    first_convolution = 64 * 32 * 32
+    assert 2 * first_convolution <= encoder.floats_per_image <= 4 * first_convolution
+
+
+def test_features_are_cached_by_content_encoder_and_code(monkeypatch):
     pixels, encoded = torch.tensor(noise(6, 4, 4, 1)), []
 
     def encode(rows):
@@ -101,7 +116,9 @@ def test_features_are_cached_by_content_and_encoder():
     cached_features(b"one", pixels[:4], encode)
     assert torch.equal(cached_features(b"one", pixels.flip(0), encode), pixels.flip(0).flatten(1).float())
     cached_features(b"other", pixels, encode)
-    assert encoded == [4, 2, 6]
+    monkeypatch.setattr("pyroset.encoders.cache.fingerprint", lambda *_: "other code")
+    cached_features(b"one", pixels, encode)
+    assert encoded == [4, 2, 6, 6]
 
 
 @pytest.mark.pretrained
@@ -110,7 +127,7 @@ def test_pretrained_encoders_follow_their_own_preprocessing_and_rebuild_offline(
     import timm
     import transformers
 
-    encoder = Pretrained.download(name)
+    encoder = PRETRAINED[name.partition(":")[0]].download(name)
     picture = Image.fromarray(noise(6, 8, 3)).resize((400, 300), Image.Resampling.BICUBIC)
     pixels = torch.tensor(encoder.frame.fit(picture))[None]
     ours = encoder.encode(pixels)

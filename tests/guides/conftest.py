@@ -1,6 +1,6 @@
 import pytest
 
-from pyroset.base.devices import seeded
+from pyroset.base.torch_state import seeded
 
 
 @pytest.fixture(autouse=True)

@@ -3,11 +3,11 @@
 import pytest
 import torch
 
-from pyroset.base.devices import seeded
+from pyroset.base.torch_state import seeded
 from pyroset.guides.dropout import freeze
 from pyroset.guides.head import Head
+from pyroset.predictive.marginal import standard_error
 from pyroset.predictive.posterior import Bucketed, Masked, Posterior
-from pyroset.predictive.prediction import standard_error
 from tests.guides.tiny import random_weights
 
 INPUTS, REPEATS = 700, 200

@@ -11,23 +11,24 @@ import pytest
 import torch
 
 from pyroset import PyrosetError
-from pyroset.guides.base import as_guide, guide_types
+from pyroset.guides.base import GUIDES, as_guide
+from pyroset.predictive.marginal import marginalise
 from pyroset.predictive.posterior import Posterior
-from pyroset.predictive.prediction import Marginal, marginalise
-from pyroset.training.fitting import RHAT_WARNING, fit_head
+from pyroset.training.checks import warn_of_bad_chains
+from pyroset.training.fitting import fit_head
 from tests.guides.tiny import fitted, quick, task
 
-pytestmark = pytest.mark.parametrize("name", sorted(guide_types()))
+pytestmark = pytest.mark.parametrize("name", sorted(GUIDES))
 DATA = task()
 
 
 @cache
 def first_fit(name):
-    return fitted(quick(guide_types()[name]))
+    return fitted(quick(GUIDES[name]))
 
 
 def test_the_name_gives_the_default_settings(name):
-    assert as_guide(name) == guide_types()[name]()
+    assert as_guide(name) == GUIDES[name]()
 
 
 def test_shapes_and_kind(name):
@@ -55,7 +56,7 @@ def test_the_seed_decides_the_draws_and_no_global_state_changes(name):
     def state():
         return torch.get_rng_state().tolist(), np.random.get_state()[1].tolist(), random.getstate()
 
-    logits, guide = first_fit(name)[0](DATA.inputs), quick(guide_types()[name])
+    logits, guide = first_fit(name)[0](DATA.inputs), quick(GUIDES[name])
     torch.rand(3)  # the caller's state differs from the first fit's
     before, validating = state(), pyro.distributions.is_validation_enabled()
     again, other = (fitted(guide, seed=seed)[0](DATA.inputs) for seed in (0, 1))
@@ -81,24 +82,24 @@ def test_spec_and_tensors_rebuild_it(name):
 
 
 def test_one_class_is_certain_and_raises_no_alarm(name):
-    posterior, info = fitted(quick(guide_types()[name]), classes=1)
-    marginal = Marginal.unpack(marginalise(posterior, DATA.inputs).numpy())
+    posterior, info = fitted(quick(GUIDES[name]), classes=1)
+    marginal = marginalise(posterior, DATA.inputs)
     np.testing.assert_array_equal(marginal.probs, np.ones((90, 1)))
-    np.testing.assert_array_equal(marginal.error, 0)
-    assert info.facts.get("rhat", 1) <= RHAT_WARNING
+    np.testing.assert_array_equal(marginal.mc_error, 0)
+    warn_of_bad_chains("class_head", as_guide(name), replace(info, diverging=None))  # a warning would be an error
 
 
 def test_a_loss_that_is_not_finite_is_a_clear_error(name):
     with pytest.raises(PyrosetError, match=f"the {name} guide's loss is not finite; lower guide.learning_rate"):
-        fitted(quick(guide_types()[name], learning_rate=1e30))
+        fitted(quick(GUIDES[name], learning_rate=1e30))
 
 
 def test_labels_that_would_broadcast_are_refused(name):
     with pytest.raises(PyrosetError, match="labels must have shape"):
-        fit_head(quick(guide_types()[name]), replace(DATA, labels=DATA.labels[:, None]), 8, 0)
+        fit_head(quick(GUIDES[name]), replace(DATA, labels=DATA.labels[:, None]), 8, 0)
 
 
 def test_bad_settings_are_refused_by_name(name):
     for key, value in (("prior_scale", 0), ("learning_rate", float("nan")), ("epochs", 1.5), ("batch_size", 0)):
         with pytest.raises(PyrosetError, match=key):
-            guide_types()[name](**{key: value})
+            GUIDES[name](**{key: value})

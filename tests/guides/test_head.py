@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch.distributions import Normal
 
 from pyroset import PyrosetError
-from pyroset.base.devices import seeded
+from pyroset.base.torch_state import seeded
 from pyroset.guides.head import Head
 from tests.guides.tiny import model_logits, random_weights
 

@@ -7,7 +7,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from pyroset.guides import Laplace, last_layer
 from pyroset.guides.head import Head
-from pyroset.guides.last_layer import Full, Kronecker, LastLayer, subsample
+from pyroset.guides.last_layer import FullCurvature, KroneckerCurvature, LastLayer, subsample
 from pyroset.training.fitting import fit_head
 from tests.guides.tiny import quick, random_weights, task
 
@@ -22,12 +22,14 @@ def layer():
 def covariance(curvature, precision):
     """Of the draws, exactly: they are a linear map of standard normal noise."""
     size = curvature.eigenvalues.numel()
-    root = curvature.colour(torch.eye(size).double().view(size, *curvature.eigenvalues.shape), precision).flatten(1)
+    root = curvature.apply_covariance_sqrt(
+        torch.eye(size).double().view(size, *curvature.eigenvalues.shape), precision
+    ).flatten(1)
     return root.T @ root
 
 
 def test_the_curvature_is_the_autograd_hessian_of_the_whole_pyro_model(monkeypatch):
-    monkeypatch.setattr(last_layer, "_ROWS", 16)  # several chunks
+    monkeypatch.setattr(last_layer, "_BATCH_SIZE", 16)  # several chunks
     head, features, labels = Head((3, 4, 3), 2.0), torch.randn(50, 3), torch.randint(3, (50,))
     weights = random_weights(head)
     layer, trunk = LastLayer.of(head, weights, features, labels, None), [x.double() for x in weights[0]]
@@ -35,8 +37,8 @@ def test_the_curvature_is_the_autograd_hessian_of_the_whole_pyro_model(monkeypat
         lambda theta: -head.log_joint([trunk, (theta[:-1], theta[-1])], features.double(), labels), layer.theta
     ).reshape(15, 15)
     curvature = layer.curvature()
-    assert isinstance(curvature, Full)
-    torch.testing.assert_close(covariance(curvature, layer.precision).inverse(), hessian, atol=1e-4, rtol=1e-4)
+    assert isinstance(curvature, FullCurvature)
+    torch.testing.assert_close(covariance(curvature, layer.prior_precision).inverse(), hessian, atol=1e-4, rtol=1e-4)
 
 
 def test_kronecker_draws_have_the_covariance_that_dense_algebra_gives(layer):
@@ -44,11 +46,13 @@ def test_kronecker_draws_have_the_covariance_that_dense_algebra_gives(layer):
     probs = (inputs @ layer.theta).softmax(1)
     noise = torch.stack([p.diag() - p.outer(p) for p in probs]).mean(0)
     dense = torch.kron(inputs.T @ inputs, noise) + 0.7 * torch.eye(15)
-    torch.testing.assert_close(covariance(Kronecker(inputs, probs), 0.7), dense.inverse())
+    torch.testing.assert_close(covariance(KroneckerCurvature(inputs, probs), 0.7), dense.inverse())
     # It is exact when all images have the same probabilities, and only then.
     same = probs[:1].expand(50, -1)
-    torch.testing.assert_close(covariance(Kronecker(inputs, same), 0.7), covariance(Full(inputs, same), 0.7))
-    assert not torch.allclose(covariance(Full(inputs, probs), 0.7), dense.inverse(), atol=1e-3)
+    torch.testing.assert_close(
+        covariance(KroneckerCurvature(inputs, same), 0.7), covariance(FullCurvature(inputs, same), 0.7)
+    )
+    assert not torch.allclose(covariance(FullCurvature(inputs, probs), 0.7), dense.inverse(), atol=1e-3)
 
 
 def test_the_centre_is_the_mode(layer):
@@ -65,7 +69,7 @@ def test_the_tuned_prior_maximises_the_marginal_likelihood(layer):
         joint = LastLayer(layer.hidden, layer.labels, layer.theta, precision).log_joint(layer.theta)
         return joint + covariance(curvature, precision).logdet() / 2
 
-    best = layer.with_best_prior(curvature).precision
+    best = layer.with_tuned_prior(curvature).prior_precision
     assert evidence(best) > max(evidence(best * 1.1), evidence(best / 1.1))
 
 

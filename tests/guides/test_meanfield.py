@@ -2,11 +2,11 @@ import pyro
 import pytest
 import torch
 
-from pyroset.base.optimiser import batches
+from pyroset.base.optimiser import minibatches
 from pyroset.guides import MeanField
 from pyroset.guides.head import Head
 from pyroset.guides.meanfield import MeanFieldQ
-from pyroset.guides.variational import Point, elbo_loss
+from pyroset.guides.variational import PointQ, elbo_loss
 from tests.guides.tiny import fitted, model_logits, quick, random_weights, z_scores
 
 HEAD = Head((4, 5, 3), 1.5)
@@ -25,12 +25,12 @@ def test_the_kl_is_analytic():
     assert losses == pytest.approx([expected] * 3, rel=1e-5)
 
 
-@pytest.mark.parametrize("make", [Point, lambda means: MeanFieldQ(means, [1e-6, 1e-6])], ids=["map", "meanfield"])
+@pytest.mark.parametrize("make", [PointQ, lambda means: MeanFieldQ(means, [1e-6, 1e-6])], ids=["map", "meanfield"])
 def test_minibatch_losses_average_to_the_full_loss(make):
     q, features, labels = make(random_weights(HEAD)), torch.randn(60, 4), torch.randint(3, (60,))
 
     def average(total):
-        parts = batches(len(labels), 15, 4, labels.device)
+        parts = minibatches(len(labels), 15, 4, labels.device)
         return torch.stack([elbo_loss(HEAD, q, features[rows], labels[rows], total) for rows in parts]).mean()
 
     full = elbo_loss(HEAD, q, features, labels, 60).item()

@@ -10,9 +10,9 @@ import torch.nn.functional as F
 
 from pyroset.base.arviz_compat import mean_ess
 from pyroset.guides import NUTS, SGLD, Laplace
-from pyroset.guides.chains import kept_positions, worst_rhat
+from pyroset.guides.chains import convergence, kept_positions
 from pyroset.training.fitting import fit_head
-from pyroset.training.recipes.robust import Task
+from pyroset.training.recipes import HeadTask
 
 X = torch.tensor([-1.2, -0.9, -0.6, -0.3, 0.2, 0.5, 0.9, 1.3])
 Y = torch.tensor([0, 0, 0, 0, 1, 1, 1, 1])  # separable, so the posterior is skewed and far from normal
@@ -31,7 +31,7 @@ def grid_moments(likelihood_weight=1.0, temperature=1.0):
 
 def sample(guide, draws):
     """[chain, draw, (slope, intercept)], read off the frozen draws' predictions."""
-    posterior, info = fit_head(guide, Task(X[:, None], Y, (1, 2)), draws, 0)
+    posterior, info = fit_head(guide, HeadTask(X[:, None], Y, (1, 2)), draws, 0)
     at_zero, at_one = posterior(torch.tensor([[0.0], [1.0]])).diff(dim=2)[..., 0].T
     return torch.stack([at_one - at_zero, at_zero], 1).unflatten(0, (posterior.chains, -1)).numpy(), info
 
@@ -48,8 +48,8 @@ def test_nuts_agrees_with_the_grid():
     draws, info = sample(NUTS(**START, chains=2, warmup=40, samples=400, tune_prior=False), 800)
     assert agrees(draws, *grid_moments())
     assert not agrees(draws, *grid_moments(likelihood_weight=2))
-    assert info.facts["rhat"] < 1.05
-    assert info.facts["divergences"] == info.diverging.sum() == 0
+    assert convergence(info.traces)["rhat"].max() < 1.05
+    assert info.diverging.sum() == 0
 
 
 def test_the_normal_approximation_that_nuts_starts_from_does_not():
@@ -73,11 +73,3 @@ def test_sgld_agrees_with_the_grid_up_to_its_step_size():
 )
 def test_kept_draws_are_spread_over_the_chain(samples, chains, draws, positions):
     assert kept_positions(samples, chains, draws) == positions
-
-
-def test_the_fits_own_rhat_tells_mixed_chains_from_separate_and_stuck_ones():
-    traces = np.random.default_rng(0).normal(size=(4, 200, 3))
-    assert worst_rhat(traces) < 1.02
-    traces[0, :, 1] += 3
-    assert worst_rhat(traces) > 1.3
-    assert worst_rhat(np.ones((4, 200, 3))) > 1.3

@@ -7,7 +7,7 @@ import torch
 
 from pyroset.guides.head import sites
 from pyroset.training.fitting import fit_head
-from pyroset.training.recipes.robust import Task
+from pyroset.training.recipes import HeadTask
 from tests.synthetic import blobs
 
 _QUICK = {"prior_scale": 2.0, "epochs": 1, "min_steps": 30, "batch_size": 64, "learning_rate": 0.05}
@@ -21,7 +21,7 @@ def quick(guide_type, **changes):
 
 def task(classes=3, count=90, hidden=(8,)):
     features, labels = blobs(count, classes=classes)
-    return Task(torch.from_numpy(features), torch.from_numpy(labels), (features.shape[1], *hidden, classes))
+    return HeadTask(torch.from_numpy(features), torch.from_numpy(labels), (features.shape[1], *hidden, classes), 0.5)
 
 
 def fitted(guide, classes=3, draws=8, seed=0):

@@ -29,7 +29,7 @@ def test_the_file_alone_gives_the_same_model(model, robust_run, tmp_path):
 
 def test_the_manifest_says_what_made_the_model(parts):
     manifest, _ = parts
-    assert (manifest["format"], manifest["classes"], manifest["reject_rate"]) == (1, ["across", "down", "slant"], 0.05)
+    assert (manifest["format"], manifest["classes"], manifest["reject_rate"]) == (2, ["across", "down", "slant"], 0.05)
     provenance = manifest["provenance"]
     assert (provenance["settings"]["seed"], provenance["versions"]["pyroset"]) == (0, pyroset.__version__)
     assert len(provenance["data"]["train"]["sha256"]) == 64
@@ -64,13 +64,13 @@ def test_a_foreign_file_is_refused(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda manifest, _: manifest.update(format=2), "newer format 2, not 1; upgrade"),
+        (lambda manifest, _: manifest.update(format=3), "newer format 3, not 2; upgrade"),
         (lambda manifest, _: manifest["classes"].pop(), "2 class names for 3 outputs"),
         (lambda manifest, _: manifest.update(reject_rate=1e-9), "inconsistent: a reject rate"),
         (lambda manifest, _: manifest["encoder"]["frame"].update(height=24), "inconsistent"),
-        (lambda _, tensors: tensors.pop("held_out"), "it lacks 'held_out'"),
-        (lambda _, tensors: tensors["held_out"].neg_(), "not in order"),
-        (lambda _, tensors: tensors["scaler.mean"].fill_(torch.nan), "not finite"),
+        (lambda _, tensors: tensors.pop("calibration_scores"), "it lacks 'calibration_scores'"),
+        (lambda _, tensors: tensors["calibration_scores"].neg_(), "not in order"),
+        (lambda _, tensors: tensors["neck.scaler.mean"].fill_(torch.nan), "not finite"),
     ],
 )
 def test_a_newer_or_inconsistent_file_is_refused_though_its_checksum_is_right(parts, tmp_path, change, message):

@@ -1,32 +1,38 @@
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from pyroset import PyrosetError
-from pyroset.predictive.conformal import check_rate, default_rate, excess_rejections, p_values
+from pyroset.predictive import conformal
+from pyroset.predictive.conformal import check_rate, default_rate, excess_rejections
 
 SCORES = st.lists(st.integers(-3, 3), min_size=1, max_size=20)
 SPLITS = 3000
 
 
+def p_values(calibration, scores):
+    return conformal.p_values(torch.from_numpy(calibration), torch.from_numpy(scores)).numpy()
+
+
 @given(SCORES, SCORES)
-def test_p_values_match_their_definition(held_out, scores):
-    expected = [(1 + sum(x >= score for x in held_out)) / (len(held_out) + 1) for score in scores]
-    assert p_values(np.sort(held_out), np.array(scores)).tolist() == expected
+def test_p_values_match_their_definition(calibration, scores):
+    expected = [(1 + sum(x >= score for x in calibration)) / (len(calibration) + 1) for score in scores]
+    assert p_values(np.sort(calibration), np.array(scores)).tolist() == expected
 
 
-def rejected(rule, held_out, rate, levels=None):
+def rejected(rule, calibration, rate, levels=None):
     """The share of known images rejected, over many splits, and its standard error. `levels` makes ties."""
-    scores = np.random.default_rng(0).random((SPLITS, held_out + 50))
+    scores = np.random.default_rng(0).random((SPLITS, calibration + 50))
     scores = scores if levels is None else np.floor(scores * levels)
-    shares = [(rule(np.sort(row[:held_out]), row[held_out:]) <= rate).mean() for row in scores]
+    shares = [(rule(np.sort(row[:calibration]), row[calibration:]) <= rate).mean() for row in scores]
     return np.mean(shares), np.std(shares) / SPLITS**0.5
 
 
-@pytest.mark.parametrize(("held_out", "rate", "exact"), [(19, 0.05, 0.05), (99, 0.01, 0.01), (30, 0.1, 3 / 31)])
-def test_known_images_are_rejected_at_the_rate_or_just_below(held_out, rate, exact):
-    share, error = rejected(p_values, held_out, rate)
+@pytest.mark.parametrize(("calibration", "rate", "exact"), [(19, 0.05, 0.05), (99, 0.01, 0.01), (30, 0.1, 3 / 31)])
+def test_known_images_are_rejected_at_the_rate_or_just_below(calibration, rate, exact):
+    share, error = rejected(p_values, calibration, rate)
     assert abs(share - exact) < 4 * error
 
 
@@ -39,8 +45,8 @@ def test_ties_never_raise_the_rate(levels):
 @pytest.mark.parametrize(
     ("rule", "levels"),
     [
-        (lambda held_out, scores: (held_out >= scores[:, None]).mean(1), None),
-        (lambda held_out, scores: (1 + (held_out > scores[:, None]).sum(1)) / (len(held_out) + 1), 4),
+        (lambda calibration, scores: (calibration >= scores[:, None]).mean(1), None),
+        (lambda calibration, scores: (1 + (calibration > scores[:, None]).sum(1)) / (len(calibration) + 1), 4),
     ],
     ids=["without the added one", "with ties broken against the image"],
 )
@@ -49,12 +55,12 @@ def test_the_simulation_catches_a_wrong_p_value(rule, levels):
     assert share > 0.05 + 8 * error
 
 
-@pytest.mark.parametrize("held_out", [1, 7, 48, 98, 99, 2500])
-def test_the_default_rate_is_the_nearest_to_one_percent_that_can_reject(held_out):
-    rate = default_rate(held_out)
-    check_rate(rate, held_out)
-    smallest = p_values(np.zeros(held_out), np.ones(1))[0]
-    assert rate == (0.01 if held_out >= 99 else smallest)
+@pytest.mark.parametrize("calibration", [1, 7, 48, 98, 99, 2500])
+def test_the_default_rate_is_the_nearest_to_one_percent_that_can_reject(calibration):
+    rate = default_rate(calibration)
+    check_rate(rate, calibration)
+    smallest = p_values(np.zeros(calibration), np.ones(1))[0]
+    assert rate == (0.01 if calibration >= 99 else smallest)
 
 
 @pytest.mark.parametrize("rate", [0, 1, -0.1, 5, float("nan"), "0.1"])

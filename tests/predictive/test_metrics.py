@@ -5,7 +5,7 @@ from pytorch_ood.metrics import OODMetrics, oscr_score
 from sklearn.metrics import brier_score_loss, log_loss
 
 from pyroset.predictive import metrics
-from tests.predictive.test_prediction import predict
+from tests.predictive.test_decision import predict
 
 
 @pytest.mark.parametrize("digits", [0, 1, 6], ids=["many ties", "some ties", "no ties"])

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from pyroset.base.devices import seeded
+from pyroset.base.torch_state import seeded
 from pyroset.guides.head import Head
 from pyroset.guides.last_layer import on_trunk
 from pyroset.predictive.posterior import Dense, Posterior

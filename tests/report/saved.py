@@ -1,30 +1,33 @@
 """Saved results of any shape, made without fitting."""
 
 import numpy as np
-from scipy.special import log_softmax
+import torch
 
 from pyroset.analysis.comparison.summary import summarise as summarise_rows
 from pyroset.base.files import read_json, write_json
-from pyroset.predictive.prediction import Marginal, combine
+from pyroset.predictive.decision import decide
+from pyroset.predictive.marginal import Marginal
+from pyroset.predictive.prediction import as_prediction
 from pyroset.runs.results import Results, summarise
 
-SIGNS = ["first sign", "second sign"]
+SCORE_NAMES = ["first score", "second score"]
 
 
 def _marginal(logits):
-    return Marginal(log_softmax(logits, 1), np.zeros(len(logits)), np.zeros(len(logits)))
+    return Marginal(torch.from_numpy(logits).log_softmax(1), torch.zeros(len(logits)), torch.zeros(len(logits)))
 
 
 def results(classes, truth, shift, shape=(8, 8, 1), decoded=False):
-    """Scores lie about `shift`; those above 0 are rejected. The second sign is the largest in every fourth row."""
+    """Scores lie about `shift`; those above 0 are rejected. The second score is the largest in every fourth row."""
     random, count = np.random.default_rng(len(truth)), len(truth)
     logits = random.normal(size=(count, len(classes))) + 4 * (truth[:, None] == np.arange(len(classes)))
     scores = np.column_stack([np.zeros(count), shift + 2 * random.normal(size=count)])
-    drawn, point = (combine(_marginal(x * logits), _marginal(scores), classes, np.zeros(1), None) for x in (1, 3))
-    evidence = np.column_stack([np.full(count, 0.5), np.arange(count) % 4 == 0])
+    decisions = (decide(_marginal(x * logits), _marginal(scores), torch.zeros(1).double(), None) for x in (1, 3))
+    drawn, point = (as_prediction(decision, classes) for decision in decisions)
+    novelty = np.column_stack([np.full(count, 0.5), np.arange(count) % 4 == 0])
     pixels = random.integers(0, 256, (count, *shape), np.uint8) if shape else np.zeros((0, 1, 1, 1), np.uint8)
     names = np.array([f"<i>{row}.png" for row in range(count)])
-    return Results(drawn, point, truth, evidence, np.arange(count), names, pixels, pixels[: count * decoded], logits)
+    return Results(drawn, point, truth, novelty, np.arange(count), names, pixels, pixels[: count * decoded], logits)
 
 
 def save_run(folder, like, classes, shifts, *, shape=(8, 8, 1), decoded=False, chains=None, **record):
@@ -35,7 +38,7 @@ def save_run(folder, like, classes, shifts, *, shape=(8, 8, 1), decoded=False, c
         "classes": classes,
         "unknown_sets": list(unknown),
         "seen_kinds": [],
-        "evidence": SIGNS,
+        "score_names": SCORE_NAMES,
         "threshold": None,
     }
     record = read_json(like / "run.json") | changes | record

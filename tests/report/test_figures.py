@@ -19,7 +19,7 @@ def test_fig_2_counts_the_misses_of_each_class():
 
 def test_fig_3_shows_the_image_of_the_most_confident_miss_first():
     prediction, kept = UNKNOWN.prediction, np.flatnonzero(UNKNOWN.prediction.class_index >= 0)
-    sparse = replace(UNKNOWN, example_rows=kept, example_pixels=UNKNOWN.example_pixels[kept])
+    sparse = replace(UNKNOWN, example_indices=kept, example_pixels=UNKNOWN.example_pixels[kept])
     first = paper_figures.worst_misses(sparse, CLASSES).axes[0].images[0].get_array()
     assert (first == UNKNOWN.example_pixels[kept[prediction.confidence[kept].argmax()]]).all()
 

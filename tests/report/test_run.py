@@ -9,7 +9,7 @@ from pyroset.base.files import read_json, write_json
 from pyroset.report import write_report
 from pyroset.report.page import _save
 from tests.report.pages import report
-from tests.report.saved import SIGNS, save_run
+from tests.report.saved import SCORE_NAMES, save_run
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")  # a missing glyph, or a layout that collapsed
 CLASSES = ["cat", "dog", "cow"]
@@ -70,16 +70,16 @@ def test_published_numbers_appear_only_for_the_papers_data(robust_run, tmp_path,
     assert report(tmp_path).get("table-1").rows()["Fashion-MNIST"][2:] == ["70.45%", "70.23%"] * shown
 
 
-def test_each_rejection_is_put_down_to_its_largest_sign(robust_run, tmp_path, undrawn):
+def test_each_rejection_is_put_down_to_its_largest_score(robust_run, tmp_path, undrawn):
     _, unknown = save_run(tmp_path, robust_run, CLASSES, {"photos": 1})
     page, rejected = report(tmp_path), np.flatnonzero(unknown["photos"].prediction.class_index < 0)
     second = (rejected % 4 == 0).mean()
-    assert page.get("signs").rows()["photos"] == [str(len(rejected)), f"{1 - second:.0%}", f"{second:.0%}"]
+    assert page.get("novelty-scores").rows()["photos"] == [str(len(rejected)), f"{1 - second:.0%}", f"{second:.0%}"]
     examples = page.get("verdict-unknown").all("figure")
-    expected = [SIGNS[int(x.attributes["title"][3:-4]) % 4 == 0] for x in examples]
-    assert [x.text.partition("sign: ")[2] for x in examples] == expected
-    assert set(expected) == set(SIGNS)
-    assert "sign:" not in page.get("verdict-confident").text
+    expected = [SCORE_NAMES[int(x.attributes["title"][3:-4]) % 4 == 0] for x in examples]
+    assert [x.text.partition("by ")[2] for x in examples] == expected
+    assert set(expected) == set(SCORE_NAMES)
+    assert "by " not in page.get("verdict-confident").text
 
 
 def test_names_stay_text(robust_run, tmp_path, undrawn):
@@ -115,10 +115,10 @@ def test_many_classes_and_sets_of_colour_images_stay_light(robust_run, tmp_path)
 
 
 def test_one_class_of_features_and_no_unknown_set(robust_run, tmp_path):
-    save_run(tmp_path, robust_run, ["good"], {}, shape=None, evidence=[], losses={})
+    save_run(tmp_path, robust_run, ["good"], {}, shape=None, score_names=[], losses={})
     page = report(tmp_path)
     assert "No unknown images were tested" in page.get("summary").text
-    assert not any(page.get(name) for name in ("roc", "unknowns", "signs", "training"))
+    assert not any(page.get(name) for name in ("roc", "unknowns", "novelty-scores", "training"))
     assert not page.get("verdict-confident").all("img")
     assert "<i>0.png" in page.get("verdict-confident").text
 

@@ -6,10 +6,9 @@ import numpy as np
 import pytest
 
 import pyroset
-from pyroset import PyrosetError, PyrosetWarning
-from pyroset.data.images import NO_IMAGES, Images, as_images
-from pyroset.data.splits import Dataset, split
-from pyroset.runs.labelling import add_labels, read_labels
+from pyroset import PyrosetError
+from pyroset.data.images import as_images
+from pyroset.runs.labelling import read_labels
 from pyroset.runs.run import Run
 from tests.data.folders import noise, save_images
 from tests.synthetic import bars, speckles
@@ -70,11 +69,11 @@ def test_two_rounds(cli, paper_run, bars_file, monkeypatch):
         assert after.record["data"][name]["images"] == before.record["data"][name]["images"] + more
     for name in ("tuning", "calibration", "test"):
         assert after.record["data"][name] == before.record["data"][name]
-    assert (after.settings.recipe, after.settings.guide.name) == ("paper", "map")
+    assert (after.settings.recipe.name, after.settings.guide.name) == ("paper", "map")
     assert Run.open(Path("one")).settings == before.settings
     old, new = (pyroset.load(run.folder, device="cpu") for run in (before, after))
     assert new.classes == ["=dots", "across", "down", "slant"]
-    np.testing.assert_array_equal(*(model._network.encoder.features(as_images(pool)) for model in (old, new)))
+    np.testing.assert_array_equal(*(model._model.network.encoder.features(as_images(pool)) for model in (old, new)))
 
 
 def test_a_pool_that_the_run_has_used_up(cli, paper_run, bars_file):
@@ -114,37 +113,3 @@ def test_a_spreadsheet_s_corrections_found_no_class():
 def test_bad_labels_name_the_cause(rows, message):
     with pytest.raises(PyrosetError, match=message):
         labels_from(rows, ("07", "7", "cat"))
-
-
-@pytest.fixture
-def splits():
-    images = as_images(noise(50)).labelled(np.array(["a", "b"] * 20 + ["a", "a", "c", "c", "d"] * 2))
-    return split(Dataset("x", images[:40], test=images[40:]), 0, hold_out_test=True)
-
-
-def test_a_later_label_replaces_an_earlier_one(splits):
-    image = as_images(noise(1, seed=1)).inspected()
-    once, labelled = add_labels(splits, NO_IMAGES, image.labelled("a"))
-    twice, labelled = add_labels(once, labelled, image.labelled("unknown"))
-    assert (len(twice.train), len(twice.negatives), labelled.labels.tolist()) == (len(splits.train), 1, ["unknown"])
-
-
-def test_held_out_images_never_become_training_images(splits):
-    with pytest.raises(PyrosetError, match="holds out or tests on"):
-        add_labels(splits, NO_IMAGES, splits.calibration)
-    new = Images.join([splits.test, as_images(noise(1, seed=1)).labelled("a").inspected()])
-    with pytest.warns(PyrosetWarning, match="left out 4 labelled images"):
-        assert len(add_labels(splits, NO_IMAGES, new)[0].train) == len(splits.train) + 1
-
-
-def test_test_images_of_a_new_class_stop_being_unknowns(splits):
-    with pytest.warns(PyrosetWarning, match="does not cover"), pytest.warns(PyrosetWarning, match="'c' is a new class"):
-        after, _ = add_labels(splits, NO_IMAGES, as_images(noise(1, seed=1)).labelled("c").inspected())
-    assert after.test.labels.tolist() == ["a"] * 4 + ["c"] * 4
-    assert after.unknown_tests["other classes"].labels.tolist() == ["d"] * 2
-
-
-def test_a_misspelt_label_is_pointed_out(splits):
-    with pytest.warns(PyrosetWarning) as said:
-        add_labels(splits, NO_IMAGES, as_images(noise(1, seed=1)).labelled("unkown").inspected())
-    assert str(said[0].message) == "'unkown' is a new class, from 1 of the labels; did you mean 'unknown'?"

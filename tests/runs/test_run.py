@@ -2,10 +2,11 @@ import errno
 import json
 import os
 import shutil
-from dataclasses import replace
+from dataclasses import make_dataclass, replace
 
 import numpy as np
 import pytest
+import torch
 
 import pyroset
 from pyroset import PyrosetError
@@ -13,8 +14,9 @@ from pyroset.base.devices import CPU
 from pyroset.data.datasets import Location
 from pyroset.data.splits import split
 from pyroset.predictive.conformal import p_values
-from pyroset.runs.run import Origin, Run, require_free, write_run
-from pyroset.training.fitting import fit_heads, prepare_features
+from pyroset.runs.run import Origin, Run
+from pyroset.runs.writing import require_free, write_run
+from pyroset.training.fitting import fit_model
 from pyroset.training.settings import Settings
 from tests.synthetic import blobs
 
@@ -28,7 +30,7 @@ def write(tmp_path_factory):
     location = Location(str(path))
     settings = Settings.of("map", encoder="none", options=["guide.min_steps=5"], recipe="paper")
     splits = split(location.load(), 0, hold_out_test=True)
-    fit = fit_heads(prepare_features(splits, settings, CPU), splits, settings)
+    fit = fit_model(splits, settings, CPU)
     return lambda folder, **how: write_run(folder, fit, splits, Origin("", "blobs", "", location), [], **how)
 
 
@@ -81,7 +83,7 @@ def test_even_force_refuses_what_is_not_a_run(copy, tmp_path, monkeypatch):
         (lambda text: text[:50], "cannot read"),
         (lambda text: "[]", "not the record of a pyroset run"),
         (lambda text: '{"format": 1}', "damaged: it lacks"),
-        (lambda text: json.dumps(json.loads(text) | {"format": 2}), "newer format 2"),
+        (lambda text: json.dumps(json.loads(text) | {"format": 3}), "newer format 3"),
         (lambda text: json.dumps(json.loads(text) | {"settings": {}}), "damaged"),
     ],
 )
@@ -102,8 +104,8 @@ def test_bad_arrays_are_refused(copy, name, read):
 
 
 def test_the_saved_threshold_is_where_rejection_starts(robust_run, model):
-    threshold, held_out = Run.open(robust_run).record["threshold"], model._contents.held_out
-    at, above = p_values(held_out, np.array([threshold, np.nextafter(threshold, np.inf)]))
+    threshold, scores = Run.open(robust_run).record["threshold"], model._model.calibration_scores
+    at, above = p_values(scores, torch.from_numpy(np.array([threshold, np.nextafter(threshold, np.inf)])))
     assert above <= model.reject_rate < at
 
 
@@ -116,3 +118,9 @@ def test_a_run_finds_its_images_by_content(robust_run, bars_file, tmp_path):
         np.savez(tmp_path / "moved.npz", **{key: x[1:] for key, x in arrays.items()})
     with pytest.raises(PyrosetError, match="has changed since the fit"):
         moved.splits()
+
+
+def test_a_field_added_to_prediction_does_not_damage_an_older_run(robust_run, monkeypatch):
+    later = make_dataclass("Later", [("new", object, None)], bases=(pyroset.Prediction,), frozen=True, eq=False)
+    monkeypatch.setattr("pyroset.runs.results.Prediction", later)
+    assert Run.open(robust_run).results()[0].prediction.new is None

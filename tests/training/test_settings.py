@@ -4,11 +4,11 @@ from contextlib import suppress
 import pytest
 
 from pyroset import PyrosetError
-from pyroset.guides.base import guide_types
+from pyroset.guides.base import GUIDES
 from pyroset.training.settings import Settings, option_keys
 
 
-@pytest.mark.parametrize("guide", guide_types())
+@pytest.mark.parametrize("guide", GUIDES)
 def test_settings_survive_json(guide):
     settings = Settings.of(guide, "map", options=["guide.prior_scale=2.5", "encoder.size=16"], reject_rate=0.1, seed=3)
     assert Settings.from_json(json.loads(json.dumps(settings.to_json()))) == settings
@@ -47,7 +47,7 @@ def test_a_bad_option_says_what_is_wanted(option, message):
         Settings.of("laplace", options=[option])
 
 
-@pytest.mark.parametrize("guide", guide_types())
+@pytest.mark.parametrize("guide", GUIDES)
 def test_no_setting_takes_nonsense(guide):
     settings = Settings.of(guide)
     for owner in ("guide", "encoder"):

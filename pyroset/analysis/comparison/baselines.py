@@ -9,83 +9,94 @@ import torch.nn.functional as F
 from sklearn.svm import OneClassSVM
 from torch import Tensor
 
-from pyroset.encoders.convolutional import Autoencoder
-from pyroset.model.novelty import principal_axes
+from pyroset.encoders.base import Encoder
+from pyroset.model.distances import principal_axes
+from pyroset.model.neck import Neck
 from pyroset.predictive.posterior import Posterior
-from pyroset.training.recipes.robust import Prepared
 
 BANK = 10_000  # training images behind Mahalanobis and nearest neighbours
-_SVM_ROWS, _SVM_AXES = 3000, 128
+_SVM_IMAGES, _SVM_AXES = 3000, 128
 
 
 @dataclass(frozen=True, eq=False)
 class Baseline:
-    score: Callable[[Tensor, Tensor], Tensor]
-    """(the rows that the encoder read, its features) to [N]."""
-    size: int
-    """Bytes, besides the encoder and the MAP class head that every baseline classifies with."""
+    score: Callable[[Tensor], Tensor]
+    """The encoder's features [N, D], or the pixels if it `reads_pixels`, to novelty scores [N]."""
+    nbytes: int = 0
+    """Besides the encoder and the MAP class head that every baseline classifies with."""
+    reads_pixels: bool = False
+    has_probabilities: bool = False
+    """Whether the score comes from the class head, so that its probabilities belong to this baseline."""
 
 
 @dataclass(frozen=True, eq=False)
-class Material:
-    prepared: Prepared
-    head: Posterior
+class BaselineInputs:
+    encoder: Encoder
+    neck: Neck
+    class_head: Posterior
+    """Fitted by MAP."""
     bank: Tensor
-    """The encoder's features of training images, in random order."""
+    """[n, D] The encoder's features of training images, in random order."""
     labels: Tensor
+    """[n]"""
+
+    def logits(self, features: Tensor) -> Tensor:
+        """[N, K]"""
+        return self.class_head(self.neck.class_inputs(features))[0]
 
 
-def max_softmax(material: Material) -> Baseline:
-    def score(_: Tensor, features: Tensor) -> Tensor:
-        logits = material.head(material.prepared.class_inputs(features))[0].sort(descending=True).values
+def max_softmax(inputs: BaselineInputs) -> Baseline:
+    def score(features: Tensor) -> Tensor:
+        logits = inputs.logits(features).sort(descending=True).values
         return (logits[:, 1:].logsumexp(1) - logits[:, 0]).clamp(min=-1e9)  # as log odds, which do not tie
 
-    return Baseline(score, 0)
+    return Baseline(score, has_probabilities=True)
 
 
-def max_logit(material: Material) -> Baseline:
-    return Baseline(lambda _, features: -material.head(material.prepared.class_inputs(features))[0].amax(1), 0)
+def max_logit(inputs: BaselineInputs) -> Baseline:
+    return Baseline(lambda features: -inputs.logits(features).amax(1), has_probabilities=True)
 
 
-def mahalanobis(material: Material) -> Baseline:
+def mahalanobis(inputs: BaselineInputs) -> Baseline:
     """To the nearest class mean, under one covariance shrunk by 1% of its mean variance (Lee et al., 2018)."""
-    scaler = material.prepared.scaler
-    points, (present, labels) = scaler(material.bank), material.labels.unique(return_inverse=True)
+    scaler = inputs.neck.scaler
+    points, (present, labels) = scaler(inputs.bank), inputs.labels.unique(return_inverse=True)
     means = torch.stack([points[labels == k].mean(0) for k in range(len(present))])
     points -= means[labels]
     covariance = (points.T @ points / len(points)).cpu().double()
     covariance.diagonal().add_(0.01 * covariance.diagonal().mean() + 1e-9)
-    whiten = torch.linalg.cholesky(covariance).inverse().T.float().to(points.device)
-    centres = means @ whiten
-    return Baseline(lambda _, x: torch.cdist(scaler(x) @ whiten, centres).amin(1), whiten.nbytes + centres.nbytes)
+    whitening = torch.linalg.cholesky(covariance).inverse().T.float().to(points.device)
+    centres = means @ whitening
+    return Baseline(lambda x: torch.cdist(scaler(x) @ whitening, centres).amin(1), whitening.nbytes + centres.nbytes)
 
 
-def nearest_neighbour(material: Material) -> Baseline:
+def nearest_neighbour(inputs: BaselineInputs) -> Baseline:
     """Cosine distance on the unscaled features."""
-    bank = F.normalize(material.bank)
-    return Baseline(lambda _, features: 1 - (F.normalize(features) @ bank.T).amax(1), bank.nbytes)
+    bank = F.normalize(inputs.bank)
+    return Baseline(lambda features: 1 - (F.normalize(features) @ bank.T).amax(1), bank.nbytes)
 
 
-def reconstruction(material: Material) -> Baseline | None:
-    if not isinstance(encoder := material.prepared.encoder, Autoencoder):
-        return None
-    return Baseline(lambda pixels, _: (encoder.reconstruct(pixels).float() - pixels).square().mean((1, 2, 3)), 0)
+def reconstruction(inputs: BaselineInputs) -> Baseline | None:
+    def squared_error(pixels: Tensor) -> Tensor:
+        return (inputs.encoder.reconstruct(pixels).float() - pixels).square().mean((1, 2, 3))
+
+    return Baseline(squared_error, reads_pixels=True) if inputs.encoder.can_reconstruct else None
 
 
-def one_class_svm(material: Material) -> Baseline:
+def one_class_svm(inputs: BaselineInputs) -> Baseline:
     """An RBF kernel on the leading principal components."""
-    scaler = material.prepared.scaler
-    points = scaler(material.bank[:_SVM_ROWS]).cpu()
+    scaler = inputs.neck.scaler
+    points = scaler(inputs.bank[:_SVM_IMAGES]).cpu()
     axes = principal_axes(points, _SVM_AXES)
     machine = OneClassSVM(nu=0.1).fit((points @ axes).numpy())
 
-    def score(_: Tensor, features: Tensor) -> Tensor:
+    def score(features: Tensor) -> Tensor:
         return torch.from_numpy(-np.log(machine.score_samples((scaler(features).cpu() @ axes).numpy()) + 1e-300))
 
     return Baseline(score, axes.nbytes + machine.support_vectors_.nbytes)
 
 
-BASELINES: dict[str, Callable[[Material], Baseline | None]] = {
+BASELINES: dict[str, Callable[[BaselineInputs], Baseline | None]] = {
     "max softmax": max_softmax,
     "max logit": max_logit,
     "Mahalanobis": mahalanobis,

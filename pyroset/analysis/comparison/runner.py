@@ -1,7 +1,6 @@
 """Run a comparison. Each guide's rows are saved as soon as they exist, so an interrupted one resumes."""
 
 import json
-import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,26 +8,29 @@ from pathlib import Path
 from typing import Any
 from warnings import catch_warnings
 
+import torch
+
 from pyroset.analysis.comparison.summary import summarise, write_csv
-from pyroset.analysis.comparison.trial import Trial
-from pyroset.base.cluster import ordered_map
-from pyroset.base.devices import resolve_device
+from pyroset.analysis.comparison.trial import Trial, map_like
+from pyroset.base.cluster import ordered_map, worker_number
+from pyroset.base.devices import resolve_device, worker_device
 from pyroset.base.errors import PyrosetError, PyrosetWarning, first_line
 from pyroset.base.files import read_json, write_json
 from pyroset.base.messages import collect_warnings, note, warn
+from pyroset.base.provenance import PACKAGE, fingerprint, versions
+from pyroset.base.torch_state import seeded
 from pyroset.data.datasets import Location
 from pyroset.data.splits import split
 from pyroset.guides import NUTS, Laplace
-from pyroset.guides.base import as_guide, guide_types
+from pyroset.guides.base import GUIDES, as_guide
 from pyroset.predictive.conformal import default_rate
-from pyroset.runs.run import require_free
-from pyroset.training.fitting import choose_rate, versions
+from pyroset.runs.writing import require_free
+from pyroset.training.fitting import choose_rate
 from pyroset.training.settings import Settings, option_keys
 
 FORMAT = 1
 DEFAULT_GUIDES = ("dropout", "meanfield", "laplace", "sgld", "ensemble", "map")
 _BASELINES, _SUBSAMPLED, _PLAN = "baselines", "laplace on nuts subsample", "progress/plan.json"
-_ONE_FIT_AT_A_TIME = threading.Lock()  # Pyro's handler stack is global, and a worker may have several threads
 _Cells = dict[str, dict[str, Any]]
 
 
@@ -47,10 +49,10 @@ def entries_for(guides: list[str], options: list[str], **shared: Any) -> dict[st
     entries, used = {}, set()
     for name in guides:
         own, heads = [], {"guide": as_guide(name), "set_guide": as_guide(shared.get("set_guide") or name)}
-        for option in sorted(options, key=lambda x: x.partition(".")[0] in guide_types()):  # a guide's own wins
+        for option in sorted(options, key=lambda x: x.partition(".")[0] in GUIDES):  # a guide's own wins
             owner, _, rest = option.partition(".")
             key = rest.partition("=")[0].strip()
-            if owner in guide_types() and owner != name:
+            if owner in GUIDES and owner != name:
                 continue
             if owner in heads and key not in option_keys(heads[owner]):
                 continue
@@ -114,7 +116,7 @@ def _claim(folder: Path, identity: dict[str, Any], force: bool) -> None:
 
 def _run_seeds(plan: Plan, client: Any) -> Iterator[_Cells]:
     if client is None:
-        yield from map(partial(_run_seed, plan), plan.seeds)
+        yield from (_run_seed(plan, seed, resolve_device(plan.device)) for seed in plan.seeds)
         return
     for seed, (cells, said) in zip(plan.seeds, ordered_map(client, partial(_on_worker, plan), plan.seeds), strict=True):
         for text in said:
@@ -126,38 +128,45 @@ def _run_seeds(plan: Plan, client: Any) -> Iterator[_Cells]:
 def _on_worker(plan: Plan, seed: int) -> tuple[_Cells, list[str]]:
     """Nobody reads a worker's log, so its warnings travel back with its results."""
     with catch_warnings(action="ignore", category=PyrosetWarning), collect_warnings() as said:
-        return _run_seed(plan, seed), said
+        return _run_seed(plan, seed, worker_device(plan.device, worker_number())), said
 
 
-def _run_seed(plan: Plan, seed: int) -> _Cells:
+def _run_seed(plan: Plan, seed: int, device: torch.device) -> _Cells:
+    """A cell for each guide and one for the baselines. A saved cell serves if the same code and settings made it."""
     entries = {name: replace(settings, seed=seed) for name, settings in plan.entries.items()}
     base, cells, trial = next(iter(entries.values())), {}, None
     names = [*entries, _BASELINES]
-    with _ONE_FIT_AT_A_TIME:
+    with seeded(seed, device):
         while names:
             name = names.pop(0)
             path = plan.folder / "progress" / f"seed-{seed}-{name.replace(' ', '-')}.json"
-            settings = entries[name].to_json() if name in entries else None
+            made_by = {"code": fingerprint(PACKAGE), "device": device.type} | _settings_behind(entries.get(name), base)
             cell = read_json(path) if path.is_file() else {}
-            if "rows" in cell and cell["settings"] == settings:
+            if "rows" in cell and cell.get("made_by") == made_by:
                 note(f"seed {seed}, {name}: done already")
             else:
-                if trial is None:
-                    splits = split(plan.location.load(), seed, hold_out_test=True)
-                    trial = Trial(splits, base, resolve_device(plan.device))
+                trial = trial or Trial(split(plan.location.load(), seed, hold_out_test=True), base, device)
                 note(f"seed {seed}, {name}")
-                write_json(path, cell := _run_cell(trial, name, entries.get(name)) | {"settings": settings})
+                write_json(path, cell := _run_cell(trial, name, entries.get(name)) | {"made_by": made_by})
             cells[name] = cell
-            if name in entries and (matched := _on_same_subsample(entries[name], cell["training_rows"])):
+            if name in entries and (matched := _on_same_subsample(entries[name], cell["n_examples"])):
                 entries[_SUBSAMPLED] = matched
                 names.insert(0, _SUBSAMPLED)
     return cells
 
 
+def _settings_behind(settings: Settings | None, base: Settings) -> dict[str, Any]:
+    """Of a guide's cell, or with no `settings`, of the baselines, whose MAP head trains as the first guide does."""
+    if settings is None:
+        guide = map_like(base.guide)
+        settings = replace(base, guide=guide, set_guide=guide)
+    return settings.to_json()
+
+
 def _run_cell(trial: Trial, name: str, settings: Settings | None) -> dict[str, Any]:
-    rows = max(len(task.labels) for task in (trial.prepared.class_task, trial.prepared.set_task))
+    n_examples = max(len(task.labels) for task in (trial.data.class_task, trial.data.set_task))
     with collect_warnings() as warnings:
-        cell: dict[str, Any] = {"warnings": warnings, "shared_seconds": trial.shared_seconds, "training_rows": rows}
+        cell: dict[str, Any] = {"warnings": warnings, "shared_seconds": trial.shared_seconds, "n_examples": n_examples}
         try:
             results = trial.guide_rows(name, settings) if settings else trial.baseline_rows()
             json.dumps(results, allow_nan=False)  # a measure that is not finite is this guide's failure too
@@ -168,9 +177,9 @@ def _run_cell(trial: Trial, name: str, settings: Settings | None) -> dict[str, A
     return cell | {"error": cause}
 
 
-def _on_same_subsample(settings: Settings, rows: int) -> Settings | None:
+def _on_same_subsample(settings: Settings, n_examples: int) -> Settings | None:
     """If NUTS saw only a subsample, Laplace on the same trunk, prior and subsample."""
-    if not isinstance(settings.guide, NUTS) or rows <= settings.guide.max_points:
+    if not isinstance(settings.guide, NUTS) or n_examples <= settings.guide.max_points:
         return None
     first, second = (
         Laplace(**{key: getattr(guide, key) for key in option_keys(Laplace())}) if isinstance(guide, NUTS) else guide

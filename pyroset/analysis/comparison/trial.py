@@ -2,27 +2,28 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pyroset.analysis.comparison.baselines import BANK, BASELINES, Material
-from pyroset.base.devices import seeded
+from pyroset.analysis.comparison.baselines import BANK, BASELINES, Baseline, BaselineInputs
+from pyroset.base.torch_state import seeded
 from pyroset.data.splits import Splits, class_indices
-from pyroset.encoders.pretrained import Pretrained
 from pyroset.guides import MAP, Guide
 from pyroset.predictive import metrics
 from pyroset.predictive.conformal import default_rate, p_values
-from pyroset.predictive.prediction import Marginal, marginalise
-from pyroset.training.fitting import fit_head, fit_heads, prepare_features
+from pyroset.predictive.marginal import Marginal, marginalise
+from pyroset.predictive.posterior import Posterior
+from pyroset.training.fitting import fit_head, fit_heads, head_seed, prepare_training_data
 from pyroset.training.settings import Settings
 
 R = TypeVar("R")
 Row = dict[str, Any]
-_CHUNK, _TIMED_IMAGES, _ENTROPY_BINS = 256, 2048, 30
+_BATCH_SIZE, _TIMED_IMAGES, _ENTROPY_BINS = 256, 2048, 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,12 +35,24 @@ class _Scored:
     probs: np.ndarray | None = None  # a distance gives none
 
 
+@dataclass(frozen=True)
+class _Cost:
+    fit_seconds: float
+    images_per_second: float
+    nbytes: int
+
+
+def map_like(guide: Guide) -> MAP:
+    """MAP with the prior and training of `guide`."""
+    return MAP(**{field.name: getattr(guide, field.name) for field in fields(Guide)})
+
+
 def _timed(work: Callable[[], R]) -> tuple[R, float]:
     started = time.perf_counter()
     return work(), time.perf_counter() - started
 
 
-def _bytes(*modules: nn.Module) -> int:
+def _nbytes(*modules: nn.Module) -> int:
     return sum(tensor.nbytes for module in modules for tensor in module.state_dict().values())
 
 
@@ -49,98 +62,107 @@ class Trial:
     def __init__(self, splits: Splits, settings: Settings, device: torch.device) -> None:
         self.splits, self.settings = splits, settings
         self.rate = settings.reject_rate or default_rate(len(splits.calibration))
-        self.prepared, self.shared_seconds = _timed(lambda: prepare_features(splits, settings, device))
-        self.encoder, self.truth = self.prepared.encoder, class_indices(splits.test.labels, splits.classes)
-        evidence = self.prepared.evidence
-        self.trunk_bytes = _bytes(self.encoder, self.prepared.scaler, *([evidence.embedder] if evidence else []))
+        self.data, self.shared_seconds = _timed(lambda: prepare_training_data(splits, settings, device))
+        self.encoder, self.truth = self.data.encoder, class_indices(splits.test.labels, splits.classes)
         self.sets = [splits.calibration, splits.test, *splits.unknown_tests.values()]
         self.features = [self.encoder.features(images) for images in self.sets]
-        small = not isinstance(self.encoder, Pretrained)  # a large network is too slow to time on many images
-        self.timed = self.encoder.on_device(
-            splits.test[: min(_TIMED_IMAGES, 16 * self.encoder.rows if small else 16)].read(self.encoder.frame)
-        )
+        n_timed = 16 if self.encoder.is_expensive else min(_TIMED_IMAGES, 16 * self.encoder.batch_size)
+        self.timed_pixels = self.encoder.on_device(splits.test[:n_timed].read(self.encoder.frame))
 
     def guide_rows(self, name: str, settings: Settings) -> list[Row]:
         """The guide with the set head, then its class head alone: the plain Bayesian network."""
-        fit = fit_heads(self.prepared, self.splits, settings)
-        model, network = fit.model, fit.model._network
-        outputs = [network.outputs(features) for features in self.features]
-        predictions = [model._decide(output, self.rate) for output in outputs]
-        both = [_Scored(x.unknown_score, x.known_probs, x.probs) for x in predictions]
-        speed = self._throughput(lambda _, features: network(features))
-        rows = [self._row(name, "guide", both, sum(fit.seconds.values()), speed, _bytes(network))]
-        speed = self._throughput(
-            lambda _, features: marginalise(network.class_head, self.prepared.class_inputs(features))
-        )
-        size = self.trunk_bytes + _bytes(network.class_head)
-        for title, measure in (("entropy", "entropy"), ("MI", "mutual_information")):
-            if measure == "entropy" or network.class_head.draws > 1:
-                alone = [_Scored(getattr(x.known, measure), x.known.probs, x.known.probs) for x in outputs]
-                rows.append(self._row(f"{name} alone, {title}", "alone", alone, fit.seconds["class_head"], speed, size))
-        return rows
+        fit = fit_heads(self.data, self.splits, settings)
+        network = fit.model.network
+        outputs = [network(features) for features in self.features]
+        predictions = [fit.model.decide(output, self.rate) for output in outputs]
+        scored = [_Scored(x.unknown_score, x.known_probs, x.probs) for x in predictions]
+        speed = self._throughput(lambda _, features: network(features).set_head.log_probs)
+        both = self._row(name, "guide", scored, _Cost(sum(fit.seconds.values()), speed, _nbytes(network)))
+        marginals = [output.class_head.in_float64() for output in outputs]
+        return [both, *self._class_head_rows(name, network.class_head, marginals, fit.seconds["class_head"])]
 
     def baseline_rows(self) -> list[Row]:
-        encoder, inputs = self.encoder, self.prepared.class_inputs
         seed, train = self.settings.seed, self.splits.train
-        guide = MAP(**{field.name: getattr(self.settings.guide, field.name) for field in fields(Guide)})
-        (head, _), head_seconds = _timed(lambda: fit_head(guide, self.prepared.class_task, 2, 2 * seed))
+        fit = partial(fit_head, map_like(self.settings.guide), self.data.class_task, 2, head_seed(seed, "class_head"))
+        (class_head, _), head_seconds = _timed(fit)
         bank = train[np.random.default_rng(seed).permutation(len(train))[:BANK]]
-        labels = encoder.on_device(class_indices(bank.labels, self.splits.classes))
-        material = Material(self.prepared, head, encoder.features(bank), labels)
-        probs = [Marginal.unpack(marginalise(head, inputs(x)).cpu().numpy()).probs for x in self.features]
+        labels = self.encoder.on_device(class_indices(bank.labels, self.splits.classes))
+        inputs = BaselineInputs(self.encoder, self.data.neck, class_head, self.encoder.features(bank), labels)
+        probs = [self._class_marginal(class_head, x).in_float64().probs.numpy() for x in self.features]
         rows = []
         for name, build in BASELINES.items():
-            with seeded(seed, encoder.device):
-                baseline, seconds = _timed(lambda build=build: build(material))  # type: ignore[misc]
-            if baseline is None:
-                continue
-            scored = []
-            for images, features, known in zip(self.sets, self.features, probs, strict=True):
-                pairs = zip(images.chunks(_CHUNK), features.split(_CHUNK), strict=True)
-                read = name == "reconstruction"
-                scores = [baseline.score(encoder.on_device(x.read(encoder.frame)) if read else f, f) for x, f in pairs]
-                scored.append(_Scored(torch.cat(scores).cpu().numpy(), known))
-            if name.startswith("max"):
-                scored = [replace(x, probs=x.known_probs) for x in scored]
-            speed = self._throughput(lambda values, x, b=baseline: (head(inputs(x)), b.score(values, x))[1])  # type: ignore[misc]
-            size = baseline.size + self.trunk_bytes + _bytes(head)
-            rows.append(self._row(name, "baseline", scored, head_seconds + seconds, speed, size))
+            with seeded(seed, self.encoder.device):
+                baseline, seconds = _timed(partial(build, inputs))
+            if baseline is not None:
+                rows.append(self._baseline_row(name, baseline, inputs, probs, head_seconds + seconds))
         return rows
+
+    def _class_marginal(self, class_head: Posterior, features: Tensor) -> Marginal:
+        return marginalise(class_head, self.data.neck.class_inputs(features))
+
+    def _classifier_nbytes(self, class_head: Posterior) -> int:
+        return _nbytes(self.encoder, *self.data.neck.class_modules(), class_head)
+
+    def _class_head_rows(self, name: str, head: Posterior, marginals: list[Marginal], seconds: float) -> list[Row]:
+        speed = self._throughput(lambda _, features: self._class_marginal(head, features).log_probs)
+        cost, rows = _Cost(seconds, speed, self._classifier_nbytes(head)), []
+        measures = {"entropy": "entropy", "MI": "mutual_information"} if head.draws > 1 else {"entropy": "entropy"}
+        for title, measure in measures.items():
+            scored = [_Scored(getattr(x, measure).numpy(), x.probs.numpy(), x.probs.numpy()) for x in marginals]
+            rows.append(self._row(f"{name} alone, {title}", "alone", scored, cost))
+        return rows
+
+    def _baseline_row(
+        self, name: str, baseline: Baseline, inputs: BaselineInputs, probs: list[np.ndarray], seconds: float
+    ) -> Row:
+        def classify_and_score(pixels: Tensor, features: Tensor) -> Tensor:
+            inputs.logits(features)
+            return baseline.score(pixels if baseline.reads_pixels else features)
+
+        scored = []
+        for images, features, known_probs in zip(self.sets, self.features, probs, strict=True):
+            pixels = (self.encoder.on_device(batch.read(self.encoder.frame)) for batch in images.batches(_BATCH_SIZE))
+            batches = pixels if baseline.reads_pixels else features.split(_BATCH_SIZE)
+            scores = torch.cat([baseline.score(batch) for batch in batches]).cpu().numpy()
+            scored.append(_Scored(scores, known_probs, known_probs if baseline.has_probabilities else None))
+        nbytes = baseline.nbytes + self._classifier_nbytes(inputs.class_head)
+        return self._row(name, "baseline", scored, _Cost(seconds, self._throughput(classify_and_score), nbytes))
 
     @torch.no_grad()
     def _throughput(self, after_encoding: Callable[[Tensor, Tensor], Tensor]) -> float:
-        """Images a second, encoder included: the better of two passes."""
+        """Images a second, encoder included: the better of two passes. The function takes pixels and features."""
 
         def once() -> None:
-            torch.cat([after_encoding(x, self.encoder.encode(x)) for x in self.timed.split(_CHUNK)], 0).cpu()
+            torch.cat([after_encoding(x, self.encoder.encode(x)) for x in self.timed_pixels.split(_BATCH_SIZE)]).cpu()
 
-        return len(self.timed) / min(_timed(once)[1] for _ in range(2))
+        return len(self.timed_pixels) / min(_timed(once)[1] for _ in range(2))
 
-    def _row(self, name: str, kind: str, scored: list[_Scored], seconds: float, speed: float, size: int) -> Row:
+    def _row(self, name: str, kind: str, scored: list[_Scored], cost: _Cost) -> Row:
+        """`scored` has an entry for each of `self.sets`."""
         calibration, test, *others = scored
-        held_out, correct = np.sort(calibration.score), test.known_probs.argmax(1) == self.truth
-        rejected = p_values(held_out, test.score) <= self.rate
+        calibration_scores = torch.from_numpy(np.sort(calibration.score))
+
+        def is_rejected(x: _Scored) -> np.ndarray:
+            return p_values(calibration_scores, torch.from_numpy(x.score)).numpy() <= self.rate
+
+        correct = test.known_probs.argmax(1) == self.truth
         values = {
-            "accuracy": (correct & ~rejected).mean(),
-            "closed_set_accuracy": correct.mean(),
-            "rejected": rejected.mean(),
+            "accuracy": float((correct & ~is_rejected(test)).mean()),
+            "closed_set_accuracy": float(correct.mean()),
+            "rejected": float(is_rejected(test).mean()),
+            **({} if test.probs is None else metrics.probability_scores(test.probs, self.truth)),
+            "fit_seconds": cost.fit_seconds,
+            "images_per_second": cost.images_per_second,
+            "megabytes": cost.nbytes / 1e6,
         }
-        values |= {} if test.probs is None else metrics.probability_scores(test.probs, self.truth)
-        values |= {"fit_seconds": seconds, "images_per_second": speed, "megabytes": size / 1e6}
         unknown = {
-            set_name: metrics.separation(test.score, correct, other.score)
-            | {"rejected": float((p_values(held_out, other.score) <= self.rate).mean())}
-            for set_name, other in zip(self.splits.unknown_tests, others, strict=True)
+            set_name: metrics.separation(test.score, correct, x.score) | {"rejected": float(is_rejected(x).mean())}
+            for set_name, x in zip(self.splits.unknown_tests, others, strict=True)
         }
-        row = {
-            "name": name,
-            "kind": kind,
-            "values": {key: float(x) for key, x in values.items()},
-            "unknown": unknown,
-        }
+        row: Row = {"name": name, "kind": kind, "values": values, "unknown": unknown}
         if test.probs is not None:
             row["reliability"] = [x.tolist() for x in metrics.reliability(test.probs, self.truth)]
-            sets = zip(["known", *map("unknown: {}".format, unknown)], scored[1:], strict=True)
+            sets = zip(["known", *map("unknown: {}".format, unknown)], [test, *others], strict=True)
             row["entropy"] = {key: self._entropy_counts(x.probs) for key, x in sets if x.probs is not None}
         return row
 

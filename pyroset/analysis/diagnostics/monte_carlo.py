@@ -6,17 +6,20 @@ standard error of that linear form over each head's draws. The heads are indepen
 
 import math
 from dataclasses import dataclass
-from typing import Any, Self
+from functools import partial
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from pyroset.analysis.diagnostics.section import GUIDE_OF, HEADS, Section, cell
+from pyroset.analysis.diagnostics.section import Section, cell
 from pyroset.base import arviz_compat
-from pyroset.base.devices import rows_per_chunk
+from pyroset.base.batches import in_batches, map_tensors
+from pyroset.base.devices import batch_size_for
+from pyroset.predictive.marginal import standard_error
 from pyroset.predictive.posterior import Posterior
-from pyroset.predictive.prediction import standard_error
+from pyroset.training.checks import GUIDE_OF, HEAD_TITLES
 from pyroset.training.settings import MAX_DRAWS
 
 OPEN_WITHIN = 2.0  # standard errors of a decision's boundary
@@ -31,47 +34,67 @@ class HeadErrors:
 
     log_probs: np.ndarray
     """[N, K] log p̄."""
-    best: np.ndarray
+    top_prob: np.ndarray
     """Of the largest entry of p̄."""
     log_odds: np.ndarray
     """Of the log ratio of its two largest entries."""
     entropy: np.ndarray
     """Of H(p̄)."""
     effective_draws: float
-    rows: np.ndarray
+    saved_indices: np.ndarray
     """[n] The images on which the draws disagree most."""
     draws: np.ndarray
     """[chain, draw, n, K] Each draw's probabilities for them."""
 
     @classmethod
     def of(cls, posterior: Posterior, inputs: Tensor) -> Self:
-        count, classes = posterior.draws, posterior.widths[-1]
-        size = rows_per_chunk(inputs.device, posterior.floats_per_row + 8 * count * classes)
-        parts = zip(*(_reduce(posterior, chunk) for chunk in inputs.split(size)), strict=True)
-        log_probs, spread, error = (torch.cat(part).numpy() for part in parts)
+        n_draws, n_outputs = posterior.draws, posterior.widths[-1]
+        batch_size = batch_size_for(inputs.device, posterior.floats_per_image + 8 * n_draws * n_outputs)
+        reduced = in_batches(partial(_reduce, posterior), inputs, batch_size)
+        log_probs, top_std = reduced.log_probs.numpy(), reduced.std.top_prob.numpy()
 
-        rows = np.argsort(-spread[:, 0], kind="stable")[: np.clip(_SAVED_VALUES // (count * classes), 1, _SAVED_IMAGES)]
-        draws = torch.cat([posterior(chunk).softmax(2).cpu() for chunk in inputs[rows.tolist()].split(size)], 1)
+        n_saved = np.clip(_SAVED_VALUES // (n_draws * n_outputs), 1, _SAVED_IMAGES)
+        saved = np.argsort(-top_std, kind="stable")[:n_saved]
+        draws = torch.cat([posterior(x).softmax(2).cpu() for x in inputs[saved.tolist()].split(batch_size)], 1)
         by_chain = draws.unflatten(0, (posterior.chains, -1)).numpy()
-        effective = float(count)
-        if posterior.kind != "members" and by_chain.shape[1] >= arviz_compat.LEAST_DRAWS and spread[rows[0], 0] > 0:
+        effective = float(n_draws)
+        if posterior.kind != "members" and by_chain.shape[1] >= arviz_compat.LEAST_DRAWS and top_std.max() > 0:
             # A few draws estimate one image's ESS badly, so all images share the median of these.
-            best = by_chain[:, :, np.arange(len(rows)), log_probs[rows].argmax(1)]
-            effective = min(effective, float(np.median(np.nan_to_num(arviz_compat.mean_ess(best), nan=1))))
-        best_error, odds_error, entropy_error = np.maximum(error, spread / math.sqrt(effective)).T
-        return cls(log_probs, best_error, odds_error, entropy_error, effective, rows, by_chain)
+            top_probs = by_chain[:, :, np.arange(len(saved)), log_probs[saved].argmax(1)]
+            effective = min(effective, float(np.median(np.nan_to_num(arviz_compat.mean_ess(top_probs), nan=1))))
+        errors = map_tensors(lambda error, std: error.maximum(std / math.sqrt(effective)), reduced.error, reduced.std)
+        top_prob, log_odds, entropy = (error.numpy() for error in errors)
+        return cls(log_probs, top_prob, log_odds, entropy, effective, saved, by_chain)
 
 
-def _reduce(posterior: Posterior, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """log p̄ [N, K], then the standard deviation and standard error [N, 3] of the three linear forms."""
-    log_probs = posterior(inputs).cpu().double().log_softmax(2)
-    mean = log_probs.logsumexp(0) - math.log(posterior.draws)
-    top = mean.topk(min(2, mean.shape[1])).indices
-    log_top = log_probs.gather(2, top.expand(posterior.draws, -1, -1))
-    relative = (log_top - mean.gather(1, top)).exp()  # p / p̄ survives where p itself underflows
-    cross_entropy = -(log_probs.exp() * mean).sum(2)
-    forms = torch.stack([log_top[..., 0].exp(), relative[..., 0] - relative[..., -1], cross_entropy], 2)
-    return mean, forms.std(0, correction=int(posterior.draws > 1)), standard_error(forms, posterior)
+class _LinearForms(NamedTuple):
+    """The linearisations of the three functions of p̄ whose errors `HeadErrors` holds."""
+
+    top_prob: Tensor
+    log_odds: Tensor
+    entropy: Tensor
+
+
+class _Reduced(NamedTuple):
+    log_probs: Tensor
+    std: _LinearForms
+    error: _LinearForms
+
+
+def _reduce(posterior: Posterior, inputs: Tensor) -> _Reduced:
+    """log p̄ [N, K], and the standard deviation and standard error [N] of each linear form over the draws."""
+    log_probs = posterior(inputs).cpu().double().log_softmax(2)  # [T, N, K]
+    log_mean = log_probs.logsumexp(0) - math.log(posterior.draws)
+    top_two = log_mean.topk(min(2, log_mean.shape[1])).indices
+    log_top_two = log_probs.gather(2, top_two.expand(posterior.draws, -1, -1))
+    relative = (log_top_two - log_mean.gather(1, top_two)).exp()  # p / p̄ survives where p itself underflows
+    forms = _LinearForms(
+        top_prob=log_top_two[..., 0].exp(),
+        log_odds=relative[..., 0] - relative[..., -1],
+        entropy=-(log_probs.exp() * log_mean).sum(2),
+    )
+    std = map_tensors(lambda form: form.std(0, correction=int(posterior.draws > 1)), forms)
+    return _Reduced(log_mean, std, map_tensors(lambda form: standard_error(form, posterior), forms))
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,36 +109,36 @@ class Errors:
     """The standard error of the margin to the nearest decision boundary, over that margin."""
 
     @classmethod
-    def of(cls, known: HeadErrors, membership: HeadErrors, threshold: float | None) -> Self:
+    def of(cls, class_head: HeadErrors, set_head: HeadErrors, threshold: float | None) -> Self:
         """With no `threshold` on the log odds of unknown, the label is the argmax of Eq. 4."""
-        in_set, score = np.exp(membership.log_probs[:, 0]), np.diff(membership.log_probs)[:, 0]
-        ranked = np.sort(known.log_probs)[:, ::-1]
-        best, class_entropy = np.exp(ranked[:, 0]), -(np.exp(ranked) * ranked).sum(1)
-        if threshold is None:  # u > (1 − u)·best
-            margin, error = score - ranked[:, 0], np.hypot(membership.log_odds, known.best / best)
+        log_known, log_unknown = set_head.log_probs.T
+        p_known, score = np.exp(log_known), log_unknown - log_known
+        ranked = np.sort(class_head.log_probs)[:, ::-1]
+        top_prob, class_entropy = np.exp(ranked[:, 0]), -(np.exp(ranked) * ranked).sum(1)
+        if threshold is None:  # p_unknown > p_known·top_prob
+            margin, error = score - ranked[:, 0], np.hypot(set_head.log_odds, class_head.top_prob / top_prob)
         else:
-            margin, error = score - threshold, membership.log_odds
+            margin, error = score - threshold, set_head.log_odds
         rejected, doubt = margin > 0, _ratio(error, margin)
-        if ranked.shape[1] > 1:
-            doubt = np.where(rejected, doubt, np.maximum(doubt, _ratio(known.log_odds, ranked[:, 0] - ranked[:, 1])))
-        return cls(
-            np.where(rejected, membership.best, np.hypot(best * membership.best, in_set * known.best)),
-            # H = H(u) + (1 − u)·H(c), so ∂H/∂u = −score − H(c).
-            np.hypot((score + class_entropy) * membership.best, in_set * known.entropy),
-            doubt,
-        )
+        if ranked.shape[1] > 1:  # an accepted image is also in doubt if its two likeliest classes nearly tie
+            class_doubt = _ratio(class_head.log_odds, ranked[:, 0] - ranked[:, 1])
+            doubt = np.where(rejected, doubt, np.maximum(doubt, class_doubt))
+        accepted_error = np.hypot(top_prob * set_head.top_prob, p_known * class_head.top_prob)
+        # H = H(u) + (1 − u)·H(c) for u = p_unknown, so ∂H/∂u = −score − H(c).
+        entropy_error = np.hypot((score + class_entropy) * set_head.top_prob, p_known * class_head.entropy)
+        return cls(np.where(rejected, set_head.top_prob, accepted_error), entropy_error, doubt)
 
-    def summary(self, rows: slice, draws: int) -> dict[str, Any]:
-        doubt = self.doubt[rows]
+    def summary(self, images: slice, draws: int) -> dict[str, Any]:
+        doubt = self.doubt[images]
         # Errors fall as 1/√T, and the margins are taken to stay as they are.
         factor = (OPEN_WITHIN * np.quantile(doubt, 1 - SETTLED_SHARE, method="inverted_cdf")) ** 2
         return {
             "images": len(doubt),
             "confidence_error": {
-                "mean": float(self.confidence[rows].mean()),
-                "max": float(self.confidence[rows].max()),
+                "mean": float(self.confidence[images].mean()),
+                "max": float(self.confidence[images].max()),
             },
-            "entropy_error": {"mean": float(self.entropy[rows].mean()), "max": float(self.entropy[rows].max())},
+            "entropy_error": {"mean": float(self.entropy[images].mean()), "max": float(self.entropy[images].max())},
             "could_flip": float((OPEN_WITHIN * doubt > 1).mean()),
             "draws_to_settle": math.ceil(draws * max(1, factor)),
         }
@@ -130,17 +153,18 @@ def describe(numbers: dict[str, Any], heads: dict[str, dict[str, Any]]) -> Secti
     for name, head in heads.items():
         if head["kind"] == "point":
             section.ok(
-                f"The {HEADS[name]} is one network ({head['guide']}): no Monte Carlo error, and no weight uncertainty.",
+                f"The {HEAD_TITLES[name]} is one network ({head['guide']}): "
+                "no Monte Carlo error, and no weight uncertainty.",
                 "Use another guide if you need mutual information.",
             )
         elif head["kind"] == "members":
             section.ok(
-                f"The {HEADS[name]}'s {head['draws']} ensemble members are not posterior draws: "
+                f"The {HEAD_TITLES[name]}'s {head['draws']} ensemble members are not posterior draws: "
                 "its errors say how much other members would change the answer."
             )
         elif head["draws"] < FEWEST_DRAWS:
             section.warning(
-                f"The {HEADS[name]} has only {head['draws']} draws, too few even to estimate their error well.",
+                f"The {HEAD_TITLES[name]} has only {head['draws']} draws, too few even to estimate their error well.",
                 f"Fit again with {_more({name: head}, 100)}.",
             )
     if all(head["kind"] == "point" for head in heads.values()):
@@ -152,10 +176,12 @@ def describe(numbers: dict[str, Any], heads: dict[str, dict[str, Any]]) -> Secti
         return [name, f"{x['images']:,}", *errors, f"{x['could_flip']:.1%}", settle]
 
     sets = [("known", numbers["known"]), *numbers["unknown"].items()]
+    if numbers["unknown"]:
+        sets.append(("all", overall))
     section.table(
         "Monte Carlo standard error of Eq. 4 (the label's probability) and Eq. 5 (nats)",
         ["Test set", "images", "Eq. 4", "worst", "Eq. 5", "worst", "may flip", "T to settle"],
-        [row(*pair) for pair in sets + [("all", overall)] * (len(sets) > 1)],
+        [row(*pair) for pair in sets],
     )
     text = (
         f"Of {overall['images']:,} decisions, more draws could flip {overall['could_flip']:.1%}: "
@@ -172,9 +198,10 @@ def describe(numbers: dict[str, Any], heads: dict[str, dict[str, Any]]) -> Secti
 
 def _more(heads: dict[str, dict[str, Any]], draws: int) -> str:
     """The options that give these heads this many draws."""
-    options, samplers = [f"--draws {draws}"], False
+    options = [f"--draws {draws}"]
     for name, head in heads.items():
-        samplers |= head["kind"] == "chains"
         if key := {"sgld": "kept", "ensemble": "members"}.get(head["guide"]):
             options.append(f"--option {GUIDE_OF[name]}.{key}={draws}")
-    return " ".join(options) + ", and chains long enough to supply them" * samplers
+    if any(head["kind"] == "chains" for head in heads.values()):
+        return " ".join(options) + ", and chains long enough to supply them"
+    return " ".join(options)

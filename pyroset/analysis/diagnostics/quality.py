@@ -1,50 +1,41 @@
 """Whether averaging over the draws does worse than the single network behind them: the mark of too wide a guide."""
 
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
-from pyroset.analysis.diagnostics.section import GUIDE_OF, HEADS, Section
-from pyroset.predictive.metrics import auroc
+from pyroset.analysis.diagnostics.section import Section
+from pyroset.guides.base import GUIDES
 from pyroset.runs.results import Results
-
-CLEAR_DROP = 0.02
-_MEASURES = {"class_head": "closed-set accuracy", "set_head": "AUROC"}
-_NARROWER = {
-    "dropout": "lower {0}.input_rate and {0}.hidden_rate",
-    "meanfield": "lower {0}.temperature and {0}.initial_scale",
-    "sgld": "lower {0}.step_size or {0}.temperature",
-}
+from pyroset.training.checks import HEAD_TITLES, WIDTH_MEASURES, WidthCheck, narrowing_advice
 
 
-def measure(known: Results, unknown: dict[str, Results]) -> dict[str, dict[str, float]]:
+def measure(known: Results, unknown: dict[str, Results]) -> dict[str, dict[str, Any]]:
     """On all the test images. The set head can be scored only if some of them are unknown."""
-    numbers: dict[str, dict[str, float]] = {"class_head": {"images": len(known.truth)}}
+    checks = {
+        "class_head": WidthCheck.of_class_head(known.prediction.known_probs, known.point.known_probs, known.truth)
+    }
     if unknown:
-        numbers["set_head"] = {"images": min(len(known.truth), sum(len(x.truth) for x in unknown.values()))}
-    for key, which in (("draws", "prediction"), ("point", "point")):
-        prediction = getattr(known, which)
-        numbers["class_head"][key] = float((prediction.known_probs.argmax(1) == known.truth).mean())
-        if unknown:
-            scores = np.concatenate([getattr(x, which).unknown_score for x in unknown.values()])
-            numbers["set_head"][key] = auroc(prediction.unknown_score, scores)
-    return numbers
+        sets = [known, *unknown.values()]
+        checks["set_head"] = WidthCheck.of_set_head(
+            draws=np.concatenate([x.prediction.unknown_score for x in sets]),
+            point=np.concatenate([x.point.unknown_score for x in sets]),
+            is_unknown=np.concatenate([x.truth < 0 for x in sets]),
+        )
+    return {name: asdict(check) for name, check in checks.items()}
 
 
-def describe(numbers: dict[str, dict[str, float]], heads: dict[str, dict[str, Any]]) -> Section:
+def describe(numbers: dict[str, dict[str, Any]], heads: dict[str, dict[str, Any]]) -> Section:
     section, rows = Section(), []
-    for name, x in numbers.items():
+    for name, values in numbers.items():
         if heads[name]["kind"] == "point":
             continue
-        rows.append([HEADS[name], _MEASURES[name], f"{x['draws']:.2%}", f"{x['point']:.2%}"])
-        if x["point"] - x["draws"] > max(CLEAR_DROP, 2.5 / x["images"]):  # two images are no evidence
-            guide = heads[name]["guide"]
-            remedy = _NARROWER.get(guide, "lower {0}.prior_scale").format(GUIDE_OF[name])
-            section.warning(
-                f"The {HEADS[name]}'s {guide} draws have {_MEASURES[name]} {x['draws']:.1%}, where its single best "
-                f"network has {x['point']:.1%}: the approximate posterior is too wide.",
-                f"With --option, {remedy}; or use another guide.",
-            )
+        check, guide = WidthCheck(**values), heads[name]["guide"]
+        rows.append([HEAD_TITLES[name], WIDTH_MEASURES[name], f"{check.draws:.2%}", f"{check.point:.2%}"])
+        if check.is_too_wide:
+            advice = f"With --option, {narrowing_advice(name, GUIDES[guide])}; or use another guide."
+            section.warning(f"The {check.describe(name, guide)}.", advice)
     if rows and not section.findings:
         section.ok("Averaging over the draws does not score clearly below the single network behind them.")
     section.table("The draws against the single network behind them", ["Head", "measure", "draws", "single"], rows)

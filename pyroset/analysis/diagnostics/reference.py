@@ -8,20 +8,23 @@ import torch
 from torch import Tensor
 
 from pyroset.analysis.diagnostics import chains
-from pyroset.analysis.diagnostics.section import GUIDE_OF, HEADS, Section
-from pyroset.base.devices import reproducible, rows_per_chunk, seeded
+from pyroset.analysis.diagnostics.section import Section
+from pyroset.base.batches import in_batches
+from pyroset.base.devices import batch_size_for
 from pyroset.base.messages import note
+from pyroset.base.torch_state import seeded
+from pyroset.encoders.base import Encoder
 from pyroset.guides import NUTS, Guide, Laplace, MeanField
-from pyroset.guides.chains import Probe
-from pyroset.guides.head import Head
+from pyroset.guides.chains import TracedQuantities, why_not_mixed
 from pyroset.guides.last_layer import LastLayer, on_trunk
 from pyroset.guides.meanfield import MeanFieldQ
 from pyroset.guides.variational import fit_point, train
-from pyroset.model.network import Network
+from pyroset.predictive.marginal import marginalise
 from pyroset.predictive.posterior import Posterior
-from pyroset.predictive.prediction import marginalise
 from pyroset.runs.run import Run
-from pyroset.training.recipes.robust import Task, prepare
+from pyroset.training.checks import GUIDE_OF, HEAD_TITLES
+from pyroset.training.fitting import head_seed
+from pyroset.training.recipes import HeadTask
 
 NOISE_FACTOR, SMALL_DISTANCE = 2.0, 0.01
 _DRAWS = 2000  # of each normal approximation: their own noise should be small beside NUTS's
@@ -29,20 +32,18 @@ _MEANFIELD = MeanField(temperature=1.0, initial_scale=0.3, min_steps=800, learni
 _LAST_LAYER_GUIDES = ("map", "laplace", "nuts")
 
 
-def measure(run: Run, network: Network, features: Tensor, data_dir: str | None, folder: Path) -> dict[str, Any]:
-    """For each head with anything to infer. The chains are saved in `folder`."""
+def measure(run: Run, encoder: Encoder, features: Tensor, data_dir: str | None, folder: Path) -> dict[str, Any]:
+    """For each head with anything to infer, on the test images' `features`. The chains are saved in `folder`."""
     settings, numbers = run.settings, {}
-    prepared = prepare(settings.recipe, network.encoder, run.splits(data_dir), settings.seed)
-    again = Network(prepared.encoder, prepared.scaler, network.class_head, network.set_head, prepared.evidence)
-    with torch.no_grad(), reproducible(features.device):
-        class_inputs, set_inputs, _ = again.head_inputs(features)
-    tasks = {"class_head": (prepared.class_task, class_inputs), "set_head": (prepared.set_task, set_inputs)}
-    for offset, (name, (task, probes)) in enumerate(tasks.items()):
+    data = settings.recipe.prepare(encoder, run.splits(data_dir), settings.seed)
+    inputs = data.neck(features)
+    jobs = {"class_head": (data.class_task, inputs.class_head), "set_head": (data.set_task, inputs.set_head)}
+    for name, (task, probes) in jobs.items():
         if task.widths[-1] > 1:
-            note(f"sampling the {HEADS[name]}'s last layer with NUTS")
-            sampler = _sampler_like(getattr(settings, GUIDE_OF[name]))
-            with seeded(2 * settings.seed + offset, features.device):  # as the fit was, so that the trunk is the same
-                numbers[name] = compare(sampler, task, probes, folder / f"{name}_reference.nc")
+            note(f"sampling the {HEAD_TITLES[name]}'s last layer with NUTS")
+            sampler, task = _sampler_like(getattr(settings, GUIDE_OF[name])), task.on_best_device()
+            with seeded(head_seed(settings.seed, name), task.inputs.device):  # as in the fit, for the same trunk
+                numbers[name] = compare(sampler, task, probes.to(task.inputs.device), folder / f"{name}_reference.nc")
     return numbers
 
 
@@ -56,15 +57,16 @@ def _sampler_like(guide: Guide) -> NUTS:
     return NUTS(**shared)
 
 
-def compare(sampler: NUTS, task: Task, probes: Tensor, path: Path) -> dict[str, Any]:
-    head = Head(task.widths, sampler.prior_scale)
+def compare(sampler: NUTS, task: HeadTask, probes: Tensor, path: Path) -> dict[str, Any]:
+    head = task.head(sampler.prior_scale)
     weights, _ = fit_point(sampler, head, task.inputs, task.labels)
-    layer, curvature = LastLayer.of(head, weights, task.inputs, task.labels, sampler.max_points).laplace(
-        sampler.tune_prior
-    )
-    thetas, diverging = sampler._sample(layer, curvature)
+    layer = LastLayer.of(head, weights, task.inputs, task.labels, sampler.max_points)
+    layer, curvature = layer.laplace(sampler.tune_prior)
+    thetas, diverging = sampler.sample(layer, curvature)
     point, every_draw = Posterior.point(weights), on_trunk(weights, thetas.flatten(0, 1), "chains", sampler.chains)
-    traces = Probe(point, task.inputs, task.labels)(every_draw).unflatten(0, (sampler.chains, -1)).cpu().numpy()
+    traces = (
+        TracedQuantities(point, task.inputs, task.labels)(every_draw).unflatten(0, (sampler.chains, -1)).cpu().numpy()
+    )
     chains.save(path, traces, diverging)
 
     hidden = point.hidden(probes)[0]
@@ -82,7 +84,7 @@ def compare(sampler: NUTS, task: Task, probes: Tensor, path: Path) -> dict[str, 
         "probes": len(probes),
         "points": len(layer.labels),
         "available_points": len(task.labels),
-        "prior_precision": layer.precision,
+        "prior_precision": layer.prior_precision,
         "chains": chains.measure(traces, diverging),
         "noise": distance(predict(thetas[:half]), predict(thetas[half:])),
         "guides": {name: distance(probs, nuts) for name, probs in candidates.items()},
@@ -98,8 +100,8 @@ def _meanfield(layer: LastLayer, device: torch.device) -> Posterior:
 
 
 def _mean_probs(posterior: Posterior, inputs: Tensor) -> Tensor:
-    chunks = inputs.split(rows_per_chunk(inputs.device, posterior.floats_per_row))
-    return torch.cat([marginalise(posterior, chunk)[:, :-2] for chunk in chunks]).exp()
+    batch_size = batch_size_for(inputs.device, posterior.floats_per_image)
+    return in_batches(lambda batch: marginalise(posterior, batch).probs, inputs, batch_size)
 
 
 def distance(probs: Tensor, other: Tensor) -> dict[str, float]:
@@ -116,7 +118,7 @@ def distance(probs: Tensor, other: Tensor) -> dict[str, float]:
 def describe(numbers: dict[str, dict[str, Any]], heads: dict[str, dict[str, Any]]) -> Section:
     section = Section()
     for name, x in numbers.items():
-        title, own, noise = HEADS[name], heads[name]["guide"], x["noise"]["mean"]
+        title, own, noise = HEAD_TITLES[name], heads[name]["guide"], x["noise"]["mean"]
         rows = [
             [guide, f"{d['mean']:.4f}", f"{d['max']:.4f}", f"{d['labels_differ']:.1%}", f"{d['entropy_excess']:+.3f}"]
             for guide, d in [*x["guides"].items(), ("NUTS, between chains", x["noise"])]
@@ -126,9 +128,9 @@ def describe(numbers: dict[str, dict[str, Any]], heads: dict[str, dict[str, Any]
         if x["points"] < x["available_points"]:
             section.note(
                 f"The {title}'s reference uses a subsample, {x['points']:,} of {x['available_points']:,} training "
-                "rows, for NUTS and for all that is compared with it."
+                "examples, for NUTS and for all that is compared with it."
             )
-        if not chains.mixed(x["chains"]) or x["chains"]["divergences"]:
+        if why_not_mixed(x["chains"]["rhat"]) or x["chains"]["divergences"]:
             section.warning(
                 f"The {title}'s NUTS reference is itself in doubt: its chains diverged or have not mixed.",
                 f"Read its distances as rough, or fit with --guide nuts and raise {GUIDE_OF[name]}.warmup and samples.",

@@ -4,10 +4,6 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
-HEADS = {"class_head": "class head", "set_head": "set head"}
-GUIDE_OF = {"class_head": "guide", "set_head": "set_guide"}
-"""Each head's field in `Settings`, which is also the prefix of its options."""
-
 
 @dataclass
 class Section:

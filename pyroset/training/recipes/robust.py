@@ -1,172 +1,191 @@
-"""From images to what the two heads train on. Nothing here depends on the guide, or sees calibration images."""
+"""The default recipe, which needs no negatives. Its steps are those of docs/method.md."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from pyroset.base.devices import seeded
-from pyroset.base.messages import note
+from pyroset.base.messages import note, warn
+from pyroset.data.images import Images
 from pyroset.data.splits import Splits, class_indices
 from pyroset.data.synthesis import Synthesiser
 from pyroset.encoders.base import Encoder
-from pyroset.encoders.pretrained import Pretrained
+from pyroset.encoders.scaler import Scaler
 from pyroset.guides import Dropout
 from pyroset.guides.head import Head
-from pyroset.model.network import Scaler
-from pyroset.model.novelty import SET_INPUTS, SIGNS, Ellipsoids, Evidence, Neighbours, Space, embed, principal_axes
+from pyroset.model.distances import ClassMahalanobis, NearestNeighbour, principal_axes
+from pyroset.model.fitted import FittedModel
+from pyroset.model.novelty import LIKE_THE_NEGATIVES, SCORE_MEANINGS, SET_HEAD_WIDTH, FeatureSpace, NoveltyScores, embed
+from pyroset.predictive.conformal import default_rate
 from pyroset.predictive.posterior import Posterior
-from pyroset.training.train_set import Change, Rows
+from pyroset.training.recipes.base import HeadTask, Recipe, TrainingData
+from pyroset.training.train_set import TrainSet, Transform
 
-_SCALER_IMAGES, _ELLIPSOID_ROWS, _BANK, _MOST_CLASS_ROWS = 8192, 40_000, 4096, 55_000
-_MOST_KNOWN_ROWS, _MOST_COPIES = 170_000, 8
-_RARE_SHARE = 0.25  # of an average class's rows: what a rare class, or the labelled negatives, is repeated up to
-_UNKNOWN_SHARE = 0.1  # the set head's base rate
-_EMBEDDER_WIDTHS, _AXES = (256, 256, 128), 128
-_EMBEDDER = Dropout(prior_scale=8.0, input_rate=0.25, hidden_rate=0.0, epochs=6, min_steps=500)
-
-
-@dataclass(frozen=True, eq=False)
-class Task:
-    """One head's training set, and its hidden layers."""
-
-    inputs: Tensor
-    labels: Tensor
-    widths: tuple[int, ...]
-    pace: float = 1.0
-    """Multiplies the learning rate. A few weights that must grow large get nowhere at a wide layer's rate."""
+# The most examples that go into each part.
+_MAX_KNOWN, _MAX_CLASS_HEAD, _MAX_MAHALANOBIS, _MAX_BANK, _MAX_STATISTICS = 170_000, 55_000, 40_000, 4096, 8192
+_MAX_COPIES = 8
+_RARE_SHARE = 0.25  # of an average class: what a rare class, or the labelled negatives, is repeated up to
+_BASE_RATE = 0.1  # the share of negatives in the set head's training set
+_EMBEDDER_WIDTHS, _N_AXES = (256, 256, 128), 128
+_EMBEDDER_GUIDE = Dropout(prior_scale=8.0, input_rate=0.25, hidden_rate=0.0, epochs=6, min_steps=500)
+_PLAINLY_UNKNOWN = 9.2  # log odds: 99.99%
 
 
 @dataclass(frozen=True, eq=False)
-class Prepared:
-    encoder: Encoder
-    scaler: Scaler
-    evidence: Evidence | None
-    class_task: Task
-    set_task: Task
-    losses: dict[str, list[float]] = field(default_factory=dict)
+class _Examples:
+    """The embedder's training set: `n_originals` training images, their copies up to `n_known`, then negatives."""
 
-    def class_inputs(self, features: Tensor) -> Tensor:
-        scaled = self.scaler(features)
-        return scaled if self.evidence is None else embed(self.evidence.embedder, scaled)[0]
+    train_set: TrainSet
+    n_originals: int
+    n_known: int
 
 
 @dataclass(frozen=True)
-class Parts:
-    """The pieces of the robust recipe that an ablation can take out."""
+class Robust(Recipe):
+    """An ablation can switch off either kind of made image."""
 
-    copies: bool = True
-    synthetic: bool = True
+    name = "robust"
+    augmented_copies: bool = True
+    synthetic_negatives: bool = True
+
+    def default_reject_rate(self, n_calibration: int) -> float:
+        return default_rate(n_calibration)
+
+    def check_model(self, model: FittedModel, splits: Splits, calibration_scores: Tensor) -> None:
+        if model.threshold is not None and model.threshold > _PLAINLY_UNKNOWN:
+            stray = splits.calibration.names()[int(calibration_scores.argmax())]
+            warn(
+                f"calibration images such as {stray} look plainly unknown, so the threshold lets plain unknowns pass; "
+                "remove any that are of no class, or raise the reject rate"
+            )
+
+    def _prepare(self, encoder: Encoder, scaler: Scaler, splits: Splits) -> TrainingData:
+        synthesiser = _fit_synthesiser(encoder, scaler, splits)
+        examples = self._make_examples(encoder, scaler, splits, synthesiser)
+        embedder, losses = _fit_embedder(examples.train_set, synthesiser.n_targets)
+        neck = _fit_novelty_scores(embedder, examples, splits)
+        class_task = _class_task(embedder, examples, len(splits.classes))
+        set_task = _set_task(encoder, neck, splits, synthesiser)
+        return TrainingData(encoder, neck, class_task, set_task, {"embedder": losses})
+
+    def _make_examples(self, encoder: Encoder, scaler: Scaler, splits: Splits, synthesiser: Synthesiser) -> _Examples:
+        train, negatives, n_classes = splits.train, splits.negatives, len(splits.classes)
+        labels, shuffled = class_indices(train.labels, splits.classes), _shuffled(train)
+        n_copies = self._copies_per_image(encoder, len(train))
+        least_per_class = int(_RARE_SHARE * (1 + n_copies) * len(train) / n_classes)
+        by_class = (shuffled[labels[shuffled] == k] for k in range(n_classes))
+        to_copy = np.concatenate([np.resize(x, max(n_copies * len(x), least_per_class - len(x))) for x in by_class])
+        n_known = len(train) + len(to_copy)
+        n_repeats = max(0, least_per_class - len(negatives)) if len(negatives) else 0
+        to_repeat = np.resize(np.arange(len(negatives)), n_repeats)
+        n_synthetic = n_known // (3 if encoder.is_expensive else 2) if self.synthetic_negatives else 0
+        to_spoil = np.resize(shuffled, n_synthetic)
+
+        train_set = TrainSet(encoder, scaler, n_known + len(negatives) + n_repeats + n_synthetic)
+        train_set.add(train, labels)
+        train_set.add(train[to_copy], labels[to_copy], synthesiser.augment)
+        train_set.add(negatives, np.full(len(negatives), synthesiser.negative_target))
+        train_set.add(negatives[to_repeat], np.full(n_repeats, synthesiser.negative_target), synthesiser.augment)
+        train_set.add(train[to_spoil], labels[to_spoil], synthesiser.negatives)
+        return _Examples(train_set, len(train), n_known)
+
+    def _copies_per_image(self, encoder: Encoder, n_images: int) -> int:
+        if not self.augmented_copies or encoder.frame is None:
+            return 0
+        most = 1 if encoder.is_expensive or encoder.learnt_from_augmentation else _MAX_COPIES
+        return int(np.clip(_MAX_KNOWN // n_images - 1, 1, most))
 
 
-def prepare(recipe: str, encoder: Encoder, splits: Splits, seed: int, parts: Parts | None = None) -> Prepared:
-    with seeded(seed, encoder.device):
-        sample = splits.train[splits.train.digests.argsort()[:_SCALER_IMAGES]]
-        scaler = Scaler.fit(encoder.features(sample), one_unit=encoder.name in ("autoencoder", "supervised"))
-        if recipe == "paper":
-            return _paper(encoder, scaler, splits)
-        return _robust(encoder, scaler, splits, parts or Parts())
+def _shuffled(images: Images) -> np.ndarray:
+    """Indices in an order that is as good as random, and stays much the same when images are added."""
+    return images.digests.argsort()
 
 
-def _paper(encoder: Encoder, scaler: Scaler, splits: Splits) -> Prepared:
-    known, classes = len(splits.train), len(splits.classes)
-    rows = Rows(encoder, scaler, known + len(splits.negatives))
-    rows.add(splits.train, class_indices(splits.train.labels, splits.classes))
-    rows.add(splits.negatives, np.full(len(splits.negatives), classes))
-    class_task = Task(rows.inputs[:known], rows.labels[:known], (encoder.width, 128, classes))
-    set_task = Task(rows.inputs, (rows.labels == classes).long(), (encoder.width, 256, 64, 2))
-    return Prepared(encoder, scaler, None, class_task, set_task)
+def _fit_synthesiser(encoder: Encoder, scaler: Scaler, splits: Splits) -> Synthesiser:
+    sample = splits.train[_shuffled(splits.train)[: 160 if encoder.is_expensive else 512]]
+    values = encoder.on_device(sample.read(encoder.frame))
+    labels = encoder.on_device(class_indices(sample.labels, splits.classes))
+    synthesiser = Synthesiser.fit(values, labels, len(splits.classes), lambda x: scaler(encoder.encode_cached(x)))
+    if names := ", ".join(synthesiser.label_preserving):
+        note(f"these keep an image valid, so they add examples, not negatives: {names}")
+    return synthesiser
 
 
-def _robust(encoder: Encoder, scaler: Scaler, splits: Splits, parts: Parts) -> Prepared:
-    train, classes, slow = splits.train, len(splits.classes), isinstance(encoder, Pretrained)
-    labels = class_indices(train.labels, splits.classes)
-    shuffled = train.digests.argsort()  # as good as random, and it stays much the same when images are added
-    sample = shuffled[: 160 if slow else 512]
-    values = encoder.on_device(train[sample].read(encoder.frame))
-    synthesiser = Synthesiser.fit(
-        values, encoder.on_device(labels[sample]), classes, lambda x: scaler(encoder.encode_for_training(x))
-    )
-    if synthesiser.harmless:
-        note(f"these keep an image valid, so they add examples, not negatives: {', '.join(synthesiser.harmless)}")
-
-    # A network that learnt from jittered images needs few copies of them, and they cost more to encode.
-    most = 1 if slow or encoder.name == "supervised" else _MOST_COPIES
-    passes = int(np.clip(_MOST_KNOWN_ROWS // len(train) - 1, 1, most))
-    passes = passes if parts.copies and encoder.frame else 0
-    least = int(_RARE_SHARE * (1 + passes) * len(train) / classes)
-    members = [shuffled[labels[shuffled] == k] for k in range(classes)]
-    copied = np.concatenate([np.resize(rows, max(passes * len(rows), least - len(rows))) for rows in members])
-    repeated = np.resize(np.arange(count := len(splits.negatives)), max(0, least - count) if count else 0)
-    known = len(train) + len(copied)
-    sources = np.resize(shuffled, known // (3 if slow else 2) if parts.synthetic else 0)
-
-    rows = Rows(encoder, scaler, known + count + len(repeated) + len(sources))
-    rows.add(train, labels)
-    rows.add(train[copied], labels[copied], synthesiser.copies)
-    rows.add(splits.negatives, np.full(count, synthesiser.outputs - 1))
-    rows.add(splits.negatives[repeated], np.full(len(repeated), synthesiser.outputs - 1), synthesiser.copies)
-    rows.add(train[sources], labels[sources], synthesiser.negatives)
-
-    head = Head((encoder.width, *_EMBEDDER_WIDTHS, synthesiser.outputs), _EMBEDDER.prior_scale)
-    _, info = _EMBEDDER._fit(head, rows.inputs, rows.labels, 2)
-    names = list(SIGNS)[: None if count else -1]
-    evidence = _fit_evidence(info.point, rows, len(train), known, classes, names)
-    # The class head sees two rows an image at most, so that copies do not narrow its posterior much.
-    picked = torch.cat([torch.arange(len(train)), len(train) + torch.randperm(len(copied))[: len(train)]])
-    picked = picked[torch.randperm(len(picked))[: max(len(train), _MOST_CLASS_ROWS)]]
-    trunk = torch.cat([embed(info.point, rows.inputs[part].float())[0] for part in picked.split(1024)])
-    class_task = Task(trunk, rows.labels[picked], (trunk.shape[1], 128, classes))
-    set_task = _set_task(encoder, scaler, evidence, splits, synthesiser)
-    return Prepared(encoder, scaler, evidence, class_task, set_task, {"embedder": info.losses})
+def _fit_embedder(train_set: TrainSet, n_targets: int) -> tuple[Posterior, list[float]]:
+    """Dropout only regularises here: the mean weights are kept, and the draws are not."""
+    head = Head((train_set.inputs.shape[1], *_EMBEDDER_WIDTHS, n_targets), _EMBEDDER_GUIDE.prior_scale)
+    _, info = _EMBEDDER_GUIDE.fit(head, train_set.inputs, train_set.labels, draws=2)
+    return info.point, info.losses
 
 
 @torch.no_grad()
-def _fit_evidence(
-    embedder: Posterior, rows: Rows, originals: int, known: int, classes: int, names: list[str]
-) -> Evidence:
-    """The first `known` rows are known images: the `originals`, then their copies."""
+def _fit_novelty_scores(embedder: Posterior, examples: _Examples, splits: Splits) -> NoveltyScores:
+    inputs, labels, scaler = examples.train_set.inputs, examples.train_set.labels, examples.train_set.scaler
+    n_classes = len(splits.classes)
 
-    def sample(among: int, per_class: int) -> Tensor:
-        shuffled = torch.randperm(among, device=rows.labels.device)
-        return torch.cat([shuffled[rows.labels[shuffled] == k][:per_class] for k in range(classes)])
+    def sample_by_class(among_first: int, per_class: int) -> Tensor:
+        shuffled = torch.randperm(among_first, device=labels.device)
+        return torch.cat([shuffled[labels[shuffled] == k][:per_class] for k in range(n_classes)])
 
-    def space(for_shapes: Callable[[Tensor], Tensor], for_bank: Callable[[Tensor], Tensor]) -> Space:
-        points = torch.cat([for_shapes(rows.inputs[part].float()) for part in picked.split(2048)])
-        shapes = Ellipsoids.fit(points, rows.labels[picked], classes)
-        return Space(shapes, Neighbours.fit(for_bank(rows.inputs[bank].float()), _AXES))
+    def fit_space(for_mahalanobis: Callable[[Tensor], Tensor], for_bank: Callable[[Tensor], Tensor]) -> FeatureSpace:
+        points = torch.cat([for_mahalanobis(inputs[batch].float()) for batch in known.split(2048)])
+        mahalanobis = ClassMahalanobis.fit(points, labels[known], n_classes)
+        return FeatureSpace(mahalanobis, NearestNeighbour.fit(for_bank(inputs[bank].float()), _N_AXES))
 
     def embedding(scaled: Tensor) -> Tensor:
-        return embed(embedder, scaled)[1]
+        return embed(embedder, scaled).embedding
 
-    picked = sample(known, max(200, _ELLIPSOID_ROWS // classes))
-    bank = sample(originals, _BANK // classes)  # copies are a little blurred, and would vouch for faint images
-    basis = principal_axes(rows.inputs[torch.randperm(known)[:_SCALER_IMAGES]].float(), _AXES)
-    return Evidence(names, embedder, space(embedding, embedding), space(lambda x: x @ basis, rows.scaler.undo), basis)
+    known = sample_by_class(examples.n_known, max(200, _MAX_MAHALANOBIS // n_classes))
+    # The bank holds originals alone: copies are a little blurred, and would vouch for faint images.
+    bank = sample_by_class(examples.n_originals, _MAX_BANK // n_classes)
+    axes = principal_axes(inputs[torch.randperm(examples.n_known)[:_MAX_STATISTICS]].float(), _N_AXES)
+    spaces = fit_space(embedding, embedding), fit_space(lambda scaled: scaled @ axes, scaler.inverse)
+    names = [name for name in SCORE_MEANINGS if name != LIKE_THE_NEGATIVES or len(splits.negatives)]
+    return NoveltyScores(scaler, names, embedder, *spaces, axes)
+
+
+def _class_task(embedder: Posterior, examples: _Examples, n_classes: int) -> HeadTask:
+    """At most two examples an image, so that copies do not narrow the class head's posterior much."""
+    train_set, n_originals = examples.train_set, examples.n_originals
+    copies = n_originals + torch.randperm(examples.n_known - n_originals)[:n_originals]
+    indices = torch.cat([torch.arange(n_originals), copies])
+    indices = indices[torch.randperm(len(indices))[: max(n_originals, _MAX_CLASS_HEAD)]]
+    trunk = torch.cat([embed(embedder, train_set.inputs[batch].float()).trunk for batch in indices.split(1024)])
+    return HeadTask(trunk, train_set.labels[indices], (trunk.shape[1], 128, n_classes))
 
 
 @torch.no_grad()
-def _set_task(encoder: Encoder, scaler: Scaler, evidence: Evidence, splits: Splits, synthesiser: Synthesiser) -> Task:
-    """Scale the evidence on the tuning images, which the embedder never saw, and set them against negatives."""
-    tuning = splits.tuning[splits.tuning.digests.argsort()]
+def _set_task(encoder: Encoder, neck: NoveltyScores, splits: Splits, synthesiser: Synthesiser) -> HeadTask:
+    """Standardise the scores on the tuning images, which the embedder never saw, and set those against negatives."""
+    tuning = splits.tuning[_shuffled(splits.tuning)]
     labels = class_indices(tuning.labels, splits.classes)
 
-    def signs(count: int, change: Change | None) -> Tensor:
-        rows, picked = Rows(encoder, scaler, count), np.arange(count) % len(tuning)
-        rows.add(tuning[picked], labels[picked], change)
-        return evidence(scaler.undo(rows.inputs), rows.inputs.float())[1]
+    def raw_scores(count: int, transform: Transform | None) -> Tensor:
+        examples, indices = TrainSet(encoder, neck.scaler, count), np.arange(count) % len(tuning)
+        examples.add(tuning[indices], labels[indices], transform)
+        scaled = examples.inputs.float()
+        return neck.raw_scores(neck.scaler.inverse(scaled), scaled, embed(neck.embedder, scaled))
 
-    known = signs(min(len(tuning), _SCALER_IMAGES), None)
-    if len(known) < 100:  # too few for a quantile: add jittered copies
-        known = torch.cat([known, signs(100 - len(known), synthesiser.copies)])
-    made = signs(max(100, len(known) // 2), synthesiser.negatives)
-    evidence.fit_scale(known)
-    known, made = (evidence.combine(evidence.scale(x)) for x in (known, made))
-    # A synthetic image that scores like most known ones is no negative. Leaving those out also means that
-    # the slope comes out positive. The highest known score stands in if nothing else is left.
-    made = torch.cat([made[made[:, 0] > known[:, 0].quantile(0.9)], known.amax(0, keepdim=True) + 1])
-    made = made[torch.linspace(0, len(made) - 1, round(len(known) * _UNKNOWN_SHARE / (1 - _UNKNOWN_SHARE))).long()]
-    outputs = torch.arange(len(known) + len(made), device=known.device) >= len(known)
-    return Task(torch.cat([known, made]), outputs.long(), (SET_INPUTS, 2), pace=20)
+    known = raw_scores(min(len(tuning), _MAX_STATISTICS), None)
+    if len(known) < 100:  # too few for a quantile
+        known = torch.cat([known, raw_scores(100 - len(known), synthesiser.augment)])
+    synthetic = raw_scores(max(100, len(known) // 2), synthesiser.negatives)
+    neck.fit_standardisation(known)
+    known, synthetic = (neck.set_head_inputs(neck.standardise(scores)) for scores in (known, synthetic))
+    inputs = torch.cat([known, _pick_negatives(known, synthetic)])
+    is_negative = torch.arange(len(inputs), device=inputs.device) >= len(known)
+    return HeadTask(inputs, is_negative.long(), (SET_HEAD_WIDTH, 2), lr_multiplier=20)
+
+
+def _pick_negatives(known: Tensor, synthetic: Tensor) -> Tensor:
+    """Enough of the set head's inputs `synthetic` to make up the base rate beside `known`.
+
+    A synthetic image that scores like most known ones is no negative. Leaving those out also means that the
+    slope comes out positive. One point above every known score stands in if nothing else is left.
+    """
+    known_score, synthetic_score = known[:, 0], synthetic[:, 0]
+    negatives = torch.cat([synthetic[synthetic_score > known_score.quantile(0.9)], known.amax(0, keepdim=True) + 1])
+    count = round(len(known) * _BASE_RATE / (1 - _BASE_RATE))
+    return negatives[torch.linspace(0, len(negatives) - 1, count).long()]

@@ -7,7 +7,7 @@ import torch
 from pyroset.analysis.diagnostics import monte_carlo
 from pyroset.analysis.diagnostics.monte_carlo import Errors, HeadErrors
 from pyroset.predictive.posterior import Dense, Posterior
-from tests.predictive.test_prediction import predict, with_logits
+from tests.predictive.test_decision import predict, with_logits
 
 REDRAWS = 500
 
@@ -76,7 +76,7 @@ def test_autocorrelation_widens_the_error_throughimport_arviz():
     fresh, sticky = (HeadErrors.of(*with_logits(x, "chains", 2)) for x in (logits, logits[:20].repeat(10, 0)))
     assert fresh.effective_draws > 160
     assert sticky.effective_draws < 35
-    assert sticky.best.mean() > 2.3 * fresh.best.mean()
+    assert sticky.top_prob.mean() > 2.3 * fresh.top_prob.mean()
 
 
 def test_many_draws_and_classes_are_reduced_in_small_chunks():

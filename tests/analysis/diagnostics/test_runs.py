@@ -14,8 +14,9 @@ from pyroset.base.messages import collect_warnings
 from pyroset.data.datasets import Location
 from pyroset.data.splits import split
 from pyroset.guides import MAP, SGLD, Dropout, Ensemble, Laplace, MeanField
-from pyroset.runs.run import Origin, Run, write_run
-from pyroset.training.fitting import fit_heads, prepare_features
+from pyroset.runs.run import Origin, Run
+from pyroset.runs.writing import write_run
+from pyroset.training.fitting import fit_model
 from pyroset.training.settings import Settings
 from tests.guides.tiny import quick
 from tests.synthetic import blobs
@@ -34,7 +35,7 @@ def make_run(tmp_path):
         splits = split(location.load(), 0, hold_out_test=True)
         settings = Settings.of(guide, set_guide, "none", recipe="paper", draws=draws, reject_rate=reject_rate)
         with collect_warnings() as warnings:
-            fit = fit_heads(prepare_features(splits, settings, CPU), splits, settings)
+            fit = fit_model(splits, settings, CPU)
         write_run(tmp_path / "run", fit, splits, Origin("", "blobs", "", location), warnings, force=True)
         return Run.open(tmp_path / "run")
 
@@ -80,7 +81,7 @@ def test_a_guide_that_is_far_too_wide_fires_in_fit_and_in_diagnose(make_run, hea
     bad = quick(MeanField, prior_scale=1e3, initial_scale=1.0, temperature=1.0, learning_rate=0.01)
     run = make_run(*((bad, POINT) if head == "class head" else (POINT, bad)), draws=10)
     (warning,) = run.record["warnings"]
-    assert f"the {head}'s meanfield draws score" in warning
+    assert f"the {head}'s meanfield draws have" in warning
     assert f"The {head}'s meanfield draws have" in said(diagnose(run), "warning")
 
 

@@ -13,7 +13,7 @@ import pytest
 from pyroset import PyrosetError
 from pyroset.base import cluster
 from pyroset.data.sources import read_inputs
-from pyroset.deploy import batch as streaming
+from pyroset.deploy import batch
 from tests.analysis.test_comparison import QUICK, record_in, save_blobs
 from tests.data.folders import save_images
 from tests.synthetic import bars
@@ -35,7 +35,7 @@ def client():
 def inputs(tmp_path, monkeypatch):
     """Relative names, which the workers, in another folder, could not open as they are."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(streaming, "_CHUNK", 4)
+    monkeypatch.setattr(batch, "_BATCH_SIZE", 4)
     images = bars(90, seed=5)[0]
     save_images(tmp_path / "new", images[:30])[5].write_text("damaged")
     np.savez("two.npz", first=images[30:50], second=images[50:70])
@@ -57,6 +57,11 @@ def test_a_local_cluster_listens_on_loopback_alone(client):
     }
 
 
+def test_local_workers_know_their_numbers(client):
+    numbers = [client.submit(cluster.worker_number, workers=[x], pure=False).result() for x in client.nthreads()]
+    assert sorted(numbers) == [0, 1]
+
+
 def test_predict_on_a_scheduler_equals_one_process(cli, client, robust_run, inputs):
     tables = []
     for options in ((), ("--scheduler", client.scheduler.address)):
@@ -64,7 +69,7 @@ def test_predict_on_a_scheduler_equals_one_process(cli, client, robust_run, inpu
         with open("a.jsonl") as file:
             tables.append(list(map(json.loads, file)))
     assert_same_rows(*tables)
-    loads_by_worker = client.run(lambda: streaming._model.cache_info().misses)
+    loads_by_worker = client.run(lambda: batch._model.cache_info().misses)
     assert max(loads_by_worker.values()) == 1
 
 
@@ -86,7 +91,7 @@ def test_compare_on_workers_equals_one_process(cli, client, tmp_path, monkeypatc
 
 def test_killing_a_worker_loses_and_repeats_no_row(client, robust_run, inputs, quiet):
     images, pids = read_inputs(inputs), client.run(os.getpid)
-    rows = streaming.predict_rows(robust_run, images, None, "cpu", client)
+    rows = batch.predict_rows(robust_run, images, None, "cpu", client)
     got = list(islice(rows, 10))
     held = {address: len(keys) + len(client.processing()[address]) for address, keys in client.has_what().items()}
     victim = max(held, key=held.get)
@@ -94,7 +99,7 @@ def test_killing_a_worker_loses_and_repeats_no_row(client, robust_run, inputs, q
     with dask.config.set({"distributed.comm.timeouts.connect": "3s"}):  # how long Dask knocks at a dead worker
         os.kill(pids[victim], signal.SIGKILL)
         got += rows
-    assert_same_rows(got, list(streaming.predict_rows(robust_run, images, None, "cpu")))
+    assert_same_rows(got, list(batch.predict_rows(robust_run, images, None, "cpu")))
 
 
 def test_a_connection_that_ends_is_our_own_error(client):

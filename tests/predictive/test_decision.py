@@ -6,10 +6,12 @@ import torch
 from scipy.special import softmax
 from scipy.stats import entropy
 
+from pyroset.predictive.decision import VERDICTS, decide
+from pyroset.predictive.marginal import marginalise
 from pyroset.predictive.posterior import Dense, Posterior
-from pyroset.predictive.prediction import VERDICTS, Marginal, combine, marginalise
+from pyroset.predictive.prediction import as_prediction
 
-HELD_OUT = np.linspace(-9, -3, 99)
+CALIBRATION_SCORES = torch.linspace(-9, -3, 99, dtype=torch.float64)
 
 
 class Lookup(Dense):
@@ -26,12 +28,12 @@ def with_logits(logits, kind="independent", chains=1):
 
 
 def marginal(logits, *arguments):
-    return Marginal.unpack(marginalise(*with_logits(logits, *arguments)).numpy())
+    return marginalise(*with_logits(logits, *arguments)).in_float64()
 
 
 def predict(class_logits, set_logits, rate=None):
     classes = list("abcd"[: np.shape(class_logits)[2]])
-    return combine(marginal(class_logits), marginal(set_logits), classes, HELD_OUT, rate)
+    return as_prediction(decide(marginal(class_logits), marginal(set_logits), CALIBRATION_SCORES, rate), classes)
 
 
 @pytest.mark.parametrize("classes", [1, 4])
@@ -71,8 +73,8 @@ def test_mc_error_is_the_spread_of_confidence_over_redrawn_draws():
 def test_chains_that_disagree_count_as_one_draw_each():
     best = np.repeat([0.6, 0.9], 50)
     logits = np.log(np.stack([best, 1 - best], 1))[:, None]
-    assert marginal(logits, "chains", 2).error[0] == pytest.approx(0.15, abs=1e-5)
-    assert marginal(logits).error[0] == pytest.approx(0.15 / 99**0.5, abs=1e-5)
+    assert marginal(logits, "chains", 2).mc_error.item() == pytest.approx(0.15, abs=1e-5)
+    assert marginal(logits).mc_error.item() == pytest.approx(0.15 / 99**0.5, abs=1e-5)
 
 
 def test_one_network_has_no_error_and_no_mutual_information():

@@ -1,0 +1,100 @@
+"""The fitted model as the rest of the package uses it. `OpenSetClassifier` is its public face."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pyroset.base.batches import Concatenation, map_tensors
+from pyroset.base.errors import PyrosetError
+from pyroset.base.messages import progress
+from pyroset.base.torch_state import isolated
+from pyroset.data.images import Images
+from pyroset.encoders.base import Encoder
+from pyroset.model.network import Network, Outputs
+from pyroset.model.selection import acquisition_scores, diverse_subset, shortlist
+from pyroset.predictive import conformal
+from pyroset.predictive.decision import decide
+from pyroset.predictive.prediction import Prediction, as_prediction
+
+_ENCODER_BATCHES_PER_READ, _POOL_BATCH_SIZE = 8, 1024
+
+
+@dataclass(frozen=True, eq=False)
+class FittedModel:
+    """No method changes it, so several threads may predict with one. A `reject_rate` of None is the argmax rule."""
+
+    network: Network
+    classes: list[str]
+    calibration_scores: Tensor
+    """[n] The unknown scores of the calibration images, float64, in rising order."""
+    reject_rate: float | None
+    provenance: dict[str, Any]
+    """Settings with the seed, library versions and data hashes. Prediction reads none of it."""
+
+    @property
+    def encoder(self) -> Encoder:
+        return self.network.encoder
+
+    @property
+    def threshold(self) -> float | None:
+        """The unknown score above which an image is rejected at the model's own rate."""
+        return None if self.reject_rate is None else conformal.threshold(self.calibration_scores, self.reject_rate)
+
+    def resolve_rate(self, requested: float | None) -> float | None:
+        """`requested` if the calibration images can honour it, or with none, the model's own rate."""
+        if requested is None:
+            return self.reject_rate
+        conformal.check_rate(requested, len(self.calibration_scores))
+        return float(requested)
+
+    def predict(self, images: Images, reject_rate: float | None) -> Prediction:
+        """An unreadable image raises an error that names it."""
+        return self._predict(images, reject_rate, skip_unreadable=False)[0]
+
+    def predict_readable(self, images: Images, reject_rate: float | None) -> tuple[Prediction, dict[int, str]]:
+        """For the readable images, and by position, why each other one is not."""
+        return self._predict(images, reject_rate, skip_unreadable=True)
+
+    def decide(self, outputs: Outputs, reject_rate: float | None) -> Prediction:
+        class_head, set_head, _ = outputs.in_float64()
+        prediction = as_prediction(decide(class_head, set_head, self.calibration_scores, reject_rate), self.classes)
+        # Every output of both heads goes into these two. NaN compares false with any threshold, and would pass.
+        if not np.isfinite([prediction.entropy, prediction.mutual_information]).all():
+            raise PyrosetError("the model's output is not finite: the input is far too large, or the model is damaged")
+        return prediction
+
+    def suggest(self, pool: Images, count: int) -> np.ndarray:
+        """Indices into `pool` of the images whose labels would teach most, best first."""
+        if not len(pool):
+            return np.zeros(0, np.int64)
+        with isolated(self.encoder.device), torch.inference_mode():
+            # `features` goes through the cache, since the same pool comes back in every round.
+            outputs = (self.network(self.encoder.features(batch)) for batch in pool.batches(_POOL_BATCH_SIZE))
+            scores = np.concatenate([acquisition_scores(self.decide(x, None)) for x in outputs])
+            indices = shortlist(scores)
+            points = self.network.neck.scaler(self.encoder.features(pool[indices]))
+            return indices[diverse_subset(points.cpu(), scores[indices], count)]
+
+    def _predict(
+        self, images: Images, reject_rate: float | None, *, skip_unreadable: bool
+    ) -> tuple[Prediction, dict[int, str]]:
+        encoder, outputs, errors = self.encoder, Concatenation[Outputs](len(images)), dict[int, str]()
+        with isolated(encoder.device), torch.inference_mode():
+            batch_size = min(self.network.batch_size, _ENCODER_BATCHES_PER_READ * encoder.batch_size)
+            for start in progress(range(0, len(images), batch_size), "predicting"):
+                batch = images[start : start + batch_size]
+                if skip_unreadable:
+                    values, failed = batch.read_what_can_be(encoder.frame)
+                    errors |= {start + position: cause for position, cause in failed.items()}
+                else:
+                    values = batch.read(encoder.frame)
+                if len(values):
+                    outputs.append(self.network(encoder.encode(encoder.on_device(values))), len(values))
+            return self.decide(outputs.joined() if len(outputs) else self._no_outputs(), reject_rate), errors
+
+    def _no_outputs(self) -> Outputs:
+        """With the right widths, for no images."""
+        return map_tensors(lambda x: x[:0], self.network(self.network.neck.scaler.mean[None]))

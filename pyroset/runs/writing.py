@@ -1,0 +1,93 @@
+"""Writing a run's folder, whole or not at all."""
+
+import os
+import shutil
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pyroset.base.errors import PyrosetError
+from pyroset.base.files import atomic_folder, write_json
+from pyroset.data.splits import Splits
+from pyroset.model.storage import FORMAT, MODEL_FILE, write_model
+from pyroset.runs.results import score_test_sets, summarise
+from pyroset.runs.run import RECORD_FILE, Arrays, Origin
+from pyroset.training.fitting import Fit
+
+_OURS = {MODEL_FILE, RECORD_FILE, "metrics.json", "results.npz", "splits.npz", "chains.npz"}
+_OURS |= {"report.html", "figures", "diagnostics"}
+
+
+def require_free(folder: Path, force: bool, marker: str = RECORD_FILE) -> None:
+    """Refuse, before any work, a folder that writing would damage. `marker` is a file that shows it to be ours."""
+    if folder.is_dir() and folder.resolve() in (Path.cwd(), *Path.cwd().parents):
+        raise PyrosetError(f"{folder} holds the current folder; name a new folder")
+    parent = next(x for x in folder.resolve().parents if x.exists())
+    if not parent.is_dir() or not os.access(parent, os.W_OK | os.X_OK):
+        raise PyrosetError(f"cannot write {folder}: {parent} is not a folder that can be written to")
+    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
+        return
+    if not (folder / marker).is_file():
+        raise PyrosetError(f"{folder} exists and was not written by this command; name a new folder")
+    if not force:
+        raise PyrosetError(f"{folder} holds an earlier run; name a new folder, or replace it with --force")
+
+
+def write_run(folder: Path, fit: Fit, splits: Splits, origin: Origin, warnings: list[str], *, force: bool) -> None:
+    known, unknown = score_test_sets(fit, splits)
+    metrics = {"reject_rate": fit.model.reject_rate} | summarise(known, unknown, splits.seen_kinds)
+    require_free(folder, force)
+    with atomic_folder(folder, replace=force) as scratch:
+        write_model(scratch / MODEL_FILE, fit.model)
+        write_json(scratch / RECORD_FILE, _record(fit, splits, origin, warnings))
+        write_json(scratch / "metrics.json", metrics)
+        _write_groups(scratch / "results.npz", dict(enumerate(x.to_arrays() for x in (known, *unknown.values()))))
+        _write_groups(scratch / "splits.npz", dict(enumerate(_parts(fit, splits, origin))))
+        _write_groups(scratch / "chains.npz", _chains(fit))
+        if folder.is_dir():  # what the user put beside the earlier run stays
+            shutil.copytree(folder, scratch, True, lambda at, _: _OURS if at == str(folder) else (), dirs_exist_ok=True)
+
+
+def _record(fit: Fit, splits: Splits, origin: Origin, warnings: list[str]) -> dict[str, Any]:
+    model = fit.model
+    return {
+        "format": FORMAT,
+        "command": origin.command,
+        "name": origin.name,
+        "about": origin.about,
+        "location": asdict(origin.location),
+        "classes": model.classes,
+        "encoder": model.encoder.name,
+        "score_names": model.network.neck.score_names,
+        "unknown_sets": list(splits.unknown_tests),
+        "seen_kinds": splits.seen_kinds,
+        "threshold": model.threshold,
+        "warnings": warnings,
+        "losses": fit.data.losses | {name: info.losses for name, info in fit.infos.items()},
+        "facts": {name: info.facts for name, info in fit.infos.items()},
+        "device": model.encoder.device.type,
+        **model.provenance,
+    }
+
+
+def _parts(fit: Fit, splits: Splits, origin: Origin) -> list[Arrays]:
+    """Each split, and last the images that were labelled later, whose pixels are kept too."""
+    *parts, labelled = (
+        {"digests": x.digests, "shapes": x.shapes, "labels": x.labels}
+        for x in (*splits.parts().values(), origin.labelled)
+    )
+    return [*parts, labelled | {"values": origin.labelled.read(fit.model.encoder.frame)}]
+
+
+def _chains(fit: Fit) -> dict[str, Arrays]:
+    return {
+        name: {key: x for key, x in (("traces", info.traces), ("diverging", info.diverging)) if x is not None}
+        for name, info in fit.infos.items()
+    }
+
+
+def _write_groups(path: Path, groups: dict[Any, Arrays]) -> None:
+    arrays: dict[str, Any] = {f"{name}/{key}": x for name, group in groups.items() for key, x in group.items()}
+    np.savez(path, **arrays)

@@ -1,0 +1,64 @@
+"""`pyroset.fit`: from what a Python caller has, to a model."""
+
+from pyroset.base.devices import resolve_device
+from pyroset.base.errors import PyrosetError
+from pyroset.base.torch_state import seeded
+from pyroset.data.images import NO_IMAGES, ImageInput, LabelInput, as_images, as_labels
+from pyroset.data.splits import Dataset, split
+from pyroset.guides import Guide
+from pyroset.model.classifier import OpenSetClassifier
+from pyroset.training.fitting import fit_model
+from pyroset.training.settings import Settings
+
+
+def fit(
+    images: ImageInput,
+    labels: LabelInput,
+    *,
+    unknown: "ImageInput | None" = None,
+    unlabeled: "ImageInput | None" = None,
+    guide: str | Guide = "dropout",
+    set_guide: str | Guide | None = None,
+    recipe: str = "robust",
+    encoder: str = "auto",
+    draws: int = 100,
+    reject_rate: float | None = None,
+    seed: int = 0,
+    device: str = "auto",
+) -> OpenSetClassifier:
+    """Fit a classifier of `labels` that answers "unknown" for anything else.
+
+    Args:
+        images: An array or tensor ([N,H,W], [N,H,W,C] or [N,C,H,W]; uint8, or float in 0..1), or a sequence
+            of PIL images or paths. With `encoder="none"`, features [N,D]. A fifth is held out, 5,000 at most.
+        labels: Integers or strings. Images labelled "unknown" are negatives.
+        unknown: Negatives: images that belong to no class. Only the paper's recipe needs them.
+        unlabeled: Images of any kind, for the autoencoder alone.
+        guide: A name, or a settings object from `pyroset.guides`. It fits both heads.
+        set_guide: Another guide for the set head.
+        recipe: "robust" or "paper".
+        encoder: "auto", "autoencoder", "supervised", "timm:NAME", "hf:NAME" or "none".
+        draws: How many posterior draws to freeze.
+        reject_rate: The most that may be rejected of known images, on average. None is the recipe's own rule.
+        seed: The same seed and data give the same model on the same machine.
+        device: "auto", "cpu", "cuda", "cuda:N" or "mps".
+
+    Returns:
+        The fitted model.
+
+    Example:
+        >>> model = pyroset.fit(images, labels, guide="laplace", reject_rate=0.05)
+        >>> model.predict(new_images).label
+    """
+    settings = Settings.of(guide, set_guide, encoder, recipe=recipe, draws=draws, reject_rate=reject_rate, seed=seed)
+    target, known, names = resolve_device(device), as_images(images), as_labels(labels)
+    if len(names) != len(known):
+        raise PyrosetError(f"there are {len(known):,} images but {len(names):,} labels")
+    data = Dataset(
+        "images",
+        known.labelled(names),
+        negatives=NO_IMAGES if unknown is None else as_images(unknown, "unknown"),
+        unlabeled=NO_IMAGES if unlabeled is None else as_images(unlabeled, "unlabeled"),
+    )
+    with seeded(settings.seed, target):
+        return OpenSetClassifier(fit_model(split(data, seed, hold_out_test=False), settings, target).model)

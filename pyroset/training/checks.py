@@ -1,0 +1,87 @@
+"""Checks of a fitted head. `fit` warns by them, and `diagnose` applies the same ones to the test images."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from torch import Tensor
+
+from pyroset.base.batches import in_batches
+from pyroset.base.errors import PyrosetError
+from pyroset.base.messages import warn
+from pyroset.guides import Guide
+from pyroset.guides.base import FitInfo
+from pyroset.guides.chains import convergence, why_not_mixed
+from pyroset.predictive.decision import unknown_score
+from pyroset.predictive.marginal import Marginal, marginalise
+from pyroset.predictive.metrics import auroc
+from pyroset.predictive.posterior import Posterior
+
+HEAD_TITLES = {"class_head": "class head", "set_head": "set head"}
+GUIDE_OF = {"class_head": "guide", "set_head": "set_guide"}
+"""Each head's field in `Settings`, which is also the prefix of its options."""
+WIDTH_MEASURES = {"class_head": "closed-set accuracy", "set_head": "AUROC"}
+_CLEAR_DROP = 0.02
+
+
+@dataclass(frozen=True)
+class WidthCheck:
+    """A head's measure over its draws, and with the single network behind them. Too wide a guide does worse."""
+
+    images: int
+    draws: float
+    point: float
+
+    @classmethod
+    def of_class_head(cls, draws: np.ndarray, point: np.ndarray, truth: np.ndarray) -> Self:
+        """From each one's probabilities [N, K], and the true class indices [N]."""
+        return cls(len(truth), *(float((probs.argmax(1) == truth).mean()) for probs in (draws, point)))
+
+    @classmethod
+    def of_set_head(cls, draws: np.ndarray, point: np.ndarray, is_unknown: np.ndarray) -> Self:
+        """From each one's unknown scores [N], and the truth [N]."""
+        images = int(min(is_unknown.sum(), (~is_unknown).sum()))
+        return cls(images, *(auroc(scores[~is_unknown], scores[is_unknown]) for scores in (draws, point)))
+
+    @property
+    def is_too_wide(self) -> bool:
+        return self.point - self.draws > max(_CLEAR_DROP, 2.5 / self.images)  # two images prove nothing
+
+    def describe(self, head: str, guide_name: str) -> str:
+        return (
+            f"{HEAD_TITLES[head]}'s {guide_name} draws have {WIDTH_MEASURES[head]} {self.draws:.1%}, where its single "
+            f"best network has {self.point:.1%}: the approximate posterior is too wide"
+        )
+
+
+def narrowing_advice(head: str, guide: type[Guide]) -> str:
+    return "lower " + " or ".join(f"{GUIDE_OF[head]}.{name}" for name in guide.width_settings)
+
+
+def warn_if_too_wide(
+    head: str, guide: Guide, posterior: Posterior, point: Posterior, inputs: Tensor, labels: np.ndarray
+) -> None:
+    def marginal(candidate: Posterior) -> Marginal:
+        return in_batches(lambda batch: marginalise(candidate, batch.float()), inputs, 128).in_float64()
+
+    drawn, single = marginal(posterior), marginal(point)
+    if head == "class_head":
+        check = WidthCheck.of_class_head(drawn.probs.numpy(), single.probs.numpy(), labels)
+    else:
+        check = WidthCheck.of_set_head(unknown_score(drawn).numpy(), unknown_score(single).numpy(), labels == 1)
+    if check.is_too_wide:
+        warn(f"the {check.describe(head, guide.name)}; {narrowing_advice(head, type(guide))}, or use another guide")
+
+
+def warn_of_bad_chains(head: str, guide: Guide, info: FitInfo) -> None:
+    subject = f"the {HEAD_TITLES[head]}'s {guide.name} chains"
+    if info.traces is not None and info.point.widths[-1] > 1:  # with one class, every draw predicts the same
+        try:
+            cause = why_not_mixed(convergence(info.traces)["rhat"].max())
+        except PyrosetError as error:  # the fit is worth keeping even if ArviZ cannot start
+            warn(f"{subject} were not checked: {error}")
+        else:
+            if cause:
+                warn(f"{subject} have not mixed ({cause}); raise {GUIDE_OF[head]}.samples, or use another guide")
+    if info.diverging is not None and info.diverging.any():
+        warn(f"{subject} diverged {info.diverging.sum()} times; raise {GUIDE_OF[head]}.warmup")
