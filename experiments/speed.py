@@ -219,7 +219,7 @@ def main(device: str) -> None:
         row(f"The same / {DRAWS} plain passes", "dropout", "hundred_passes", 30, True),
         row("The same / pytorch-ood `MCD`", "dropout", "mcd", 100, True),
         row(
-            "`laplace`, paper recipe / laplace-torch, last-layer KroneckerCurvature", "laplace", "peer_laplace", 2, True
+            "`laplace`, paper recipe / laplace-torch, last-layer Kronecker", "laplace", "peer_laplace", 2, True
         ),
         row("`dropout`, default recipe / one plain pass", "robust", "plain", 2),
         row("One image / one plain pass on one image", "one", "plain_one", 5),
