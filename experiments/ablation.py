@@ -9,7 +9,8 @@ import torch
 from experiments import material
 from experiments.output import percent, publish, resumable, table
 from pyroset.base.devices import resolve_device
-from pyroset.data.splits import Dataset, class_indices, split
+from pyroset.data.dataset import Dataset
+from pyroset.data.splits import class_indices, split
 from pyroset.encoders.catalogue import EncoderSettings, make_encoder
 from pyroset.guides import MAP
 from pyroset.model.novelty import SCORE_MEANINGS, SCORE_OFFSETS

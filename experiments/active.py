@@ -10,8 +10,9 @@ from matplotlib.figure import Figure
 from experiments import material
 from experiments.output import REPORTS, percent, publish, resumable, table
 from pyroset.base.devices import resolve_device
+from pyroset.data.dataset import Dataset
 from pyroset.data.images import NO_IMAGES, Images
-from pyroset.data.splits import Dataset, split
+from pyroset.data.splits import split
 from pyroset.predictive import metrics
 from pyroset.training.fitting import fit_model
 from pyroset.training.refitting import add_labels

@@ -13,7 +13,8 @@ from pyroset.analysis.comparison.baselines import BANK, BASELINES
 from pyroset.analysis.comparison.summary import summarise
 from pyroset.analysis.comparison.trial import Trial
 from pyroset.base.devices import resolve_device
-from pyroset.data.splits import Dataset, split
+from pyroset.data.dataset import Dataset
+from pyroset.data.splits import split
 from pyroset.predictive.conformal import DEFAULT_RATE
 from pyroset.training.settings import Settings
 

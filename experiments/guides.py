@@ -10,7 +10,7 @@ from experiments import material
 from experiments.output import REPORTS, publish, table
 from pyroset.analysis.comparison import runner
 from pyroset.base.files import cache_folder
-from pyroset.data.datasets import Location
+from pyroset.data.location import Location
 
 MARKS = {"best": " ★", "tie": " ="}
 

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from pyroset.data.datasets import Location
-from pyroset.data.images import NO_IMAGES, Images, as_images
-from pyroset.data.sources import read_inputs
-from pyroset.data.splits import Dataset
+from pyroset.data.dataset import Dataset
+from pyroset.data.images import NO_IMAGES, Images
+from pyroset.data.inputs import as_images
+from pyroset.data.location import Location
 
 DIGIT_SPLITS = ("245983", "326940", "583246", "378405", "634982")
 DEVELOPMENT_DIGITS = ("012479", "135689", "024568")
@@ -103,7 +103,7 @@ def far_features(width: int) -> Dataset:
 @cache
 def eurosat_files() -> tuple[Images, np.ndarray]:
     """Every image, and the number in its file's name."""
-    images = read_inputs([str(Path(os.environ["PYROSET_DATA"], "eurosat"))]).identified()
+    images = Location(str(Path(os.environ["PYROSET_DATA"], "eurosat"))).load().train.identified()
     return images, np.array([int(Path(name).stem.rpartition("_")[2]) for name in images.names()])
 
 

@@ -1,5 +1,6 @@
 """Writing a result into reports/, with what is needed to repeat it."""
 
+import hashlib
 import os
 import platform
 import shlex
@@ -13,11 +14,12 @@ import torch
 
 from pyroset.base.devices import resolve_device
 from pyroset.base.files import cache_folder, read_json, write_json, write_text
-from pyroset.base.provenance import PACKAGE, fingerprint, versions
+from pyroset.base.provenance import fingerprint, read_source, versions
 
 REPORTS = Path(__file__).parent.parent / "reports"
 # Read as the script starts, so that an edit during a long run cannot claim its results.
-_CODE, _VERSIONS = fingerprint(PACKAGE, Path(__file__).parent), versions()
+_CODE = hashlib.sha256(repr((fingerprint(), read_source(Path(__file__).parent))).encode()).hexdigest()
+_VERSIONS = versions()
 
 
 def hardware(device: str = "cpu") -> str:

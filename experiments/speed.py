@@ -23,7 +23,7 @@ import pyroset
 from experiments.output import publish, table
 from pyroset.base.devices import has_fast_bfloat16
 from pyroset.base.optimiser import Schedule
-from pyroset.data.pictures import Frame
+from pyroset.data.pixels import Frame
 from pyroset.encoders.autoencoder import Autoencoder
 from pyroset.guides import Dropout, Laplace
 
@@ -218,9 +218,7 @@ def main(device: str) -> None:
         row("`dropout`, paper recipe / one plain pass", "dropout", "plain", 1.25),
         row(f"The same / {DRAWS} plain passes", "dropout", "hundred_passes", 30, True),
         row("The same / pytorch-ood `MCD`", "dropout", "mcd", 100, True),
-        row(
-            "`laplace`, paper recipe / laplace-torch, last-layer Kronecker", "laplace", "peer_laplace", 2, True
-        ),
+        row("`laplace`, paper recipe / laplace-torch, last-layer Kronecker", "laplace", "peer_laplace", 2, True),
         row("`dropout`, default recipe / one plain pass", "robust", "plain", 2),
         row("One image / one plain pass on one image", "one", "plain_one", 5),
         row(f"Autoencoder epoch on {EPOCH_IMAGES:,} images / a plain loop", "our_epoch", "plain_epoch", 1.5, True),

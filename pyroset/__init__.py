@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from pyroset.predictive.prediction import Prediction
     from pyroset.training.api import fit
 
-__version__ = "0.1.0"
+__version__ = "0.2.0.dev0"
 __all__ = ["OpenSetClassifier", "Prediction", "PyrosetError", "PyrosetWarning", "fit", "guides", "load"]
 
 # Imported on first use, so that `--help` needs no torch, and predicting needs no Pyro.

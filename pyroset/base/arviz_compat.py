@@ -1,4 +1,4 @@
-"""The only door to ArviZ, limited to the calls that mean the same in 0.23 and 1.x. It imports no torch."""
+"""The only module that calls ArviZ, limited to the calls that mean the same in 0.23 and 1.x. It imports no torch."""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -10,7 +10,7 @@ import numpy as np
 from pyroset.base.errors import PyrosetError, first_line
 from pyroset.base.files import atomic_file
 
-LEAST_DRAWS = 4  # a chain; ArviZ gives NaN below it
+MIN_DRAWS = 4  # a chain; ArviZ gives NaN below it
 
 Variables = Mapping[str, tuple[Sequence[str], np.ndarray]]
 """Each variable's values [chain, draw, ...], after the names of the axes that follow those two."""

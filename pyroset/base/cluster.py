@@ -1,13 +1,15 @@
 """Work spread over a Dask cluster, with results in order. Workers must see the same files as the client."""
 
 import logging
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
-from pyroset.base.errors import PyrosetError, first_line
+from pyroset.base.errors import PyrosetError, PyrosetWarning, first_line
+from pyroset.base.messages import collect_warnings, warn
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -61,14 +63,26 @@ def ordered_map(client: Any, function: Callable[[T], R], items: Iterable[T]) -> 
     pending: deque[Any] = deque()
     try:
         for item in items:
-            pending.append(client.submit(function, item, pure=False))
+            pending.append(client.submit(_with_warnings, function, item, pure=False))
             while len(pending) > 3 * max(1, len(client.nthreads())):
-                yield pending.popleft().result()
+                yield _warn_again(*pending.popleft().result())
         while pending:
-            yield pending.popleft().result()
+            yield _warn_again(*pending.popleft().result())
     except KilledWorker as error:
         raise PyrosetError("one task killed every worker that tried it; they may be short of memory") from error
     except Exception as error:  # a client that has lost its scheduler raises all sorts
         if client.status == "running" and not isinstance(error, CancelledError | CommClosedError):
             raise
         raise PyrosetError("lost the Dask scheduler; run the command again once it is back") from error
+
+
+def _with_warnings(function: Callable[[T], R], item: T) -> tuple[R, list[str]]:
+    """Nobody reads a worker's log, so its warnings travel back with its result."""
+    with warnings.catch_warnings(action="ignore", category=PyrosetWarning), collect_warnings() as messages:
+        return function(item), messages
+
+
+def _warn_again(result: R, messages: list[str]) -> R:
+    for message in messages:
+        warn(message)
+    return result

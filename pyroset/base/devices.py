@@ -53,7 +53,8 @@ def batch_size_for(device: torch.device, floats_per_image: int) -> int:
     """How many images to work on at once, given the floats that one image keeps alive."""
     budget = _CPU_WORKING_BYTES
     if device.type == "cuda":
-        budget = min(torch.cuda.mem_get_info(device)[0] // 4, _GPU_WORKING_BYTES)
+        held_for_reuse = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        budget = min((torch.cuda.mem_get_info(device)[0] + held_for_reuse) // 4, _GPU_WORKING_BYTES)
     return max(1, budget // (4 * floats_per_image))
 
 

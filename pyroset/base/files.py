@@ -51,28 +51,49 @@ def atomic_file(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def atomic_folder(path: Path, *, replace: bool) -> Iterator[Path]:
-    """Yield a scratch folder that becomes `path` only if the block finishes."""
-    path = path.resolve()
-    scratch, earlier = _hidden_beside(path, "partial"), _hidden_beside(path, "earlier")
+def writing_to(path: Path) -> Iterator[None]:
+    """An error of the system inside the block names `path`, and not some scratch file."""
     try:
-        scratch.mkdir(parents=True)
-        yield scratch
-        try:
-            if replace and path.exists():
-                path.rename(earlier)
-            scratch.rename(path)
-        finally:
-            if earlier.exists() and not path.exists():
-                earlier.rename(path)
-        shutil.rmtree(earlier, ignore_errors=True)
+        yield
     except (OSError, PyrosetError) as error:
-        cause = error if isinstance(error, OSError) else error.__cause__  # name the folder, not a scratch file in it
+        cause = error if isinstance(error, OSError) else error.__cause__
         if not isinstance(cause, OSError):
             raise
         raise PyrosetError(f"cannot write {path}: {cause.strerror or first_line(cause)}") from error
+
+
+@contextmanager
+def scratch_folder(beside: Path) -> Iterator[Path]:
+    """A hidden folder, which is removed after the block unless `move_into_place` has taken it."""
+    scratch = _hidden_beside(beside.resolve(), "partial")
+    try:
+        scratch.mkdir(parents=True)
+        yield scratch
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
+
+
+def move_into_place(scratch: Path, path: Path, *, replace: bool) -> None:
+    """However this is stopped, `path` is afterwards the earlier folder or the new one."""
+    path = path.resolve()
+    earlier = _hidden_beside(path, "earlier")
+    try:
+        if replace and path.exists():
+            path.rename(earlier)
+        scratch.rename(path)
+    finally:
+        if not scratch.exists():
+            shutil.rmtree(earlier, ignore_errors=True)
+        elif earlier.exists() and not path.exists():
+            earlier.rename(path)
+
+
+@contextmanager
+def atomic_folder(path: Path, *, replace: bool) -> Iterator[Path]:
+    """Yield a scratch folder that becomes `path` only if the block finishes."""
+    with writing_to(path), scratch_folder(path) as scratch:
+        yield scratch
+        move_into_place(scratch, path, replace=replace)
 
 
 def write_text(path: Path, text: str) -> None:

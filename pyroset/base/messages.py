@@ -10,6 +10,7 @@ from typing import TypeVar
 from tqdm import tqdm
 
 from pyroset.base.errors import PyrosetWarning
+from pyroset.base.threads import SharedContext
 
 T = TypeVar("T")
 
@@ -43,3 +44,15 @@ def progress(items: Iterable[T], title: str, total: int | None = None) -> Iterab
     if not logger.isEnabledFor(logging.INFO):
         return items
     return tqdm(items, title, total, leave=False, delay=1, disable=None)
+
+
+@contextmanager
+def _ignoring_libraries() -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module=r"PIL\.")  # of damaged EXIF, which does no harm, and sizes we refuse
+        warnings.filterwarnings("ignore", "Encountered NaN")  # from Pyro; `require_finite` says it better
+        yield
+
+
+QUIET_LIBRARIES = SharedContext(_ignoring_libraries)
+"""One block for all threads, since the filters are process-wide and two that overlapped would leak."""

@@ -9,13 +9,27 @@ from pathlib import Path
 
 from pyroset import __version__
 
-PACKAGE = Path(__file__).parents[1]
+_PACKAGE = Path(__file__).parents[1]
 _LIBRARIES = ("torch", "pyro-ppl", "numpy", "pillow")
 
 
+def read_source(folder: Path) -> dict[str, bytes]:
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in sorted(folder.rglob("*.py"))}
+
+
+# Read now: by the time a result is saved, the files may hold other code than this process runs.
+_SOURCE = read_source(_PACKAGE)
+
+
 @cache
-def commit(checkout: Path = PACKAGE.parent) -> str | None:
-    """Ends in "-modified" if the code differs from the commit. None for a copy that is not in a git checkout."""
+def fingerprint(*packages: str) -> str:
+    """A hash of these packages' source, or with none, of all of it; and of the libraries' versions."""
+    source = {name: text for name, text in _SOURCE.items() if not packages or name.partition("/")[0] in packages}
+    return hashlib.sha256(repr((source, [version(name) for name in _LIBRARIES])).encode()).hexdigest()
+
+
+def commit(checkout: Path) -> str | None:
+    """Ends in "-modified" if the code differs from the commit. None for a folder that is not a git checkout."""
     if not (checkout / ".git").exists():
         return None
 
@@ -31,17 +45,8 @@ def commit(checkout: Path = PACKAGE.parent) -> str | None:
 
 
 def versions() -> dict[str, str]:
-    """Outside a checkout, a hash of the source stands in for the commit."""
-    code = {"commit": name} if (name := commit()) else {"source": fingerprint(PACKAGE)[:12]}
-    libraries = {name: version(name) for name in _LIBRARIES}
+    """A hash of the source stands in for the commit outside a checkout, or if the checkout has moved on."""
+    name = commit(_PACKAGE.parent) if read_source(_PACKAGE) == _SOURCE else None
+    code = {"commit": name} if name else {"source": fingerprint()[:12]}
+    libraries = {library: version(library) for library in _LIBRARIES}
     return {"pyroset": __version__} | code | {"python": platform.python_version()} | libraries
-
-
-@cache
-def fingerprint(*folders: Path) -> str:
-    """A hash of the Python source in `folders`, and of the versions of the libraries that compute for it."""
-    content = hashlib.sha256(repr([version(name) for name in _LIBRARIES]).encode())
-    for folder in folders:
-        for path in sorted(folder.rglob("*.py")):
-            content.update(path.relative_to(folder).as_posix().encode() + b"\0" + path.read_bytes())
-    return content.hexdigest()

@@ -1,56 +1,65 @@
 """Keeps the caller's torch settings out of our results, and gives them back as they were.
 
-Every way into the package enters one of two blocks: `isolated` to predict, and `seeded` to fit or load.
+Every way into the package enters one of three blocks: `isolated` to predict, `building` to load, and `seeded` to fit.
 """
 
 import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from functools import partial
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import torch
+from torch.overrides import TorchFunctionMode
 
 from pyroset.base.devices import CPU
 from pyroset.base.threads import SharedContext
 
 _ONE_SEEDED_THREAD = threading.RLock()
+_BACKENDS: Any = torch.backends
 
 
 @contextmanager
-def _full_precision(backend: Any) -> Iterator[None]:
-    """TF32 or bfloat16 in place of float32 would move probabilities by 1e-3."""
-    before = backend.fp32_precision
-    if before in ("none", "ieee"):
-        yield
-        return
-    backend.fp32_precision = "ieee"
+def _restoring_precision(*backends: Any) -> Iterator[None]:
+    precisions = [backend.fp32_precision for backend in backends]
     try:
         yield
     finally:
-        backend.fp32_precision = "none"  # which means "inherit", and is right if that is where `before` came from
-        if backend.fp32_precision != before:
-            backend.fp32_precision = before
+        for backend, before in zip(backends, precisions, strict=True):
+            for value in ("none", before):  # "none" inherits, which is right if that is where `before` came from
+                if backend.fp32_precision != before:
+                    backend.fp32_precision = value
 
 
 @contextmanager
-def _exact_arithmetic(device_type: str) -> Iterator[None]:
-    """Process-wide flags, changed only where they would make float32 inexact or cuDNN unrepeatable."""
-    backends: Any = torch.backends
-    with ExitStack() as stack:
-        if device_type == "cuda":
-            reducible = backends.cuda.matmul, backends.cudnn.conv
-            for flag, value in (("deterministic", True), ("benchmark", False)):
-                stack.callback(setattr, backends.cudnn, flag, getattr(backends.cudnn, flag))
-                setattr(backends.cudnn, flag, value)
-        else:
-            reducible = backends.mkldnn.matmul, backends.mkldnn.conv
-        for backend in reducible:
-            stack.enter_context(_full_precision(backend))
+def _exact_on_cpu() -> Iterator[None]:
+    """bfloat16 or TF32 in place of float32 would move probabilities by 1e-3."""
+    backends = _BACKENDS.mkldnn.matmul, _BACKENDS.mkldnn.conv
+    with _restoring_precision(*backends):
+        for backend in backends:
+            if backend.fp32_precision not in ("none", "ieee"):
+                backend.fp32_precision = "ieee"
         yield
 
 
-EXACT_ARITHMETIC = {kind: SharedContext(partial(_exact_arithmetic, kind)) for kind in ("cpu", "cuda")}
+@contextmanager
+def _exact_on_cuda() -> Iterator[None]:
+    """No TF32, and a repeatable cuDNN. torch has an older and a newer set of flags, and raises if they disagree."""
+    cudnn = _BACKENDS.cudnn
+    backends = _BACKENDS.cuda.matmul, cudnn.conv, cudnn.rnn
+    with _restoring_precision(*backends, _BACKENDS.mkldnn.matmul), ExitStack() as stack:
+        with suppress(RuntimeError):  # the caller has left the older flags behind already
+            stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+            torch.set_float32_matmul_precision("highest")
+        for flag, value in (("allow_tf32", False), ("deterministic", True), ("benchmark", False)):
+            with suppress(RuntimeError):
+                stack.callback(setattr, cudnn, flag, getattr(cudnn, flag))
+                setattr(cudnn, flag, value)
+        for backend in backends:
+            backend.fp32_precision = "ieee"
+        yield
+
+
+EXACT_ARITHMETIC = {"cpu": SharedContext(_exact_on_cpu), "cuda": SharedContext(_exact_on_cuda)}
 
 
 @contextmanager
@@ -69,6 +78,27 @@ def isolated(device: torch.device) -> Iterator[None]:
             stack.enter_context(CPU)
         if device.type == "cuda":
             stack.enter_context(torch.cuda.device(device))
+        yield
+
+
+class _OwnGenerator(TorchFunctionMode):
+    """In this thread alone, layers draw their initial weights from a generator of ours."""
+
+    _INITIALISERS = frozenset(("uniform_", "normal_", "kaiming_uniform_", "rand", "randn", "randperm"))
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._generator = torch.Generator()
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        own = {"generator": self._generator} if getattr(func, "__name__", "") in self._INITIALISERS else {}
+        return func(*args, **(kwargs or {}) | own)
+
+
+@contextmanager
+def building() -> Iterator[None]:
+    """`isolated`, for making layers on the CPU whose weights are then loaded. Any number of threads may enter."""
+    with isolated(CPU), torch.inference_mode(False), torch.no_grad(), _OwnGenerator():
         yield
 
 

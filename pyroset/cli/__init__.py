@@ -7,6 +7,7 @@ import signal
 import sys
 import threading
 import warnings
+from functools import partial
 from typing import Any
 
 import click
@@ -17,6 +18,7 @@ from pyroset.cli.compare import compare
 from pyroset.cli.diagnose import diagnose
 from pyroset.cli.evaluate import evaluate
 from pyroset.cli.fit import fit
+from pyroset.cli.inspect import inspect
 from pyroset.cli.predict import predict
 from pyroset.cli.report import report
 from pyroset.cli.suggest import suggest
@@ -33,29 +35,43 @@ class _Notes(logging.Handler):
 
     def __init__(self) -> None:
         super().__init__()
-        self.said: set[str] = set()
+        self.seen: set[str] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
-        if (message := record.getMessage()) not in self.said:
-            self.said.add(message)
+        if (message := record.getMessage()) not in self.seen:
+            self.seen.add(message)
             _say(message)
 
 
+def _stop_as_on_ctrl_c(ctx: click.Context) -> None:
+    """A kill or a closed terminal then cleans up too. A signal that is ignored, as under nohup, stays so."""
+    if threading.current_thread() is not threading.main_thread():
+        return
+    for number in (getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            ctx.call_on_close(partial(signal.signal, number, signal.signal(number, signal.default_int_handler)))
+
+
 class _Group(click.Group):
+    def main(self, args: Any = None, *rest: Any, **options: Any) -> Any:  # type: ignore[override]
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):  # Windows would redirect in cp1252, and a name may be any bytes
+                stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+        if args is None and os.name == "nt":  # click would expand these, but quoted globs too, which we read ourselves
+            args = [os.path.expandvars(os.path.expanduser(argument)) for argument in sys.argv[1:]]
+        options["windows_expand_args"] = False
+        return super().main(args, *rest, **options)
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         ctx.meta["arguments"] = list(args)
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
-        if isinstance(sys.stdout, io.TextIOWrapper):  # a file's name may not fit the terminal's encoding
-            sys.stdout.reconfigure(errors="backslashreplace")
         logger, handler = logging.getLogger("pyroset"), _Notes()
         level, logger.propagate = logger.level, False
         logger.addHandler(handler)
         logger.setLevel(logging.INFO)
-        if threading.current_thread() is threading.main_thread():  # a kill then cleans up as Ctrl-C does
-            before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-            ctx.call_on_close(lambda: signal.signal(signal.SIGTERM, before))
+        _stop_as_on_ctrl_c(ctx)
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("always", PyrosetWarning)
@@ -76,7 +92,7 @@ class _Group(click.Group):
 
 @click.group(
     cls=_Group,
-    commands=[fit, predict, evaluate, compare, diagnose, report, suggest],
+    commands=[inspect, fit, predict, evaluate, compare, diagnose, report, suggest],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="pyroset")

@@ -7,7 +7,7 @@ import click
 
 from pyroset.base.errors import PyrosetError
 from pyroset.cli import options as shared
-from pyroset.cli.report import write_report_or_warn
+from pyroset.cli.report import report_line, try_to_write_report
 from pyroset.cli.tables import comparison_table
 
 
@@ -40,10 +40,7 @@ def compare(
     data: str,
     guides: tuple[str, ...],
     seeds: int,
-    unknown: str | None,
-    unlabeled: str | None,
     options: tuple[str, ...],
-    data_dir: str | None,
     device: str,
     out: Path | None,
     force: bool,
@@ -59,16 +56,16 @@ def compare(
     shared.require_one_cluster(workers, scheduler)
     from pyroset.analysis.comparison import runner
     from pyroset.base.cluster import connect
-    from pyroset.data.datasets import Location
+    from pyroset.data.location import Location
 
+    location = Location.of(data, **shared.take_location_options(choices))
     with shared.as_misuse():
         entries = runner.entries_for(list(guides or runner.DEFAULT_GUIDES), list(options), **choices)
-    location = Location.of(data, unknown, unlabeled, data_dir)
     out = out or Path("runs", f"compare-{Path(location.data).stem}-{choices['recipe']}")
     plan = runner.Plan(location, entries, tuple(range(choices["seed"], choices["seed"] + seeds)), out.resolve(), device)
     with connect(workers, scheduler) as client:
         record = runner.compare(plan, shared.command_line(), force=force, client=client)
-    report = write_report_or_warn(out)
+    report = report_line(out, try_to_write_report(out))
     click.echo(f"{comparison_table(record)}\n\nEvery column: {out / 'comparison.csv'}\n{report}")
     if not any(row["kind"] == "guide" for row in record["rows"]):
         raise PyrosetError("every guide failed")

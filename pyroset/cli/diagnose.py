@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from pyroset.cli import options as shared
-from pyroset.cli.report import write_report_or_warn
+from pyroset.cli.report import report_line, try_to_write_report
 from pyroset.cli.tables import table
 
 _COLUMNS = 80
@@ -33,7 +33,8 @@ def diagnose(run: Path, reference: str | None, data_dir: str | None, device: str
     result = diagnostics.diagnose(Run.open(run), reference=reference, device=device, data_dir=data_dir)
     for block in result["tables"]:
         click.echo(f"{textwrap.fill(block['title'], _COLUMNS)}\n{_fitted(block['header'], block['rows'])}\n")
-    click.echo(f"Saved:  {run / diagnostics.FOLDER}\n{write_report_or_warn(run)}\n\nFindings")
+    report = report_line(run, try_to_write_report(run))
+    click.echo(f"Saved:  {run / diagnostics.FOLDER}\n{report}\n\nFindings")
     for finding in sorted(result["findings"], key=lambda finding: finding["level"] == "warning"):
         click.echo(_paragraph(finding))
 

@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -14,14 +15,12 @@ from pyroset.cli.tables import metrics_table
 @click.argument("data", required=False)
 @click.option("--unknown", multiple=True, metavar="PATH", help="Repeatable: a set of images that belong to no class.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with shares in 0..1.")
-@shared.data_dir
+@shared.reading
 @shared.device
-def evaluate(
-    run: Path, data: str | None, unknown: tuple[str, ...], as_json: bool, data_dir: str | None, device: str
-) -> None:
+def evaluate(run: Path, data: str | None, unknown: tuple[str, ...], as_json: bool, device: str, **where: Any) -> None:
     """Measure RUN on DATA: its test split if it has one, else all of it. The default is the run's own."""
     from pyroset.analysis import evaluation
-    from pyroset.data.datasets import Location
+    from pyroset.data.location import Location
 
-    metrics = evaluation.evaluate(run, Location.of(data, None, None, data_dir) if data else None, list(unknown), device)
+    metrics = evaluation.evaluate(run, Location.of(data, **where) if data else None, list(unknown), device)
     click.echo(json.dumps(metrics, indent=1) if as_json else metrics_table(metrics))

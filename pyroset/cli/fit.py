@@ -2,18 +2,22 @@
 
 import shlex
 import textwrap
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 from click.core import ParameterSource
 
+from pyroset.base.errors import PyrosetError
 from pyroset.cli import options as shared
-from pyroset.cli.report import forgiving, write_report_or_warn
+from pyroset.cli.report import forgiving, report_line, try_to_write_report
 from pyroset.cli.tables import before_and_after, metrics_table
 
 if TYPE_CHECKING:
     from pyroset.runs.run import Run
+    from pyroset.runs.writing import Draft
 
 
 @click.command(short_help="Fit a model, test it, and write a run with a report.")
@@ -25,16 +29,13 @@ if TYPE_CHECKING:
     "parent",
     type=shared.PATH,
     metavar="RUN",
-    help="Refit this run's heads on its encoder, with --labels.",
+    help="Refit this run's heads on its encoder, with DATA as it is now, --labels or both.",
 )
 @click.option("--labels", type=shared.PATH, metavar="FILE", help="The filled-in table from `pyroset suggest`.")
 @click.option("--out", type=shared.PATH, metavar="RUN", help="The run's folder.  [default: a new one under runs/]")
 @click.option("--force", is_flag=True, help="Replace the run in --out.")
 def fit(
     data: str | None,
-    unknown: str | None,
-    unlabeled: str | None,
-    data_dir: str | None,
     device: str,
     parent: Path | None,
     labels: Path | None,
@@ -44,44 +45,76 @@ def fit(
 ) -> None:
     """Fit a model on DATA, test it, and write a run with a report.
 
-    DATA is a folder of class folders, a .npz, .npy, IDX or CSV file, `demo` (the default; needs no
-    download) or `mnist` (the paper's benchmark).
+    DATA is a folder or archive of class folders, a .npz, .npy, IDX or CSV file, `demo` (the default; needs no
+    download) or `mnist` (the paper's benchmark). `pyroset inspect DATA` shows how it is read.
     """
-    if (parent is None) != (labels is None):
-        raise click.UsageError("--from and --labels go together")
-    sets_encoder = _given("encoder") or any(option.startswith("encoder.") for option in choices["options"])
-    if parent and (data or unknown or unlabeled or sets_encoder):
-        raise click.UsageError("--from keeps the run's data and encoder, so give neither")
+    where = shared.take_location_options(choices)
+    _check_refit_options(data, parent, labels, where, choices["options"])
 
-    from pyroset.data.datasets import Location
+    from pyroset.data.location import Location
     from pyroset.runs.creating import Job, fit_run, refit_run
     from pyroset.runs.run import Run
+    from pyroset.runs.writing import Draft
     from pyroset.training.settings import Settings
 
     earlier = Run.open(parent) if parent else None
     given = {name: value for name, value in choices.items() if _given(name)}
     with shared.as_misuse():
         settings = earlier.settings.for_refit(**given) if earlier else Settings.of(**choices)
-    job = Job(settings, shared.command_line(), device, out, force)
-    if earlier and labels:
-        run = refit_run(job, earlier, labels, data_dir)
-    else:
-        run = fit_run(job, Location.of(data or "demo", unknown, unlabeled, data_dir))
-    with forgiving("diagnostics"):
-        from pyroset.analysis.diagnostics import diagnose
-
-        diagnose(run, device=device)
-    _print_results(run, earlier, write_report_or_warn(run.folder))
+    if parent and out and out.resolve() == parent.resolve():
+        raise PyrosetError("--from writes a new run; name another folder with --out")
+    with Draft(out, force=force) as draft, _saying_what_was_saved(draft):
+        job = Job(settings, shared.command_line(), device, draft)
+        if earlier:
+            location = earlier.origin().location.moved_to(data, **where) if data else None
+            run = refit_run(job, earlier, location, labels, where["data_dir"])
+        else:
+            run = fit_run(job, Location.of(data or "demo", **where))
+        _finish_and_publish(run, earlier, draft, device)
 
 
 def _given(name: str) -> bool:
     return click.get_current_context().get_parameter_source(name) is not ParameterSource.DEFAULT
 
 
-def _print_results(run: "Run", earlier: "Run | None", report: str) -> None:
+def _check_refit_options(
+    data: str | None, parent: Path | None, labels: Path | None, where: dict[str, Any], options: tuple[str, ...]
+) -> None:
+    if (labels and not parent) or (parent and not labels and not data):
+        raise click.UsageError("--from goes together with DATA, --labels or both")
+    if parent and (_given("encoder") or where["unlabeled"] or any(x.startswith("encoder.") for x in options)):
+        raise click.UsageError("--from keeps the run's encoder, so give neither its settings nor --unlabeled")
+    if parent and not data and any(where[name] for name in ("unknown", "class_depth", "label_column")):
+        raise click.UsageError("with --from, give DATA again to change what is read, or how")
+
+
+@contextmanager
+def _saying_what_was_saved(draft: "Draft") -> Iterator[None]:
+    had_run = draft.folder.exists()
+    try:
+        yield
+    except KeyboardInterrupt:
+        if draft.is_published:
+            raise PyrosetError(f"interrupted, but the new run is saved whole in {draft.folder}") from None
+        untouched = f", and {draft.folder} is as it was" if had_run else ""
+        raise PyrosetError(f"interrupted: no run was saved{untouched}") from None
+
+
+def _finish_and_publish(run: "Run", earlier: "Run | None", draft: "Draft", device: str) -> None:
+    """The results are read before the run is published, so that they are this fit's own."""
+    with forgiving("diagnostics"):
+        from pyroset.analysis.diagnostics import diagnose
+
+        diagnose(run, device=device)
+    has_report = try_to_write_report(run.folder)
+    results = metrics_table(run.metrics)
+    if earlier:
+        is_same_test = earlier.record["data"]["test"] == run.record["data"]["test"]
+        results = before_and_after(earlier.metrics, run.metrics, is_same_test)
+    folder = draft.publish()
     if run.record["about"]:
         click.echo(f"\n{textwrap.fill(run.record['about'], 80)}")
-    click.echo(f"\n{before_and_after(earlier.metrics, run.metrics) if earlier else metrics_table(run.metrics)}\n")
-    click.echo(f"{report}\nNext:   pyroset predict {shlex.quote(str(run.folder))} IMAGES...")
+    click.echo(f"\n{results}\n\n{report_line(folder, has_report)}")
+    click.echo(f"Next:   pyroset predict {shlex.quote(str(folder))} IMAGES...")
     if run.record["location"]["data"] == "demo":
         click.echo("The paper's benchmark: pyroset fit mnist --guide dropout --recipe paper")

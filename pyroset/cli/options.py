@@ -43,6 +43,20 @@ device = click.option(
 data_dir = click.option(
     "--data-dir", metavar="PATH", help="Where built-in data lies.  [default: $PYROSET_DATA, else the cache]"
 )
+reading = _all(
+    click.option(
+        "--class-depth",
+        type=click.IntRange(1, 20),
+        metavar="N",
+        help="How many levels of folders name a class; 2 gives Birds/Robin.  [default: 1]",
+    ),
+    click.option("--label-column", metavar="NAME", help="The column of a CSV that holds the labels."),
+    data_dir,
+)
+extra_images = _all(
+    click.option("--unknown", metavar="PATH", help="Negatives: images that belong to no class."),
+    click.option("--unlabeled", metavar="PATH", help="Images of any kind, for the autoencoder."),
+)
 cluster = _all(
     click.option("--workers", type=click.IntRange(1, 256), metavar="N", help="Use this many local Dask workers."),
     click.option("--scheduler", metavar="ADDRESS", help="Use a running Dask cluster."),
@@ -56,8 +70,7 @@ fitting = _all(
         metavar="NAME",
         help="auto, autoencoder, supervised, timm:NAME, hf:NAME or none.",
     ),
-    click.option("--unknown", metavar="PATH", help="Negatives: images that belong to no class."),
-    click.option("--unlabeled", metavar="PATH", help="Images of any kind, for the autoencoder."),
+    extra_images,
     click.option("--draws", default=100, help="Posterior draws to freeze."),
     click.option(
         "--reject-rate",
@@ -73,9 +86,14 @@ fitting = _all(
         metavar="KEY=VALUE",
         help="A finer setting, such as guide.prior_scale=2.",
     ),
-    data_dir,
+    reading,
     device,
 )
+
+
+def take_location_options(choices: dict[str, Any]) -> dict[str, Any]:
+    """Remove from a command's options, and return, those that are arguments of `Location.of`."""
+    return {name: choices.pop(name) for name in ("unknown", "unlabeled", "data_dir", "class_depth", "label_column")}
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from pyroset.cli import options as shared
     "--out",
     type=shared.PATH,
     metavar="FILE",
-    help="CSV, or JSON Lines if it ends in .jsonl.  [default: standard output]",
+    help="A .csv, .tsv, .json or .jsonl file.  [default: standard output]",
 )
 @click.option(
     "--reject-rate",
@@ -36,16 +36,17 @@ def predict(
 ) -> None:
     """Give each image a class or "unknown", in input order.
 
-    RUN is a run's folder or its model file. An INPUT is an image, a folder, a glob, or a .npz, .npy, IDX or CSV file.
+    RUN is a run's folder or its model file. An INPUT is an image, a folder, an archive, a glob,
+    or a .npz, .npy, IDX or CSV file.
     """
     shared.require_one_cluster(workers, scheduler)
     from pyroset.base.cluster import connect
     from pyroset.data.sources import read_inputs
     from pyroset.deploy.batch import predict_rows
-    from pyroset.deploy.table_file import require_replaceable, write_csv, write_rows
+    from pyroset.deploy.table_file import require_writable, write_csv, write_rows
 
     if out:
-        require_replaceable(out, inputs)
+        require_writable(out, inputs)
     images = read_inputs(inputs)
     with connect(workers, scheduler) as client:
         rows = predict_rows(run, images, reject_rate, device, client)

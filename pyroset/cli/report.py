@@ -22,7 +22,7 @@ def report(run: Path) -> None:
 
 @contextmanager
 def forgiving(extra: str) -> Iterator[None]:
-    """The results are saved by now, and whatever goes wrong with an extra must not hide them."""
+    """Whatever goes wrong with an extra must not cost the results."""
     from pyroset.base.messages import note, warn
 
     note(f"writing the {extra}")
@@ -32,10 +32,17 @@ def forgiving(extra: str) -> Iterator[None]:
         warn(f"the results are saved, but not the {extra}: {first_line(error)}")
 
 
-def write_report_or_warn(folder: Path) -> str:
-    """The line that points to the report, or to the command that tries again."""
+def try_to_write_report(folder: Path) -> bool:
     with forgiving("report"):
         from pyroset.report import write_report
 
-        return f"Report: {write_report(folder)}"
+        write_report(folder)
+        return True
+    return False
+
+
+def report_line(folder: Path, has_report: bool) -> str:
+    """Points to the report, or to the command that tries again."""
+    if has_report:
+        return f"Report: {folder / 'report.html'}"
     return f"No report; try: pyroset report {shlex.quote(str(folder))}"

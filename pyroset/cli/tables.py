@@ -63,7 +63,7 @@ def metrics_table(metrics: dict[str, Any]) -> str:
     return "\n\n".join([*blocks, _wrapped(notes)])
 
 
-def before_and_after(before: dict[str, Any], after: dict[str, Any]) -> str:
+def before_and_after(before: dict[str, Any], after: dict[str, Any], is_same_test: bool) -> str:
     rows = [
         [f"known, {key.replace('_', ' ')}", *(percent(x["known"][key]) for x in (before, after))]
         for key in ("accuracy", "closed_set_accuracy", "rejected")
@@ -72,6 +72,9 @@ def before_and_after(before: dict[str, Any], after: dict[str, Any]) -> str:
         for key, title in (("rejected", "rejected"), ("auroc", "AUROC")):
             rows.append([f"{_short(name)}, {title}", *(percent(x["unknown"][name][key]) for x in (before, after))])
     notes = [f"On {after['known']['images']:,} known test images. Refitting alone moves a few of them."]
+    if not is_same_test:
+        counts = " before and ".join(f"{x['known']['images']:,}" for x in (before, after))
+        notes = [f"The test images or their labels have changed ({counts} after), so the columns differ by that too."]
     if not after["unknown"]:
         notes.append("Unknown images were not measured; on both runs, try pyroset evaluate RUN --unknown PATH")
     return f"{table(['Percent', 'before', 'after'], rows)}\n\n{_wrapped(notes)}"

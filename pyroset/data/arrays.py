@@ -11,22 +11,14 @@ from pathlib import Path
 import numpy as np
 
 from pyroset.base.errors import PyrosetError, first_line
-from pyroset.data.images import Images, as_labels
+from pyroset.data.images import Images
+from pyroset.data.inputs import as_labels
+from pyroset.data.names import split_within
 from pyroset.data.stores import Array
 
 MAX_BYTES = 16 << 30
 _IDX = re.compile(r"idx\d-ubyte(\.gz)?$|\.idx(\.gz)?$", re.IGNORECASE)
 _IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
-_SPLITS = {"train": "train", "training": "train", "val": "val", "valid": "val", "validation": "val"}
-_SPLITS |= {"test": "test", "testing": "test", "t10k": "test"}
-
-
-def split_named(text: str) -> str | None:
-    return _SPLITS.get(text.casefold())
-
-
-def _split_within(name: str) -> str | None:
-    return next(filter(None, map(split_named, re.split(r"[\W_]", name))), None)
 
 
 def is_array_file(name: str) -> bool:
@@ -90,5 +82,5 @@ def read_array_file(path: Path) -> list[tuple[str | None, Images]]:
             images = Images.of(store, as_labels(labels[0]) if labels else None)
         except PyrosetError as error:
             raise PyrosetError(f"{path}: {error}") from None
-        found.append((_split_within(key) or _split_within(path.name), images))
+        found.append((split_within(key) or split_within(path.name), images))
     return found

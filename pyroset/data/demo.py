@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from pyroset.data.images import Images, as_labels
-from pyroset.data.splits import Dataset
+from pyroset.data.dataset import Dataset
+from pyroset.data.images import Images
+from pyroset.data.inputs import as_labels
 from pyroset.data.stores import Array
 
 ABOUT = (

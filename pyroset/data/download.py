@@ -10,7 +10,7 @@ from pyroset.base.errors import PyrosetError, first_line
 from pyroset.base.files import atomic_file
 from pyroset.base.messages import note, progress
 
-_TIMEOUT_S, _BLOCK, _MOST_BLOCKS = 20, 1 << 18, 400  # 100 MB: ten times the largest file
+_TIMEOUT_S, _BLOCK, _MAX_BLOCKS = 20, 1 << 18, 400  # 100 MB: ten times the largest file
 
 
 def download(urls: Sequence[str], md5: str, target: Path) -> None:
@@ -19,7 +19,7 @@ def download(urls: Sequence[str], md5: str, target: Path) -> None:
         note(f"downloading {url}")
         try:
             with urllib.request.urlopen(url, timeout=_TIMEOUT_S) as response:
-                blocks = zip(range(_MOST_BLOCKS), iter(lambda: response.read(_BLOCK), b""), strict=False)
+                blocks = zip(range(_MAX_BLOCKS), iter(lambda: response.read(_BLOCK), b""), strict=False)
                 content = b"".join(block for _, block in progress(blocks, target.name))
         except (OSError, HTTPException) as error:
             causes.append(first_line(error))

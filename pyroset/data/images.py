@@ -1,26 +1,19 @@
-"""A list of images that are read only when needed, and what Python callers may pass as one."""
+"""A list of images that are read only when needed."""
 
-import os
-import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Self, TypeAlias
+from typing import Self
 
 import numpy as np
-import torch
 from PIL import Image
 
 from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import progress, warn
-from pyroset.data.pictures import Frame
+from pyroset.data.pixels import Frame
+from pyroset.data.scale import InputScale
+from pyroset.data.skipped import skip
 from pyroset.data.stores import Array, Files, Store
-
-ImageInput: TypeAlias = "np.ndarray | torch.Tensor | Sequence[Image.Image | str | os.PathLike[str] | np.ndarray]"
-LabelInput: TypeAlias = "np.ndarray | torch.Tensor | Sequence[int | str]"
-
-UNKNOWN = "unknown"
-"""The label of an image of no known class."""
 
 _NAMED_IN_WARNINGS = 20
 
@@ -119,16 +112,27 @@ class Images:
         blocks = blocks or [np.zeros((0, *frame.shape), np.uint8) if frame else np.zeros((0, 0), np.float32)]
         return blocks[0] if len(blocks) == 1 else np.concatenate(blocks), errors
 
-    def identified(self) -> Self:
-        """Decode each image once, for its digest and shape. Unreadable files are named and left out."""
+    def with_scale(self, scale: InputScale) -> Self:
+        """Digests are of the values as read, so a new scale discards them."""
+        if all(store.scale == scale for store in self.stores):
+            return self
+        stores = tuple(store.with_scale(scale) for store in self.stores)
+        return replace(self, stores=stores, digests=np.zeros_like(self.digests), shapes=np.zeros_like(self.shapes))
+
+    def identified(self, *, quickly: bool = False) -> Self:
+        """Decode each image once, for its digest and shape. Unreadable files are named and left out.
+
+        `quickly` decodes large JPEGs at a smaller size. Those digests find duplicates, but must not be saved.
+        """
         digests, shapes, unreadable = self.digests.copy(), self.shapes.copy(), []
         for position in progress(np.flatnonzero(~shapes.any(1)).tolist(), "reading"):
             store, index = self.stores[self.store_numbers[position]], int(self.indices[position])
             try:
-                digests[position], shapes[position] = store.identify(index)
+                digests[position], shapes[position] = store.identify(index, quickly=quickly)
             except PyrosetError as error:
                 if isinstance(store, Array):  # one bad image means that the whole array was prepared wrongly
                     raise PyrosetError(f"{store.name(index)}: {error}") from None
+                skip([store.name(index)], str(error))
                 unreadable.append(f"skipped {store.name(index)}: {error}")
         for message in unreadable[:_NAMED_IN_WARNINGS]:
             warn(message)
@@ -145,47 +149,3 @@ class Images:
 
 
 NO_IMAGES = Images.of(Files([]))
-
-
-def _as_array(values: "np.ndarray | torch.Tensor") -> np.ndarray:
-    if isinstance(values, torch.Tensor):
-        return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
-    return values
-
-
-def as_images(images: "ImageInput | Images", name: str = "images") -> Images:
-    if isinstance(images, Images):
-        return images
-    if isinstance(images, np.ndarray | torch.Tensor):
-        array = _as_array(images)
-        if array.dtype.kind not in "UO" or array.ndim != 1:  # those hold paths or PIL images
-            return NO_IMAGES if array.shape[:1] == (0,) else Images.of(Array(array, name))
-    if isinstance(images, str | bytes) or not isinstance(images, Iterable):
-        raise PyrosetError(f"{name} must be an array or a list; put a single {type(images).__name__} in a list")
-    items = [os.fspath(item) if isinstance(item, os.PathLike) else item for item in images]
-    if all(isinstance(item, str | Image.Image) for item in items):
-        return Images.of(Files(items))  # type: ignore[arg-type]
-    if all(isinstance(item, np.ndarray | torch.Tensor) for item in items):
-        arrays = [_as_array(item) for item in items]  # type: ignore[arg-type]
-        return Images.join(Images.of(Array(array[None], f"{name}[{i}]")) for i, array in enumerate(arrays))
-    raise PyrosetError(f"{name} must hold paths and PIL images, or else arrays")
-
-
-def class_name(text: str) -> str:
-    """macOS stores accents decomposed, and "Unknown" means "unknown"."""
-    name = unicodedata.normalize("NFC", text).strip()
-    return UNKNOWN if name.casefold() == UNKNOWN else name
-
-
-def as_labels(labels: LabelInput) -> np.ndarray:
-    values = np.asarray(_as_array(labels) if isinstance(labels, torch.Tensor) else labels)
-    if values.ndim != 1 and values.shape[1:] != (1,):
-        raise PyrosetError(f"labels must be one integer or string an image; their shape is {list(values.shape)}")
-    names = []
-    for label in values.ravel().tolist():
-        whole = isinstance(label, int | np.integer) or (isinstance(label, float) and label.is_integer())
-        text = label.decode(errors="replace") if isinstance(label, bytes) else label
-        if not whole and not (isinstance(text, str) and text.strip()):
-            raise PyrosetError(f"labels must be integers or non-empty strings; found {label!r}")
-        names.append(str(int(label)) if whole else class_name(text))
-    return np.array(names, str)

@@ -11,9 +11,9 @@ from PIL import Image
 from pyroset.base.errors import PyrosetError, first_line
 from pyroset.base.messages import note
 from pyroset.data.arrays import read_array_file
+from pyroset.data.dataset import Dataset
 from pyroset.data.download import download
 from pyroset.data.images import Images
-from pyroset.data.splits import Dataset
 from pyroset.data.stores import Array
 
 ABOUT = (

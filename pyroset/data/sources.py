@@ -1,10 +1,7 @@
-"""What a path on the command line holds: a folder, a file of arrays, a CSV, an image or a glob."""
+"""What a path on the command line holds: a folder, an archive, a file of arrays, a CSV, an image or a glob."""
 
 import glob
 import os
-import re
-import unicodedata
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 from pathlib import Path
@@ -13,170 +10,129 @@ import numpy as np
 
 from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import warn
-from pyroset.data.arrays import is_array_file, read_array_file, split_named
-from pyroset.data.images import Images, class_name
-from pyroset.data.stores import Files
-from pyroset.data.tables import read_table
+from pyroset.data.archives import is_archive
+from pyroset.data.arrays import is_array_file, read_array_file
+from pyroset.data.image_table import read_image_table
+from pyroset.data.images import Images
+from pyroset.data.layout import Place, place_folders
+from pyroset.data.listing import (
+    CLUTTER,
+    is_clutter,
+    is_image_or_array,
+    list_images,
+    warn_of_other_files,
+    why_passed_over,
+)
+from pyroset.data.names import SPLIT_OF_WORD, class_name, natural_order
+from pyroset.data.skipped import skip
+from pyroset.data.stores import Content, Files
+from pyroset.data.tables import is_table
 
-_UNSUPPORTED = (".gif", ".heic", ".heif", ".avif")  # listed so that they are reported, not passed over like notes
-_PICTURES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".tif", ".tiff", ".bmp", ".webp", *_UNSUPPORTED)
-_CLUTTER_FOLDERS = {"__MACOSX", "@eaDir"}
-_TABLES = (".csv", ".tsv")
-_KINDS = "PNG, JPEG, TIFF, BMP, WebP, .npy, .npz or IDX"
-
+File = str | Content
 Found = list[tuple[str | None, Images]]
 """Images in input order, each stretch with its split: "train", "val", "test" or None."""
+_NOWHERE = Place(None, "")
 
 
-def natural_order(name: str) -> tuple[list[tuple[int, str] | str], str]:
-    """Sorts 2 before 10."""
-    parts = re.split(r"([0-9]+)", name)
-    return [(len(part.lstrip("0")), part.lstrip("0")) if i % 2 else part for i, part in enumerate(parts)], name
+def read_labelled(source: str, class_depth: int = 1, label_column: str | None = None) -> Found:
+    """The images of `source` with their splits and labels. An image of no class has the label ""."""
+    if not os.path.lexists(source):
+        return list(_as_images(_place_matches(source, class_depth, label_column)))
+    if os.path.isdir(source) or is_archive(source):
+        listing = list_images(source)
+        places = place_folders(listing.root, class_depth, is_archive=not os.path.isdir(source))
+        skip((_name(file) for folder, file in listing.files if folder not in places), "outside the class folders")
+        return list(_as_images((places[folder], file) for folder, file in listing.files if folder in places))
+    return list(_as_images(read_image_table(Path(source), label_column) if is_table(source) else [(_NOWHERE, source)]))
 
 
-def read_source(source: str) -> Found:
-    if os.path.isdir(source):
-        if not (found := _read_folder(Path(source))):
-            raise PyrosetError(f"{source} holds no images ({_KINDS})")
-        return found
-    if _is_plain_file(source):
-        return list(_read_files([(None, "", source)]))
-    if os.path.lexists(source):
-        return _read_csv(Path(source))
-    if not (matches := sorted(glob.glob(source, recursive=True), key=natural_order)):
-        raise PyrosetError(f"{source}: no such file or folder")
-    # "**" lists a folder's files itself, and a table that "*" happens to match is a stray note.
-    matches = [x for x in matches if _is_table(x) == _is_table(source) and not ("**" in source and os.path.isdir(x))]
-    hidden = _CLUTTER_FOLDERS - set(source.split(os.sep))
-    return [(None, read_inputs([x for x in matches if hidden.isdisjoint(x.split(os.sep))], source))]
-
-
-def read_inputs(sources: Iterable[str], pattern: str = "") -> Images:
-    """Everything in `sources`, in order. Among several files, as from a glob, clutter is passed over."""
+def read_inputs(sources: Iterable[str]) -> Images:
+    """Every image in `sources`, in order, whatever their layout. A file named outright is there even if it is none."""
     sources, parts = list(sources), []
-    several = bool(pattern) or len(sources) > 1
-    for plain, group in groupby(sources, _is_plain_file):
-        if plain:
-            files = [x for x in group if not several or _is_wanted(os.path.basename(x))]
-            parts += [images for _, images in _read_files((None, "", file) for file in files)]
-            continue
-        for source in group:
-            if several and _is_clutter(Path(source).name) and os.path.lexists(source):
-                continue
-            if several and _is_empty_folder(source):
-                warn(f"{source} holds no images")
-            else:
-                parts += [images for _, images in read_source(source)]
-    if not parts:
-        raise PyrosetError(f"{pattern or ', '.join(sources[:3])} holds no images ({_KINDS})")
+    for is_single, group in groupby(sources, _is_single_image):
+        if is_single:
+            parts.append(Images.of(Files(list(group))))
+        else:
+            parts += [_read_input(source, is_alone=len(sources) == 1) for source in group]
     return Images.join(parts)
 
 
-def _is_table(name: str) -> bool:
-    return name.lower().endswith(_TABLES)
-
-
-def _is_plain_file(source: str) -> bool:
+def _is_single_image(source: str) -> bool:
     """A broken link counts, so that it is reported like any other unreadable file."""
-    return os.path.lexists(source) and not os.path.isdir(source) and not _is_table(source)
+    holds_many = os.path.isdir(source) or is_archive(source) or is_table(source) or is_array_file(source)
+    return os.path.lexists(source) and not holds_many
 
 
-def _is_empty_folder(source: str) -> bool:
-    return os.path.isdir(source) and next(_walk(source), None) is None
-
-
-def check_class_folders(root: Path) -> None:
-    """Warn of the two slips that would lose classes without a word."""
-    folders = _subfolders(_training_folder(root) or root)
-    for folder in filter(_is_empty_folder, map(str, folders)):
-        warn(f"{folder} holds no images, so it is not a class")
-    if len(folders) == 1 and len(_subfolders(folders[0])) > 1:
-        warn(f"everything in {folders[0]} is taken as one class; if its subfolders are the classes, give that folder")
-
-
-def _subfolders(folder: Path) -> list[Path]:
-    return sorted(x for x in folder.iterdir() if x.is_dir() and not _is_clutter(x.name))
-
-
-def _is_clutter(name: str) -> bool:
-    return name not in ("", "..") and (name.startswith(".") or name in _CLUTTER_FOLDERS)
-
-
-def _is_wanted(name: str) -> bool:
-    return not _is_clutter(name) and (name.lower().endswith(_PICTURES) or is_array_file(name))
-
-
-def _walk(folder: str, above: frozenset[str] = frozenset()) -> Iterator[str]:
-    """Follows links, but not in a circle."""
-    if (real := os.path.realpath(folder)) in above:
-        return
+def _read_input(source: str, *, is_alone: bool) -> Images:
+    """Among several, as a shell's `*` gives them, one that holds no images must not stop the others."""
     try:
-        names = sorted(os.listdir(folder), key=natural_order)
-    except OSError as error:
-        raise PyrosetError(f"cannot read {folder}: {error.strerror}") from None
-    for name in names:
-        if os.path.isdir(path := os.path.join(folder, name)):
-            yield from () if _is_clutter(name) else _walk(path, above | {real})
-        elif _is_wanted(name):
-            yield path
+        found = [images for _, images in _as_images((_NOWHERE, file) for file in _files_in(source))]
+        if not found:
+            raise PyrosetError(f"{source} holds no images")
+    except PyrosetError as error:
+        if is_alone or not os.path.lexists(source):
+            raise
+        if not os.path.isdir(source):
+            return Images.of(Files([Content.unreadable(source, str(error))]))
+        warn(str(error))
+        found = []
+    return Images.join(found)
 
 
-def _read_folder(root: Path) -> Found:
-    """The first folder below the root, or below its train, val and test, names the class."""
-    prefix = len(os.path.join(root, ""))
-    has_splits = _training_folder(root) is not None
-
-    def describe(file: str) -> tuple[str | None, str, str]:
-        folders = file[prefix:].split(os.sep)[:-1]
-        split = split_named(folders[0]) if has_splits and folders else None
-        folders = folders[1:] if split else folders
-        return split, class_name(folders[0]) if folders else "", file
-
-    return list(_read_files(map(describe, _walk(str(root)))))
+def _files_in(source: str) -> list[File]:
+    if not os.path.lexists(source):
+        return [file for match in _matches(source) for file in _files_in(match)]
+    if os.path.isdir(source) or is_archive(source):
+        return [file for _, file in list_images(source).files]
+    return [file for _, file in read_image_table(Path(source), labelled=False)] if is_table(source) else [source]
 
 
-def _training_folder(root: Path) -> Path | None:
-    return next((x for x in _subfolders(root) if split_named(x.name) == "train" and _holds_classes(x)), None)
+def _matches(pattern: str) -> list[str]:
+    """The folders and files that a glob gives. Tables and archives count only if the pattern asks for them."""
+    if not (matches := sorted(glob.glob(pattern, recursive=True), key=natural_order)):
+        raise PyrosetError(f"{pattern}: no such file or folder")
+    wanted, others, named = [], [], set(Path(pattern).parts)
+    for match in matches:
+        if any(is_clutter(part) and part not in named for part in Path(match).parts):
+            skip([match], CLUTTER)
+        elif os.path.isdir(match):
+            wanted += [] if "**" in pattern else [match]  # "**" lists a folder's files itself
+        elif is_table(pattern) or is_archive(pattern) or is_image_or_array(match):
+            wanted.append(match)
+        else:
+            skip([match], why_passed_over(match))
+            others.append(match)
+    warn_of_other_files(others)
+    return wanted
 
 
-def _holds_classes(folder: Path) -> bool:
-    """Tells a training split from a class of trains."""
-    return any(not _is_clutter(x.name) and (x.is_dir() or is_array_file(x.name)) for x in folder.iterdir())
+def _place_matches(pattern: str, class_depth: int, label_column: str | None) -> list[tuple[Place, File]]:
+    """The last `class_depth` folders of a file's path name its class. Tables bring their own labels."""
+    if is_table(pattern):
+        return [row for match in _matches(pattern) for row in read_image_table(Path(match), label_column)]
+    files = _files_in(pattern)
+    labels = ["/".join(map(class_name, Path(_name(file)).parent.parts[-class_depth:])) for file in files]
+    if len(set(labels)) > 1 and all(label.casefold() in SPLIT_OF_WORD for label in set(labels)):
+        raise PyrosetError(f"the images of {pattern} have no labels: their folders are splits, and not classes")
+    return [(Place(None, label), file) for label, file in zip(labels, files, strict=True)]
 
 
-def _read_files(files: Iterable[tuple[str | None, str, str]]) -> Iterator[tuple[str | None, Images]]:
-    """From (split, label, path). A file of arrays may bring labels and a split of its own."""
-    for (split, arrays), group in groupby(files, lambda file: (file[0], is_array_file(file[2]))):
-        if not arrays:
-            _, labels, paths = zip(*group, strict=True)
-            yield split, Images.of(Files(paths), np.array(labels))
+def _name(file: File) -> str:
+    return file if isinstance(file, str) else file.name
+
+
+def _as_images(rows: Iterable[tuple[Place, File]]) -> Iterator[tuple[str | None, Images]]:
+    """A file of arrays may bring labels and a split of its own."""
+
+    def kind(row: tuple[Place, File]) -> tuple[str | None, bool]:
+        place, file = row
+        return place.split, isinstance(file, str) and is_array_file(file)
+
+    for (split, are_arrays), group in groupby(rows, kind):
+        places, files = zip(*group, strict=True)
+        if not are_arrays:
+            yield split, Images.of(Files(files), np.array([place.label for place in places]))
             continue
-        for _, label, path in group:
-            for own_split, images in read_array_file(Path(path)):
-                yield split or own_split, images if (images.labels != "").any() else images.labelled(label)
-
-
-def locate(text: str, folder: Path) -> str:
-    """A path as a CSV spells it: with either kind of slash or accent, relative to the CSV or else to here."""
-    forms = (text, *(unicodedata.normalize(form, text.replace("\\", "/")) for form in ("NFC", "NFD")))
-    candidates = [*(str(folder / form) for form in forms), *forms]
-    return next(filter(os.path.exists, candidates), candidates[1])
-
-
-def _read_csv(path: Path) -> Found:
-    files = []
-    for line, row in read_table(path, ("path", "source", "file", "filename", "image")):
-        split = split_named(row.get("split", ""))
-        if not row["path"]:
-            raise PyrosetError(f"{path}, line {line}: the path is empty")
-        if row.get("split") and not split:
-            raise PyrosetError(f"{path}, line {line}: split must be train, val or test; got {row['split']!r}")
-        files.append((split, class_name(row.get("label", "")), locate(row["path"], path.parent)))
-    return list(_read_files(files))
-
-
-def by_split(found: Found) -> dict[str | None, Images]:
-    groups = defaultdict(list)
-    for split, images in found:
-        groups[split].append(images)
-    return {split: Images.join(parts) for split, parts in groups.items()}
+        for place, file in zip(places, files, strict=True):
+            for own_split, images in read_array_file(Path(file)):
+                yield split or own_split, images if (images.labels != "").any() else images.labelled(place.label)

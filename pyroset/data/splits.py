@@ -1,35 +1,20 @@
-"""A data set as it was given, and its division into parts that share no image."""
+"""The division of a data set into parts that share no image."""
 
 import hashlib
-from dataclasses import dataclass, field, replace
+from collections import Counter
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import note, warn
-from pyroset.data.images import NO_IMAGES, UNKNOWN, Images
-from pyroset.data.sources import natural_order
+from pyroset.data.dataset import SEEN_KIND, Dataset, clean
+from pyroset.data.images import Images
+from pyroset.data.names import UNKNOWN
+from pyroset.data.scale import InputScale
 
-MIN_PER_CLASS = 5
-MAX_CLASSES = 1000
-SEEN_KIND, OTHER_CLASSES = "held-out negatives", "other classes"  # names of unknown test sets
 PARTS = ("train", "tuning", "calibration", "test", "negatives", "unlabeled")
-_SHARE, _MOST_HELD_OUT, _MOST_TESTED = 0.2, 5000, 10_000
-
-
-@dataclass(frozen=True, eq=False)
-class Dataset:
-    name: str
-    train: Images
-    val: Images = NO_IMAGES
-    test: Images = NO_IMAGES
-    negatives: Images = NO_IMAGES
-    unlabeled: Images = NO_IMAGES
-    unknown_tests: dict[str, Images] = field(default_factory=dict)
-    seen_kinds: tuple[str, ...] = (SEEN_KIND,)
-    """The unknown test sets that are of the same kind as the negatives."""
-    about: str = ""
-    """What the data is, and whose."""
+_SHARE, _MAX_HELD_OUT, _MAX_TESTED = 0.2, 5000, 10_000
+_ENOUGH_HELD_OUT = 198  # half of them calibrate, and a reject rate of 1% needs 99
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +30,7 @@ class Splits:
     unlabeled: Images
     unknown_tests: dict[str, Images]
     seen_kinds: tuple[str, ...]
+    scale: InputScale
 
     def parts(self) -> dict[str, Images]:
         unknown = {f"unknown: {name}": images for name, images in self.unknown_tests.items()}
@@ -65,43 +51,60 @@ def class_indices(labels: np.ndarray, classes: list[str]) -> np.ndarray:
 
 
 def split(data: Dataset, seed: int, *, hold_out_test: bool) -> Splits:
-    """With `hold_out_test`, data that brings no test images gives up some, and likewise some of its negatives."""
-    random = np.random.default_rng(seed)
-    train, val, test = (part.identified() for part in (data.train, data.val, data.test))
-    train, val, negatives = _separate_negatives(train, val, data.negatives.identified())
-    classes = sorted(set(train.labels.tolist()), key=natural_order)
-    if stray := sorted(set(val.labels.tolist()) - set(classes)):
-        raise PyrosetError(f"the validation images have a class that the training images lack: {stray[0]!r}")
-    test, unknown_tests = separate_unknowns(test, classes)
-    unknown_tests |= {name: images.identified() for name, images in data.unknown_tests.items()}
+    return divide(clean(data), seed, hold_out_test=hold_out_test)
 
-    # A duplicate stays in the first of these parts that has it.
-    test, val, train, negatives = _distinct([test, val, train, negatives])
-    _check_classes(train, classes)
+
+def divide(data: Dataset, seed: int, *, hold_out_test: bool) -> Splits:
+    """Of clean data. With `hold_out_test`, data with no test images gives up some, and so do its negatives."""
+    random = np.random.default_rng(seed)
+    train, val, test, negatives = data.train, data.val, data.test, data.negatives
+    unknown_tests = dict(data.unknown_tests)
     if hold_out_test and not len(test):
-        test, train = _stratified_sample(train, min(round(_SHARE * len(train)), _MOST_TESTED), random)
+        test, train = stratified_sample(train, min(round(_SHARE * len(train)), _MAX_TESTED), random)
         note(f"no test split was given, so {len(test):,} images are held out as one")
     if hold_out_test and not unknown_tests and len(negatives) >= 1 / _SHARE:
-        unknown_tests[SEEN_KIND], negatives = _stratified_sample(negatives, round(_SHARE * len(negatives)), random)
-    if len(val) < 2:
-        more_val, train = _stratified_sample(train, min(max(round(_SHARE * len(train)), 2), _MOST_HELD_OUT), random)
-        val = Images.join([val, more_val])
-    tuning, calibration = _stratified_sample(val, len(val) // 2, random)
-
-    unlabeled = data.unlabeled.identified().labelled("")
-    splits = Splits(classes, train, tuning, calibration, test, negatives, unlabeled, unknown_tests, data.seen_kinds)
-    return _without_leaks(splits)
-
-
-def _separate_negatives(train: Images, val: Images, given: Images) -> tuple[Images, Images, Images]:
-    """Training and validation images labelled "unknown" join the negatives that were given as such."""
-    marked = Images.join(part[part.labels == UNKNOWN] for part in (train, val))
-    if len(marked):
-        note(f"the class 'unknown' holds negatives, not a class to learn: {len(marked):,} images")
-    return train[train.labels != UNKNOWN], val[val.labels != UNKNOWN], Images.join([given, marked]).labelled(UNKNOWN)
+        unknown_tests[SEEN_KIND], negatives = stratified_sample(negatives, round(_SHARE * len(negatives)), random)
+    if not len(val):
+        val, train = stratified_sample(train, _n_held_out(len(train)), random)
+    elif shortfall := _shortfall(val, train):
+        val, train = _top_up(val, train, shortfall, random)
+    tuning, calibration = stratified_sample(val, len(val) // 2, random)
+    parts = train, tuning, calibration, test, negatives, data.unlabeled.labelled("")
+    return without_leaks(Splits(data.classes, *parts, unknown_tests, data.seen_kinds, data.scale))
 
 
-def _without_leaks(splits: Splits) -> Splits:
+def _n_held_out(n_known: int) -> int:
+    return min(max(round(_SHARE * n_known), 2), _MAX_HELD_OUT)
+
+
+def _shortfall(val: Images, train: Images) -> str | None:
+    """Why a threshold from these validation images would not hold for the known images, if it would not."""
+    if len(val) < min(_n_held_out(len(val) + len(train)), _ENOUGH_HELD_OUT):
+        return f"only {len(val):,} images"
+    in_val, in_train = Counter(val.labels.tolist()), Counter(train.labels.tolist())
+    for name, count in in_train.items():
+        # A class may have its share of the training images, or an equal share. Under half the lesser is too few.
+        share = min(count / len(train), 1 / len(in_train))
+        if in_val[name] < int(share * len(val) / 2):
+            return f"{in_val[name]:,} of its {len(val):,} images in the class {name!r}"
+    return None
+
+
+def _top_up(val: Images, train: Images, shortfall: str, random: np.random.Generator) -> tuple[Images, Images]:
+    """Hold out as many of each class as if there were no validation split, taking the given images first."""
+    known = Images.join([val, train])
+    quotas = Counter(stratified_sample(known, _n_held_out(len(known)), random)[0].labels.tolist())
+    order = np.concatenate([_shuffled(val, random), len(val) + _shuffled(train, random)])
+    held_out = np.zeros(len(known), bool)
+    for name, quota in quotas.items():
+        held_out[order[known.labels[order] == name][:quota]] = True
+    n_added, n_returned = held_out[len(val) :].sum(), (~held_out[: len(val)]).sum()
+    returned = f", and {n_returned:,} that would outweigh the other classes are trained on" if n_returned else ""
+    warn(f"the validation split has {shortfall}, so it is topped up with {n_added:,} training images{returned}")
+    return known[held_out], known[~held_out]
+
+
+def without_leaks(splits: Splits) -> Splits:
     """Nothing held out is also a negative or unlabelled, and no unknown test image is also a known one."""
     held_out = Images.join([splits.tuning, splits.calibration, splits.test, *splits.unknown_tests.values()]).digests
     negatives, unlabeled = splits.negatives.without(held_out), splits.unlabeled.without(held_out)
@@ -111,46 +114,15 @@ def _without_leaks(splits: Splits) -> Splits:
     return replace(splits, negatives=negatives, unlabeled=unlabeled, unknown_tests=unknown_tests, seen_kinds=seen_kinds)
 
 
-def separate_unknowns(test: Images, classes: list[str]) -> tuple[Images, dict[str, Images]]:
-    """Test images of known classes, then those labelled "unknown" or with a class that is not known."""
-    known, marked = np.isin(test.labels, classes), test.labels == UNKNOWN
-    if other := sorted(set(test.labels[~known & ~marked].tolist()), key=natural_order):
-        note(f"test classes that are not known count as unknown: {', '.join(other[:10])}")
-    parts = {UNKNOWN: test[marked], OTHER_CLASSES: test[~known & ~marked]}
-    return test[known], {name: images for name, images in parts.items() if len(images)}
-
-
-def _distinct(parts: list[Images]) -> list[Images]:
-    everything = Images.join(parts)
-    _, first, group = np.unique(everything.digests, return_index=True, return_inverse=True)
-    disputed = np.isin(group, group[everything.labels != everything.labels[first][group]])
-    keep = np.isin(np.arange(len(everything)), first) & ~disputed
-    if disputed.any():
-        example = " and ".join(everything[group == group[disputed][0]].names()[:2])
-        warn(f"left out {disputed.sum():,} identical images with different labels, such as {example}")
-    if copies := int((~keep & ~disputed).sum()):
-        note(f"left out {copies:,} exact duplicates")
-    ends = np.cumsum([len(part) for part in parts])
-    return [part[keep[end - len(part) : end]] for part, end in zip(parts, ends, strict=True)]
-
-
-def _check_classes(train: Images, classes: list[str]) -> None:
-    if not classes:
-        raise PyrosetError("there is no readable training image of a known class")
-    if len(classes) > MAX_CLASSES:
-        raise PyrosetError(f"there are {len(classes):,} classes; the limit is {MAX_CLASSES:,}")
-    counts = np.bincount(class_indices(train.labels, classes), minlength=len(classes))
-    if counts.min() < MIN_PER_CLASS:
-        raise PyrosetError(
-            f"class {classes[counts.argmin()]!r} has {counts.min()} distinct training images; "
-            f"each class needs at least {MIN_PER_CLASS}"
-        )
-
-
-def _stratified_sample(images: Images, count: int, random: np.random.Generator) -> tuple[Images, Images]:
+def stratified_sample(images: Images, count: int, random: np.random.Generator) -> tuple[Images, Images]:
     """`count` images, and the rest. Each class gives its share, and every image has the same chance."""
-    shuffled = images.digests.argsort()[random.permutation(len(images))]  # whatever the files are called
+    shuffled = _shuffled(images, random)
     by_class = shuffled[images.labels[shuffled].argsort(kind="stable")]
     taken = np.zeros(len(images), bool)
-    taken[by_class[((np.arange(count) + random.random()) * len(images) / count).astype(int)]] = True
+    taken[by_class[((np.arange(count) + random.random()) * len(images) / max(count, 1)).astype(int)]] = True
     return images[taken], images[~taken]
+
+
+def _shuffled(images: Images, random: np.random.Generator) -> np.ndarray:
+    """Indices in an order that follows the images' content, whatever their files are called."""
+    return images.digests.argsort()[random.permutation(len(images))]

@@ -1,26 +1,46 @@
 """The two places where images lie: an array, and separate files or PIL images."""
 
+import copy
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Self, TypeAlias
 
 import numpy as np
 from PIL import Image
 
 from pyroset.base.errors import PyrosetError
-from pyroset.data.pictures import Frame, flatten, read_picture, require_within_limit, to_bytes
+from pyroset.base.messages import warn
+from pyroset.data.decoding import Source, read_16_bit_range, read_picture, read_preview
+from pyroset.data.pixels import Frame, check_levels, is_16_bit, require_within_limit, to_bytes, value_range
+from pyroset.data.scale import InputScale
 
 _CHANNELS = (1, 3, 4)
+_NAMED_IN_REMARKS = 5
+_LARGEST_FEATURE = 1e15  # its square must fit in float32
+
+Identity = tuple[int, tuple[int, int, int]]
+"""A hash of an image's content, whatever its file format; and its height, width and channels."""
 
 
-def digest(values: np.ndarray) -> int:
-    content = str(values.shape).encode() + values.tobytes()
-    return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest(), signed=True)
+def _identity(values: np.ndarray) -> Identity:
+    if values.ndim == 3 and (values[..., 1:] == values[..., :1]).all():
+        values = values[..., 0]
+    content = hashlib.blake2b(str(values.shape).encode() + values.tobytes(), digest_size=8)
+    height, width, channels = (*values.shape, 1, 1)[:3]
+    return int.from_bytes(content.digest(), signed=True), (height, width, channels)
 
 
 class Store(ABC):
     """Reading an image raises `PyrosetError` with the cause alone; callers add the image's name."""
+
+    holds_features = False
+
+    def __init__(self) -> None:
+        self.scale = InputScale()
+        self._remarked_on: set[int] = set()
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -31,9 +51,14 @@ class Store(ABC):
     @abstractmethod
     def picture(self, index: int) -> Image.Image: ...
 
-    def values(self, index: int) -> np.ndarray:
-        """The image at its own size: [H, W] if grey, else [H, W, 3]."""
-        return np.asarray(self.picture(index))
+    @abstractmethod
+    def value_range(self, index: int) -> tuple[int, int] | None:
+        """The lowest and highest value of a 16-bit image; None for any other."""
+
+    def with_scale(self, scale: InputScale) -> Self:
+        store = copy.copy(self)
+        store.scale = scale
+        return store
 
     def read(self, indices: np.ndarray, frame: Frame | None) -> np.ndarray:
         """[n, H, W, C] uint8, or with no frame, ready-made features [n, D]."""
@@ -41,41 +66,80 @@ class Store(ABC):
             raise PyrosetError("with encoder 'none' the input must be an array of features [N, D], not images")
         return np.stack([frame.fit(self.picture(index)) for index in indices])
 
-    @property
-    def holds_features(self) -> bool:
-        return False
+    def identify(self, index: int, *, quickly: bool = False) -> Identity:
+        """`quickly` may give a large image another hash, which still finds copies of the same file."""
+        return _identity(np.asarray(self.picture(index)))
 
-    def identify(self, index: int) -> tuple[int, tuple[int, int, int]]:
-        """A hash of the content, whatever its file format, then height, width and channels."""
-        values = self.values(index)
-        if values.ndim == 3 and (values[..., 1:] == values[..., :1]).all():
-            values = values[..., 0]
-        height, width, channels = (*values.shape, 1, 1)[:3]
-        return digest(values), (height, width, channels)
+    def _remark(self, index: int, text: str) -> None:
+        """Warn once for an image, however often it is read, and of the first few images only."""
+        if index not in self._remarked_on and len(self._remarked_on) < _NAMED_IN_REMARKS:
+            self._remarked_on.add(index)
+            more = " (any further such images go unnamed)" if len(self._remarked_on) == _NAMED_IN_REMARKS else ""
+            warn(f"{self.name(index)} {text}{more}")
+
+
+@dataclass(frozen=True)
+class Content:
+    """An image file that has no path of its own, such as a member of an archive."""
+
+    name: str
+    read: Callable[[], bytes]
+
+    @classmethod
+    def of(cls, name: str, content: bytes) -> Self:
+        return cls(name, partial(bytes, content))
+
+    @classmethod
+    def unreadable(cls, name: str, cause: str) -> Self:
+        return cls(name, partial(_refuse, cause))
+
+
+def _refuse(cause: str) -> bytes:
+    raise PyrosetError(cause)
+
+
+FileItem: TypeAlias = str | Content | Image.Image
 
 
 class Files(Store):
-    def __init__(self, items: Sequence[str | Image.Image]) -> None:
+    def __init__(self, items: Sequence[FileItem]) -> None:
+        super().__init__()
         self.items = items
 
     def __len__(self) -> int:
         return len(self.items)
 
     def name(self, index: int) -> str:
-        item = self.items[index]
-        return item if isinstance(item, str) else f"image {index}"
+        if isinstance(item := self.items[index], Image.Image):
+            return f"image {index}"
+        return item if isinstance(item, str) else item.name
 
     def picture(self, index: int) -> Image.Image:
+        return read_picture(self._source(index), self.scale.levels, partial(self._remark, index))
+
+    def value_range(self, index: int) -> tuple[int, int] | None:
+        return read_16_bit_range(self._source(index))
+
+    def identify(self, index: int, *, quickly: bool = False) -> Identity:
+        if quickly and (preview := read_preview(self._source(index))):
+            picture, (width, height) = preview
+            digest, (_, _, channels) = _identity(np.asarray(picture))
+            return digest, (height, width, channels)
+        return super().identify(index)
+
+    def _source(self, index: int) -> Source:
         item = self.items[index]
-        return read_picture(Path(item) if isinstance(item, str) else item)
+        return item.read() if isinstance(item, Content) else item
 
 
 class Array(Store):
     """Images [N, H, W, C], or features [N, D]. `key` names the array within the file `origin`."""
 
-    def __init__(self, array: np.ndarray, origin: str, key: str = "") -> None:
-        self.origin, self.key = origin, key
+    def __init__(self, array: np.ndarray, origin: str, key: str = "", columns: tuple[str, ...] | None = None) -> None:
+        super().__init__()
+        self.origin, self.key, self.columns = origin, key, columns
         self.array = _channels_last(array, origin)
+        self.holds_features = self.array.ndim == 2
 
     def __len__(self) -> int:
         return len(self.array)
@@ -83,36 +147,41 @@ class Array(Store):
     def name(self, index: int) -> str:
         return f"{self.origin}:{self.key}[{index}]" if self.key else f"{self.origin}[{index}]"
 
-    @property
-    def holds_features(self) -> bool:
-        return self.array.ndim == 2
-
     def picture(self, index: int) -> Image.Image:
         if self.holds_features:
             shape = list(self.array.shape)
             raise PyrosetError(f"shape {shape} is not a batch of images: use [N, H, W], or encoder 'none' for features")
-        pixels = to_bytes(self.array[index])
-        return flatten(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels))
+        pixels = self._pixels([index])[0]
+        return read_picture(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels))
 
-    def values(self, index: int) -> np.ndarray:
-        if self.holds_features:
-            return self.read(np.array([index]), None)[0]
-        return super().values(index) if self.array.shape[3] == 4 else to_bytes(self.array[index])
+    def value_range(self, index: int) -> tuple[int, int] | None:
+        return value_range(self.array[index]) if is_16_bit(self.array) and not self.holds_features else None
 
     def read(self, indices: np.ndarray, frame: Frame | None) -> np.ndarray:
         if frame is None and self.holds_features:
-            with np.errstate(over="ignore"):
-                features = self.array[indices].astype(np.float32, copy=False)
-            if not np.isfinite(features).all():
-                raise PyrosetError("some features are NaN or infinite")
-            return features
+            return self.scale.to_float32(self.scale.select_columns(self.array[indices], self.columns))
         if frame is not None and self.array.shape[1:] == frame.shape and frame.short_side is None:
-            return to_bytes(self.array[indices])
+            return self._pixels(indices)
         return super().read(indices, frame)
+
+    def identify(self, index: int, *, quickly: bool = False) -> Identity:
+        if not self.holds_features:
+            return super().identify(index) if self.array.shape[3] == 4 else _identity(self._pixels([index])[0])
+        features = self.read(np.array([index]), None)[0]
+        if (sizes := np.abs(features)).max(initial=0) > _LARGEST_FEATURE:
+            raise PyrosetError(f"feature {sizes.argmax()} is over {_LARGEST_FEATURE:g} times what is usual for it")
+        return _identity(features)
+
+    def _pixels(self, indices: np.ndarray | list[int]) -> np.ndarray:
+        values = self.array[indices]
+        if is_16_bit(values):
+            for index, image in zip(indices, values, strict=True):
+                check_levels(image, self.scale.levels, partial(self._remark, int(index)))
+        return to_bytes(values, self.scale.levels)
 
 
 class Framed(Array):
-    """Images that were read for an encoder once already, and must not be cropped again."""
+    """Images that were read for an encoder once already, and must not be scaled or cropped again."""
 
     def read(self, indices: np.ndarray, frame: Frame | None) -> np.ndarray:
         return self.array[indices]

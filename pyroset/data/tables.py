@@ -2,11 +2,20 @@
 
 import csv
 import io
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from pyroset.base.errors import PyrosetError, first_line
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_ROWS_BEFORE_HEADER = 50
+
+
+def is_table(name: str) -> bool:
+    return name.lower().endswith((".csv", ".tsv"))
 
 
 def as_text(value: str) -> str:
@@ -18,31 +27,70 @@ def _from_text(value: str) -> str:
     return value[1:] if value.startswith("'") and value.lstrip("'").startswith(_FORMULA_STARTS) else value
 
 
-def read_table(path: Path, keys: tuple[str, ...]) -> list[tuple[int, dict[str, str]]]:
-    """Each row that is not empty, with its line number, under lower-case column names.
+def column_key(title: str) -> str:
+    """`File Name`, `file_name` and `filename` are one column."""
+    return re.sub(r"[\W_]", "", title.casefold())
 
-    The header is the first row that has one of `keys`, and that column is returned as `keys[0]`.
-    """
+
+@dataclass(frozen=True)
+class Column:
+    title: str
+    cells: list[str]
+
+
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    columns: list[Column]
+    lines: list[int]
+    """The line of each row. Empty rows are left out."""
+
+    def find(self, keys: Sequence[str]) -> list[Column]:
+        """The columns that have one of `keys`, in the order of `keys`."""
+        found = []
+        for key in keys:
+            matches = [column for column in self.columns if column_key(column.title) == key]
+            if any(column.cells != matches[0].cells for column in matches):
+                raise PyrosetError(f"{self.path}: two columns are called {matches[0].title}")
+            found += matches[:1]
+        return found
+
+
+def read_table(path: Path, path_keys: Sequence[str], label_keys: Sequence[str]) -> Table:
+    """Titles may lie above the header, which is the first row that best names a column of paths and one of labels."""
     try:
         text = path.read_text(encoding="utf-8-sig")
-        for delimiter in ",;\t":
-            reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=delimiter != "\t")
-            for cells in reader:
-                header = [cell.strip().casefold() for cell in cells]
-                if key := next((key for key in keys if key in header), None):
-                    header[header.index(key)] = keys[0]
-                    rows = [(reader.line_num, [_from_text(cell.strip()) for cell in row]) for row in reader]
-                    return [(line, _named(header, row, f"{path}, line {line}")) for line, row in rows if any(row)]
+        likeness = {
+            (delimiter, position): _header_likeness(cells, path_keys, label_keys)
+            for delimiter in ",;\t"
+            for position, (_, cells) in enumerate(islice(_rows(text, delimiter), _ROWS_BEFORE_HEADER))
+        }
+        if not any(map(any, likeness.values())):
+            raise PyrosetError(f"{path} needs a header row with the columns {path_keys[0]} and label")
+        delimiter, position = max(likeness, key=likeness.__getitem__)
+        (_, header), *rows = islice(_rows(text, delimiter), position, None)
     except UnicodeDecodeError:
         raise PyrosetError(f'{path} is not UTF-8 text; save it as "CSV UTF-8"') from None
     except (OSError, csv.Error) as error:
         raise PyrosetError(f"cannot read {path}: {first_line(error)}") from None
-    raise PyrosetError(f"{path} needs a header row with the columns {keys[0]} and label")
+    for line, cells in rows:
+        if any(cells[len(header) :]):
+            raise PyrosetError(
+                f"{path}, line {line}: more cells than the header has; put quotes around a name with a separator"
+            )
+    columns = [Column(title, [x[i] if i < len(x) else "" for _, x in rows]) for i, title in enumerate(header)]
+    return Table(path, columns, [line for line, _ in rows])
 
 
-def _named(header: list[str], row: list[str], where: str) -> dict[str, str]:
-    if any(row[len(header) :]):
-        raise PyrosetError(f"{where}: more cells than the header has; put quotes around a name with a separator")
-    if header.count("label") > 1:
-        raise PyrosetError(f"{where}: two columns are called label")
-    return dict(zip(header, row + [""] * len(header), strict=False))
+def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=delimiter != "\t")
+    for row in reader:
+        if any(cells := [_from_text(cell.strip()) for cell in row]):
+            yield reader.line_num, cells
+
+
+def _header_likeness(cells: list[str], path_keys: Sequence[str], label_keys: Sequence[str]) -> tuple[bool, ...]:
+    """A title has one cell. A label alone counts least, since a row of data may well say "type" or "class"."""
+    keys = [column_key(cell) for cell in cells if cell]
+    has_path, has_label = (any(key in wanted for key in keys) for wanted in (path_keys, label_keys))
+    return has_path and has_label, has_path and len(keys) > 1, has_path, has_label and len(keys) > 1

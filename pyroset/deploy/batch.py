@@ -5,17 +5,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 
 from pyroset.base.cluster import ordered_map, worker_number
 from pyroset.base.devices import worker_device
+from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import progress, warn
 from pyroset.data.arrays import load_arrays
 from pyroset.data.images import Images
-from pyroset.data.stores import Array, Files, Store
+from pyroset.data.stores import Array, Content, FileItem, Files, Store
 from pyroset.model.fitted import FittedModel
 from pyroset.model.storage import model_file, read_model
 from pyroset.predictive.conformal import excess_rejections
@@ -36,7 +37,7 @@ def predict_rows(
 ) -> Iterator[Row]:
     """A row for each image, in order. An image that cannot be read has `source` and `error` alone."""
     model = read_model(path, device if client is None else "cpu")
-    rate = model.resolve_rate(reject_rate)
+    rate, images = model.resolve_rate(reject_rate), images.with_scale(model.input_scale)
     answers: Iterator[_Answer]
     if client is None:
         answers = (model.predict_readable(batch, rate) for batch in images.batches(_BATCH_SIZE))
@@ -82,8 +83,18 @@ def _portable(images: Images) -> list[Files | _ArraySlice]:
         if isinstance(store, Array):
             parts.append(_ArraySlice(os.path.abspath(store.origin), store.key, indices))
         else:
-            parts.append(Files([os.path.abspath(store.name(index)) for index in indices]))
+            parts.append(Files([_portable_file(cast(Files, store).items[index]) for index in indices]))
     return parts
+
+
+def _portable_file(item: FileItem) -> FileItem:
+    """A member of an archive is the exception, and is sent whole."""
+    if not isinstance(item, Content):
+        return os.path.abspath(item) if isinstance(item, str) else item
+    try:
+        return Content.of(item.name, item.read())
+    except PyrosetError as error:
+        return Content.unreadable(item.name, str(error))
 
 
 def _answer_on_worker(path: str, device: str, rate: float | None, parts: list[Files | _ArraySlice]) -> _Answer:

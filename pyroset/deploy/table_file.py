@@ -1,38 +1,77 @@
-"""The rows of a batch prediction as CSV or JSON Lines."""
+"""The rows of a batch prediction as a file: CSV, TSV, JSON or JSON Lines, as its name says."""
 
 import csv
 import json
 import os
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import TextIO
 
 from pyroset.base.errors import PyrosetError
 from pyroset.base.files import atomic_file
+from pyroset.data.decoding import has_image_suffix
 from pyroset.data.tables import as_text
 from pyroset.deploy.batch import COLUMNS, Row
 
-
-def require_replaceable(path: Path, inputs: Iterable[str]) -> None:
-    if path.is_file():
-        is_input = any(os.path.exists(source) and path.samefile(source) for source in inputs)
-        if is_input or path.suffix.lower() not in (".csv", ".jsonl", ".txt", ""):
-            raise PyrosetError(f"{path} is an input, or not a table of predictions; name another file with --out")
+_OTHER_FORMATS = {".xlsx", ".xls", ".ods", ".parquet", ".feather", ".npy", ".npz", ".h5", ".pkl", ".safetensors"}
+_OTHER_FORMATS |= {".html", ".xml", ".yaml", ".yml", ".pdf", ".db", ".sqlite", ".gz", ".bz2", ".xz", ".zip"}
 
 
-def write_rows(path: Path, rows: Iterable[Row]) -> None:
-    with (
-        atomic_file(path) as scratch,
-        scratch.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file,
-    ):
-        if path.suffix.lower() == ".jsonl":
-            file.writelines(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
-        else:
-            write_csv(file, rows)
-
-
-def write_csv(file: TextIO, rows: Iterable[Row]) -> None:
-    writer = csv.writer(file, lineterminator="\n")
+def write_csv(file: TextIO, rows: Iterable[Row], delimiter: str = ",") -> None:
+    writer = csv.writer(file, delimiter=delimiter, lineterminator="\n")
     writer.writerow(COLUMNS)
     for row in rows:
         writer.writerow(f"{x:.6g}" if isinstance(x, float) else as_text(x or "") for x in row.values())
+
+
+def _write_json_lines(file: TextIO, rows: Iterable[Row]) -> None:
+    file.writelines(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+
+
+def _write_json(file: TextIO, rows: Iterable[Row]) -> None:
+    """An array, a row to a line, so that it need not be held whole."""
+    file.write("[")
+    for index, row in enumerate(rows):
+        file.write((",\n" if index else "") + json.dumps(row, ensure_ascii=False))
+    file.write("]\n")
+
+
+_WRITERS: dict[str, Callable[[TextIO, Iterable[Row]], None]] = {
+    ".tsv": partial(write_csv, delimiter="\t"),
+    ".json": _write_json,
+    ".jsonl": _write_json_lines,
+    ".ndjson": _write_json_lines,
+}
+
+
+def require_writable(path: Path, inputs: Iterable[str] = ()) -> None:
+    """Only an empty file or earlier predictions may be replaced."""
+    if path.is_file():
+        if any(os.path.exists(source) and path.samefile(source) for source in inputs):
+            raise PyrosetError(f"{path} is an input; name another file with --out")
+        if not _holds_predictions_or_nothing(path):
+            raise PyrosetError(f"{path} exists, and is not a table of predictions; name another file with --out")
+    if path.suffix.lower() in _OTHER_FORMATS or has_image_suffix(path.name):
+        raise PyrosetError(f"cannot write a {path.suffix} file; end --out in .csv, .tsv, .json or .jsonl")
+
+
+def write_rows(path: Path, rows: Iterable[Row]) -> None:
+    """A byte of a name that is not UTF-8 is written as an escape such as \\udce9, which our tables read back."""
+    with atomic_file(path) as scratch:
+        with scratch.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
+            _WRITERS.get(path.suffix.lower(), write_csv)(file, rows)
+        require_writable(path)  # again, since predicting may have taken hours
+
+
+def _holds_predictions_or_nothing(path: Path) -> bool:
+    """Exactly our columns: one more would be somebody's notes."""
+    with path.open(encoding="utf-8", errors="replace") as file:
+        line = file.readline(1 << 16).strip()
+    if not path.stat().st_size or line == "[]" or tuple(re.split("[,\t]", line)) == COLUMNS:
+        return True
+    try:
+        return tuple(json.loads(line.lstrip("[").rstrip(",]"))) == COLUMNS
+    except (ValueError, TypeError):
+        return False

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from pyroset.base.batches import in_batches
 from pyroset.base.optimiser import Schedule
-from pyroset.data.pictures import Frame
+from pyroset.data.pixels import Frame
 from pyroset.encoders.base import as_float, as_pixels
 from pyroset.encoders.trainable import Trainable, flatten_channels_last, pool_and_relu
 

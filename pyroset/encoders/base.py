@@ -12,7 +12,7 @@ from pyroset.base.devices import batch_size_for, to_device
 from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import progress
 from pyroset.data.images import Images
-from pyroset.data.pictures import Frame
+from pyroset.data.pixels import Frame
 
 
 class Encoder(nn.Module):

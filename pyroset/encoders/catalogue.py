@@ -12,7 +12,7 @@ from pyroset.base.messages import note, progress, warn
 from pyroset.base.optimiser import Schedule
 from pyroset.base.torch_state import seeded
 from pyroset.data.images import Images
-from pyroset.data.pictures import Frame
+from pyroset.data.pixels import Frame
 from pyroset.data.splits import Splits, class_indices, content_hash
 from pyroset.encoders.autoencoder import Autoencoder
 from pyroset.encoders.base import Encoder, Identity
@@ -25,7 +25,7 @@ TRAINABLE: dict[str, Callable[[Frame], Trainable]] = {"autoencoder": Autoencoder
 PRETRAINED: dict[str, type[Pretrained]] = {"timm": Timm, "hf": Dinov2}  # by what comes before the colon
 PHOTO_ENCODER = "timm:resnet18.a1_in1k"
 _SMALL_COLOUR, _SMALL_GREY = 48, 64  # the longest side of an image that is not taken for a photograph
-_MIN_STEPS, _MOST_EPOCHS = 600, 60  # a small data set gets more epochs than the default, to reach the steps
+_MIN_STEPS, _MAX_EPOCHS = 600, 60  # a small data set gets more epochs than the default, to reach the steps
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,7 +124,7 @@ def _train(encoder: Trainable, settings: EncoderSettings, splits: Splits, seed: 
 def _schedule(settings: EncoderSettings, n_images: int, default_epochs: int) -> Schedule:
     steps_per_epoch = max(1, n_images // settings.batch_size)
     if settings.epochs is None:
-        steps = max(default_epochs * steps_per_epoch, min(_MIN_STEPS, _MOST_EPOCHS * steps_per_epoch))
+        steps = max(default_epochs * steps_per_epoch, min(_MIN_STEPS, _MAX_EPOCHS * steps_per_epoch))
     else:
         steps = settings.epochs * steps_per_epoch
     return Schedule(steps, settings.batch_size, settings.learning_rate)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from pyroset.base.errors import PyrosetError, first_line
-from pyroset.data.pictures import Frame
+from pyroset.data.pixels import Frame
 from pyroset.encoders.base import Encoder, as_float
 from pyroset.encoders.cache import cached_features
 
@@ -29,10 +29,10 @@ class Pretrained(Encoder, ABC):
 
     def __init__(self, name: str, frame: Frame, network: nn.Module, config: dict[str, Any]) -> None:
         super().__init__(name, frame, width=0, floats_per_image=0)
-        self.network: Any = network.to(memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+        self.network: Any = network.float().to(memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
         self.config = config
         for key in ("mean", "std"):
-            self.register_buffer(key, torch.tensor(config[key]).view(-1, 1, 1), persistent=False)
+            self.register_buffer(key, torch.tensor(config[key], dtype=torch.float32).view(-1, 1, 1), persistent=False)
         self.width, self.floats_per_image = self._measure(frame)
 
     @classmethod

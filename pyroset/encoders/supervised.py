@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from pyroset.base.devices import mixed_precision
 from pyroset.base.optimiser import Schedule
-from pyroset.data.pictures import Frame
+from pyroset.data.pixels import Frame
 from pyroset.data.synthesis import Synthesiser
 from pyroset.encoders.base import as_float
 from pyroset.encoders.trainable import Trainable, flatten_channels_last, pool_and_relu

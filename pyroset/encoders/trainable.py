@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from pyroset.base.devices import mixed_precision
 from pyroset.base.optimiser import Schedule, minimise
-from pyroset.data.pictures import Frame
+from pyroset.data.pixels import Frame
 from pyroset.encoders.base import Encoder
 
 

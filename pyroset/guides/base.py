@@ -37,6 +37,12 @@ class Guide(ABC):
     name: ClassVar[str]
     width_settings: ClassVar[tuple[str, ...]] = ("prior_scale",)
     """The settings to lower if the approximate posterior is too wide."""
+    draws_setting: ClassVar[str | None] = None
+    """A setting that limits the draws, besides the number asked for."""
+    length_settings: ClassVar[tuple[str, ...]] = ("samples",)
+    """A sampler's settings to raise for longer chains."""
+    unseen_bias: ClassVar[str] = ""
+    """What may still be wrong with a sampler whose chains have mixed."""
 
     prior_scale: float = 16.0
     epochs: int = 8

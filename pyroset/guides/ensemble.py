@@ -14,6 +14,8 @@ from pyroset.predictive.posterior import Posterior
 @dataclass(frozen=True, kw_only=True)
 class Ensemble(Guide):
     name = "ensemble"
+    draws_setting = "members"
+
     members: int = 5
 
     def __post_init__(self) -> None:

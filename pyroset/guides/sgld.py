@@ -32,6 +32,9 @@ class SGLD(Guide):
 
     name = "sgld"
     width_settings = ("step_size", "temperature")
+    draws_setting = "kept"
+    length_settings = ("samples", "thin")
+    unseen_bias = "R-hat cannot see the bias of a finite step: halve the step size and compare."
 
     chains: int = 4
     warmup: int = 100

@@ -1,7 +1,6 @@
 """The objective that the variational guides share, and its simplest guide: a point."""
 
 import math
-import warnings
 from collections.abc import Sequence
 from functools import partial
 
@@ -12,6 +11,7 @@ from pyro.infer import TraceMeanField_ELBO
 from torch import Tensor, nn
 
 from pyroset.base.devices import has_fast_bfloat16, mixed_precision
+from pyroset.base.messages import QUIET_LIBRARIES
 from pyroset.base.optimiser import Schedule, minimise
 from pyroset.guides.base import Guide
 from pyroset.guides.head import Head, Weights, plain_affine, sites
@@ -57,8 +57,7 @@ def initial_weights(head: Head, device: torch.device) -> Weights:
 
 
 def elbo_loss(head: Head, q: PointQ, inputs: Tensor, labels: Tensor, n_total: float) -> Tensor:
-    with pyro.validation_enabled(False), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Encountered NaN")  # `require_finite` says it better
+    with pyro.validation_enabled(False), QUIET_LIBRARIES:
         return TraceMeanField_ELBO().differentiable_loss(partial(head, affine=q.affine), q, inputs, labels, n_total)
 
 

@@ -7,7 +7,8 @@ import numpy as np
 
 from pyroset.base.errors import PyrosetError, require_count
 from pyroset.base.messages import warn
-from pyroset.data.images import ImageInput, Images, as_images
+from pyroset.data.images import Images
+from pyroset.data.inputs import ImageInput, as_images
 from pyroset.model.fitted import FittedModel
 from pyroset.model.selection import MAX_COUNT
 from pyroset.model.storage import read_model, write_model

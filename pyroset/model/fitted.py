@@ -12,6 +12,7 @@ from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import progress
 from pyroset.base.torch_state import isolated
 from pyroset.data.images import Images
+from pyroset.data.scale import InputScale
 from pyroset.encoders.base import Encoder
 from pyroset.model.network import Network, Outputs
 from pyroset.model.selection import acquisition_scores, diverse_subset, shortlist
@@ -31,6 +32,7 @@ class FittedModel:
     calibration_scores: Tensor
     """[n] The unknown scores of the calibration images, float64, in rising order."""
     reject_rate: float | None
+    input_scale: InputScale
     provenance: dict[str, Any]
     """Settings with the seed, library versions and data hashes. Prediction reads none of it."""
 
@@ -70,9 +72,10 @@ class FittedModel:
         """Indices into `pool` of the images whose labels would teach most, best first."""
         if not len(pool):
             return np.zeros(0, np.int64)
+        pool = pool.with_scale(self.input_scale)
         with isolated(self.encoder.device), torch.inference_mode():
             # `features` goes through the cache, since the same pool comes back in every round.
-            outputs = (self.network(self.encoder.features(batch)) for batch in pool.batches(_POOL_BATCH_SIZE))
+            outputs = (self.network.outputs(self.encoder.features(batch)) for batch in pool.batches(_POOL_BATCH_SIZE))
             scores = np.concatenate([acquisition_scores(self.decide(x, None)) for x in outputs])
             indices = shortlist(scores)
             points = self.network.neck.scaler(self.encoder.features(pool[indices]))
@@ -81,6 +84,7 @@ class FittedModel:
     def _predict(
         self, images: Images, reject_rate: float | None, *, skip_unreadable: bool
     ) -> tuple[Prediction, dict[int, str]]:
+        images = images.with_scale(self.input_scale)
         encoder, outputs, errors = self.encoder, Concatenation[Outputs](len(images)), dict[int, str]()
         with isolated(encoder.device), torch.inference_mode():
             batch_size = min(self.network.batch_size, _ENCODER_BATCHES_PER_READ * encoder.batch_size)
@@ -92,7 +96,7 @@ class FittedModel:
                 else:
                     values = batch.read(encoder.frame)
                 if len(values):
-                    outputs.append(self.network(encoder.encode(encoder.on_device(values))), len(values))
+                    outputs.append(self.network.outputs(encoder.encode(encoder.on_device(values))), len(values))
             return self.decide(outputs.joined() if len(outputs) else self._no_outputs(), reject_rate), errors
 
     def _no_outputs(self) -> Outputs:

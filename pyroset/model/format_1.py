@@ -35,17 +35,18 @@ def upgrade_model(manifest: dict[str, Any], tensors: dict[str, Tensor]) -> tuple
         neck = {"kind": "shared features"}
     else:
         neck = {"kind": "novelty scores", "score_names": evidence["names"], "embedder": evidence["embedder"]}
-    return manifest | {"neck": neck}, _renamed(tensors, _TENSOR_KEYS)
+    return manifest | {"neck": neck, "input_scale": {}}, _renamed(tensors, _TENSOR_KEYS)
 
 
 def upgrade_record(record: dict[str, Any]) -> dict[str, Any]:
     """A run's run.json."""
-    return _renamed(record, {r"^evidence$": "score_names"})
+    return _renamed(record, {r"^evidence$": "score_names"}) | {"input_scale": {}}
 
 
 def upgrade_arrays(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     """One group of a run's results.npz or splits.npz."""
     arrays = _renamed(arrays, {r"^evidence$": "novelty_scores", r"^example_rows$": "example_indices"})
     if (identity := arrays.pop("identity", None)) is not None:
-        arrays |= {"digests": identity[:, 0], "shapes": identity[:, 1:]}
+        names = [f"an image labelled {label!r}" for label in arrays["labels"].tolist()]  # its path was not kept
+        arrays |= {"digests": identity[:, 0], "shapes": identity[:, 1:], "names": np.array(names, str)}
     return arrays

@@ -62,7 +62,7 @@ class SharedFeatures(Neck):
 
     def forward(self, features: Tensor) -> HeadInputs:
         scaled = self.scaler(features)
-        return HeadInputs(scaled, scaled, scaled.new_empty(len(scaled), 0))
+        return HeadInputs(scaled, scaled, scaled[:, :0])
 
     def class_inputs(self, features: Tensor) -> Tensor:
         return self.scaler(features)

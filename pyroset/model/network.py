@@ -38,17 +38,18 @@ class Network(nn.Module):
         return batch_size_for(self.encoder.device, self._floats_per_image)
 
     def forward(self, features: Tensor) -> Outputs:
-        """From features [N, D]. The result stays on the device, so that batches need not wait for the host."""
-        return in_batches(self._forward_batch, features, self.batch_size)
-
-    def unknown_scores(self, features: Tensor) -> Tensor:
-        """[N], float64."""
-        return unknown_score(self(features).set_head.in_float64())
-
-    def _forward_batch(self, features: Tensor) -> Outputs:
+        """One batch of features [N, D]. It has no loop and never waits for the host, so it can be exported."""
         inputs = self.neck(features)
         return Outputs(
             marginalise(self.class_head, inputs.class_head),
             marginalise(self.set_head, inputs.set_head),
             inputs.novelty_scores,
         )
+
+    def outputs(self, features: Tensor) -> Outputs:
+        """`forward`, in batches that suit the device."""
+        return in_batches(self, features, self.batch_size)
+
+    def unknown_scores(self, features: Tensor) -> Tensor:
+        """[N], float64."""
+        return unknown_score(self.outputs(features).set_head.in_float64())

@@ -24,7 +24,7 @@ SCORE_MEANINGS = {  # what the report says of an image that each score rejects
 SCORE_OFFSETS = {"feature distance": -1.0, LIKE_THE_NEGATIVES: 1.0}
 SET_HEAD_WIDTH = 32
 # Among few features nearly every point has a twin, and the odd one without would outscore any far unknown.
-_LEAST_SCALE = {"embedding neighbour": 0.3, "feature neighbour": 0.2}
+_MIN_SCALE = {"embedding neighbour": 0.3, "feature neighbour": 0.2}
 
 
 class FeatureSpace(nn.Module):
@@ -60,7 +60,7 @@ def embed(embedder: Posterior, scaled: Tensor) -> Embedded:
 
 
 class NoveltyScores(Neck):
-    """S scores an image, each of which rises with "unknown". `score_names` is the part of `SCORE_MEANINGS` in use.
+    """Gives each image S scores that rise with "unknown": those of `SCORE_MEANINGS` that `score_names` lists.
 
     The constants of `forward` and `set_head_inputs` are not in the model file, so saved models rely on them.
     """
@@ -114,7 +114,7 @@ class NoveltyScores(Neck):
     def fit_standardisation(self, known: Tensor) -> None:
         """Give held-out known images' raw scores [N, S] their offset as median, and a standard normal's upper tail."""
         median, tail = known.quantile(0.5, 0), known.topk(len(known) // 10, 0).values.mean(0)
-        least = known.new_tensor([_LEAST_SCALE.get(name, 0.05) for name in self.score_names])
+        least = known.new_tensor([_MIN_SCALE.get(name, 0.05) for name in self.score_names])
         offsets = known.new_tensor([SCORE_OFFSETS.get(name, 0.0) for name in self.score_names])
         self.score_scale = ((tail - median) / 1.755).maximum(least)  # the mean of a standard normal's top tenth
         self.score_centre = median - self.score_scale * offsets

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,11 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from pyroset.base.devices import CPU, resolve_device
+from pyroset.base.devices import resolve_device
 from pyroset.base.errors import PyrosetError, first_line
 from pyroset.base.files import atomic_file
-from pyroset.base.torch_state import seeded
+from pyroset.base.torch_state import building
+from pyroset.data.scale import InputScale
 from pyroset.encoders.catalogue import rebuild
 from pyroset.model import format_1
 from pyroset.model.fitted import FittedModel
@@ -42,6 +44,7 @@ def write_model(path: Path, model: FittedModel) -> None:
         "format": FORMAT,
         "classes": model.classes,
         "reject_rate": model.reject_rate,
+        "input_scale": asdict(model.input_scale),
         "encoder": network.encoder.spec(),
         "neck": network.neck.spec(),
         "class_head": network.class_head.spec(),
@@ -55,7 +58,7 @@ def write_model(path: Path, model: FittedModel) -> None:
 
 def read_model(path: Path, device: str | torch.device) -> FittedModel:
     target, path = resolve_device(device), model_file(path)
-    with seeded(0, CPU):  # building layers draws initial weights, and the caller's random state is not ours
+    with building():
         text, tensors = _read_safetensors(path)
         try:
             manifest = json.loads(text)
@@ -96,7 +99,7 @@ def _checksum(manifest: dict[str, Any], tensors: dict[str, Tensor]) -> str:
 
 
 def _assemble(manifest: dict[str, Any], tensors: dict[str, Tensor]) -> FittedModel:
-    encoder = rebuild(manifest["encoder"])
+    encoder = rebuild(manifest["encoder"]).float()
     encoder.load_state_dict(tensors_under("encoder", tensors))
     neck = _NECKS[manifest["neck"]["kind"]].from_spec(manifest["neck"], tensors_under("neck", tensors))
     heads = (Posterior.from_spec(manifest[name], tensors_under(name, tensors)) for name in ("class_head", "set_head"))
@@ -105,6 +108,7 @@ def _assemble(manifest: dict[str, Any], tensors: dict[str, Tensor]) -> FittedMod
         manifest["classes"],
         tensors["calibration_scores"],
         manifest["reject_rate"],
+        InputScale.from_json(manifest["input_scale"]),
         manifest["provenance"],
     )
 
@@ -114,7 +118,7 @@ def _check_consistent(model: FittedModel) -> None:
     network = model.network
     if (len(model.classes), 2) != (network.class_head.widths[-1], network.set_head.widths[-1]):
         raise ValueError(f"it has {len(model.classes)} class names for {network.class_head.widths[-1]} outputs")
-    outputs = network(torch.zeros(1, network.encoder.width))
+    outputs = network(torch.zeros(1, network.encoder.width, dtype=torch.float32))
     is_finite = all(tensor.isfinite().all() for tensor in (*outputs.class_head, *outputs.set_head))
     if not is_finite or not (model.calibration_scores.diff() >= 0).all():
         raise ValueError("it holds numbers that are not finite, or not in order")

@@ -53,7 +53,8 @@ class Masked(Layer):
     mask: Tensor
 
     def forward(self, hidden: Tensor) -> Tensor:
-        if hidden.shape[1] < self.sizes["outputs"]:  # mask whichever operand is smaller
+        # Mask whichever operand is smaller. An exported graph must take one path for every batch size.
+        if not torch.compiler.is_exporting() and hidden.shape[1] < self.sizes["outputs"]:
             return (hidden * self.mask[:, None]) @ self.weight + self.bias
         weights = self.mask[:, :, None] * self.weight
         return torch.baddbmm(self.bias, hidden.expand(len(weights), -1, -1), weights)

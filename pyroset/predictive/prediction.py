@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pyroset.data.images import UNKNOWN
+from pyroset.data.names import UNKNOWN
 from pyroset.predictive.decision import VERDICTS, Decision
 
 

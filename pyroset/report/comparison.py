@@ -17,7 +17,7 @@ from pyroset.report.comparison_figures import Row
 from pyroset.report.drawing import plot_names, reliability_diagram
 from pyroset.report.page import Page
 
-_MOST_PLOTTED_SETS = 3
+_MAX_PLOTTED_SETS = 3
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def comparison_page(folder: Path) -> Page:
         raise PyrosetError(f"{path} is not the record of a pyroset comparison")
     if record["format"] > FORMAT:
         raise PyrosetError(f"{folder} has the newer format {record['format']}, not {FORMAT}; upgrade pyroset")
-    rows, plotted = record["rows"], record["headline_sets"][:_MOST_PLOTTED_SETS]
+    rows, plotted = record["rows"], record["headline_sets"][:_MAX_PLOTTED_SETS]
     guides = [row for row in rows if row["kind"] == "guide"]
     quality = ("overall", "auroc", "AUROC") if plotted else ("values", "closed_set_accuracy", "Closed-set accuracy")
 

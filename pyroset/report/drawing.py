@@ -17,7 +17,7 @@ GREY = "#666666"
 FONT = "DejaVu Sans"  # it comes with matplotlib
 WIDTH = 4.6  # inches: still legible on a phone, and in one column of a paper
 _LONGEST_NAME = 24
-_FEWEST_JOINED = 10  # images in a bin of a reliability diagram; with fewer, a line would draw the eye to noise
+_MIN_JOINED = 10  # images in a bin of a reliability diagram; with fewer, a line would draw the eye to noise
 
 
 def drawable(text: str) -> bool:
@@ -86,7 +86,7 @@ def reliability_diagram(curves: dict[str, Sequence[Any]], columns: int = 1) -> F
     axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.8)
     for index, (label, (count, stated, right)) in enumerate(curves.items()):
         style, marker = line_style(index), MARKERS[index % len(MARKERS)]
-        joined = np.greater_equal(count, _FEWEST_JOINED)
+        joined = np.greater_equal(count, _MIN_JOINED)
         axes.plot(*np.array([stated, right])[:, joined], gid=label, marker=marker, markersize=3, **style)
         area = 6 + 120 * np.sqrt(np.divide(count, np.sum(count)))
         axes.scatter(stated, right, area, style["color"], marker=marker, alpha=0.6, linewidths=0)

@@ -7,7 +7,7 @@ import numpy as np
 
 from pyroset.runs.results import Results
 
-_MOST_SHOWN = 8
+_MAX_SHOWN = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +53,7 @@ def of_verdict(
         ]
         for name, x in sets
     ]
-    return [x for x in chain.from_iterable(zip_longest(*by_set)) if x is not None][:_MOST_SHOWN]
+    return [x for x in chain.from_iterable(zip_longest(*by_set)) if x is not None][:_MAX_SHOWN]
 
 
 def rejections_by_score(results: Results) -> list[int]:

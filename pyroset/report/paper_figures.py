@@ -8,7 +8,7 @@ from scipy.special import entr
 from pyroset.report.drawing import COLOURS, canvas, histograms
 from pyroset.runs.results import Results, confident_misses
 
-MOST_BARS = 15
+MAX_BARS = 15
 Populations = dict[str, np.ndarray]
 
 
@@ -17,8 +17,8 @@ def missed_classes(unknown: Results, classes: list[str]) -> Figure:
     index = unknown.prediction.class_index
     counts = np.bincount(index[index >= 0], minlength=len(classes))
     shown = np.arange(len(classes))
-    if len(classes) > MOST_BARS:
-        shown = np.argsort(-counts, kind="stable")[: min(MOST_BARS, np.count_nonzero(counts))]
+    if len(classes) > MAX_BARS:
+        shown = np.argsort(-counts, kind="stable")[: min(MAX_BARS, np.count_nonzero(counts))]
     figure, axes = canvas("Missed unknown images", "Class given")
     axes.bar_label(axes.barh(range(len(shown)), counts[shown], 0.7, color=COLOURS[0]), padding=3, fontsize=8)
     axes.set_yticks(range(len(shown)), [classes[i] for i in shown], parse_math=False)

@@ -10,7 +10,7 @@ from pyroset.predictive import metrics
 from pyroset.report.drawing import GREY, canvas, histograms, in_percent, legend, line_style
 from pyroset.runs.results import Results
 
-_MOST_ANNOTATED, _MOST_TICKS = 12, 20
+_MAX_ANNOTATED, _MAX_TICKS = 12, 20
 
 
 def _rejected(results: Results) -> float:
@@ -91,7 +91,7 @@ def confusion(counts: np.ndarray, classes: list[str], sets: list[str]) -> Figure
         shares.repeat(heights, 0).repeat(widths, 1), "Blues", PowerNorm(0.5, 0, 1), aspect="auto", interpolation="none"
     )
     figure.colorbar(image, label="Share of the row", format=PercentFormatter(1), ticks=[0, 0.05, 0.25, 0.5, 1])
-    ticked = range(size) if size <= _MOST_TICKS else np.linspace(0, size - 1.5 * thick, 12).astype(int)
+    ticked = range(size) if size <= _MAX_TICKS else np.linspace(0, size - 1.5 * thick, 12).astype(int)
     names = [classes[i] for i in ticked]
     beyond = size + thick * np.arange(len(sets) + 1) + (thick - 1) / 2
     axes.set_xticks(
@@ -101,7 +101,7 @@ def confusion(counts: np.ndarray, classes: list[str], sets: list[str]) -> Figure
     axes.set_yticks([*ticked, *beyond[:-1]], [*names, *sets], parse_math=False)
     axes.axvline(size - 0.5, color=GREY, linewidth=0.8)
     axes.axhline(size - 0.5, color=GREY, linewidth=0.8)
-    if size <= _MOST_ANNOTATED:
+    if size <= _MAX_ANNOTATED:
         for y, x in np.argwhere(counts):
             colour = "white" if shares[y, x] > 0.35 else "black"
             axes.text(x, y, str(counts[y, x]), color=colour, ha="center", va="center", fontsize=7, in_layout=False)

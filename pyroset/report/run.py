@@ -18,8 +18,8 @@ from pyroset.runs.results import Results, confident_misses
 from pyroset.runs.run import Run
 
 # Tables list every unknown set. Figures take the first few, to stay legible, light and quick.
-_MOST_OVERLAID, _MOST_STUDIED = 5, 3
-_MOST_CONFUSIONS = 8
+_MAX_OVERLAID, _MAX_STUDIED = 5, 3
+_MAX_CONFUSIONS = 8
 _PAPER_ACCURACY = {"known": (0.9116, 0.9116), "Fashion-MNIST": (0.7045, 0.7023)}  # with and without MC dropout
 
 
@@ -55,9 +55,9 @@ class _RunReport:
         self.set_labels = dict(zip(self.novel + self.seen, plot_names(self.novel + self.seen, "set "), strict=True))
         self.overlaid = {
             f"{label} (seen kind)" if name in self.seen else label: self.unknown[name]
-            for name, label in list(self.set_labels.items())[:_MOST_OVERLAID]
+            for name, label in list(self.set_labels.items())[:_MAX_OVERLAID]
         }
-        studied = (self.novel or self.seen)[:_MOST_STUDIED]
+        studied = (self.novel or self.seen)[:_MAX_STUDIED]
         self.studies = [self._study(name, number) for number, name in enumerate(studied, 1)]
         self.confusion = quality_figures.confusion_counts(self.known, list(self.overlaid.values()))
         self.entropies = paper_figures.known_entropies(self.known)
@@ -96,7 +96,7 @@ class _RunReport:
             "paper": _PAPER_ACCURACY if is_papers_data else {},
             "key": [(label, name) for label, name in names if label != name],
             "studies": self.studies,
-            "most_bars": paper_figures.MOST_BARS,
+            "most_bars": paper_figures.MAX_BARS,
             "entropies": self.entropies,
             "confusions": _commonest_confusions(self.confusion, self.classes),
             "decision": decision,
@@ -138,7 +138,7 @@ def _commonest_confusions(counts: np.ndarray, classes: list[str]) -> list[tuple[
     """The true class, the label given, how often, and the share of that class."""
     totals, wrong = counts.sum(1), counts[: len(classes)].copy()
     np.fill_diagonal(wrong, 0)
-    cells = zip(*np.unravel_index(np.argsort(-wrong, None, "stable")[:_MOST_CONFUSIONS], wrong.shape), strict=True)
+    cells = zip(*np.unravel_index(np.argsort(-wrong, None, "stable")[:_MAX_CONFUSIONS], wrong.shape), strict=True)
     return [
         (classes[i], [*classes, "unknown"][j], wrong[i, j], wrong[i, j] / totals[i]) for i, j in cells if wrong[i, j]
     ]

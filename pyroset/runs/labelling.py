@@ -3,25 +3,30 @@
 import csv
 import os
 import re
+import unicodedata
 from pathlib import Path
-from typing import cast
 
 from pyroset.base.errors import PyrosetError
 from pyroset.base.files import atomic_file
-from pyroset.data.arrays import is_array_file, read_array_file
-from pyroset.data.images import Images, class_name
-from pyroset.data.sources import locate
-from pyroset.data.stores import Array, Files
+from pyroset.data.archives import is_archive
+from pyroset.data.arrays import is_array_file
+from pyroset.data.images import Images
+from pyroset.data.names import class_name
+from pyroset.data.scale import InputScale
+from pyroset.data.sources import read_inputs
+from pyroset.data.stores import Files
+from pyroset.data.table_paths import spellings
 from pyroset.data.tables import as_text, read_table
 from pyroset.predictive.prediction import Prediction
 
-_IMAGE_OF_ARRAY = re.compile(r"(.+?)(?::([^:/\\]+))?\[(\d+)\]")
+_SOURCE_KEYS = ("source", "path")
+_IMAGE_OF_ARRAY = re.compile(r"(.+?)(?::[^:/\\]+)?\[\d+\]")
 
 
 def write_suggestions(path: Path, images: Images, prediction: Prediction) -> None:
     with (
         atomic_file(path) as scratch,
-        scratch.open("w", newline="", encoding="utf-8-sig", errors="replace") as file,
+        scratch.open("w", newline="", encoding="utf-8-sig", errors="backslashreplace") as file,
     ):
         writer = csv.writer(file)
         writer.writerow(["number", "source", "fingerprint", "guess", "confidence", "label"])
@@ -36,52 +41,66 @@ def _fingerprint(digest: int) -> str:
     return f"x{digest % 2**32:08x}"  # the letter keeps a spreadsheet from reading it as a number
 
 
-def read_labels(path: Path, classes: list[str]) -> Images:
+def read_labels(path: Path, classes: list[str], scale: InputScale) -> Images:
     """The images of the rows that have a label."""
-    rows = read_table(path, ("source", "path"))
-    if rows and "label" not in rows[0][1]:
-        raise PyrosetError(f"{path} has no label column")
-    parts, names, arrays = [], set(classes), dict[str, dict[str, Images]]()
-    for line, row in rows:
-        if not row["label"]:
+    table = read_table(path, _SOURCE_KEYS, ["label"])
+    sources, labels, fingerprints = (table.find(keys) for keys in (_SOURCE_KEYS, ["label"], ["fingerprint"]))
+    if not sources or not labels:
+        raise PyrosetError(f"{path} has no {'label' if sources else 'source'} column")
+    parts, names, finder = [], set(classes), _ImageFinder(path.parent)
+    for row, label in enumerate(labels[0].cells):
+        if not label:
             continue
         try:
-            image = _find_image(row["source"], path.parent, arrays)
-            image = _checked(image, row["source"], row.get("fingerprint", "").lower())
+            image = finder.find(source := sources[0].cells[row]).with_scale(scale).identified()
+            if fingerprints and any(
+                fingerprints[0].cells[row].lower() not in ("", _fingerprint(x)) for x in image.digests.tolist()
+            ):
+                raise PyrosetError(
+                    f"{source} is not the image that was suggested; "
+                    "put the pool back as it was, or clear that row's fingerprint"
+                )
         except PyrosetError as error:
-            raise PyrosetError(f"{path}, line {line}: {error}") from None
-        names.add(label := _as_meant(class_name(row["label"]), names))
+            raise PyrosetError(f"{path}, line {table.lines[row]}: {error}") from None
+        names.add(label := _as_meant(class_name(label), names))
         parts.append(image.labelled(label))
-    if not len(labelled := Images.join(parts).identified()):
+    if not len(labelled := Images.join(parts)):
         raise PyrosetError(f"{path} has no labelled image; fill in its label column")
     return labelled
 
 
-def _find_image(source: str, folder: Path, arrays: dict[str, dict[str, Images]]) -> Images:
-    """`source` is a file, or FILE[INDEX] or FILE:KEY[INDEX]. `arrays` keeps the array files read so far."""
-    match = _IMAGE_OF_ARRAY.fullmatch(source)
-    if not match or not is_array_file(match[1]):
-        if not os.path.isfile(file := locate(source, folder)):
-            raise PyrosetError(f"there is no file {source!r}; put it back, or correct its source")
-        return Images.of(Files([file]))
-    file, key, index = match[1], match[2] or "", int(match[3])
-    if file not in arrays:
-        stacks = (images for _, images in read_array_file(Path(locate(file, folder))))
-        arrays[file] = {cast(Array, images.stores[0]).key: images for images in stacks}
-    if index >= len(arrays[file].get(key, ())):
-        raise PyrosetError(f"there is no image {source}")
-    return arrays[file][key][index : index + 1]
+class _ImageFinder:
+    """From the name that `predict` or `suggest` gave an image. Each archive or file of arrays is read once."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._containers: dict[str, tuple[Images, dict[str, int]]] = {}
+
+    def find(self, source: str) -> Images:
+        paths = spellings(source, self._folder)
+        if file := next(filter(os.path.isfile, paths), None):
+            return Images.of(Files([file]))
+        for path in paths:
+            if container := next(filter(os.path.isfile, _containers_of(path)), None):
+                if container not in self._containers:
+                    images = read_inputs([container])
+                    self._containers[container] = images, {_plain(x): i for i, x in enumerate(images.names())}
+                images, positions = self._containers[container]
+                if (position := positions.get(_plain(path))) is None:
+                    raise PyrosetError(f"there is no image {source}")
+                return images[position : position + 1]
+        raise PyrosetError(f"there is no file {source!r}; put it back, or correct its source")
 
 
-def _checked(image: Images, source: str, fingerprint: str) -> Images:
-    if fingerprint:
-        image = image.identified()
-        if any(_fingerprint(digest) != fingerprint for digest in image.digests.tolist()):
-            raise PyrosetError(
-                f"{source} is not the image that was suggested; "
-                "put the pool back as it was, or clear that row's fingerprint"
-            )
-    return image
+def _containers_of(name: str) -> list[str]:
+    """The file that would hold an image named FILE[INDEX], FILE:KEY[INDEX] or ARCHIVE/MEMBER."""
+    if (match := _IMAGE_OF_ARRAY.fullmatch(name)) and is_array_file(match[1]):
+        return [match[1]]
+    return [str(parent) for parent in Path(name).parents if is_archive(parent.name)]
+
+
+def _plain(name: str) -> str:
+    return unicodedata.normalize("NFC", os.path.abspath(name))
 
 
 def _as_meant(label: str, classes: set[str]) -> str:

@@ -84,8 +84,8 @@ def _score(model: FittedModel, point_model: FittedModel, images: Images, truth: 
     drawn, single = Concatenation[Outputs](len(images)), Concatenation[Outputs](len(images))
     for batch in progress(list(images.batches(1024)), "testing"):
         features = encoder.features(batch)
-        drawn.append(model.network(features), len(batch))
-        single.append(point_model.network(features), len(batch))
+        drawn.append(model.network.outputs(features), len(batch))
+        single.append(point_model.network.outputs(features), len(batch))
     prediction = model.decide(drawn.joined(), model.reject_rate)
     examples = _pick_examples(prediction, is_unknown_set=truth[0] < 0)
     pixels, reconstructions = _pictures(encoder, images[examples])

@@ -7,19 +7,21 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from pyroset.base.errors import PyrosetError, first_line
 from pyroset.base.files import read_json
-from pyroset.data.datasets import Location
 from pyroset.data.images import NO_IMAGES, Images
-from pyroset.data.splits import PARTS, Splits
+from pyroset.data.location import Location
+from pyroset.data.scale import InputScale
+from pyroset.data.splits import PARTS
 from pyroset.data.stores import Framed
 from pyroset.model import format_1
 from pyroset.model.storage import FORMAT
 from pyroset.runs.results import Results
+from pyroset.training.changed_data import Memory, Remembered
 from pyroset.training.settings import Settings
 
 RECORD_FILE = "run.json"
@@ -36,6 +38,14 @@ class Origin:
     about: str
     location: Location
     labelled: Images = NO_IMAGES
+
+
+class SavedPart(NamedTuple):
+    """What a run keeps of one of its splits. Each is [N]."""
+
+    digests: np.ndarray
+    labels: np.ndarray
+    names: np.ndarray
 
 
 def is_run(folder: Path) -> bool:
@@ -82,46 +92,44 @@ class Run:
         """`FitInfo.traces` and `.diverging`, for each head that a sampler fitted."""
         return self._read_groups("chains.npz")
 
+    @property
+    def input_scale(self) -> InputScale:
+        with self._reading(RECORD_FILE):
+            return InputScale.from_json(self.record["input_scale"])
+
+    def parts(self) -> dict[str, SavedPart]:
+        """Under the keys of `Splits.parts`."""
+        parts = self._read_parts()
+        del parts["labelled"]
+        with self._reading("splits.npz"):
+            return {name: SavedPart(x["digests"], x["labels"], x["names"]) for name, x in parts.items()}
+
+    def memory(self) -> Memory:
+        """Of every image whose label the run has, test images included."""
+        return {
+            digest: Remembered(part, label, name)
+            for part, saved in reversed(self.parts().items())
+            if part != "unlabeled"
+            for digest, label, name in zip(*(column.tolist() for column in saved), strict=True)
+        }
+
     def fitted_digests(self) -> np.ndarray:
         """Of the labelled images that the model was trained, tuned or calibrated on."""
-        parts = self._read_parts()
-        return np.concatenate([parts[name]["digests"] for name in ("train", "tuning", "calibration", "negatives")])
+        parts = self.parts()
+        return np.concatenate([parts[name].digests for name in ("train", "tuning", "calibration", "negatives")])
 
     def used_digests(self) -> np.ndarray:
-        """Of every image whose label the run has, test images included."""
-        return np.concatenate([part["digests"] for name, part in self._read_parts().items() if name != "unlabeled"])
+        return np.array(list(self.memory()), np.int64)
 
     def origin(self, data_dir: str | None = None) -> Origin:
         kept, labelled = self._read_parts()["labelled"], NO_IMAGES
         if len(kept["labels"]):
-            labelled = Images.of(Framed(kept["values"], "labelled"), kept["labels"])
+            labelled = Images.of(Framed(kept["values"], "labelled").with_scale(self.input_scale), kept["labels"])
             labelled = replace(labelled, digests=kept["digests"], shapes=kept["shapes"])
         with self._reading(RECORD_FILE):
             location = Location(**self.record["location"])
         location = replace(location, data_dir=data_dir or location.data_dir)
         return Origin(self.record["command"], self.record["name"], self.record["about"], location, labelled)
-
-    def splits(self, data_dir: str | None = None) -> Splits:
-        """The very images of the fit, found again by their content wherever they now lie in the data."""
-        origin, parts = self.origin(data_dir), self._read_parts()
-        data = origin.location.load()
-        sources = [origin.labelled, data.train, data.val, data.test, data.negatives, data.unlabeled]
-        everything = Images.join([*sources, *data.unknown_tests.values()]).identified()
-        digests, first = np.unique(everything.digests, return_index=True)
-
-        def find(part: Arrays) -> Images:
-            if missing := int((~np.isin(part["digests"], digests)).sum()):
-                raise PyrosetError(
-                    f"{origin.location.data} has changed since the fit: {missing:,} or more images are gone"
-                )
-            return everything[first[np.searchsorted(digests, part["digests"])]].labelled(part["labels"])
-
-        return Splits(
-            self.record["classes"],
-            **{name: find(parts[name]) for name in PARTS},
-            unknown_tests={name: find(parts[f"unknown: {name}"]) for name in self.record["unknown_sets"]},
-            seen_kinds=tuple(self.record["seen_kinds"]),
-        )
 
     @contextmanager
     def _reading(self, name: str) -> Iterator[None]:
@@ -146,7 +154,7 @@ class Run:
         return groups
 
     def _read_parts(self) -> dict[str, Arrays]:
-        """The digests, shapes and labels of each of `Splits.parts`, and under "labelled", of `Origin.labelled`."""
+        """The arrays of each of `Splits.parts`, and under "labelled", of `Origin.labelled`."""
         names = [*PARTS, *(f"unknown: {name}" for name in self.record["unknown_sets"]), "labelled"]
         parts = list(self._read_groups("splits.npz").values())
         if len(parts) != len(names) or not all("digests" in part for part in parts):

@@ -27,7 +27,7 @@ def suggest(path: Path, pool: str, count: int, device: str) -> Suggestions:
     folder = path.parent if path.is_file() and path.name == MODEL_FILE else path
     run = Run.open(folder) if is_run(folder) else None
     everything = read_inputs([pool])
-    images = everything.identified().distinct()
+    images = everything.with_scale(model.input_scale).identified().distinct()
     if run is None:
         warn("a model file alone does not record which images it has seen, so some may be offered again")
     else:

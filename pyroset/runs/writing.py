@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -9,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from pyroset.base.errors import PyrosetError
-from pyroset.base.files import atomic_folder, write_json
+from pyroset.base.files import move_into_place, scratch_folder, unused_path, write_json, writing_to
 from pyroset.data.splits import Splits
 from pyroset.model.storage import FORMAT, MODEL_FILE, write_model
 from pyroset.runs.results import score_test_sets, summarise
-from pyroset.runs.run import RECORD_FILE, Arrays, Origin
+from pyroset.runs.run import RECORD_FILE, Arrays, Origin, Run
 from pyroset.training.fitting import Fit
 
 _OURS = {MODEL_FILE, RECORD_FILE, "metrics.json", "results.npz", "splits.npz", "chains.npz"}
@@ -35,19 +36,60 @@ def require_free(folder: Path, force: bool, marker: str = RECORD_FILE) -> None:
         raise PyrosetError(f"{folder} holds an earlier run; name a new folder, or replace it with --force")
 
 
-def write_run(folder: Path, fit: Fit, splits: Splits, origin: Origin, warnings: list[str], *, force: bool) -> None:
-    known, unknown = score_test_sets(fit, splits)
-    metrics = {"reject_rate": fit.model.reject_rate} | summarise(known, unknown, splits.seen_kinds)
-    require_free(folder, force)
-    with atomic_folder(folder, replace=force) as scratch:
-        write_model(scratch / MODEL_FILE, fit.model)
-        write_json(scratch / RECORD_FILE, _record(fit, splits, origin, warnings))
-        write_json(scratch / "metrics.json", metrics)
-        _write_groups(scratch / "results.npz", dict(enumerate(x.to_arrays() for x in (known, *unknown.values()))))
-        _write_groups(scratch / "splits.npz", dict(enumerate(_parts(fit, splits, origin))))
-        _write_groups(scratch / "chains.npz", _chains(fit))
-        if folder.is_dir():  # what the user put beside the earlier run stays
-            shutil.copytree(folder, scratch, True, lambda at, _: _OURS if at == str(folder) else (), dirs_exist_ok=True)
+class Draft(ExitStack):
+    """A run that is written under a hidden name, finished there, and published as the last step.
+
+    Until then an earlier run in its place is untouched, and no other fit can mix with it. Use it in a `with` block.
+    """
+
+    def __init__(self, out: Path | None, *, force: bool) -> None:
+        """With no `out`, the run gets a new folder under runs/."""
+        super().__init__()
+        self.folder, self._is_named, self._force = out or unused_path(Path("runs", "new")), out is not None, force
+        self._scratch: Path | None = None
+        self._identity: os.stat_result | None = None
+        require_free(self.folder, force)
+
+    @property
+    def is_published(self) -> bool:
+        """Asks the disk, so it is right wherever an interrupt fell."""
+        return bool(self._identity and self.folder.exists() and os.path.samestat(self._identity, self.folder.stat()))
+
+    def write(self, fit: Fit, splits: Splits, origin: Origin, warnings: list[str]) -> Run:
+        known, unknown = score_test_sets(fit, splits)
+        metrics = {"reject_rate": fit.model.reject_rate} | summarise(known, unknown, splits.seen_kinds)
+        if not self._is_named:
+            self.folder = Path("runs", f"{origin.name}-{fit.model.provenance['settings']['guide']['name']}")
+        with writing_to(self.folder):
+            scratch = self._scratch = self.enter_context(scratch_folder(self.folder))
+            write_model(scratch / MODEL_FILE, fit.model)
+            write_json(scratch / RECORD_FILE, _record(fit, splits, origin, warnings))
+            write_json(scratch / "metrics.json", metrics)
+            _write_groups(scratch / "results.npz", dict(enumerate(x.to_arrays() for x in (known, *unknown.values()))))
+            _write_groups(scratch / "splits.npz", dict(enumerate(_parts(fit, splits, origin))), compress=True)
+            _write_groups(scratch / "chains.npz", _chains(fit))
+        return Run.open(scratch)
+
+    def publish(self) -> Path:
+        assert self._scratch is not None, "nothing was written"
+        if not self._is_named:  # only now, since another fit may have taken the name meanwhile
+            self.folder = unused_path(self.folder)
+        require_free(self.folder, self._force)
+        with writing_to(self.folder):
+            if self.folder.is_dir():
+                _copy_other_files(self.folder, self._scratch)
+            self._identity = self._scratch.stat()
+            move_into_place(self._scratch, self.folder, replace=self._force and self._is_named)
+        return self.folder
+
+
+def _copy_other_files(earlier: Path, scratch: Path) -> None:
+    """What the user put beside the earlier run stays."""
+
+    def ours(folder: str, _: list[str]) -> set[str]:
+        return _OURS if folder == str(earlier) else set()
+
+    shutil.copytree(earlier, scratch, symlinks=True, ignore=ours, dirs_exist_ok=True)
 
 
 def _record(fit: Fit, splits: Splits, origin: Origin, warnings: list[str]) -> dict[str, Any]:
@@ -63,6 +105,7 @@ def _record(fit: Fit, splits: Splits, origin: Origin, warnings: list[str]) -> di
         "score_names": model.network.neck.score_names,
         "unknown_sets": list(splits.unknown_tests),
         "seen_kinds": splits.seen_kinds,
+        "input_scale": asdict(model.input_scale),
         "threshold": model.threshold,
         "warnings": warnings,
         "losses": fit.data.losses | {name: info.losses for name, info in fit.infos.items()},
@@ -75,7 +118,7 @@ def _record(fit: Fit, splits: Splits, origin: Origin, warnings: list[str]) -> di
 def _parts(fit: Fit, splits: Splits, origin: Origin) -> list[Arrays]:
     """Each split, and last the images that were labelled later, whose pixels are kept too."""
     *parts, labelled = (
-        {"digests": x.digests, "shapes": x.shapes, "labels": x.labels}
+        {"digests": x.digests, "shapes": x.shapes, "labels": x.labels, "names": np.array(x.names(), str)}
         for x in (*splits.parts().values(), origin.labelled)
     )
     return [*parts, labelled | {"values": origin.labelled.read(fit.model.encoder.frame)}]
@@ -88,6 +131,6 @@ def _chains(fit: Fit) -> dict[str, Arrays]:
     }
 
 
-def _write_groups(path: Path, groups: dict[Any, Arrays]) -> None:
+def _write_groups(path: Path, groups: dict[Any, Arrays], *, compress: bool = False) -> None:
     arrays: dict[str, Any] = {f"{name}/{key}": x for name, group in groups.items() for key, x in group.items()}
-    np.savez(path, **arrays)
+    (np.savez_compressed if compress else np.savez)(path, **arrays)

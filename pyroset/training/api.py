@@ -3,8 +3,10 @@
 from pyroset.base.devices import resolve_device
 from pyroset.base.errors import PyrosetError
 from pyroset.base.torch_state import seeded
-from pyroset.data.images import NO_IMAGES, ImageInput, LabelInput, as_images, as_labels
-from pyroset.data.splits import Dataset, split
+from pyroset.data.dataset import Dataset
+from pyroset.data.images import NO_IMAGES
+from pyroset.data.inputs import ImageInput, LabelInput, as_images, as_labels, is_data_frame
+from pyroset.data.splits import split
 from pyroset.guides import Guide
 from pyroset.model.classifier import OpenSetClassifier
 from pyroset.training.fitting import fit_model
@@ -30,8 +32,9 @@ def fit(
 
     Args:
         images: An array or tensor ([N,H,W], [N,H,W,C] or [N,C,H,W]; uint8, or float in 0..1), or a sequence
-            of PIL images or paths. With `encoder="none"`, features [N,D]. A fifth is held out, 5,000 at most.
-        labels: Integers or strings. Images labelled "unknown" are negatives.
+            of paths, PIL images, or image files as bytes or open files. Features [N,D] come as a DataFrame, or as
+            an array with `encoder="none"`. A fifth is held out, 5,000 at most.
+        labels: Integers or strings, with none missing. Images labelled "unknown" are negatives.
         unknown: Negatives: images that belong to no class. Only the paper's recipe needs them.
         unlabeled: Images of any kind, for the autoencoder alone.
         guide: A name, or a settings object from `pyroset.guides`. It fits both heads.
@@ -50,8 +53,11 @@ def fit(
         >>> model = pyroset.fit(images, labels, guide="laplace", reject_rate=0.05)
         >>> model.predict(new_images).label
     """
+    known, names = as_images(images), as_labels(labels)
+    if encoder == "auto" and is_data_frame(images) and len(known) and known.holds_features:
+        encoder = "none"
     settings = Settings.of(guide, set_guide, encoder, recipe=recipe, draws=draws, reject_rate=reject_rate, seed=seed)
-    target, known, names = resolve_device(device), as_images(images), as_labels(labels)
+    target = resolve_device(device)
     if len(names) != len(known):
         raise PyrosetError(f"there are {len(known):,} images but {len(names):,} labels")
     data = Dataset(

@@ -30,7 +30,9 @@ class WidthCheck:
 
     images: int
     draws: float
+    """The measure of the mean over the draws."""
     point: float
+    """The measure of the single network."""
 
     @classmethod
     def of_class_head(cls, draws: np.ndarray, point: np.ndarray, truth: np.ndarray) -> Self:
@@ -58,6 +60,10 @@ def narrowing_advice(head: str, guide: type[Guide]) -> str:
     return "lower " + " or ".join(f"{GUIDE_OF[head]}.{name}" for name in guide.width_settings)
 
 
+def lengthening_advice(head: str, guide: type[Guide]) -> str:
+    return "raise " + " or ".join(f"{GUIDE_OF[head]}.{name}" for name in guide.length_settings)
+
+
 def warn_if_too_wide(
     head: str, guide: Guide, posterior: Posterior, point: Posterior, inputs: Tensor, labels: np.ndarray
 ) -> None:
@@ -82,6 +88,8 @@ def warn_of_bad_chains(head: str, guide: Guide, info: FitInfo) -> None:
             warn(f"{subject} were not checked: {error}")
         else:
             if cause:
-                warn(f"{subject} have not mixed ({cause}); raise {GUIDE_OF[head]}.samples, or use another guide")
+                warn(
+                    f"{subject} have not mixed ({cause}); {lengthening_advice(head, type(guide))}, or use another guide"
+                )
     if info.diverging is not None and info.diverging.any():
         warn(f"{subject} diverged {info.diverging.sum()} times; raise {GUIDE_OF[head]}.warmup")

@@ -15,6 +15,7 @@ from pyroset.encoders.base import Encoder
 from pyroset.encoders.catalogue import make_encoder
 from pyroset.guides import Guide
 from pyroset.guides.base import FitInfo
+from pyroset.guides.pyro_state import isolated_pyro
 from pyroset.model.fitted import FittedModel
 from pyroset.model.network import Network
 from pyroset.predictive.conformal import DEFAULT_RATE, check_rate
@@ -23,7 +24,7 @@ from pyroset.training.checks import warn_if_too_wide, warn_of_bad_chains
 from pyroset.training.recipes import HeadTask, TrainingData
 from pyroset.training.settings import Settings
 
-_MOST_CHECKED = 2500
+_MAX_CHECKED = 2500
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +83,7 @@ def fit_head(guide: Guide, task: HeadTask, draws: int, seed: int) -> tuple[Poste
     """The draws come back on the task's device, wherever they were fitted."""
     device, task = task.inputs.device, task.on_best_device()
     guide = replace(guide, learning_rate=task.lr_multiplier * guide.learning_rate)
-    with seeded(seed, task.inputs.device):
+    with seeded(seed, task.inputs.device), isolated_pyro():
         posterior, info = guide.fit(task.head(guide.prior_scale), task.inputs, task.labels, draws)
     return posterior.to(device), replace(info, point=info.point.to(device))
 
@@ -107,7 +108,8 @@ def _calibrate(network: Network, splits: Splits, settings: Settings) -> FittedMo
     if not scores.isfinite().all():
         raise PyrosetError("the fitted model's output is not finite; lower guide.learning_rate")
     provenance = {"settings": settings.to_json(), "versions": versions(), "data": splits.summary()}
-    model = FittedModel(network, splits.classes, scores.sort().values, choose_rate(splits, settings), provenance)
+    rate = choose_rate(splits, settings)
+    model = FittedModel(network, splits.classes, scores.sort().values, rate, splits.scale, provenance)
     settings.recipe.check_model(model, splits, scores)
     return model
 
@@ -115,9 +117,9 @@ def _calibrate(network: Network, splits: Splits, settings: Settings) -> FittedMo
 def _examples_to_check(head: str, data: TrainingData, splits: Splits) -> tuple[torch.Tensor, np.ndarray]:
     """Inputs and labels: tuning images for the class head, and for the set head, which needs negatives, its own."""
     if head == "class_head":
-        tuning = splits.tuning[:: 1 + len(splits.tuning) // _MOST_CHECKED]
+        tuning = splits.tuning[:: 1 + len(splits.tuning) // _MAX_CHECKED]
         return data.neck.class_inputs(data.encoder.features(tuning)), class_indices(tuning.labels, splits.classes)
     labels = data.set_task.labels
     by_label = ((labels == label).nonzero()[:, 0] for label in (0, 1))
-    indices = torch.cat([x[:: 1 + len(x) // _MOST_CHECKED] for x in by_label])
+    indices = torch.cat([x[:: 1 + len(x) // _MAX_CHECKED] for x in by_label])
     return data.set_task.inputs[indices], labels[indices].cpu().numpy()

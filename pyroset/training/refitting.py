@@ -7,9 +7,10 @@ import numpy as np
 
 from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import warn
-from pyroset.data.images import NO_IMAGES, UNKNOWN, Images
-from pyroset.data.sources import natural_order
-from pyroset.data.splits import OTHER_CLASSES, Splits
+from pyroset.data.dataset import OTHER_CLASSES
+from pyroset.data.images import NO_IMAGES, Images
+from pyroset.data.names import UNKNOWN, natural_order
+from pyroset.data.splits import PARTS, Splits
 
 
 def add_labels(splits: Splits, earlier: Images, new: Images) -> tuple[Splits, Images]:
@@ -17,13 +18,25 @@ def add_labels(splits: Splits, earlier: Images, new: Images) -> tuple[Splits, Im
 
     The labels are a biased sample, so they join the training images only.
     """
-    new = _not_held_out(new, splits)[::-1].distinct()[::-1]
-    train = Images.join([splits.train.without(new.digests), new[new.labels != UNKNOWN]])
-    negatives = Images.join([splits.negatives.without(new.digests), new[new.labels == UNKNOWN]])
-    labelled = Images.join([earlier.without(new.digests), new])
-    classes = sorted(set(train.labels.tolist()), key=natural_order)
-    _check_classes(classes, splits, new, labelled)
-    return _with_classes(replace(splits, train=train, negatives=negatives), classes), labelled
+    new = _last_copies(_not_held_out(new, splits))
+    labelled, after = Images.join([earlier.without(new.digests), new]), with_labelled(splits, new)
+    _check_classes(after.classes, splits, new, labelled)
+    return after, labelled
+
+
+def with_labelled(splits: Splits, labelled: Images) -> Splits:
+    """`labelled` leave whatever part they were in, and join the training images or the negatives."""
+    parts = {name: getattr(splits, name).without(labelled.digests) for name in PARTS if name != "unlabeled"}
+    parts["train"] = Images.join([parts["train"], labelled[labelled.labels != UNKNOWN]])
+    parts["negatives"] = Images.join([parts["negatives"], labelled[labelled.labels == UNKNOWN]])
+    unknown_tests = {name: images.without(labelled.digests) for name, images in splits.unknown_tests.items()}
+    classes = sorted(set(parts["train"].labels.tolist()), key=natural_order)
+    return _with_classes(replace(splits, **parts, unknown_tests=unknown_tests), classes)
+
+
+def _last_copies(images: Images) -> Images:
+    last_index = {digest: index for index, digest in enumerate(images.digests.tolist())}
+    return images[np.sort(list(last_index.values()))]
 
 
 def _not_held_out(new: Images, splits: Splits) -> Images:

@@ -162,5 +162,5 @@ def test_nothing_is_reused_from_other_code_or_from_other_training(compare, finis
     folder = shutil.copytree(finished, tmp_path / "copy")
     assert reused() == ["map", "baselines"]
     assert reused("--option", "guide.prior_scale=2") == []  # the baselines' class head has that prior too
-    monkeypatch.setattr("pyroset.analysis.comparison.runner.fingerprint", lambda _: "other code")
+    monkeypatch.setattr("pyroset.analysis.comparison.runner.fingerprint", lambda: "other code")
     assert reused("--option", "guide.prior_scale=2") == []

@@ -14,6 +14,7 @@ import pyroset
 from pyroset import PyrosetError
 from pyroset.base.devices import mixed_precision, resolve_device, to_device, worker_device
 from pyroset.base.torch_state import seeded
+from pyroset.data.inputs import as_images
 from pyroset.data.synthesis import SYMMETRIES, Synthesiser
 from pyroset.guides.base import GUIDES
 from pyroset.guides.dropout import DropoutQ, _mask, freeze
@@ -51,6 +52,24 @@ def test_prediction_stays_on_the_device_and_never_waits_for_it(run, request):
         outputs = network(network.encoder.encode(pixels))
         decision = decide(outputs.class_head, outputs.set_head, torch.zeros(9, device=META), 0.1)
     assert {x.device for x in (*decision, outputs.novelty_scores)} == {META}
+
+
+@pytest.mark.parametrize("run", ["robust_run", "paper_run"])
+def test_the_whole_decision_is_one_graph_for_any_batch_size(run, request):
+    model = pyroset.load(request.getfixturevalue(run), device="cpu")._model
+
+    class Whole(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.network = model.network
+
+        def forward(self, pixels):
+            outputs = self.network(self.network.encoder(pixels)).in_float64()
+            return decide(outputs.class_head, outputs.set_head, model.calibration_scores, model.reject_rate).probs
+
+    pixels = torch.from_numpy(bars(200)[0][..., None])
+    graph = torch.export.export(Whole(), (pixels[:5],), dynamic_shapes=({0: torch.export.Dim("images")},)).module()
+    np.testing.assert_allclose(graph(pixels), model.predict(as_images(pixels), None).probs, atol=1e-5)
 
 
 @pytest.mark.parametrize("kind", ["point", "dropout", "meanfield"])

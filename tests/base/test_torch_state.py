@@ -8,6 +8,7 @@ from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
+import pyro
 import pytest
 import torch
 
@@ -48,6 +49,7 @@ CALLERS = {
     "inference mode": torch.inference_mode,
     "default device": lambda: torch.device("meta"),
     "bfloat16 products": bfloat16_products,
+    "pyro handler": lambda: pyro.plate("theirs", 3),
 }
 
 
@@ -59,6 +61,7 @@ def state():
         (torch.is_grad_enabled(), torch.is_inference_mode_enabled()),
         [backend.fp32_precision for backend in BACKENDS],
         (torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark),
+        torch.distributions.Distribution._validate_args,
         torch.get_rng_state().numpy().tobytes(),
     )
 
@@ -135,8 +138,29 @@ def test_tf32_stays_off_until_the_last_thread_has_finished():
     with EXACT_ARITHMETIC["cuda"]:
         thread.start()
         inside.wait(30)
-    during = conv.fp32_precision, torch.backends.cudnn.deterministic
+    during = conv.fp32_precision, torch.backends.cudnn.deterministic, torch.backends.cudnn.allow_tf32
     finish.set()
     thread.join()
-    assert during == ("ieee", True)
+    assert during == ("ieee", True, False)
+    assert state() == before
+
+
+@pytest.mark.parametrize("precision", ["high", "medium"])
+def test_the_older_flags_stay_readable_on_cuda_and_come_back(precision):
+    torch.set_float32_matmul_precision(precision)
+    try:
+        before = state()
+        with EXACT_ARITHMETIC["cpu"], EXACT_ARITHMETIC["cuda"]:
+            assert (torch.backends.cuda.matmul.allow_tf32, torch.get_float32_matmul_precision()) == (False, "highest")
+        assert (state(), torch.get_float32_matmul_precision()) == (before, precision)
+    finally:
+        torch.set_float32_matmul_precision("highest")
+        torch.backends.cuda.matmul.fp32_precision = torch.backends.mkldnn.matmul.fp32_precision = "none"
+
+
+@pytest.mark.parametrize("run", ["paper", "timm", "dinov2"])
+def test_load_never_touches_the_generator_that_other_threads_draw_from(run, monkeypatch):
+    before = state()
+    monkeypatch.setattr(torch, "set_rng_state", None)
+    pyroset.load(RELEASED / "runs" / run)
     assert state() == before

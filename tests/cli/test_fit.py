@@ -33,6 +33,7 @@ def test_from_a_folder_to_a_run_even_if_the_extras_fail(cli, monkeypatch):
     assert pyroset.load("runs/my photos-map-2").classes == ["=2", "été"]
     assert "pyroset predict 'runs/my photos-map-2' IMAGES" in result.stdout
     assert "No report; try: pyroset report" in result.stdout
+    assert result.stderr.index("2 classes: =2, été") < result.stderr.index("encoder: autoencoder")
     for said in ("cut.jpg", "holds negatives", "12 images are held out", "encoder: autoencoder", "not the diagnostics"):
         assert said in result.stderr
         assert said not in result.stdout
@@ -84,3 +85,37 @@ def test_the_table_fits_a_terminal(robust_run):
     metrics = Run.open(robust_run).metrics
     widest = dict.fromkeys(metrics["unknown"]["held-out negatives"], 1) | {"images": 100_000, "nll": 20}
     assert max(map(len, metrics_table(metrics | {"unknown": {"long " * 20: widest}}).splitlines())) <= 80
+
+
+ONE_CLASS = Path(__file__).parents[1] / "released/format-1/runs/one-class"
+
+
+@pytest.mark.parametrize(
+    ("good", "bad"),
+    [("", None), ("monday", None), ("fine", "unknown"), ("OK", "crack"), ("test/fine", "test/crack")],
+)
+def test_one_class_is_evaluated_on_good_images_under_any_name(cli, good, bad):
+    save_images(Path("new", good), bars(7, 3, 8, ("across",))[0])
+    if bad:
+        save_images(Path("new", bad), speckles(4, 3, 8))
+    if good.startswith("test/"):
+        save_images(Path("new/train/fine"), bars(5, 4, 8, ("across",))[0])
+    result = cli("evaluate", ONE_CLASS, "new", "--json")
+    metrics = json.loads(result.stdout)
+    assert (metrics["known"]["images"], [x["images"] for x in metrics["unknown"].values()]) == (7, [4] if bad else [])
+    assert "is taken as the model's one class, 'across'" in result.stderr
+
+
+def test_deeper_classes_are_fitted_and_then_evaluated_without_saying_so_again(cli, monkeypatch):
+    monkeypatch.setattr("pyroset.report.write_report", str)
+    images = bars(45, size=8)[0]
+    for name, part in (
+        ("a/x", images[::3]),
+        ("a/y", images[1::3]),
+        ("b", images[2::3]),
+        ("unknown", speckles(9, size=8)),
+    ):
+        save_images(Path("data", name), part)
+    options = ("--guide", "map", "--recipe", "paper", "--option", "guide.min_steps=9", "--option", "encoder.epochs=1")
+    assert "3 classes: a/x, a/y, b" in cli("fit", "data", "--class-depth", 2, "--out", "run", *options).stderr
+    assert json.loads(cli("evaluate", "run/model.safetensors", "data", "--json").stdout)["known"]["images"] == 45

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -40,8 +41,9 @@ def test_predicting_needs_neither_pyro_arviz_nor_matplotlib(robust_run):
         ("fit --draws 1", 2, "draws must be"),
         ("fit --reject-rate 5", 2, "--reject-rate"),
         ("fit --option guide.magic=1", 2, "KEY one of"),
-        ("fit --from run", 2, "go together"),
-        ("fit data --from run --labels a.csv", 2, "give neither"),
+        ("fit --from run", 2, "goes together"),
+        ("fit --from run --labels a.csv --encoder none", 2, "give neither"),
+        ("fit --from run --labels a.csv --unknown odd", 2, "give DATA again"),
         ("compare --option nuts.chains=2", 2, "not a setting of any guide"),
         ("predict run", 2, "INPUT"),
         ("predict run . --workers 2 --scheduler tcp://127.0.0.1:1", 2, "not both"),
@@ -58,3 +60,20 @@ def test_misuse_exits_2_and_failure_1_with_nothing_on_standard_output(cli, comma
     assert message in result.stderr.splitlines()[-1]
     assert not result.stdout
     assert not list(Path().iterdir())
+
+
+@pytest.mark.usefixtures("new")
+def test_on_windows_output_is_utf8_and_globs_are_left_to_us(robust_run):
+    """Windows is played by its code page, and by an `os.name` that only click sees."""
+    Path("new/0.png").rename("new/猫.png")
+    Path("new/notes.txt").touch()
+    code = (
+        "import os, types, click.core; from pyroset.cli import main\n"
+        "click.core.os = types.SimpleNamespace(**vars(os) | {'name': 'nt'}); main()"
+    )
+    environment = os.environ | {"PYTHONIOENCODING": "cp1252", "PYTHONPATH": str(Path(pyroset.__file__).parents[1])}
+    done = subprocess.run(
+        [sys.executable, "-c", code, "predict", robust_run, "new/*"], capture_output=True, env=environment
+    )
+    sources = [line.partition(",")[0] for line in done.stdout.decode("utf-8").splitlines()[1:]]
+    assert sources == [str(Path("new", f"{name}.png")) for name in (*range(1, 8), "猫")]

@@ -44,7 +44,7 @@ def test_what_cannot_be_read_is_a_row_with_an_error_and_the_rest_go_on(cli, robu
     rows = [json.loads(line) for line in Path("out/a.jsonl").read_text().splitlines()]
     assert column(rows, "best_known") == ["across", None, "slant", None, None, "across"]
     errors = [row["error"][:12] for row in rows if row["label"] is None]
-    assert errors == ["not a PNG, J", "some pixels ", "float pixels"]
+    assert errors == ["the file is ", "some pixels ", "float pixels"]
     assert "3 of 6 images could not be read" in result.stderr
     assert not result.stdout
 
@@ -96,3 +96,56 @@ def test_out_never_overwrites_an_input_or_an_image(cli, robust_run, out):
     before = Path(out).read_bytes()
     assert "name another file" in cli("predict", robust_run, "list.csv", "--out", out, code=1).stderr
     assert Path(out).read_bytes() == before
+
+
+@pytest.mark.usefixtures("new")
+@pytest.mark.parametrize(
+    ("out", "content"),
+    [
+        ("labels.csv", "path,label\nnew/0.png,cat\n"),
+        ("labels.csv", "source,label\nnew/0.png,cat\n"),
+        ("checked.csv", f"{HEADER},my notes\n"),
+        ("notes.txt", "\nRemember the milk."),
+        ("labels.jsonl", '{"source": "new/0.png", "label": "cat"}\n'),
+        ("settings.json", '[{"a": 1}]'),
+    ],
+)
+def test_out_never_overwrites_what_is_not_its_own_table(cli, robust_run, out, content):
+    Path(out).write_text(content)
+    assert "not a table of predictions" in cli("predict", robust_run, "new", "--out", out, code=1).stderr
+    assert Path(out).read_text() == content
+
+
+@pytest.mark.usefixtures("new")
+@pytest.mark.parametrize(
+    ("out", "parse"),
+    [
+        ("p.csv", rows_of),
+        ("p.tsv", lambda text: list(csv.DictReader(io.StringIO(text), delimiter="\t"))),
+        ("p.JSON", json.loads),
+        ("p.jsonl", lambda text: list(map(json.loads, text.splitlines()))),
+    ],
+)
+def test_out_has_the_format_of_its_name_and_replaces_earlier_predictions(cli, robust_run, out, parse):
+    Path(out).touch()
+    np.save("none.npy", np.zeros((0, 12, 12), np.uint8))
+    for source, count in (("new/0.png", 1), ("none.npy", 0), ("new", 8), ("new/[01].png", 2)):
+        cli("predict", robust_run, source, "--out", out)
+        assert [",".join(row) for row in parse(Path(out).read_text())] == [HEADER] * count
+
+
+@pytest.mark.usefixtures("new")
+def test_out_refuses_a_format_that_it_cannot_write(cli, robust_run):
+    assert "end --out in .csv" in cli("predict", robust_run, "new", "--out", "p.xlsx", code=1).stderr
+    assert not Path("p.xlsx").exists()
+
+
+@pytest.mark.usefixtures("new")
+def test_a_file_named_outright_always_gets_a_row(cli, robust_run):
+    Path("notes.txt").write_text("Some words.")
+    Path("new/0.png").rename("scan")
+    rows = rows_of(cli("predict", robust_run, "notes.txt", "scan").stdout)
+    assert [(row["source"], row["best_known"], row["error"][:12]) for row in rows] == [
+        ("notes.txt", "", "not an image"),
+        ("scan", "across", ""),
+    ]

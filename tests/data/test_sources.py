@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from pyroset import PyrosetError, PyrosetWarning
-from pyroset.data.datasets import Location
-from pyroset.data.pictures import Frame
+from pyroset.data.location import Location
+from pyroset.data.pixels import Frame
 from pyroset.data.sources import read_inputs
 from tests.data.folders import idx_bytes, noise, save_tree
 
@@ -28,7 +28,7 @@ def listed(root, *sources):
 @pytest.mark.parametrize(
     ("names", "expected"),
     [
-        (["cat/1.png", "dog/old/2.png"], [["cat", "dog"], [], []]),
+        (["cat/1.png", "dog/2.png"], [["cat", "dog"], [], []]),
         (["train/cat/1.png", "val/cat/1.png", "test/dog/1.png"], [["cat"], ["cat"], ["dog"]]),
         (["Training/cat/1.png", "Validation/cat/1.png"], [["cat"], ["cat"], []]),
         (["bus/1.png", "train/1.png"], [["bus", "train"], [], []]),
@@ -40,12 +40,26 @@ def test_class_folders(tmp_path, names, expected):
     assert labels(load(save_tree(tmp_path, *names))) == expected
 
 
-def test_clutter_is_passed_over_and_numbers_sort_as_numbers(tmp_path):
-    clutter = [".DS_Store", "a/._1.png", "__MACOSX/a/1.png", "a/Thumbs.db", "a/notes.txt", "a/notes.csv", ".git/1.png"]
-    save_tree(tmp_path, "a/10.png", "a/2.png", *clutter)
+def test_clutter_is_passed_over_in_silence_and_numbers_sort_as_numbers(tmp_path):
+    save_tree(
+        tmp_path, "a/10.png", "a/2.png", ".DS_Store", "a/._1.png", "__MACOSX/a/1.png", "a/Thumbs.db", ".git/1.png"
+    )
     for source in ("", "*", "a/*", "**", "**/*.png"):
         assert listed(tmp_path, source) == ["a/2.png", "a/10.png"], source
-    assert listed(tmp_path, "a/10.png", "a/Thumbs.db", "__MACOSX", "a/2.png") == ["a/10.png", "a/2.png"]
+
+
+@pytest.mark.parametrize("source", ["", "*", "**"])
+def test_other_files_are_counted(tmp_path, source):
+    save_tree(tmp_path, "1.png", "a.txt", "b.txt", "c.csv")
+    with pytest.warns(PyrosetWarning, match=r"passed over 3 files that are not images \(2 .txt, 1 .csv\)"):
+        assert listed(tmp_path, source) == ["1.png"]
+
+
+def test_a_file_named_outright_is_there_whatever_it_holds(tmp_path):
+    names = ["notes.txt", ".hidden.png", "notes.csv", "cut.zip", "cut.npz", "1.png"]
+    save_tree(tmp_path, *names)
+    assert listed(tmp_path, *names) == names
+    assert list(read_inputs([str(tmp_path / x) for x in names]).read_what_can_be(Frame(8, 8, 1))[1]) == [0, 2, 3, 4]
 
 
 def test_links_are_followed_but_not_in_a_circle(tmp_path):
@@ -72,7 +86,7 @@ def test_a_glob_takes_classes_from_parents_and_brackets_in_a_name_are_no_glob(tm
     [
         (["1.png"], "taken as one class", ["data"]),
         (["1.png", "a/2.png"], "left out 1 images that have no class", ["a"]),
-        (["a/1.png", "b/notes.txt"], "b holds no images, so it is not a class", ["a"]),
+        (["a/1.png", "b/.keep"], "b holds no images, so it is not a class", ["a"]),
         (["inner/a/1.png", "inner/b/1.png"], "if its subfolders are the classes", ["inner", "inner"]),
     ],
 )
@@ -82,7 +96,7 @@ def test_a_doubtful_layout_draws_a_warning(tmp_path, names, message, expected):
 
 
 def test_nothing_to_read_is_an_error(tmp_path):
-    save_tree(tmp_path, "empty/notes.txt", "full/1.png")
+    save_tree(tmp_path, "empty/.keep", "full/1.png")
     np.save(tmp_path / "labels.npy", LABELS)
     for source, message in (("empty", "holds no images"), ("labels.npy", "holds no images"), ("no", "no such file")):
         with pytest.raises(PyrosetError, match=message):

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pyroset import PyrosetError
-from pyroset.data.datasets import Location
+from pyroset.data.location import Location
 from pyroset.data.tables import as_text, read_table
 from tests.data.folders import save_tree
 
@@ -60,4 +60,4 @@ def test_names_are_never_formulas_and_come_back_unchanged(tmp_path_factory, name
     path = tmp_path_factory.getbasetemp() / "names.csv"
     with path.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows([["path"], *([as_text(name)] for name in names)])
-    assert [row["path"] for _, row in read_table(path, ("path",))] == names
+    assert read_table(path, ["path"], ["label"]).columns[0].cells == names

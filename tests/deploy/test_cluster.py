@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import socket
 from contextlib import nullcontext
@@ -38,13 +39,14 @@ def inputs(tmp_path, monkeypatch):
     monkeypatch.setattr(batch, "_BATCH_SIZE", 4)
     images = bars(90, seed=5)[0]
     save_images(tmp_path / "new", images[:30])[5].write_text("damaged")
+    shutil.make_archive("packed", "gztar", save_images(tmp_path / "packed", images[:3])[0].parent)
     np.savez("two.npz", first=images[30:50], second=images[50:70])
     np.savez("one.npz", labels=np.zeros(20), images=images[70:])
-    return ["two.npz", "new", "one.npz"]
+    return ["two.npz", "new", "packed.tar.gz", "one.npz"]
 
 
 def assert_same_rows(rows, expected):
-    assert len(rows) == len(expected) == 90
+    assert len(rows) == len(expected) == 93
     for row, other in zip(rows, expected, strict=True):
         assert row == pytest.approx(other, abs=1e-4)
 

@@ -11,9 +11,10 @@ import pyroset
 from pyroset import PyrosetError
 from pyroset.base.devices import CPU
 from pyroset.base.torch_state import seeded
-from pyroset.data.images import as_images, as_labels
-from pyroset.data.pictures import Frame
-from pyroset.data.splits import Dataset, split
+from pyroset.data.dataset import Dataset
+from pyroset.data.inputs import as_images, as_labels
+from pyroset.data.pixels import Frame
+from pyroset.data.splits import split
 from pyroset.encoders.autoencoder import Autoencoder
 from pyroset.encoders.base import as_float
 from pyroset.encoders.cache import cached_features

@@ -11,8 +11,10 @@ from scipy.spatial.distance import mahalanobis
 
 import pyroset
 from pyroset.base.torch_state import seeded
-from pyroset.data.images import Images, as_images
-from pyroset.data.splits import Dataset, split
+from pyroset.data.dataset import Dataset
+from pyroset.data.images import Images
+from pyroset.data.inputs import as_images
+from pyroset.data.splits import split
 from pyroset.guides import MAP
 from pyroset.model.distances import ClassMahalanobis, NearestNeighbour
 from pyroset.model.novelty import SCORE_OFFSETS

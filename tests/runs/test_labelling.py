@@ -1,5 +1,7 @@
 import csv
+import os
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +9,9 @@ import pytest
 
 import pyroset
 from pyroset import PyrosetError
-from pyroset.data.images import as_images
+from pyroset.data.inputs import as_images
+from pyroset.data.scale import InputScale
+from pyroset.runs.finding import find_splits
 from pyroset.runs.labelling import read_labels
 from pyroset.runs.run import Run
 from tests.data.folders import noise, save_images
@@ -64,7 +68,7 @@ def test_two_rounds(cli, paper_run, bars_file, monkeypatch):
     Path("pool.npz").unlink()
     before, after = Run.open(paper_run), Run.open(Path("two"))
     assert after.origin().labelled.labels.tolist() == ["unknown", "=dots", "across", "=dots", "unknown"]
-    assert after.splits().summary() == after.record["data"]
+    assert find_splits(after).summary() == after.record["data"]
     for name, more in (("train", 3), ("negatives", 2)):
         assert after.record["data"][name]["images"] == before.record["data"][name]["images"] + more
     for name in ("tuning", "calibration", "test"):
@@ -84,17 +88,28 @@ def test_a_pool_that_changed_after_suggest_is_refused(cli, paper_run):
     np.save("pool.npy", pool := bars(4, seed=7)[0])
     cli("suggest", paper_run, "pool.npy")
     fill_in("suggestions.csv", ["down"] * 4)
-    assert len(read_labels(Path("suggestions.csv"), ["down"])) == 4
+    assert len(read_labels(Path("suggestions.csv"), ["down"], InputScale())) == 4
     np.save("pool.npy", pool[::-1])
     with pytest.raises(PyrosetError, match=r"line 2: .* is not the image that was suggested"):
-        read_labels(Path("suggestions.csv"), ["down"])
+        read_labels(Path("suggestions.csv"), ["down"], InputScale())
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+@pytest.mark.parametrize("packed", [False, True], ids=["folder", "archive"])
+def test_a_name_that_is_not_utf8_survives_the_table(cli, paper_run, packed):
+    for index, path in enumerate(save_images(Path(os.fsdecode(b"pool/caf\xe9")), bars(2, seed=7)[0])):
+        path.rename(path.with_name(os.fsdecode(b"%c.png" % (0xE8 + index))))
+    cli("suggest", paper_run, shutil.make_archive("pool", "gztar", "pool") if packed else "pool")
+    fill_in("suggestions.csv", ["down"] * 2)
+    found = read_labels(Path("suggestions.csv"), ["down"], InputScale())
+    assert sorted(os.fsencode(name)[-10:] for name in found.names()) == [b"caf\xe9/\xe8.png", b"caf\xe9/\xe9.png"]
 
 
 def labels_from(rows, classes=("07", "cat")):
     save_images(Path(), noise(4))
     np.save("pool.npy", noise(2))
     Path("a.csv").write_text(f"source,label\n{rows}")
-    return read_labels(Path("a.csv"), list(classes)).labels.tolist()
+    return read_labels(Path("a.csv"), list(classes), InputScale()).labels.tolist()
 
 
 def test_a_spreadsheet_s_corrections_found_no_class():

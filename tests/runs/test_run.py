@@ -11,11 +11,12 @@ import torch
 import pyroset
 from pyroset import PyrosetError
 from pyroset.base.devices import CPU
-from pyroset.data.datasets import Location
+from pyroset.data.location import Location
 from pyroset.data.splits import split
 from pyroset.predictive.conformal import p_values
+from pyroset.runs.finding import find_splits
 from pyroset.runs.run import Origin, Run
-from pyroset.runs.writing import require_free, write_run
+from pyroset.runs.writing import Draft, require_free
 from pyroset.training.fitting import fit_model
 from pyroset.training.settings import Settings
 from tests.synthetic import blobs
@@ -31,7 +32,13 @@ def write(tmp_path_factory):
     settings = Settings.of("map", encoder="none", options=["guide.min_steps=5"], recipe="paper")
     splits = split(location.load(), 0, hold_out_test=True)
     fit = fit_model(splits, settings, CPU)
-    return lambda folder, **how: write_run(folder, fit, splits, Origin("", "blobs", "", location), [], **how)
+
+    def write(folder, force):
+        with Draft(folder, force=force) as draft:
+            draft.write(fit, splits, Origin("", "blobs", "", location), [])
+            draft.publish()
+
+    return write
 
 
 @pytest.fixture
@@ -114,10 +121,10 @@ def test_a_run_finds_its_images_by_content(robust_run, bars_file, tmp_path):
     moved = replace(run, record=run.record | {"location": {"data": str(tmp_path / "moved.npz")}})
     with np.load(bars_file) as arrays:
         np.savez(tmp_path / "moved.npz", **{key: x[::-1] for key, x in arrays.items()})
-        assert moved.splits().summary() == run.record["data"]
+        assert find_splits(moved).summary() == run.record["data"]
         np.savez(tmp_path / "moved.npz", **{key: x[1:] for key, x in arrays.items()})
     with pytest.raises(PyrosetError, match="has changed since the fit"):
-        moved.splits()
+        find_splits(moved)
 
 
 def test_a_field_added_to_prediction_does_not_damage_an_older_run(robust_run, monkeypatch):

@@ -2,8 +2,10 @@ import numpy as np
 import pytest
 
 from pyroset import PyrosetError, PyrosetWarning
-from pyroset.data.images import NO_IMAGES, Images, as_images
-from pyroset.data.splits import Dataset, split
+from pyroset.data.dataset import Dataset
+from pyroset.data.images import NO_IMAGES, Images
+from pyroset.data.inputs import as_images
+from pyroset.data.splits import split
 from pyroset.training.refitting import add_labels
 from tests.data.folders import noise
 

@@ -3,10 +3,9 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
-from warnings import catch_warnings
 
 import torch
 
@@ -14,12 +13,13 @@ from pyroset.analysis.comparison.summary import summarise, write_csv
 from pyroset.analysis.comparison.trial import Trial, map_like
 from pyroset.base.cluster import ordered_map, worker_number
 from pyroset.base.devices import resolve_device, worker_device
-from pyroset.base.errors import PyrosetError, PyrosetWarning, first_line
+from pyroset.base.errors import PyrosetError, first_line
 from pyroset.base.files import read_json, write_json
 from pyroset.base.messages import collect_warnings, note, warn
-from pyroset.base.provenance import PACKAGE, fingerprint, versions
+from pyroset.base.provenance import fingerprint, versions
 from pyroset.base.torch_state import seeded
-from pyroset.data.datasets import Location
+from pyroset.data.location import Location
+from pyroset.data.names import listed
 from pyroset.data.splits import split
 from pyroset.guides import NUTS, Laplace
 from pyroset.guides.base import GUIDES, as_guide
@@ -32,6 +32,7 @@ FORMAT = 1
 DEFAULT_GUIDES = ("dropout", "meanfield", "laplace", "sgld", "ensemble", "map")
 _BASELINES, _SUBSAMPLED, _PLAN = "baselines", "laplace on nuts subsample", "progress/plan.json"
 _Cells = dict[str, dict[str, Any]]
+"""By name. A cell is what one guide, or the baselines, gave on one seed."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,7 @@ def compare(plan: Plan, command: str, *, force: bool = False, client: Any = None
     """Write comparison.json and comparison.csv into the plan's folder, and return the former."""
     data, base = plan.location.load(), next(iter(plan.entries.values()))
     splits = split(data, plan.seeds[0], hold_out_test=True)
+    note(f"classes: {listed(splits.classes, 100)}")
     rate = choose_rate(splits, base) or default_rate(len(splits.calibration))
     shared = {key: x for key, x in base.to_json().items() if key not in ("guide", "set_guide", "seed")}
     _claim(plan.folder, {"settings": shared, "first_seed": plan.seeds[0], "data": splits.summary()}, force)
@@ -118,40 +120,41 @@ def _run_seeds(plan: Plan, client: Any) -> Iterator[_Cells]:
     if client is None:
         yield from (_run_seed(plan, seed, resolve_device(plan.device)) for seed in plan.seeds)
         return
-    for seed, (cells, said) in zip(plan.seeds, ordered_map(client, partial(_on_worker, plan), plan.seeds), strict=True):
-        for text in said:
-            warn(text)
+    for seed, cells in zip(plan.seeds, ordered_map(client, partial(_on_worker, plan), plan.seeds), strict=True):
         note(f"seed {seed} is done")
         yield cells
 
 
-def _on_worker(plan: Plan, seed: int) -> tuple[_Cells, list[str]]:
-    """Nobody reads a worker's log, so its warnings travel back with its results."""
-    with catch_warnings(action="ignore", category=PyrosetWarning), collect_warnings() as said:
-        return _run_seed(plan, seed, worker_device(plan.device, worker_number())), said
+def _on_worker(plan: Plan, seed: int) -> _Cells:
+    return _run_seed(plan, seed, worker_device(plan.device, worker_number()))
 
 
 def _run_seed(plan: Plan, seed: int, device: torch.device) -> _Cells:
-    """A cell for each guide and one for the baselines. A saved cell serves if the same code and settings made it."""
+    """A cell for each guide and one for the baselines."""
     entries = {name: replace(settings, seed=seed) for name, settings in plan.entries.items()}
-    base, cells, trial = next(iter(entries.values())), {}, None
-    names = [*entries, _BASELINES]
+    base, cells = next(iter(entries.values())), {}
+
+    @cache
+    def trial() -> Trial:
+        return Trial(split(plan.location.load(), seed, hold_out_test=True), base, device)
+
+    def resume_or_run(name: str, settings: Settings | None) -> dict[str, Any]:
+        """A saved cell serves only if the same code and settings made it."""
+        path = plan.folder / "progress" / f"seed-{seed}-{name.replace(' ', '-')}.json"
+        made_by = {"code": fingerprint(), "device": device.type} | _settings_behind(settings, base)
+        if path.is_file() and "rows" in (cell := read_json(path)) and cell.get("made_by") == made_by:
+            note(f"seed {seed}, {name}: done already")
+            return cell
+        note(f"seed {seed}, {name}")
+        write_json(path, cell := _run_cell(trial(), name, settings) | {"made_by": made_by})
+        return cell
+
     with seeded(seed, device):
-        while names:
-            name = names.pop(0)
-            path = plan.folder / "progress" / f"seed-{seed}-{name.replace(' ', '-')}.json"
-            made_by = {"code": fingerprint(PACKAGE), "device": device.type} | _settings_behind(entries.get(name), base)
-            cell = read_json(path) if path.is_file() else {}
-            if "rows" in cell and cell.get("made_by") == made_by:
-                note(f"seed {seed}, {name}: done already")
-            else:
-                trial = trial or Trial(split(plan.location.load(), seed, hold_out_test=True), base, device)
-                note(f"seed {seed}, {name}")
-                write_json(path, cell := _run_cell(trial, name, entries.get(name)) | {"made_by": made_by})
-            cells[name] = cell
-            if name in entries and (matched := _on_same_subsample(entries[name], cell["n_examples"])):
-                entries[_SUBSAMPLED] = matched
-                names.insert(0, _SUBSAMPLED)
+        for name, settings in entries.items():
+            cells[name] = resume_or_run(name, settings)
+            if matched := _on_same_subsample(settings, cells[name]["n_examples"]):
+                cells[_SUBSAMPLED] = resume_or_run(_SUBSAMPLED, matched)
+        cells[_BASELINES] = resume_or_run(_BASELINES, None)
     return cells
 
 

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from pyroset.analysis.comparison.baselines import BANK, BASELINES, Baseline, BaselineInputs
+from pyroset.base.batches import in_batches
 from pyroset.base.torch_state import seeded
 from pyroset.data.splits import Splits, class_indices
 from pyroset.guides import MAP, Guide
@@ -73,10 +74,10 @@ class Trial:
         """The guide with the set head, then its class head alone: the plain Bayesian network."""
         fit = fit_heads(self.data, self.splits, settings)
         network = fit.model.network
-        outputs = [network(features) for features in self.features]
+        outputs = [network.outputs(features) for features in self.features]
         predictions = [fit.model.decide(output, self.rate) for output in outputs]
         scored = [_Scored(x.unknown_score, x.known_probs, x.probs) for x in predictions]
-        speed = self._throughput(lambda _, features: network(features).set_head.log_probs)
+        speed = self._throughput(lambda _, features: network.outputs(features).set_head.log_probs)
         both = self._row(name, "guide", scored, _Cost(sum(fit.seconds.values()), speed, _nbytes(network)))
         marginals = [output.class_head.in_float64() for output in outputs]
         return [both, *self._class_head_rows(name, network.class_head, marginals, fit.seconds["class_head"])]
@@ -98,7 +99,7 @@ class Trial:
         return rows
 
     def _class_marginal(self, class_head: Posterior, features: Tensor) -> Marginal:
-        return marginalise(class_head, self.data.neck.class_inputs(features))
+        return in_batches(lambda x: marginalise(class_head, self.data.neck.class_inputs(x)), features, _BATCH_SIZE)
 
     def _classifier_nbytes(self, class_head: Posterior) -> int:
         return _nbytes(self.encoder, *self.data.neck.class_modules(), class_head)

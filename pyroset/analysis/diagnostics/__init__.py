@@ -9,6 +9,7 @@ from pyroset.analysis.diagnostics import chains, monte_carlo, quality
 from pyroset.analysis.diagnostics import reference as nuts_reference
 from pyroset.analysis.diagnostics.monte_carlo import Errors, HeadErrors
 from pyroset.base import arviz_compat
+from pyroset.base.batches import in_batches
 from pyroset.base.errors import PyrosetError
 from pyroset.base.files import read_json, write_json
 from pyroset.base.torch_state import seeded
@@ -38,7 +39,7 @@ def diagnose(
         if reference:
             measured = nuts_reference.measure(run, network.encoder, features, data_dir, folder)
             write_json(folder / "reference.json", measured)
-        inputs = network.neck(features)
+        inputs = in_batches(network.neck, features, network.batch_size)
         errors = {name: HeadErrors.of(getattr(network, name), getattr(inputs, name)) for name in HEAD_TITLES}
     _save_draws(run, network, errors, sizes)
 

@@ -7,10 +7,11 @@ import numpy as np
 
 from pyroset.analysis.diagnostics.section import Section, cell, finite
 from pyroset.base import arviz_compat
+from pyroset.guides.base import GUIDES
 from pyroset.guides.chains import convergence, why_not_mixed
-from pyroset.training.checks import GUIDE_OF, HEAD_TITLES
+from pyroset.training.checks import GUIDE_OF, HEAD_TITLES, lengthening_advice
 
-LEAST_ESS = 100
+MIN_ESS = 100
 
 
 def measure(traces: np.ndarray, diverging: np.ndarray | None) -> dict[str, Any]:
@@ -56,20 +57,17 @@ def describe(numbers: dict[str, dict[str, Any]], heads: dict[str, dict[str, Any]
 
 def _add_findings(section: Section, head: str, guide: str, x: dict[str, Any]) -> None:
     subject, prefix = f"The {HEAD_TITLES[head]}'s {guide} chains", GUIDE_OF[head]
-    longer, bias = f"Raise {prefix}.samples with --option", ""
-    if guide == "sgld":
-        longer = f"Raise {prefix}.samples or {prefix}.thin with --option"
-        bias = "R-hat cannot see the bias of a finite step: halve the step size and compare."
+    longer = f"With --option, {lengthening_advice(head, GUIDES[guide])}"
     ess = min(x["ess_bulk"] or 0, x["ess_tail"] or 0)
     if cause := why_not_mixed(x["rhat"]):
         section.warning(
             f"{subject} have not mixed ({cause}), so their draws do not represent the posterior.",
-            f"{longer}, or use another guide.",
+            f"{longer}; or use another guide.",
         )
-    elif ess < LEAST_ESS:
-        section.warning(f"{subject} are worth only {ess:.0f} independent draws; aim for {LEAST_ESS}.", f"{longer}.")
+    elif ess < MIN_ESS:
+        section.warning(f"{subject} are worth only {ess:.0f} independent draws; aim for {MIN_ESS}.", f"{longer}.")
     elif not x["divergences"]:
-        section.ok(f"{subject} agree (R-hat {x['rhat']:.3f}, ESS {ess:,.0f} or more).", bias)
+        section.ok(f"{subject} agree (R-hat {x['rhat']:.3f}, ESS {ess:,.0f} or more).", GUIDES[guide].unseen_bias)
     if x["divergences"]:
         section.warning(
             f"{subject} diverged {x['divergences']:,} time(s), so they may miss part of the posterior.",

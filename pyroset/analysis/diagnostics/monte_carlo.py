@@ -17,6 +17,7 @@ from pyroset.analysis.diagnostics.section import Section, cell
 from pyroset.base import arviz_compat
 from pyroset.base.batches import in_batches, map_tensors
 from pyroset.base.devices import batch_size_for
+from pyroset.guides.base import GUIDES
 from pyroset.predictive.marginal import standard_error
 from pyroset.predictive.posterior import Posterior
 from pyroset.training.checks import GUIDE_OF, HEAD_TITLES
@@ -24,7 +25,7 @@ from pyroset.training.settings import MAX_DRAWS
 
 OPEN_WITHIN = 2.0  # standard errors of a decision's boundary
 SETTLED_SHARE, WARNING_SHARE = 0.01, 0.05  # of decisions that are open
-FEWEST_DRAWS = 10  # below this the standard errors are themselves guesses
+MIN_DRAWS = 10  # below this the standard errors are themselves guesses
 _SAVED_IMAGES, _SAVED_VALUES = 32, 2_000_000
 
 
@@ -34,11 +35,11 @@ class HeadErrors:
 
     log_probs: np.ndarray
     """[N, K] log p̄."""
-    top_prob: np.ndarray
+    top_prob_error: np.ndarray
     """Of the largest entry of p̄."""
-    log_odds: np.ndarray
+    log_odds_error: np.ndarray
     """Of the log ratio of its two largest entries."""
-    entropy: np.ndarray
+    entropy_error: np.ndarray
     """Of H(p̄)."""
     effective_draws: float
     saved_indices: np.ndarray
@@ -58,13 +59,19 @@ class HeadErrors:
         draws = torch.cat([posterior(x).softmax(2).cpu() for x in inputs[saved.tolist()].split(batch_size)], 1)
         by_chain = draws.unflatten(0, (posterior.chains, -1)).numpy()
         effective = float(n_draws)
-        if posterior.kind != "members" and by_chain.shape[1] >= arviz_compat.LEAST_DRAWS and top_std.max() > 0:
-            # A few draws estimate one image's ESS badly, so all images share the median of these.
-            top_probs = by_chain[:, :, np.arange(len(saved)), log_probs[saved].argmax(1)]
-            effective = min(effective, float(np.median(np.nan_to_num(arviz_compat.mean_ess(top_probs), nan=1))))
+        if posterior.kind != "members" and top_std.max() > 0:
+            effective = _effective_draws(by_chain[:, :, np.arange(len(saved)), log_probs[saved].argmax(1)])
         errors = map_tensors(lambda error, std: error.maximum(std / math.sqrt(effective)), reduced.error, reduced.std)
         top_prob, log_odds, entropy = (error.numpy() for error in errors)
         return cls(log_probs, top_prob, log_odds, entropy, effective, saved, by_chain)
+
+
+def _effective_draws(top_probs: np.ndarray) -> float:
+    """From [chain, draw, image]. A few draws estimate one image's ESS badly, so all images share the median."""
+    n_chains, per_chain, _ = top_probs.shape
+    if per_chain < arviz_compat.MIN_DRAWS:
+        return float(n_chains * per_chain)
+    return min(float(n_chains * per_chain), float(np.median(np.nan_to_num(arviz_compat.mean_ess(top_probs), nan=1))))
 
 
 class _LinearForms(NamedTuple):
@@ -116,17 +123,20 @@ class Errors:
         ranked = np.sort(class_head.log_probs)[:, ::-1]
         top_prob, class_entropy = np.exp(ranked[:, 0]), -(np.exp(ranked) * ranked).sum(1)
         if threshold is None:  # p_unknown > p_known·top_prob
-            margin, error = score - ranked[:, 0], np.hypot(set_head.log_odds, class_head.top_prob / top_prob)
+            margin, error = (
+                score - ranked[:, 0],
+                np.hypot(set_head.log_odds_error, class_head.top_prob_error / top_prob),
+            )
         else:
-            margin, error = score - threshold, set_head.log_odds
+            margin, error = score - threshold, set_head.log_odds_error
         rejected, doubt = margin > 0, _ratio(error, margin)
         if ranked.shape[1] > 1:  # an accepted image is also in doubt if its two likeliest classes nearly tie
-            class_doubt = _ratio(class_head.log_odds, ranked[:, 0] - ranked[:, 1])
+            class_doubt = _ratio(class_head.log_odds_error, ranked[:, 0] - ranked[:, 1])
             doubt = np.where(rejected, doubt, np.maximum(doubt, class_doubt))
-        accepted_error = np.hypot(top_prob * set_head.top_prob, p_known * class_head.top_prob)
+        accepted_error = np.hypot(top_prob * set_head.top_prob_error, p_known * class_head.top_prob_error)
         # H = H(u) + (1 − u)·H(c) for u = p_unknown, so ∂H/∂u = −score − H(c).
-        entropy_error = np.hypot((score + class_entropy) * set_head.top_prob, p_known * class_head.entropy)
-        return cls(np.where(rejected, set_head.top_prob, accepted_error), entropy_error, doubt)
+        entropy_error = np.hypot((score + class_entropy) * set_head.top_prob_error, p_known * class_head.entropy_error)
+        return cls(np.where(rejected, set_head.top_prob_error, accepted_error), entropy_error, doubt)
 
     def summary(self, images: slice, draws: int) -> dict[str, Any]:
         doubt = self.doubt[images]
@@ -162,7 +172,7 @@ def describe(numbers: dict[str, Any], heads: dict[str, dict[str, Any]]) -> Secti
                 f"The {HEAD_TITLES[name]}'s {head['draws']} ensemble members are not posterior draws: "
                 "its errors say how much other members would change the answer."
             )
-        elif head["draws"] < FEWEST_DRAWS:
+        elif head["draws"] < MIN_DRAWS:
             section.warning(
                 f"The {HEAD_TITLES[name]} has only {head['draws']} draws, too few even to estimate their error well.",
                 f"Fit again with {_more({name: head}, 100)}.",
@@ -200,7 +210,7 @@ def _more(heads: dict[str, dict[str, Any]], draws: int) -> str:
     """The options that give these heads this many draws."""
     options = [f"--draws {draws}"]
     for name, head in heads.items():
-        if key := {"sgld": "kept", "ensemble": "members"}.get(head["guide"]):
+        if key := GUIDES[head["guide"]].draws_setting:
             options.append(f"--option {GUIDE_OF[name]}.{key}={draws}")
     if any(head["kind"] == "chains" for head in heads.values()):
         return " ".join(options) + ", and chains long enough to supply them"

@@ -14,13 +14,16 @@ from pyroset.base.devices import batch_size_for
 from pyroset.base.messages import note
 from pyroset.base.torch_state import seeded
 from pyroset.encoders.base import Encoder
-from pyroset.guides import NUTS, Guide, Laplace, MeanField
+from pyroset.guides import MAP, NUTS, Guide, Laplace, MeanField
+from pyroset.guides.base import GUIDES
 from pyroset.guides.chains import TracedQuantities, why_not_mixed
 from pyroset.guides.last_layer import LastLayer, on_trunk
 from pyroset.guides.meanfield import MeanFieldQ
+from pyroset.guides.pyro_state import isolated_pyro
 from pyroset.guides.variational import fit_point, train
 from pyroset.predictive.marginal import marginalise
 from pyroset.predictive.posterior import Posterior
+from pyroset.runs.finding import find_splits
 from pyroset.runs.run import Run
 from pyroset.training.checks import GUIDE_OF, HEAD_TITLES
 from pyroset.training.fitting import head_seed
@@ -29,20 +32,20 @@ from pyroset.training.recipes import HeadTask
 NOISE_FACTOR, SMALL_DISTANCE = 2.0, 0.01
 _DRAWS = 2000  # of each normal approximation: their own noise should be small beside NUTS's
 _MEANFIELD = MeanField(temperature=1.0, initial_scale=0.3, min_steps=800, learning_rate=0.02)
-_LAST_LAYER_GUIDES = ("map", "laplace", "nuts")
+_LAST_LAYER_GUIDES = (MAP, Laplace, NUTS)
 
 
 def measure(run: Run, encoder: Encoder, features: Tensor, data_dir: str | None, folder: Path) -> dict[str, Any]:
     """For each head with anything to infer, on the test images' `features`. The chains are saved in `folder`."""
     settings, numbers = run.settings, {}
-    data = settings.recipe.prepare(encoder, run.splits(data_dir), settings.seed)
-    inputs = data.neck(features)
+    data = settings.recipe.prepare(encoder, find_splits(run, data_dir), settings.seed)
+    inputs = in_batches(data.neck, features, batch_size_for(features.device, data.neck.floats_per_image))
     jobs = {"class_head": (data.class_task, inputs.class_head), "set_head": (data.set_task, inputs.set_head)}
     for name, (task, probes) in jobs.items():
         if task.widths[-1] > 1:
             note(f"sampling the {HEAD_TITLES[name]}'s last layer with NUTS")
             sampler, task = _sampler_like(getattr(settings, GUIDE_OF[name])), task.on_best_device()
-            with seeded(head_seed(settings.seed, name), task.inputs.device):  # as in the fit, for the same trunk
+            with seeded(head_seed(settings.seed, name), task.inputs.device), isolated_pyro():  # for the same trunk
                 numbers[name] = compare(sampler, task, probes.to(task.inputs.device), folder / f"{name}_reference.nc")
     return numbers
 
@@ -115,6 +118,10 @@ def distance(probs: Tensor, other: Tensor) -> dict[str, float]:
     }
 
 
+def _is_last_layer(guide: str) -> bool:
+    return issubclass(GUIDES[guide], _LAST_LAYER_GUIDES)
+
+
 def describe(numbers: dict[str, dict[str, Any]], heads: dict[str, dict[str, Any]]) -> Section:
     section = Section()
     for name, x in numbers.items():
@@ -138,16 +145,16 @@ def describe(numbers: dict[str, dict[str, Any]], heads: dict[str, dict[str, Any]
         limit = max(NOISE_FACTOR * noise, SMALL_DISTANCE)
         distances = ", ".join(f"{guide} {d['mean']:.4f}" for guide, d in x["guides"].items())
         text = f"The {title}'s last layer lies this far from NUTS: {distances}; NUTS's own noise is {noise:.4f}."
-        if own in _LAST_LAYER_GUIDES and own != "nuts" and x["guides"][own]["mean"] > limit:
+        if _is_last_layer(own) and own in x["guides"] and x["guides"][own]["mean"] > limit:
             section.warning(
                 f"{text} This run's guide, {own}, is clearly off.",
                 f"If the probabilities matter, fit with --{GUIDE_OF[name].replace('_', '-')} nuts.",
             )
-        elif own in _LAST_LAYER_GUIDES:
+        elif _is_last_layer(own):
             section.ok(text)
         else:
             section.note(text)
-    if others := sorted({heads[name]["guide"] for name in numbers} - set(_LAST_LAYER_GUIDES)):
+    if others := sorted({guide for name in numbers if not _is_last_layer(guide := heads[name]["guide"])}):
         section.note(
             f"NUTS on the last layer is no reference for this run's {' and '.join(others)}, which spans the whole "
             "network. The distances are those of last-layer guides fitted for this comparison.",

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pyroset.base.batches import in_batches
 from pyroset.base.messages import note, warn
 from pyroset.data.images import Images
 from pyroset.data.splits import Splits, class_indices
@@ -15,6 +16,7 @@ from pyroset.encoders.base import Encoder
 from pyroset.encoders.scaler import Scaler
 from pyroset.guides import Dropout
 from pyroset.guides.head import Head
+from pyroset.guides.pyro_state import isolated_pyro
 from pyroset.model.distances import ClassMahalanobis, NearestNeighbour, principal_axes
 from pyroset.model.fitted import FittedModel
 from pyroset.model.novelty import LIKE_THE_NEGATIVES, SCORE_MEANINGS, SET_HEAD_WIDTH, FeatureSpace, NoveltyScores, embed
@@ -71,24 +73,22 @@ class Robust(Recipe):
         return TrainingData(encoder, neck, class_task, set_task, {"embedder": losses})
 
     def _make_examples(self, encoder: Encoder, scaler: Scaler, splits: Splits, synthesiser: Synthesiser) -> _Examples:
-        train, negatives, n_classes = splits.train, splits.negatives, len(splits.classes)
-        labels, shuffled = class_indices(train.labels, splits.classes), _shuffled(train)
+        """Encode the training images, their augmented copies, the labelled negatives, and synthetic negatives."""
+        train, labels = splits.train, class_indices(splits.train.labels, splits.classes)
         n_copies = self._copies_per_image(encoder, len(train))
-        least_per_class = int(_RARE_SHARE * (1 + n_copies) * len(train) / n_classes)
-        by_class = (shuffled[labels[shuffled] == k] for k in range(n_classes))
-        to_copy = np.concatenate([np.resize(x, max(n_copies * len(x), least_per_class - len(x))) for x in by_class])
-        n_known = len(train) + len(to_copy)
-        n_repeats = max(0, least_per_class - len(negatives)) if len(negatives) else 0
-        to_repeat = np.resize(np.arange(len(negatives)), n_repeats)
+        min_per_class = int(_RARE_SHARE * (1 + n_copies) * len(train) / len(splits.classes))
+        copied = _indices_to_copy(train, labels, n_copies, min_per_class)
+        n_known = len(train) + len(copied)
+        negatives, repeated = splits.negatives, _repeats(splits.negatives, min_per_class)
         n_synthetic = n_known // (3 if encoder.is_expensive else 2) if self.synthetic_negatives else 0
-        to_spoil = np.resize(shuffled, n_synthetic)
+        sources = np.resize(_shuffled(train), n_synthetic)
 
-        train_set = TrainSet(encoder, scaler, n_known + len(negatives) + n_repeats + n_synthetic)
+        train_set = TrainSet(encoder, scaler, n_known + len(negatives) + len(repeated) + n_synthetic)
         train_set.add(train, labels)
-        train_set.add(train[to_copy], labels[to_copy], synthesiser.augment)
+        train_set.add(train[copied], labels[copied], synthesiser.augment)
         train_set.add(negatives, np.full(len(negatives), synthesiser.negative_target))
-        train_set.add(negatives[to_repeat], np.full(n_repeats, synthesiser.negative_target), synthesiser.augment)
-        train_set.add(train[to_spoil], labels[to_spoil], synthesiser.negatives)
+        train_set.add(repeated, np.full(len(repeated), synthesiser.negative_target), synthesiser.augment)
+        train_set.add(train[sources], labels[sources], synthesiser.negatives)
         return _Examples(train_set, len(train), n_known)
 
     def _copies_per_image(self, encoder: Encoder, n_images: int) -> int:
@@ -101,6 +101,18 @@ class Robust(Recipe):
 def _shuffled(images: Images) -> np.ndarray:
     """Indices in an order that is as good as random, and stays much the same when images are added."""
     return images.digests.argsort()
+
+
+def _indices_to_copy(train: Images, labels: np.ndarray, n_copies: int, min_per_class: int) -> np.ndarray:
+    """Each image `n_copies` times, or more if its class would have under `min_per_class` examples."""
+    shuffled = _shuffled(train)
+    by_class = (shuffled[labels[shuffled] == k] for k in range(labels.max() + 1))
+    return np.concatenate([np.resize(x, max(n_copies * len(x), min_per_class - len(x))) for x in by_class])
+
+
+def _repeats(images: Images, total: int) -> Images:
+    """What must be added to `images`, if there are any, to make `total`."""
+    return images[np.arange(max(0, total - len(images))) % len(images)] if len(images) else images
 
 
 def _fit_synthesiser(encoder: Encoder, scaler: Scaler, splits: Splits) -> Synthesiser:
@@ -116,7 +128,8 @@ def _fit_synthesiser(encoder: Encoder, scaler: Scaler, splits: Splits) -> Synthe
 def _fit_embedder(train_set: TrainSet, n_targets: int) -> tuple[Posterior, list[float]]:
     """Dropout only regularises here: the mean weights are kept, and the draws are not."""
     head = Head((train_set.inputs.shape[1], *_EMBEDDER_WIDTHS, n_targets), _EMBEDDER_GUIDE.prior_scale)
-    _, info = _EMBEDDER_GUIDE.fit(head, train_set.inputs, train_set.labels, draws=2)
+    with isolated_pyro():
+        _, info = _EMBEDDER_GUIDE.fit(head, train_set.inputs, train_set.labels, draws=2)
     return info.point, info.losses
 
 
@@ -124,26 +137,25 @@ def _fit_embedder(train_set: TrainSet, n_targets: int) -> tuple[Posterior, list[
 def _fit_novelty_scores(embedder: Posterior, examples: _Examples, splits: Splits) -> NoveltyScores:
     inputs, labels, scaler = examples.train_set.inputs, examples.train_set.labels, examples.train_set.scaler
     n_classes = len(splits.classes)
-
-    def sample_by_class(among_first: int, per_class: int) -> Tensor:
-        shuffled = torch.randperm(among_first, device=labels.device)
-        return torch.cat([shuffled[labels[shuffled] == k][:per_class] for k in range(n_classes)])
-
-    def fit_space(for_mahalanobis: Callable[[Tensor], Tensor], for_bank: Callable[[Tensor], Tensor]) -> FeatureSpace:
-        points = torch.cat([for_mahalanobis(inputs[batch].float()) for batch in known.split(2048)])
-        mahalanobis = ClassMahalanobis.fit(points, labels[known], n_classes)
-        return FeatureSpace(mahalanobis, NearestNeighbour.fit(for_bank(inputs[bank].float()), _N_AXES))
-
-    def embedding(scaled: Tensor) -> Tensor:
-        return embed(embedder, scaled).embedding
-
-    known = sample_by_class(examples.n_known, max(200, _MAX_MAHALANOBIS // n_classes))
+    known = _sample_by_class(labels[: examples.n_known], n_classes, max(200, _MAX_MAHALANOBIS // n_classes))
     # The bank holds originals alone: copies are a little blurred, and would vouch for faint images.
-    bank = sample_by_class(examples.n_originals, _MAX_BANK // n_classes)
+    bank = inputs[_sample_by_class(labels[: examples.n_originals], n_classes, _MAX_BANK // n_classes)].float()
     axes = principal_axes(inputs[torch.randperm(examples.n_known)[:_MAX_STATISTICS]].float(), _N_AXES)
-    spaces = fit_space(embedding, embedding), fit_space(lambda scaled: scaled @ axes, scaler.inverse)
+
+    def fit_space(project: Callable[[Tensor], Tensor], bank_points: Tensor) -> FeatureSpace:
+        points = torch.cat([project(inputs[batch].float()) for batch in known.split(2048)])
+        mahalanobis = ClassMahalanobis.fit(points, labels[known], n_classes)
+        return FeatureSpace(mahalanobis, NearestNeighbour.fit(bank_points, _N_AXES))
+
+    embedding_space = fit_space(lambda scaled: embed(embedder, scaled).embedding, embed(embedder, bank).embedding)
+    feature_space = fit_space(lambda scaled: scaled @ axes, scaler.inverse(bank))
     names = [name for name in SCORE_MEANINGS if name != LIKE_THE_NEGATIVES or len(splits.negatives)]
-    return NoveltyScores(scaler, names, embedder, *spaces, axes)
+    return NoveltyScores(scaler, names, embedder, embedding_space, feature_space, axes)
+
+
+def _sample_by_class(labels: Tensor, n_classes: int, per_class: int) -> Tensor:
+    shuffled = torch.randperm(len(labels), device=labels.device)
+    return torch.cat([shuffled[labels[shuffled] == k][:per_class] for k in range(n_classes)])
 
 
 def _class_task(embedder: Posterior, examples: _Examples, n_classes: int) -> HeadTask:
@@ -162,11 +174,13 @@ def _set_task(encoder: Encoder, neck: NoveltyScores, splits: Splits, synthesiser
     tuning = splits.tuning[_shuffled(splits.tuning)]
     labels = class_indices(tuning.labels, splits.classes)
 
+    def of_scaled(scaled: Tensor) -> Tensor:
+        return neck.raw_scores(neck.scaler.inverse(scaled), scaled, embed(neck.embedder, scaled))
+
     def raw_scores(count: int, transform: Transform | None) -> Tensor:
         examples, indices = TrainSet(encoder, neck.scaler, count), np.arange(count) % len(tuning)
         examples.add(tuning[indices], labels[indices], transform)
-        scaled = examples.inputs.float()
-        return neck.raw_scores(neck.scaler.inverse(scaled), scaled, embed(neck.embedder, scaled))
+        return in_batches(of_scaled, examples.inputs.float(), count)
 
     known = raw_scores(min(len(tuning), _MAX_STATISTICS), None)
     if len(known) < 100:  # too few for a quantile

@@ -76,7 +76,7 @@ def test_autocorrelation_widens_the_error_throughimport_arviz():
     fresh, sticky = (HeadErrors.of(*with_logits(x, "chains", 2)) for x in (logits, logits[:20].repeat(10, 0)))
     assert fresh.effective_draws > 160
     assert sticky.effective_draws < 35
-    assert sticky.top_prob.mean() > 2.3 * fresh.top_prob.mean()
+    assert sticky.top_prob_error.mean() > 2.3 * fresh.top_prob_error.mean()
 
 
 def test_many_draws_and_classes_are_reduced_in_small_chunks():

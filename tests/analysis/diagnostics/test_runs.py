@@ -11,11 +11,11 @@ from pyroset.analysis.diagnostics import diagnose, reference
 from pyroset.base import arviz_compat
 from pyroset.base.devices import CPU
 from pyroset.base.messages import collect_warnings
-from pyroset.data.datasets import Location
+from pyroset.data.location import Location
 from pyroset.data.splits import split
 from pyroset.guides import MAP, SGLD, Dropout, Ensemble, Laplace, MeanField
 from pyroset.runs.run import Origin, Run
-from pyroset.runs.writing import write_run
+from pyroset.runs.writing import Draft
 from pyroset.training.fitting import fit_model
 from pyroset.training.settings import Settings
 from tests.guides.tiny import quick
@@ -36,8 +36,9 @@ def make_run(tmp_path):
         settings = Settings.of(guide, set_guide, "none", recipe="paper", draws=draws, reject_rate=reject_rate)
         with collect_warnings() as warnings:
             fit = fit_model(splits, settings, CPU)
-        write_run(tmp_path / "run", fit, splits, Origin("", "blobs", "", location), warnings, force=True)
-        return Run.open(tmp_path / "run")
+        with Draft(tmp_path / "run", force=True) as draft:
+            draft.write(fit, splits, Origin("", "blobs", "", location), warnings)
+            return Run.open(draft.publish())
 
     return make
 

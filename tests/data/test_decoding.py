@@ -1,4 +1,5 @@
 import io
+import struct
 from contextlib import suppress
 
 import numpy as np
@@ -6,13 +7,15 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, ImageOps
 
-from pyroset import PyrosetError
-from pyroset.data import pictures
-from pyroset.data.images import as_images, as_labels
-from pyroset.data.pictures import Frame, read_picture
-from tests.data.folders import noise
+from pyroset import PyrosetError, PyrosetWarning
+from pyroset.data import decoding
+from pyroset.data.decoding import read_picture
+from pyroset.data.inputs import as_images
+from pyroset.data.pixels import Frame
+from pyroset.data.sources import read_inputs
+from tests.data.folders import encoded, noise
 
 GREY, COLOUR = noise(1, shape=(10, 14))[0], noise(1, shape=(10, 14, 3))[0]
 FRAMES = (Frame(10, 14, 1), Frame(10, 14, 3), Frame(8, 8, 3), Frame(6, 6, 3, short_side=8))
@@ -101,27 +104,80 @@ def test_bad_arrays_are_refused_with_the_cause(batch, message):
 
 
 def test_the_pixel_limit_is_stated(tmp_path, monkeypatch):
-    monkeypatch.setattr(pictures, "MAX_PIXELS", 100)
+    monkeypatch.setattr("pyroset.data.pixels.MAX_PIXELS", 100)
     Image.fromarray(GREY).save(tmp_path / "a.png")
     with pytest.raises(PyrosetError, match="14×10 pixels; the limit is 100"):
         read_picture(tmp_path / "a.png")
 
 
-@given(st.sampled_from(["PNG", "JPEG", "TIFF", "BMP", "WEBP"]), st.integers(0, 150), st.binary(min_size=1, max_size=4))
+@given(
+    st.sampled_from(["PNG", "JPEG", "TIFF", "BMP", "WEBP", "GIF", "PPM"]),
+    st.integers(0, 150),
+    st.binary(min_size=1, max_size=4),
+)
 def test_a_damaged_file_gives_pixels_or_our_own_error(kind, at, damage):
     Image.fromarray(COLOUR).save(file := io.BytesIO(), kind)
     file.seek(at)
     file.write(damage)
     with suppress(PyrosetError):
-        assert read_picture(file).mode in ("L", "RGB")
+        assert read_picture(file.getvalue()).mode in ("L", "RGB")
 
 
-def test_labels_are_integers_or_names():
-    assert as_labels(np.array([1.0, 20.0])).tolist() == ["1", "20"]
-    assert as_labels([" Unknown", "e\u0301"]).tolist() == ["unknown", "é"]
-    for labels in ([0.5], [""], [None], np.eye(3)):
-        with pytest.raises(PyrosetError, match="labels must be"):
-            as_labels(labels)
+@pytest.mark.parametrize("kind", ["PPM", "JPEG2000", "GIF", "TGA", "PCX", "SGI", "DIB"])
+@pytest.mark.parametrize("name", ["a.png", "a", "a.jpg?raw=true"])
+def test_whatever_pillow_opens_is_read_under_any_name(tmp_path, kind, name):
+    (tmp_path / name).write_bytes(encoded(GREY, kind))
+    assert_same(read_inputs([str(tmp_path)]), GREY[None])
+
+
+@pytest.mark.parametrize(("kind", "suffix"), [("AVIF", "avif"), ("HEIF", "HEIC"), ("JPEG", "jfif")])
+def test_lossy_formats_are_read_upright(tmp_path, kind, suffix):
+    pytest.importorskip("pillow_heif").register_heif_opener()
+    scene, exif = np.add.outer(np.arange(32), np.arange(64))[..., None].repeat(3, 2).astype(np.uint8), Image.Exif()
+    exif[0x0112] = 6
+    (tmp_path / f"a.{suffix}").write_bytes(encoded(np.rot90(scene), kind, exif=exif.tobytes(), quality=95))
+    (read,) = read_inputs([str(tmp_path)]).pictures()
+    assert np.abs(np.asarray(read, int) - scene).mean() < 2
+
+
+def test_heic_without_the_extra_says_how_to_get_it(monkeypatch):
+    monkeypatch.setattr(decoding, "_formats", lambda: ("JPEG", "PNG"))
+    with pytest.raises(PyrosetError, match=r"HEIC needs an extra: pip install"):
+        read_picture(b"\0\0\0\x18ftypheic" + bytes(40))
+
+
+def test_postscript_is_never_run():
+    with pytest.raises(PyrosetError, match="not an image"):
+        read_picture(encoded(GREY, "EPS"))
+
+
+@pytest.mark.parametrize("kind", ["TIFF", "GIF", "WEBP", "PNG"])
+def test_further_pages_draw_one_warning(kind):
+    pages = [Image.fromarray(x) for x in noise(19, 1, GREY.shape)]
+    images = as_images([encoded(GREY, kind, save_all=True, append_images=pages, lossless=True)])
+    with pytest.warns(PyrosetWarning, match=r"images\[0\] has 20 pages or frames, and only the first") as warned:
+        assert_same(images, GREY[None])
+    assert len(warned) == 1
+
+
+@pytest.mark.parametrize("tag", [282, 296, 305, 34665], ids=["resolution", "unit", "software", "pointer"])
+def test_a_mistyped_exif_tag_does_not_stop_a_photo_from_being_turned(tag):
+    odd = struct.pack("<HHI4s", tag, 2, 4, b"300\0") if tag != 305 else struct.pack("<HHII", tag, 4, 1, 7)
+    exif = b"Exif\0\0II*\0" + struct.pack("<IHHHII", 8, 2, 0x0112, 3, 1, 6) + odd + bytes(4)
+    stored = read_picture(encoded(COLOUR, "JPEG"))
+    np.testing.assert_array_equal(read_picture(encoded(COLOUR, "JPEG", exif=exif)), np.rot90(stored, -1))
+
+
+def test_exif_that_cannot_be_parsed_leaves_the_picture_as_it_is():
+    assert_same([encoded(COLOUR, exif=b"Exif\0\0nonsense")], COLOUR[None])
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_orientation_is_turned_as_pillow_turns_it(orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    content = encoded(COLOUR, exif=exif)
+    np.testing.assert_array_equal(read_picture(content), ImageOps.exif_transpose(Image.open(io.BytesIO(content))))
 
 
 def pixels_of(path):

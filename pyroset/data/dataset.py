@@ -1,0 +1,124 @@
+"""A data set as it was given, and its cleaning: one scale, readable images only, and no duplicates."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+
+from pyroset.base.errors import PyrosetError
+from pyroset.base.messages import note, warn
+from pyroset.data.images import NO_IMAGES, Images
+from pyroset.data.names import UNKNOWN, listed, natural_order, warn_of_lookalikes
+from pyroset.data.scale import InputScale
+from pyroset.data.scaling import find_scale
+from pyroset.data.skipped import skip
+
+MIN_PER_CLASS = 5
+MAX_CLASSES = 1000
+SEEN_KIND, OTHER_CLASSES = "held-out negatives", "other classes"  # names of unknown test sets
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    name: str
+    train: Images
+    val: Images = NO_IMAGES
+    test: Images = NO_IMAGES
+    negatives: Images = NO_IMAGES
+    unlabeled: Images = NO_IMAGES
+    unknown_tests: dict[str, Images] = field(default_factory=dict)
+    seen_kinds: tuple[str, ...] = (SEEN_KIND,)
+    """The unknown test sets that are of the same kind as the negatives."""
+    about: str = ""
+    """What the data is, and whose."""
+    scale: InputScale = field(default_factory=InputScale)
+    """What `clean` read the images with."""
+
+    @property
+    def classes(self) -> list[str]:
+        return sorted(set(self.train.labels.tolist()) - {UNKNOWN}, key=natural_order)
+
+    def everything(self) -> Images:
+        parts = (self.train, self.val, self.test, self.negatives, self.unlabeled, *self.unknown_tests.values())
+        return Images.join(parts)
+
+    def map(self, function: Callable[[Images], Images]) -> Self:
+        return replace(
+            self,
+            train=function(self.train),
+            val=function(self.val),
+            test=function(self.test),
+            negatives=function(self.negatives),
+            unlabeled=function(self.unlabeled),
+            unknown_tests={name: function(images) for name, images in self.unknown_tests.items()},
+        )
+
+
+def clean(data: Dataset, scale: InputScale | None = None, *, quickly: bool = False) -> Dataset:
+    """Identify the images, and leave only distinct ones of known classes in `train`, `val` and `test`.
+
+    Without a `scale`, the data's own is found. `quickly` is as for `Images.identified`.
+    """
+    if scale is None:
+        others = replace(data, train=NO_IMAGES, val=NO_IMAGES).everything()
+        scale = find_scale(Images.join([data.train, data.val]), others)
+    data = replace(data.map(lambda images: images.with_scale(scale).identified(quickly=quickly)), scale=scale)
+    data = _separate_negatives(data)
+    classes = data.classes
+    warn_of_lookalikes(Images.join([data.train, data.val, data.test]).labels.tolist())
+    if stray := sorted(set(data.val.labels.tolist()) - set(classes)):
+        raise PyrosetError(f"the validation images have a class that the training images lack: {stray[0]!r}")
+    test, unknown_tests = separate_unknowns(data.test, classes)
+    test, val, train, negatives = _distinct([test, data.val, data.train, data.negatives])
+    _check_classes(train, classes)
+    unknown_tests |= data.unknown_tests
+    return replace(data, train=train, val=val, test=test, negatives=negatives, unknown_tests=unknown_tests)
+
+
+def separate_unknowns(test: Images, classes: list[str]) -> tuple[Images, dict[str, Images]]:
+    """Test images of known classes, then those labelled "unknown" or with a class that is not known."""
+    known, marked = np.isin(test.labels, classes), test.labels == UNKNOWN
+    if other := sorted(set(test.labels[~known & ~marked].tolist()), key=natural_order):
+        note(f"test classes that are not known count as unknown: {listed(other, 10)}")
+    parts = {UNKNOWN: test[marked], OTHER_CLASSES: test[~known & ~marked]}
+    return test[known], {name: images for name, images in parts.items() if len(images)}
+
+
+def _separate_negatives(data: Dataset) -> Dataset:
+    """Training and validation images labelled "unknown" join the negatives that were given as such."""
+    marked = Images.join(part[part.labels == UNKNOWN] for part in (data.train, data.val))
+    if len(marked):
+        note(f"the class 'unknown' holds negatives, not a class to learn: {len(marked):,} images")
+    train, val = (part[part.labels != UNKNOWN] for part in (data.train, data.val))
+    return replace(data, train=train, val=val, negatives=Images.join([data.negatives, marked]).labelled(UNKNOWN))
+
+
+def _distinct(parts: list[Images]) -> list[Images]:
+    """A duplicate stays in the first part that has it, and in none if its copies' labels differ."""
+    everything = Images.join(parts)
+    _, first, group = np.unique(everything.digests, return_index=True, return_inverse=True)
+    disputed = np.isin(group, group[everything.labels != everything.labels[first][group]])
+    keep = np.isin(np.arange(len(everything)), first) & ~disputed
+    if disputed.any():
+        skip(everything[disputed].names(), "identical to an image with another label")
+        example = " and ".join(everything[group == group[disputed][0]].names()[:2])
+        warn(f"left out {disputed.sum():,} identical images with different labels, such as {example}")
+    if len(copies := everything[~keep & ~disputed]):
+        skip(copies.names(), "an exact duplicate")
+        note(f"left out {len(copies):,} exact duplicates")
+    ends = np.cumsum([len(part) for part in parts])
+    return [part[keep[end - len(part) : end]] for part, end in zip(parts, ends, strict=True)]
+
+
+def _check_classes(train: Images, classes: list[str]) -> None:
+    if not classes:
+        raise PyrosetError("there is no readable training image of a known class")
+    if len(classes) > MAX_CLASSES:
+        raise PyrosetError(f"there are {len(classes):,} classes; the limit is {MAX_CLASSES:,}")
+    counts = {name: int((train.labels == name).sum()) for name in classes}
+    if counts[smallest := min(counts, key=counts.__getitem__)] < MIN_PER_CLASS:
+        raise PyrosetError(
+            f"class {smallest!r} has {counts[smallest]} distinct training images; "
+            f"each class needs at least {MIN_PER_CLASS}"
+        )

@@ -1,0 +1,117 @@
+"""The images in a folder or an archive. Every other file is counted, and recorded with the reason."""
+
+import os
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from pyroset.base.errors import PyrosetError
+from pyroset.base.messages import warn
+from pyroset.data.archives import is_archive, read_archive
+from pyroset.data.arrays import is_array_file
+from pyroset.data.decoding import has_image_suffix, is_image
+from pyroset.data.layout import Folder
+from pyroset.data.names import listed, natural_order
+from pyroset.data.skipped import skip
+from pyroset.data.stores import Content
+from pyroset.data.tables import is_table
+
+CLUTTER = "a hidden or system file"
+_CLUTTER_NAMES = {"__macosx", "@eadir", "thumbs.db", "desktop.ini", "__pycache__"}
+# A run or a comparison inside the data holds arrays and figures, which are not examples.
+_OUR_FOLDERS = ({"run.json", "results.npz"}, {"comparison.json", "progress"})
+
+
+def is_clutter(name: str) -> bool:
+    return name not in (".", "..") and (name.startswith(".") or name.casefold() in _CLUTTER_NAMES)
+
+
+def is_image_or_array(path: str) -> bool:
+    """By its name or else its header. A damaged `.png`, or a broken link, counts, so that it is reported later."""
+    return has_image_suffix(path) or is_array_file(path) or (os.path.isfile(path) and is_image(path))
+
+
+def warn_of_other_files(names: list[str]) -> None:
+    if names:
+        kinds = Counter(os.path.splitext(name)[1].lower() or "with no extension" for name in names)
+        counts = listed([f"{count:,} {kind}" for kind, count in kinds.most_common()])
+        warn(f"passed over {len(names):,} files that are not images ({counts}), such as {names[0]}")
+
+
+def why_passed_over(name: str) -> str:
+    if is_table(name) or is_archive(name):
+        return "a table or an archive, which is read only if you give it by name"
+    return "not an image"
+
+
+@dataclass(eq=False)
+class Listing:
+    root: Folder
+    files: list[tuple[Folder, str | Content]] = field(default_factory=list)
+    """The images and files of arrays, in natural order."""
+    other_files: list[str] = field(default_factory=list)
+
+    def add(self, folder: Folder, file: str | Content) -> None:
+        self.files.append((folder, file))
+        folder.n_own += 1
+        folder.has_arrays |= isinstance(file, str) and is_array_file(file)
+
+    def pass_over(self, folder: Folder, path: str, reason: str) -> None:
+        skip([path], reason)
+        self.other_files.append(path)
+        if is_table(path) and os.path.isfile(path):
+            folder.tables.append(path)
+
+
+def list_images(path: str) -> Listing:
+    """Of a folder or an archive."""
+    listing = Listing(Folder(path, os.path.basename(os.path.abspath(path))))
+    if os.path.isdir(path):
+        _list_folder(listing, listing.root, frozenset())
+    else:
+        _list_archive(listing, read_archive(path))
+    warn_of_other_files(listing.other_files)
+    return listing
+
+
+def _list_folder(listing: Listing, folder: Folder, above: frozenset[str]) -> None:
+    """Follows links, but not in a circle."""
+    try:
+        names = sorted(os.listdir(folder.path), key=natural_order)
+    except OSError as error:
+        raise PyrosetError(f"cannot read {folder.path}: {error.strerror}") from None
+    if any(markers <= set(names) for markers in _OUR_FOLDERS):
+        skip([folder.path], "a folder that pyroset wrote")
+        warn(f"left out {folder.path}, a folder that pyroset wrote")
+        return
+    above |= {os.path.realpath(folder.path)}
+    for name in names:
+        path = os.path.join(folder.path, name)
+        if is_clutter(name):
+            skip([path], CLUTTER)
+        elif not os.path.isdir(path):
+            if is_image_or_array(path):
+                listing.add(folder, path)
+            else:
+                listing.pass_over(folder, path, why_passed_over(path))
+        elif os.path.realpath(path) not in above:
+            folder.subfolders.append(subfolder := Folder(path, name))
+            _list_folder(listing, subfolder, above)
+
+
+def _list_archive(listing: Listing, members: dict[tuple[str, ...], Callable[[], bytes]]) -> None:
+    """A member is named as if the archive were a folder: photos.zip/cat/1.jpg."""
+    folders: dict[tuple[str, ...], Folder] = {(): listing.root}
+    for parts in sorted(members, key=lambda parts: list(map(natural_order, parts))):
+        path = "/".join([listing.root.path, *parts])
+        if any(map(is_clutter, parts)):
+            skip([path], CLUTTER)
+            continue
+        for depth in range(1, len(parts)):
+            if parts[:depth] not in folders:
+                folders[parts[:depth]] = Folder("/".join([listing.root.path, *parts[:depth]]), parts[depth - 1])
+                folders[parts[: depth - 1]].subfolders.append(folders[parts[:depth]])
+        if has_image_suffix(path) or is_image(members[parts]()):
+            listing.add(folders[parts[:-1]], Content(path, members[parts]))
+        else:
+            listing.pass_over(folders[parts[:-1]], path, "not an image; from an archive, only images are read")

@@ -1,0 +1,102 @@
+"""The DATA argument: where a data set lies, and how to read it."""
+
+import glob
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+from pyroset.base.errors import PyrosetError
+from pyroset.base.files import cache_folder
+from pyroset.base.messages import warn
+from pyroset.data.dataset import Dataset
+from pyroset.data.demo import load_demo
+from pyroset.data.images import Images
+from pyroset.data.mnist import load_mnist
+from pyroset.data.names import class_name
+from pyroset.data.skipped import skip
+from pyroset.data.sources import read_inputs, read_labelled
+
+BUILT_IN = ("demo", "mnist")
+
+
+@dataclass(frozen=True)
+class Location:
+    """Where a data set lies and how to read it, in a form that another process, in another folder, can open."""
+
+    data: str
+    """An absolute path, or the name of a built-in data set."""
+    unknown: str | None = None
+    unlabeled: str | None = None
+    data_dir: str | None = None
+    class_depth: int = 1
+    label_column: str | None = None
+
+    @classmethod
+    def of(
+        cls,
+        data: str,
+        unknown: str | None = None,
+        unlabeled: str | None = None,
+        data_dir: str | None = None,
+        class_depth: int | None = None,
+        label_column: str | None = None,
+    ) -> Self:
+        """From what was typed."""
+        if data not in BUILT_IN or os.path.exists(data):
+            data = os.path.abspath(data)
+        unknown, unlabeled, data_dir = (path and os.path.abspath(path) for path in (unknown, unlabeled, data_dir))
+        return cls(data, unknown, unlabeled, data_dir, class_depth or 1, label_column)
+
+    def moved_to(self, data: str, **changes: Any) -> Self:
+        """Read as this one was, but for `changes`. Negatives that are gone must be named again."""
+        kept = {name: getattr(self, name) for name in ("unknown", "data_dir", "class_depth", "label_column")}
+        if (
+            not changes.get("unknown")
+            and self.unknown
+            and not (os.path.lexists(self.unknown) or glob.glob(self.unknown))
+        ):
+            raise PyrosetError(f"the run's negatives are no longer at {self.unknown}; name them again with --unknown")
+        return self.of(data, **kept | {name: value for name, value in changes.items() if value})
+
+    def load(self) -> Dataset:
+        data = self._load_built_in() if self.data in BUILT_IN else self._load_path()
+        if self.unknown:
+            data = replace(data, negatives=Images.join([data.negatives, read_inputs([self.unknown])]))
+        if self.unlabeled:
+            data = replace(data, unlabeled=Images.join([data.unlabeled, read_inputs([self.unlabeled])]))
+        return data
+
+    def load_everything(self) -> Images:
+        """Every image, without the rules of layout, which a run's own release may have applied otherwise."""
+        main = self._load_built_in().everything() if self.data in BUILT_IN else read_inputs([self.data])
+        return Images.join([main, *(read_inputs([path]) for path in (self.unknown, self.unlabeled) if path)])
+
+    def _load_built_in(self) -> Dataset:
+        if self.data == "demo":
+            return load_demo()
+        return load_mnist(Path(self.data_dir or os.environ.get("PYROSET_DATA") or cache_folder() / "data"))
+
+    def _load_path(self) -> Dataset:
+        found, name = read_labelled(self.data, self.class_depth, self.label_column), self._name()
+        everything = Images.join(images for _, images in found)
+        if not len(everything):
+            raise PyrosetError(f"{self.data} holds no images")
+        if (everything.labels == "").all():
+            warn(f"{self.data} has no class folders or labels, so its images are taken as one class, {name!r}")
+            found = [(split, images.labelled(class_name(name))) for split, images in found]
+        elif len(loose := everything[everything.labels == ""]):
+            skip(loose.names(), "has no class")
+            warn(f"left out {len(loose):,} images that have no class, such as {loose[:1].names()[0]}")
+        train, val, test = (
+            Images.join(images[images.labels != ""] for split, images in found if (split or "train") == wanted)
+            for wanted in ("train", "val", "test")
+        )
+        if not len(train):  # only a test file, say: its name is then no reason to hold it back
+            return Dataset(name, Images.join([val, test]))
+        return Dataset(name, train, val, test)
+
+    def _name(self) -> str:
+        if not os.path.lexists(self.data):  # a glob
+            return "images"
+        return Path(self.data).name if os.path.isdir(self.data) else Path(self.data).stem.removesuffix(".tar")

@@ -1,0 +1,50 @@
+"""Names of classes and of splits, as people write them."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from pyroset.base.messages import warn
+
+UNKNOWN = "unknown"
+"""The label of an image of no known class."""
+
+_SPLIT_WORDS = {
+    "train": ("train", "training"),
+    "val": ("val", "valid", "validation", "validate", "dev"),
+    "test": ("test", "testing", "t10k", "eval", "evaluation", "holdout"),
+}
+SPLIT_OF_WORD = {word: split for split, words in _SPLIT_WORDS.items() for word in words}
+
+
+def class_name(text: str) -> str:
+    """macOS stores accents decomposed, and "Unknown" means "unknown"."""
+    name = unicodedata.normalize("NFC", text).strip()
+    return UNKNOWN if name.casefold() == UNKNOWN else name
+
+
+def natural_order(name: str) -> tuple[list[tuple[int, str] | str], str]:
+    """Sorts 2 before 10."""
+    parts = re.split(r"([0-9]+)", name)
+    return [(len(part.lstrip("0")), part.lstrip("0")) if i % 2 else part for i, part in enumerate(parts)], name
+
+
+def split_within(name: str) -> str | None:
+    """The split that a file's name or an array's key mentions, as `x_train` does."""
+    return next(filter(None, map(SPLIT_OF_WORD.get, re.split(r"[\W_]", name.casefold()))), None)
+
+
+def listed(names: Sequence[str], most: int = 5) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
+def warn_of_lookalikes(names: Iterable[str]) -> None:
+    """They are not joined, since `A` and `a` may well be two classes."""
+    alike = defaultdict(list)
+    for name in sorted(set(names)):
+        plain = re.sub(r"(?<=\w)[\s_-]+(?=\w)", "", unicodedata.normalize("NFKC", name).casefold())
+        alike[re.sub(r"^0*([0-9]+)(\.0+)?$", r"\1", plain)].append(name)
+    if groups := [" and ".join(map(repr, group)) for group in alike.values() if len(group) > 1]:
+        warn(f"these are taken as different classes, though they differ only in how they are written: {listed(groups)}")

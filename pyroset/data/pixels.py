@@ -1,0 +1,104 @@
+"""From an array of any accepted type to 8-bit pixels, and from a picture to an encoder's frame."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+
+from pyroset.base.errors import PyrosetError
+
+MAX_PIXELS = 80_000_000
+FULL_SCALE = 65535
+_ROUNDING = 1e-4  # how far outside 0..1 a float pixel may stray
+_CLIPPED_SHARE = 0.01  # of an image's pixels, above which clipping is worth a remark
+
+Levels = tuple[int, int]
+"""The 16-bit values that stand for black and for white."""
+Remark = Callable[[str], None]
+"""Is told what is doubtful about an image that could be read."""
+
+
+@dataclass(frozen=True)
+class Frame:
+    """The size and colour that an encoder takes.
+
+    With `short_side`, a picture is scaled until its shorter side is that long, and its centre is cut out.
+    Without, it is stretched to fit.
+    """
+
+    height: int
+    width: int
+    channels: int
+    short_side: int | None = None
+    resample: str = "bicubic"
+
+    def __post_init__(self) -> None:
+        sides = (self.height, self.width, self.short_side or 1)
+        known_filter = self.resample.upper() in Image.Resampling.__members__
+        if self.channels not in (1, 3) or not all(0 < side <= 4096 for side in sides) or not known_filter:
+            raise ValueError(f"{self} is not a frame")
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.height, self.width, self.channels
+
+    def fit(self, picture: Image.Image) -> np.ndarray:
+        """[H, W, C] from an 8-bit grey or RGB picture."""
+        picture = picture.convert("L" if self.channels == 1 else "RGB")
+        box = None
+        if self.short_side is not None:
+            scale = min(picture.size) / max(self.short_side, self.width, self.height)
+            left, top = (picture.width - scale * self.width) / 2, (picture.height - scale * self.height) / 2
+            box = (max(left, 0), max(top, 0), picture.width - max(left, 0), picture.height - max(top, 0))
+        resized = picture.resize((self.width, self.height), Image.Resampling[self.resample.upper()], box)
+        return np.asarray(resized).reshape(self.shape)
+
+
+def require_within_limit(width: int, height: int) -> None:
+    if not 0 < width * height <= MAX_PIXELS:
+        raise PyrosetError(f"the image is {width}×{height} pixels; the limit is {MAX_PIXELS:,}, and the least is 1")
+
+
+def is_16_bit(pixels: np.ndarray) -> bool:
+    return pixels.dtype.kind == "u" and pixels.dtype.itemsize == 2
+
+
+def value_range(pixels: np.ndarray) -> tuple[int, int]:
+    """Of 16-bit pixels. Full scale does not count as the highest: hot pixels and opaque alpha have it at any depth."""
+    return int(pixels.min()), int(pixels.max(initial=0, where=pixels < FULL_SCALE))
+
+
+def to_bytes(pixels: np.ndarray, levels: Levels | None = None) -> np.ndarray:
+    """Pixels of any accepted type as uint8. 16-bit ones run between `levels`, or else over their full range."""
+    if pixels.dtype == np.uint8 or not pixels.size:
+        return pixels.astype(np.uint8, copy=False)
+    if pixels.dtype.kind == "b":
+        return pixels.astype(np.uint8) * 255
+    if is_16_bit(pixels):
+        black, white = levels or (0, FULL_SCALE)
+        span = white - black
+        return (((pixels.clip(black, white).astype(np.uint32) - black) * 255 + span // 2) // span).astype(np.uint8)
+    low, high = pixels.min(), pixels.max()
+    if pixels.dtype.kind in "iu":
+        if low < 0 or high > 255:
+            raise PyrosetError(
+                f"{pixels.dtype} pixels must lie in 0..255, and deeper ones be uint16; these run from {low} to {high}"
+            )
+        return pixels.astype(np.uint8)
+    if np.isnan(low):
+        raise PyrosetError("some pixels are NaN")
+    if low < -_ROUNDING or high > 1 + _ROUNDING:
+        raise PyrosetError(f"float pixels must lie in 0..1; these run from {low:.4g} to {high:.4g}")
+    return np.rint(pixels.astype(np.float32, copy=False) * 255).astype(np.uint8)
+
+
+def check_levels(pixels: np.ndarray, levels: Levels | None, remark: Remark) -> None:
+    """Remark on one 16-bit image that `to_bytes` would turn nearly black, or clip."""
+    if levels is None:
+        if 0 < (peak := int(pixels.max())) < 4096:
+            remark(f"is read as nearly black: it reaches only {peak} of 65535, and the model has no 16-bit scale")
+        return
+    black, white = levels
+    if (clipped := ((pixels < black) | ((pixels > white) & (pixels < FULL_SCALE))).mean()) > _CLIPPED_SHARE:
+        remark(f"has {clipped:.0%} of its pixels outside {black}..{white}, the model's 16-bit scale; they are clipped")

@@ -1,0 +1,98 @@
+"""Tables of images as data sets are really published."""
+
+import os
+
+import pytest
+
+from pyroset import PyrosetError, PyrosetWarning
+from pyroset.data.location import Location
+from pyroset.data.sources import read_inputs
+from tests.data.folders import save_tree
+
+
+def load(folder, content, files="1.png 2.jpg", name="list.csv", **options):
+    save_tree(folder, *files.split())
+    (folder / name).write_text(content.replace(" / ", "\n"), encoding="utf-8")
+    data = Location.of(str(folder / name), **options).load()
+    images = data.everything()
+    return [f"{os.path.relpath(x, folder)} {label}" for x, label in zip(images.names(), images.labels, strict=True)]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "filename,class / 1.png,cat / 2.jpg,dog",
+        "image,labels / 1.png,cat / 2.jpg,dog",
+        "id,label / 1,cat / 2,dog",
+        "Image ID;Species / 1;cat / 2;dog",
+        ",file_name,Category / 0,1.png,cat / 1,2.JPG,dog",
+        "id,image_path,target / 2,1.png,cat / 1,2.jpg,dog",
+        "source,filename,label / zoo,1.png,cat / zoo,2.jpg,dog",
+        "specimen,weight,label / 1.png,4,cat / 2.jpg,9,dog",
+        "filename,class_id,class_name / 1.png,0,cat / 2.jpg,1,dog",
+        "filename, cat, dog / 1.png, 1, 0 / 2.jpg, 0, 1",
+        "image_id,age,cat,dog,owl / 1,4,1.0,0.0,0.0 / 2,9,0.0,1.0,0.0",
+        "file;cat;dog / 1.png;TRUE;FALSE / 2.jpg;FALSE;TRUE",
+        "Images /  / path,label / 1.png,cat / 2.jpg,dog",
+        "Source,the zoo / Name,pets / filename,class / 1.png,cat / 2.jpg,dog",
+        "File,, / filename,cat,dog / 1.png,1,0 / 2.jpg,0,1",
+    ],
+)
+def test_the_columns_are_found(tmp_path, content):
+    assert load(tmp_path, content) == ["1.png cat", "2.jpg dog"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "files", "expected"),
+    [
+        ("a.csv", "id,label / 1,cat / 2.png,dog", "in/1.jpg in/1.txt in/2.png", "in/1.jpg in/2.png"),
+        ("a.csv", "id,label / v1.2,cat / 2,dog", "in/in/v1.2.jpg in/in/2.png", "in/in/v1.2.jpg in/in/2.png"),
+        ("a.csv", "id,label / x\\1,cat / x/2,dog", "in/x/1.png in/x/2.png in/y/1.png", "in/x/1.png in/x/2.png"),
+        ("a.csv", "id,label / 1,cat / 2,dog", "one/1.png two/2.png", "one/1.png two/2.png"),
+        ("a.csv", "id,label / 1,cat / 1,dog", "cat/1.png dog/1.png", "cat/1.png dog/1.png"),
+        ("a.csv", "id,label / 1,cat / 2,dog", "train/1.png train/2.png test/1.png", "train/1.png train/2.png"),
+        ("a.csv", "id,label,set / 1,cat,train / 1,dog,test", "train/1.png test/1.png", "train/1.png test/1.png"),
+        ("train.csv", "id,label / 1,cat / 2,dog", "train/1.png test/1.png test/2.png", "train/1.png 2"),
+        ("a.csv", "id,label / 1.png,cat / 2.png,dog", "1.png masks/2.png", "1.png 2.png"),
+    ],
+    ids=["extension", "nested", "part", "two folders", "by class", "all", "by split", "own split", "no namesake"],
+)
+def test_the_files_are_found(tmp_path, name, content, files, expected):
+    assert [row.split()[0] for row in load(tmp_path, content, files, name)] == expected.split()
+
+
+@pytest.mark.parametrize(
+    ("content", "files", "cause"),
+    [
+        ("id,label / 1,cat", "images/1.png masks/1.png", "1 could be .*images/1.png or .*masks/1.png"),
+        ("id,label / 1,cat", "1.jpg 1.png", "1 could be"),
+        ("id,label / 7,cat", "007.png", "none of the files in its column 'id', such as 7"),
+        ("id,age,sex / 1,4,f", "1.png", "any of age, sex; name one with --label-column"),
+        ("id,class,species / 1,bird,wren / 2,bird,owl", "1.png 2.png", "any of class, species"),
+        ("id,cat,dog / 1,1,0 / 2,1,1", "1.png 2.png", "line 3: both cat and dog are set"),
+    ],
+)
+def test_a_table_with_two_readings_is_refused(tmp_path, content, files, cause):
+    with pytest.raises(PyrosetError, match=cause):
+        load(tmp_path, content, files)
+
+
+def test_the_label_column_can_be_named_and_predict_needs_none(tmp_path):
+    assert load(tmp_path, "id,age,Kind / 1,4,cat / 2,9,dog", label_column="kind") == ["1.png cat", "2.jpg dog"]
+    assert len(read_inputs([str(tmp_path / "list.csv")]).identified()) == 2
+    with pytest.raises(PyrosetError, match="no column 'breed'; it has id, age, Kind"):
+        Location(str(tmp_path / "list.csv"), label_column="breed").load()
+
+
+@pytest.mark.parametrize(
+    ("content", "warning", "expected"),
+    [
+        ("id,level / 1,3 / 2,0", "taken from its column 'level'", ["1.png 3", "2.jpg 0"]),
+        ("id,label / 1,none / 2,NaN", "left out 1 images that have no class", ["1.png none"]),
+        ("id,cat,dog / 1,1,0 / 2,0,0", "left out 1 images that have no class", ["1.png cat"]),
+        ("id,labels / 1,a / 2,b / 2,a b", "several labels.*'a b'", ["1.png a", "2.jpg b", "2.jpg a b"]),
+    ],
+)
+def test_doubtful_labels_draw_a_warning(tmp_path, content, warning, expected):
+    with pytest.warns(PyrosetWarning, match=warning):
+        assert load(tmp_path, content) == expected

@@ -1,0 +1,163 @@
+"""Each layout as a folder and as an archive. A line of a case is a folder, which gets one image."""
+
+import shutil
+import warnings
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pyroset import PyrosetError
+from pyroset.data.location import Location
+from pyroset.data.skipped import collect_skipped
+from tests.data.folders import save_tree
+
+
+def build(root, folders):
+    return save_tree(root, *(name if "." in name else f"{name}/1.png" for name in folders.split()))
+
+
+def read(path, **options):
+    """The labels of train, val and test, and all that was warned of."""
+    with warnings.catch_warnings(record=True) as warned:
+        warnings.simplefilter("always")
+        data = Location.of(str(path), **options).load()
+    parts = (" ".join(sorted(set(part.labels.tolist()))) for part in (data.train, data.val, data.test))
+    return "|".join(parts), " ".join(str(warning.message) for warning in warned)
+
+
+READ = [
+    # Splits, under their many names.
+    ("a b", "a b||", ""),
+    ("train/a train/b val/a test/b", "a b|a|b", ""),
+    ("seg_train/a seg_train/b seg_test/a", "a b||a", ""),
+    ("training_set/a training_set/b test_set/b", "a b||b", ""),
+    ("TrainingData/a ValidationData/a TestData/a", "a|a|a", ""),
+    ("trainset/a testset/a", "a||a", ""),
+    ("train2017/a val2017/a", "a|a|", ""),
+    ("1-train/a 2-dev/a 3-eval/a", "a|a|a", ""),
+    ("train/a train/b my_own_test/a", "a b||a", ""),
+    ("seg_train/a seg_train/b", "a b||", ""),
+    ("test/a test/b", "a b||", ""),
+    ("seg_train/seg_train/a seg_train/seg_train/b seg_test/seg_test/a seg_pred/seg_pred", "a b||a", "seg_pred"),
+    ("pets/train/a pets/train/b pets/test/a", "a b||a", ""),
+    ("images/a images/b", "a b||", ""),
+    ("train_and_test/train/a train_and_test/test/a", "a||a", ""),
+    ("train/a/images train/b/images val/images", "a b||", "1 images that have no class"),
+    ("train/a train/b test", "a b||", "1 images that have no class"),
+    # Classes that only sound like splits.
+    ("bus train", "bus train||", ""),
+    ("valid invalid", "invalid valid||", ""),
+    ("freight_train test_tube", "freight_train test_tube||", ""),
+    ("train test_tube train_station", "test_tube train train_station||", ""),
+    ("contest restrain latest", "contest latest restrain||", ""),
+    ("train/train train/test test/train", "test train||train", ""),
+    ("train/train train/bus test/bus", "bus train||bus", ""),
+    ("car test train", "car test train||", "taken as classes, not splits"),
+    ("bus/day bus/night car/day train/day train/night", "bus car train||", "train is taken as a class"),
+    ("valid/day valid/night invalid/day", "invalid valid||", "deeper folders"),
+    ("bullet_train/day bullet_train/night bus/day", "bullet_train bus||", "deeper folders"),
+    # What lies beside the splits.
+    ("train/good test/good test/crack ground_truth/crack", "good||crack good", "ground_truth"),
+    ("train/a test/a docs", "a||a", "docs"),
+    ("train/a test/a runs/first/figures", "a||a", "runs"),
+    ("train/a test/a holiday docs/notes.txt", "a||a", "holiday"),
+    ("train/a train/b docs", "a b||", "docs"),
+    ("train/a test/a Unknown/odd", "a unknown||a", ""),
+    ("images/a images/b masks/a masks/b", "a b||", "masks"),
+    ("a b ground_truth", "a b ground_truth||", "despite its name"),
+    # Deeper folders, and no folders.
+    (
+        "train/Birds/Robin train/Birds/Wren train/Cats/Lynx",
+        "Birds Cats||",
+        "Robin, join the class above; --class-depth 2",
+    ),
+    ("1.png a", "a||", "left out 1 images that have no class"),
+    ("images", "images||", "taken as one class"),
+]
+REFUSED = [
+    ("train test", "have no labels"),
+    ("train val test unknown", "have no labels"),
+    ("train/train test1/test1", "have no labels"),
+    ("trainA trainB testA testB", "have no labels"),
+    ("seg_train seg_test", "have no labels"),
+    ("train test/good test/crack", "have no labels"),
+    ("train/images train/labels/1.txt valid/images", "have no labels"),
+    ("train/images", "have no labels"),
+    ("train/images test/images previews", "have no labels"),
+    ("train/images train/masks val/images val/masks", "have no labels"),
+    ("images/train images/val labels/train/1.txt", "have no labels"),
+    ("images masks", "have no labels"),
+    ("train/steam train/diesel bus", "could be the training split, or a class beside bus"),
+    ("cats_train/a cats_train/b other_test/a other_test/b", "could be splits or classes"),
+]
+
+
+@pytest.fixture(params=["", "zip", "gztar"], ids=["folder", "zip", "tar"])
+def make(request, tmp_path):
+    def make(folders):
+        root = build(tmp_path / "data", folders)
+        return shutil.make_archive(tmp_path / "packed", request.param, tmp_path, "data") if request.param else root
+
+    return make
+
+
+@pytest.mark.parametrize(("folders", "expected", "warning"), READ)
+def test_a_layout_is_read_rightly_and_warns_only_of_what_is_doubtful(make, folders, expected, warning):
+    path = make(folders)
+    labels, warned = read(path)
+    assert labels == expected
+    assert warning in warned if warning else not warned
+
+
+@pytest.mark.parametrize(("folders", "cause"), REFUSED)
+def test_a_layout_with_no_labels_or_two_readings_is_refused(make, folders, cause):
+    with pytest.raises(PyrosetError, match=cause):
+        read(make(folders))
+
+
+@pytest.mark.parametrize("folders", ["train labels.csv", "images labels.csv", "train test train.csv"])
+def test_a_refusal_points_to_the_table_that_may_hold_the_labels(tmp_path, folders):
+    with pytest.raises(PyrosetError, match=r"if .*\.csv has them, give that file"):
+        read(build(tmp_path, folders))
+
+
+def test_deeper_folders_become_classes_on_request(make):
+    path = make("train/Birds/Robin train/Birds/Wren train/Cats train/unknown/x test/Birds/Wren/2024")
+    assert read(path, class_depth=2) == ("Birds/Robin Birds/Wren Cats unknown||Birds/Wren", "")
+
+
+def test_a_lone_folder_is_one_class_with_a_warning_but_an_archive_s_is_only_its_wrapping(tmp_path):
+    build(tmp_path / "all", "pets/a pets/b")
+    labels, warned = read(tmp_path / "all")
+    assert labels == "pets||"
+    assert "if its subfolders are the classes" in warned
+    assert read(shutil.make_archive(tmp_path / "packed", "zip", tmp_path, "all")) == ("a b||", "")
+
+
+def test_a_run_inside_the_data_is_no_class(robust_run, tmp_path):
+    shutil.copytree(robust_run, build(tmp_path, "a b") / "first")
+    labels, warned = read(tmp_path)
+    assert labels == "a b||"
+    assert "first, a folder that pyroset wrote" in warned
+
+
+def test_a_glob_over_flat_splits_is_refused(tmp_path):
+    with pytest.raises(PyrosetError, match="have no labels"):
+        read(build(tmp_path, "train test") / "*/*.png")
+
+
+NAMES = st.sampled_from(["train", "test", "val", "seg_train", "images", "masks", "docs", "unknown", "a", "b"])
+
+
+@given(st.sets(st.lists(NAMES, max_size=3).map(lambda parts: "/".join([*parts, "1.png"])), min_size=1, max_size=6))
+def test_every_image_of_any_layout_is_used_or_is_skipped_with_a_warning(tmp_path_factory, names):
+    root = save_tree(tmp_path_factory.mktemp("tree"), *names)
+    with collect_skipped() as skipped, warnings.catch_warnings(record=True) as warned:
+        warnings.simplefilter("always")
+        try:
+            used = Location(str(root)).load().everything().names()
+        except PyrosetError:
+            return
+    assert sorted([*used, *skipped]) == sorted(str(root / name) for name in names)
+    assert warned or not skipped

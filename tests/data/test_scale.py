@@ -1,0 +1,144 @@
+"""One scale for the data set: 16-bit pixels, and features far from unit size."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+import pyroset
+from pyroset import PyrosetError, PyrosetWarning
+from pyroset.data.dataset import Dataset, clean
+from pyroset.data.inputs import as_images
+from pyroset.data.pixels import Frame, to_bytes
+from pyroset.data.scale import InputScale
+from pyroset.guides import MAP
+from pyroset.predictive.metrics import auroc
+from pyroset.training.recipes import robust
+from tests.data.folders import encoded, noise, png_16_bit, tiff_16_bit
+from tests.guides.tiny import quick
+from tests.synthetic import bars, blobs, speckles
+
+GREY, COLOUR = noise(6), noise(6, shape=(8, 8, 3))
+
+
+def deepen(pixels, bits):
+    return np.rint(pixels * ((2**bits - 1) / 255)).astype(np.uint16)
+
+
+def cleaned(images):
+    return clean(Dataset("x", as_images(images).labelled("a")))
+
+
+def netpbm(pixels):
+    return b"P%d 8 8 65535\n" % (5 if pixels.ndim == 2 else 6) + pixels.astype(">u2").tobytes()
+
+
+def opaque(pixels):
+    return np.dstack([pixels, np.full((8, 8), 65535, np.uint16)])
+
+
+STORED = {
+    "grey array": (GREY, lambda x: x),
+    "grey png": (GREY, encoded),
+    "grey tiff": (GREY, lambda x: encoded(x, "TIFF", compression="tiff_lzw")),
+    "32-bit tiff": (GREY, lambda x: encoded(x.astype(np.int32), "TIFF")),
+    "pgm": (GREY, netpbm),
+    "pil": (GREY, Image.fromarray),
+    "grey and alpha png": (GREY, lambda x: png_16_bit(opaque(x))),
+    "colour array": (COLOUR, lambda x: x),
+    "colour png": (COLOUR, png_16_bit),
+    "colour and alpha png": (COLOUR, lambda x: png_16_bit(opaque(x))),
+    "colour tiff": (COLOUR, tiff_16_bit),
+    "deflated colour tiff": (COLOUR, lambda x: tiff_16_bit(x, deflate=True)),
+    "ppm": (COLOUR, netpbm),
+}
+
+
+@pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
+@pytest.mark.parametrize(("pixels", "store"), STORED.values(), ids=STORED)
+def test_any_depth_in_16_bits_reads_as_its_8_bit_twin(pixels, store, bits):
+    data, twin = cleaned([store(x) for x in deepen(pixels, bits)]), cleaned(pixels)
+    assert data.scale.levels == (0, 2**bits - 1)
+    np.testing.assert_array_equal(data.train.read(Frame(8, 8, 3)), twin.train.read(Frame(8, 8, 3)))
+    np.testing.assert_array_equal(data.train.digests, twin.train.digests)
+
+
+def test_a_dark_image_stays_darker_and_a_hot_pixel_sets_no_scale():
+    pixels = np.concatenate([GREY, GREY // 8])
+    deep = deepen(pixels, 12)
+    pixels[0, 0, 0], deep[0, 0, 0] = 255, 65535
+    np.testing.assert_array_equal(cleaned(deep).train.read(Frame(8, 8, 1))[..., 0], pixels)
+
+
+def test_a_narrow_band_far_from_zero_keeps_its_contrast():
+    read = cleaned(30_000 + GREY.astype(np.uint16)).train.read(Frame(8, 8, 1))
+    assert len(np.unique(read)) > 128
+    assert np.corrcoef(read.ravel(), GREY.ravel())[0, 1] > 0.999
+
+
+def test_one_image_of_another_depth_is_named():
+    with pytest.warns(PyrosetWarning, match=r"images\[6\] reaches 6\d{4}, which leaves the typical .* only 5 grey"):
+        cleaned(np.concatenate([deepen(GREY, 10), deepen(noise(1, seed=1), 16)]))
+
+
+@given(st.integers(0, 65534), st.integers(1, 65535))
+def test_bytes_rise_from_black_to_white_and_never_wrap(black, span):
+    white = min(black + span, 65535)
+    ramp = to_bytes(np.arange(65536, dtype=np.uint16), (black, white)).astype(int)
+    assert (ramp[black], ramp[white]) == (0, 255)
+    assert (np.diff(ramp) >= 0).all()
+
+
+@pytest.fixture
+def quick_embedder(monkeypatch):
+    monkeypatch.setattr(robust, "_EMBEDDER_GUIDE", quick(pyroset.guides.Dropout, learning_rate=0.003, min_steps=60))
+
+
+def test_the_model_keeps_the_scale_and_says_when_an_image_does_not_fit_it(tmp_path):
+    (images, labels), options = bars(60, size=8), {"recipe": "paper", "guide": quick(MAP)}
+    plain = pyroset.fit(images, labels, unknown=speckles(9, size=8), **options)
+    pyroset.fit(deepen(images, 12), labels, unknown=speckles(9, size=8), **options).save(tmp_path / "model")
+    deep, dark = pyroset.load(tmp_path / "model"), images[:1] // 4
+    for form in (deepen(dark, 12), [encoded(deepen(dark[0], 12))], dark):
+        np.testing.assert_array_equal(deep.predict(form).probs, plain.predict(dark).probs)
+    with pytest.warns(PyrosetWarning, match=r"outside 0\.\.4095, the model's 16-bit scale"):
+        deep.predict(deepen(images[:1], 16))
+    with pytest.warns(PyrosetWarning, match="read as nearly black"):
+        plain.predict(deepen(images[:1], 10))
+
+
+@pytest.mark.usefixtures("quiet", "quick_embedder")
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda x: x * 1e-9,
+        lambda x: (x * 1e20).astype(np.float32),
+        lambda x: x * 1e200,
+        lambda x: x + 1e8,
+        lambda x: np.rint(x * 100).astype(np.int64) + 10**12,
+        lambda x: x * [1e-12, 1, 1e12, 1, 1, 1] + [0, 1e9, 0, 0, 0, 0],
+    ],
+    ids=["tiny", "huge", "beyond float32", "offset", "integers", "mixed"],
+)
+def test_features_of_any_size_do_as_well_as_well_scaled_ones(change, tmp_path):
+    (features, labels), (new, truth) = blobs(300), blobs(150, seed=1)
+    model = pyroset.fit(change(features.astype(float)), labels, encoder="none", guide=quick(MAP, learning_rate=0.01))
+    model.save(tmp_path / "model")
+    known, odd = (pyroset.load(tmp_path / "model").predict(change(x.astype(float))) for x in (new, new[:, ::-1]))
+    assert (known.known_probs.argmax(1) == truth).mean() > 0.97
+    assert auroc(known.unknown_score, odd.unknown_score) > 0.97
+
+
+def test_well_scaled_features_are_read_as_they_are():
+    features = np.column_stack([blobs(60)[0] * [1, 30, 0.01, 1, 1, 1] + 2, np.zeros(60), np.arange(60) == 0])
+    assert cleaned(features).scale == InputScale()
+
+
+def test_features_that_nothing_can_save_name_the_cause():
+    features = blobs(60)[0]
+    with pytest.raises(PyrosetError, match=r"near 1e\+08, where float32 cannot tell them apart"):
+        cleaned(features + np.float32(1e8))
+    features[7, 2] = 1e30
+    with pytest.raises(PyrosetError, match=r"images\[7\]: feature 2 is over"):
+        cleaned(features)
