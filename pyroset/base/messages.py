@@ -1,8 +1,10 @@
 """How library code talks to a person: notes, warnings and progress bars. It never prints."""
 
 import logging
+import sys
+import time
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sized
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
@@ -13,6 +15,8 @@ from pyroset.base.errors import PyrosetWarning
 from pyroset.base.threads import SharedContext
 
 T = TypeVar("T")
+
+_FIRST_NOTE_SECONDS, _SECONDS_BETWEEN_NOTES = 10.0, 60.0
 
 logger = logging.getLogger("pyroset")
 _collectors: ContextVar[tuple[list[str], ...]] = ContextVar("collectors", default=())
@@ -40,10 +44,23 @@ def collect_warnings() -> Iterator[list[str]]:
 
 
 def progress(items: Iterable[T], title: str, total: int | None = None) -> Iterable[T]:
-    """A bar on standard error once the work has taken a second, if notes are switched on."""
+    """If notes are switched on, the time left: as a bar on a terminal, and otherwise as a note now and then."""
     if not logger.isEnabledFor(logging.INFO):
         return items
-    return tqdm(items, title, total, leave=False, delay=1, disable=None)
+    if sys.stderr is not None and sys.stderr.isatty():
+        return tqdm(items, title, total, leave=False, delay=1)
+    total = len(items) if isinstance(items, Sized) else total
+    return _noting_time_left(items, title, total) if total else items
+
+
+def _noting_time_left(items: Iterable[T], title: str, total: int) -> Iterator[T]:
+    started, next_note = time.monotonic(), _FIRST_NOTE_SECONDS
+    for n_done, item in enumerate(items, 1):
+        yield item
+        if (elapsed := time.monotonic() - started) > next_note and n_done < total:
+            left = tqdm.format_interval(elapsed * (total - n_done) / n_done)
+            note(f"{title}: {n_done / total:.0%} done, about {left} left")
+            next_note = elapsed + _SECONDS_BETWEEN_NOTES
 
 
 @contextmanager

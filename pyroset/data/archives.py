@@ -1,20 +1,16 @@
 """The files in a .zip or .tar archive. Nothing is unpacked under its own name, so no name can lead anywhere."""
 
 import lzma
-import shutil
 import tarfile
-import tempfile
-import threading
-import weakref
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import IO
 
 from pyroset.base.errors import PyrosetError, first_line
 from pyroset.base.messages import progress, warn
 from pyroset.data.skipped import skip
+from pyroset.data.spool import Spool
 
 MAX_BYTES, MAX_FILES = 4 << 30, 1_000_000
 SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
@@ -25,27 +21,9 @@ def is_archive(name: str) -> bool:
     return name.lower().endswith(SUFFIXES)
 
 
-class _Spool:
-    """One temporary file with every member's bytes, since a compressed tar cannot be read out of order."""
-
-    def __init__(self) -> None:
-        self._file, self._lock = tempfile.TemporaryFile(), threading.Lock()  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
-
-    def add(self, member: IO[bytes]) -> Callable[[], bytes]:
-        start = self._file.tell()
-        shutil.copyfileobj(member, self._file)
-        return partial(self._read, start, self._file.tell() - start)
-
-    def _read(self, start: int, size: int) -> bytes:
-        with self._lock:
-            self._file.seek(start)
-            return self._file.read(size)
-
-
 def read_archive(path: str) -> dict[tuple[str, ...], Callable[[], bytes]]:
-    """A function that reads each file, by the parts of its path."""
-    spool, files = _Spool(), {}
+    """A function that reads each file, by the parts of its path. A compressed tar cannot be read out of order."""
+    spool, files = Spool(), {}
     members = _zip_members(path) if path.lower().endswith(".zip") else _tar_members(path)
     try:
         for name, member in progress(members, "reading"):

@@ -55,15 +55,15 @@ class Dataset:
         )
 
 
-def clean(data: Dataset, scale: InputScale | None = None, *, quickly: bool = False) -> Dataset:
+def clean(data: Dataset, scale: InputScale | None = None, *, will_read: bool = True) -> Dataset:
     """Identify the images, and leave only distinct ones of known classes in `train`, `val` and `test`.
 
-    Without a `scale`, the data's own is found. `quickly` is as for `Images.identified`.
+    Without a `scale`, the data's own is found. `will_read` is as for `Images.identified`.
     """
     if scale is None:
         others = replace(data, train=NO_IMAGES, val=NO_IMAGES).everything()
         scale = find_scale(Images.join([data.train, data.val]), others)
-    data = replace(data.map(lambda images: images.with_scale(scale).identified(quickly=quickly)), scale=scale)
+    data = replace(data.map(lambda images: images.with_scale(scale).identified(will_read=will_read)), scale=scale)
     data = _separate_negatives(data)
     classes = data.classes
     warn_of_lookalikes(Images.join([data.train, data.val, data.test]).labels.tolist())

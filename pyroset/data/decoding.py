@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
@@ -32,7 +32,6 @@ _REFUSED_FORMATS = {"EPS", "IPTC", "BUFR", "GRIB", "HDF5", "MPEG", "WMF"}
 _HEIC_SUFFIXES = {".heic", ".heif", ".hif"}
 _HEIC_BRANDS = {b"heic", b"heix", b"hevc", b"mif1"}
 _FRAMES_ARE_NOT_PAGES = {"MPO", "PSD"}  # a phone's preview or depth map; layers
-_PREVIEW_SIDE = 512
 _UPRIGHT = {  # by EXIF orientation
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -44,28 +43,40 @@ _UPRIGHT = {  # by EXIF orientation
 }
 
 
-def read_picture(source: Source, levels: Levels | None = None, remark: Remark = lambda _: None) -> Image.Image:
+class Decoded(NamedTuple):
+    picture: Image.Image
     """Upright, 8-bit, grey or RGB, with any transparency laid on white."""
+    full_size: tuple[int, int]
+    """Its width and height before it was shrunk."""
+
+
+def decode(
+    source: Source, levels: Levels | None = None, remark: Remark = lambda _: None, min_side: int | None = None
+) -> Decoded:
+    """With `min_side`, the picture is halved for as long as both its sides stay that long."""
     with _opened(source) as picture:
         if picture is not source and picture.format not in _FRAMES_ARE_NOT_PAGES:
             _check_pages(picture, remark)
         if (deep := _16_bit_pixels(picture, source)) is not None:
             check_levels(deep, levels, remark)
-        picture.load()  # first, since Pillow turns a TIFF upright itself, and then drops its tag
+        size, factor = picture.size, shrink_factor(min(picture.size), min_side)
+        # A JPEG decoder shrinks by up to 8 as it goes, which is several times faster.
+        if picture is not source and factor > 1 and picture.draft(None, (size[0] // factor, size[1] // factor)):
+            factor //= round(size[0] / picture.width)
+        else:
+            picture.load()  # Pillow turns a TIFF upright itself, and then drops its tag
+            size = picture.size
         transposition = _transposition(picture)
         picture = _flatten(_to_8_bit(picture, deep, levels))
-        return picture if transposition is None else picture.transpose(transposition)
+        picture = picture if factor == 1 else picture.reduce(factor)
+        if transposition is None:
+            return Decoded(picture, size)
+        upright = picture.transpose(transposition)
+        return Decoded(upright, size if upright.size == picture.size else (size[1], size[0]))
 
 
-def read_preview(source: Source) -> tuple[Image.Image, tuple[int, int]] | None:
-    """A large JPEG, decoded several times faster at a smaller size, and its full upright size. Otherwise None."""
-    with _opened(source) as picture:
-        width, height = picture.size
-        if picture is source or picture.format not in ("JPEG", "MPO") or min(width, height) < 2 * _PREVIEW_SIDE:
-            return None
-        picture.draft(None, (_PREVIEW_SIDE // 4, _PREVIEW_SIDE // 4))
-        preview = read_picture(picture)
-        return preview, (width, height) if preview.size == picture.size else (height, width)
+def shrink_factor(shorter_side: int, min_side: int | None) -> int:
+    return 1 if min_side is None else 2 ** (max(shorter_side // min_side, 1).bit_length() - 1)
 
 
 def read_16_bit_range(source: Source) -> tuple[int, int] | None:

@@ -1,21 +1,40 @@
 """A list of images that are read only when needed."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass, replace
-from itertools import pairwise
-from typing import Self
+from functools import partial
+from itertools import chain, islice, pairwise
+from math import ceil
+from typing import NamedTuple, Self
 
 import numpy as np
 from PIL import Image
 
 from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import progress, warn
+from pyroset.base.threads import map_in_threads, n_threads
 from pyroset.data.pixels import Frame
 from pyroset.data.scale import InputScale
 from pyroset.data.skipped import skip
-from pyroset.data.stores import Array, Files, Store
+from pyroset.data.stores import Array, Files, Identity, Store
 
 _NAMED_IN_WARNINGS = 20
+_IDENTIFIED_PER_TASK = 16
+
+
+class Batch(NamedTuple):
+    images: "Images"
+    values: np.ndarray
+    """Of the readable images, as `Store.read` gives them."""
+    errors: dict[int, str]
+    """Why each other image is missing, by its position in `images`."""
+
+    def whole(self) -> np.ndarray:
+        """`values`, if no image is missing. Otherwise an error names the first that is."""
+        for position, cause in self.errors.items():
+            raise PyrosetError(f"{self.images[position : position + 1].names()[0]}: {cause}")
+        return self.values
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +94,7 @@ class Images:
         return [store.name(index) for store, indices in self.stretches() for index in indices.tolist()]
 
     def pictures(self) -> Iterator[Image.Image]:
-        """Each image at its own size, read when its turn comes."""
+        """Each image at its own shape, read when its turn comes."""
         return (store.picture(index) for store, indices in self.stretches() for index in indices.tolist())
 
     def batches(self, size: int) -> Iterator[Self]:
@@ -89,28 +108,32 @@ class Images:
 
     def read(self, frame: Frame | None) -> np.ndarray:
         """Every image, as `Store.read` gives it. The first that cannot be read raises an error that names it."""
-        values, errors = self.read_what_can_be(frame)
-        for position, cause in errors.items():
-            raise PyrosetError(f"{self[position : position + 1].names()[0]}: {cause}")
-        return values
+        return self.read_what_can_be(frame).whole()
 
-    def read_what_can_be(self, frame: Frame | None) -> tuple[np.ndarray, dict[int, str]]:
-        """The readable images, and by position, why each other one is missing."""
-        blocks, errors, position = [], {}, 0
+    def read_what_can_be(self, frame: Frame | None) -> Batch:
+        parts: list[Batch] = []
+        start = 0
         for store, indices in self.stretches():
+            stretch, start = self[start : start + len(indices)], start + len(indices)
             try:
-                blocks.append(store.read(indices, frame))
-            except PyrosetError:
-                for offset in range(len(indices)):
-                    try:
-                        blocks.append(store.read(indices[offset : offset + 1], frame))
-                    except PyrosetError as error:
-                        errors[position + offset] = str(error)
-            position += len(indices)
-        if len({block.shape[1:] for block in blocks}) > 1:
-            raise PyrosetError("the arrays of features differ in width")
-        blocks = blocks or [np.zeros((0, *frame.shape), np.uint8) if frame else np.zeros((0, 0), np.float32)]
-        return blocks[0] if len(blocks) == 1 else np.concatenate(blocks), errors
+                parts.append(Batch(stretch, store.read(indices, frame), {}))
+            except PyrosetError as error:
+                if len(stretch) == 1:
+                    parts.append(Batch(stretch, _no_values(frame), {0: str(error)}))
+                else:
+                    parts += [image.read_what_can_be(frame) for image in stretch.batches(1)]
+        return _joined(self, parts, frame)
+
+    def read_ahead(self, frame: Frame | None, batch_size: int) -> Iterator[Batch]:
+        """Threads decode the next batches while the caller works on this one."""
+        if len(self) < 2 or not any(store.is_slow_to_read(frame) for store, _ in self.stretches()):
+            yield from (batch.read_what_can_be(frame) for batch in self.batches(batch_size))
+            return
+        size = ceil(min(batch_size, len(self)) / n_threads())
+        tasks = (task for batch in self.batches(batch_size) for task in batch.batches(size))
+        with closing(map_in_threads(partial(Images.read_what_can_be, frame=frame), tasks)) as done:
+            for batch in self.batches(batch_size):
+                yield _joined(batch, list(islice(done, ceil(len(batch) / size))), frame)
 
     def with_scale(self, scale: InputScale) -> Self:
         """Digests are of the values as read, so a new scale discards them."""
@@ -119,21 +142,24 @@ class Images:
         stores = tuple(store.with_scale(scale) for store in self.stores)
         return replace(self, stores=stores, digests=np.zeros_like(self.digests), shapes=np.zeros_like(self.shapes))
 
-    def identified(self, *, quickly: bool = False) -> Self:
-        """Decode each image once, for its digest and shape. Unreadable files are named and left out.
+    def identified(self, *, will_read: bool = True) -> Self:
+        """Decode each image for its digest and shape. Unreadable files are named and left out.
 
-        `quickly` decodes large JPEGs at a smaller size. Those digests find duplicates, but must not be saved.
+        If the caller `will_read` the images, what is decoded is kept for that.
         """
         digests, shapes, unreadable = self.digests.copy(), self.shapes.copy(), []
-        for position in progress(np.flatnonzero(~shapes.any(1)).tolist(), "reading"):
-            store, index = self.stores[self.store_numbers[position]], int(self.indices[position])
-            try:
-                digests[position], shapes[position] = store.identify(index, quickly=quickly)
-            except PyrosetError as error:
-                if isinstance(store, Array):  # one bad image means that the whole array was prepared wrongly
-                    raise PyrosetError(f"{store.name(index)}: {error}") from None
-                skip([store.name(index)], str(error))
-                unreadable.append(f"skipped {store.name(index)}: {error}")
+        positions = np.flatnonzero(~shapes.any(1))
+        identities = progress(_identify(self[positions], will_read), "reading", len(positions))
+        for position, identity in zip(positions.tolist(), identities, strict=True):
+            if not isinstance(identity, str):
+                digests[position], shapes[position] = identity
+                continue
+            store = self.stores[self.store_numbers[position]]
+            name = store.name(int(self.indices[position]))
+            if isinstance(store, Array):  # one bad image means that the whole array was prepared wrongly
+                raise PyrosetError(f"{name}: {identity}")
+            skip([name], identity)
+            unreadable.append(f"skipped {name}: {identity}")
         for message in unreadable[:_NAMED_IN_WARNINGS]:
             warn(message)
         if len(unreadable) > _NAMED_IN_WARNINGS:
@@ -146,6 +172,39 @@ class Images:
 
     def without(self, digests: np.ndarray) -> Self:
         return self[~np.isin(self.digests, digests)]
+
+
+def _no_values(frame: Frame | None) -> np.ndarray:
+    return np.zeros((0, *frame.shape), np.uint8) if frame else np.zeros((0, 0), np.float32)
+
+
+def _joined(images: Images, parts: list[Batch], frame: Frame | None) -> Batch:
+    errors, start = dict[int, str](), 0
+    for part in parts:
+        errors |= {start + position: cause for position, cause in part.errors.items()}
+        start += len(part.images)
+    blocks = [part.values for part in parts if len(part.values)] or [_no_values(frame)]
+    if len({block.shape[1:] for block in blocks}) > 1:
+        raise PyrosetError("the arrays of features differ in width")
+    return Batch(images, blocks[0] if len(blocks) == 1 else np.concatenate(blocks), errors)
+
+
+def _identify(images: Images, will_read: bool) -> Iterator[Identity | str]:
+    """Each image's identity, or why it has none."""
+
+    def identify_one(store: Store, index: int) -> Identity | str:
+        try:
+            return store.identify(index, will_read=will_read)
+        except PyrosetError as error:
+            return str(error)
+
+    def identify(task: Images) -> list[Identity | str]:
+        return [identify_one(store, index) for store, indices in task.stretches() for index in indices.tolist()]
+
+    if any(isinstance(store, Files) for store, _ in images.stretches()):
+        size = min(_IDENTIFIED_PER_TASK, ceil(len(images) / n_threads()))
+        return chain.from_iterable(map_in_threads(identify, images.batches(size)))
+    return chain.from_iterable(map(identify, images.batches(1024)))
 
 
 NO_IMAGES = Images.of(Files([]))

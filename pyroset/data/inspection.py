@@ -22,7 +22,7 @@ def inspect(location: Location) -> dict[str, Any]:
         try:
             data = location.load()
             found |= _count_labels(data)  # to show even if cleaning refuses them
-            data = clean(data, quickly=True)
+            data = clean(data, will_read=False)
             found |= _count_labels(data) | _count_sizes(data) | {"levels": data.scale.levels}
             splits = divide(data, 0, hold_out_test=True)
             found["parts"] = {name: count for name in PARTS if (count := len(getattr(splits, name)))}

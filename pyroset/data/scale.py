@@ -28,10 +28,12 @@ class InputScale:
     centre: tuple[float, ...] | None = None
     unit: tuple[float, ...] | None = None
     """Features are read as (x − centre) / unit, in float64."""
+    min_side: int | None = 256
+    """A large picture is halved for as long as its sides stay this long, and as long as the frame's."""
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Self:
-        values: dict[str, Any] = {key: None if x is None else tuple(x) for key, x in saved.items()}
+        values: dict[str, Any] = {key: tuple(x) if isinstance(x, list) else x for key, x in saved.items()}
         return cls(**values)
 
     def select_columns(self, features: np.ndarray, columns: tuple[str, ...] | None) -> np.ndarray:

@@ -2,8 +2,10 @@
 
 import copy
 import hashlib
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Self, TypeAlias
@@ -13,13 +15,15 @@ from PIL import Image
 
 from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import warn
-from pyroset.data.decoding import Source, read_16_bit_range, read_picture, read_preview
+from pyroset.data.decoding import Decoded, Source, decode, read_16_bit_range, shrink_factor
+from pyroset.data.kept import keep
 from pyroset.data.pixels import Frame, check_levels, is_16_bit, require_within_limit, to_bytes, value_range
 from pyroset.data.scale import InputScale
 
 _CHANNELS = (1, 3, 4)
 _NAMED_IN_REMARKS = 5
 _LARGEST_FEATURE = 1e15  # its square must fit in float32
+_CALLERS_PICTURES = threading.Lock()  # one may be listed twice, and Pillow loads it in place
 
 Identity = tuple[int, tuple[int, int, int]]
 """A hash of an image's content, whatever its file format; and its height, width and channels."""
@@ -31,6 +35,11 @@ def _identity(values: np.ndarray) -> Identity:
     content = hashlib.blake2b(str(values.shape).encode() + values.tobytes(), digest_size=8)
     height, width, channels = (*values.shape, 1, 1)[:3]
     return int.from_bytes(content.digest(), signed=True), (height, width, channels)
+
+
+def _identity_of_picture(decoded: Decoded) -> Identity:
+    digest, (_, _, channels) = _identity(np.asarray(decoded.picture))
+    return digest, (decoded.full_size[1], decoded.full_size[0], channels)
 
 
 class Store(ABC):
@@ -49,7 +58,7 @@ class Store(ABC):
     def name(self, index: int) -> str: ...
 
     @abstractmethod
-    def picture(self, index: int) -> Image.Image: ...
+    def decode(self, index: int, min_side: int | None) -> Decoded: ...
 
     @abstractmethod
     def value_range(self, index: int) -> tuple[int, int] | None:
@@ -60,15 +69,26 @@ class Store(ABC):
         store.scale = scale
         return store
 
+    def picture(self, index: int, frame: Frame | None = None) -> Image.Image:
+        """At its own shape, and large enough for `frame`."""
+        min_side = self.scale.min_side
+        if min_side and frame:
+            min_side = max(min_side, min(frame.height, frame.width))
+        return self.decode(index, min_side).picture
+
+    def is_slow_to_read(self, frame: Frame | None) -> bool:
+        """Whether each image must be decoded or resized, which threads speed up."""
+        return True
+
     def read(self, indices: np.ndarray, frame: Frame | None) -> np.ndarray:
         """[n, H, W, C] uint8, or with no frame, ready-made features [n, D]."""
         if frame is None:
             raise PyrosetError("with encoder 'none' the input must be an array of features [N, D], not images")
-        return np.stack([frame.fit(self.picture(index)) for index in indices])
+        return np.stack([frame.fit(self.picture(index, frame)) for index in indices])
 
-    def identify(self, index: int, *, quickly: bool = False) -> Identity:
-        """`quickly` may give a large image another hash, which still finds copies of the same file."""
-        return _identity(np.asarray(self.picture(index)))
+    def identify(self, index: int, *, will_read: bool = True) -> Identity:
+        """If the caller `will_read` the image later, the store may keep what it decodes."""
+        return _identity_of_picture(self.decode(index, self.scale.min_side))
 
     def _remark(self, index: int, text: str) -> None:
         """Warn once for an image, however often it is read, and of the first few images only."""
@@ -105,6 +125,7 @@ class Files(Store):
     def __init__(self, items: Sequence[FileItem]) -> None:
         super().__init__()
         self.items = items
+        self._kept: dict[tuple[int, InputScale], tuple[Callable[[], Image.Image], tuple[int, int]]] = {}
 
     def __len__(self) -> int:
         return len(self.items)
@@ -114,18 +135,23 @@ class Files(Store):
             return f"image {index}"
         return item if isinstance(item, str) else item.name
 
-    def picture(self, index: int) -> Image.Image:
-        return read_picture(self._source(index), self.scale.levels, partial(self._remark, index))
+    def decode(self, index: int, min_side: int | None) -> Decoded:
+        if kept := self._kept.get((index, self.scale)):
+            picture, size = kept
+            if shrink_factor(min(size), min_side) == shrink_factor(min(size), self.scale.min_side):
+                return Decoded(picture(), size)
+        source = self._source(index)
+        with _CALLERS_PICTURES if isinstance(source, Image.Image) else nullcontext():
+            return decode(source, self.scale.levels, partial(self._remark, index), min_side)
 
     def value_range(self, index: int) -> tuple[int, int] | None:
         return read_16_bit_range(self._source(index))
 
-    def identify(self, index: int, *, quickly: bool = False) -> Identity:
-        if quickly and (preview := read_preview(self._source(index))):
-            picture, (width, height) = preview
-            digest, (_, _, channels) = _identity(np.asarray(picture))
-            return digest, (height, width, channels)
-        return super().identify(index)
+    def identify(self, index: int, *, will_read: bool = True) -> Identity:
+        decoded = self.decode(index, self.scale.min_side)
+        if will_read and (index, self.scale) not in self._kept and (picture := keep(decoded.picture)):
+            self._kept[index, self.scale] = picture, decoded.full_size
+        return _identity_of_picture(decoded)
 
     def _source(self, index: int) -> Source:
         item = self.items[index]
@@ -147,26 +173,31 @@ class Array(Store):
     def name(self, index: int) -> str:
         return f"{self.origin}:{self.key}[{index}]" if self.key else f"{self.origin}[{index}]"
 
-    def picture(self, index: int) -> Image.Image:
+    def decode(self, index: int, min_side: int | None) -> Decoded:
         if self.holds_features:
             shape = list(self.array.shape)
             raise PyrosetError(f"shape {shape} is not a batch of images: use [N, H, W], or encoder 'none' for features")
         pixels = self._pixels([index])[0]
-        return read_picture(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels))
+        return decode(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels), min_side=min_side)
 
     def value_range(self, index: int) -> tuple[int, int] | None:
         return value_range(self.array[index]) if is_16_bit(self.array) and not self.holds_features else None
 
+    def is_slow_to_read(self, frame: Frame | None) -> bool:
+        return frame is not None and (self.array.shape[1:] != frame.shape or frame.short_side is not None)
+
     def read(self, indices: np.ndarray, frame: Frame | None) -> np.ndarray:
         if frame is None and self.holds_features:
             return self.scale.to_float32(self.scale.select_columns(self.array[indices], self.columns))
-        if frame is not None and self.array.shape[1:] == frame.shape and frame.short_side is None:
+        if frame is not None and not self.is_slow_to_read(frame):
             return self._pixels(indices)
         return super().read(indices, frame)
 
-    def identify(self, index: int, *, quickly: bool = False) -> Identity:
+    def identify(self, index: int, *, will_read: bool = True) -> Identity:
         if not self.holds_features:
-            return super().identify(index) if self.array.shape[3] == 4 else _identity(self._pixels([index])[0])
+            _, height, width, channels = self.array.shape
+            is_as_read = channels != 4 and shrink_factor(min(height, width), self.scale.min_side) == 1
+            return _identity(self._pixels([index])[0]) if is_as_read else super().identify(index)
         features = self.read(np.array([index]), None)[0]
         if (sizes := np.abs(features)).max(initial=0) > _LARGEST_FEATURE:
             raise PyrosetError(f"feature {sizes.argmax()} is over {_LARGEST_FEATURE:g} times what is usual for it")

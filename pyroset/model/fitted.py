@@ -1,6 +1,7 @@
 """The fitted model as the rest of the package uses it. `OpenSetClassifier` is its public face."""
 
 from dataclasses import dataclass
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -88,13 +89,10 @@ class FittedModel:
         encoder, outputs, errors = self.encoder, Concatenation[Outputs](len(images)), dict[int, str]()
         with isolated(encoder.device), torch.inference_mode():
             batch_size = min(self.network.batch_size, _ENCODER_BATCHES_PER_READ * encoder.batch_size)
-            for start in progress(range(0, len(images), batch_size), "predicting"):
-                batch = images[start : start + batch_size]
-                if skip_unreadable:
-                    values, failed = batch.read_what_can_be(encoder.frame)
-                    errors |= {start + position: cause for position, cause in failed.items()}
-                else:
-                    values = batch.read(encoder.frame)
+            batches = images.read_ahead(encoder.frame, batch_size)
+            for number, batch in enumerate(progress(batches, "predicting", ceil(len(images) / batch_size))):
+                values = batch.values if skip_unreadable else batch.whole()
+                errors |= {number * batch_size + position: cause for position, cause in batch.errors.items()}
                 if len(values):
                     outputs.append(self.network.outputs(encoder.encode(encoder.on_device(values))), len(values))
             return self.decide(outputs.joined() if len(outputs) else self._no_outputs(), reject_rate), errors

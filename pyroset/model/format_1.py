@@ -22,6 +22,7 @@ _TENSOR_KEYS = {
     r"_space\.shapes\.centre$": "_space.mahalanobis.whitened_means",
     r"_space\.neighbours\.": "_space.neighbour.",
 }
+_INPUT_SCALE = {"min_side": None}  # pictures were read, and hashed, at their full size
 
 
 def _renamed(values: dict[str, T], patterns: dict[str, str]) -> dict[str, T]:
@@ -35,12 +36,12 @@ def upgrade_model(manifest: dict[str, Any], tensors: dict[str, Tensor]) -> tuple
         neck = {"kind": "shared features"}
     else:
         neck = {"kind": "novelty scores", "score_names": evidence["names"], "embedder": evidence["embedder"]}
-    return manifest | {"neck": neck, "input_scale": {}}, _renamed(tensors, _TENSOR_KEYS)
+    return manifest | {"neck": neck, "input_scale": _INPUT_SCALE}, _renamed(tensors, _TENSOR_KEYS)
 
 
 def upgrade_record(record: dict[str, Any]) -> dict[str, Any]:
     """A run's run.json."""
-    return _renamed(record, {r"^evidence$": "score_names"}) | {"input_scale": {}}
+    return _renamed(record, {r"^evidence$": "score_names"}) | {"input_scale": _INPUT_SCALE}
 
 
 def upgrade_arrays(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

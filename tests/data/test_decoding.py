@@ -11,7 +11,6 @@ from PIL import Image, ImageOps
 
 from pyroset import PyrosetError, PyrosetWarning
 from pyroset.data import decoding
-from pyroset.data.decoding import read_picture
 from pyroset.data.inputs import as_images
 from pyroset.data.pixels import Frame
 from pyroset.data.sources import read_inputs
@@ -19,6 +18,10 @@ from tests.data.folders import encoded, noise
 
 GREY, COLOUR = noise(1, shape=(10, 14))[0], noise(1, shape=(10, 14, 3))[0]
 FRAMES = (Frame(10, 14, 1), Frame(10, 14, 3), Frame(8, 8, 3), Frame(6, 6, 3, short_side=8))
+
+
+def read_picture(source):
+    return decoding.decode(source).picture
 
 
 def assert_same(first, second):

@@ -59,7 +59,7 @@ def test_a_file_named_outright_is_there_whatever_it_holds(tmp_path):
     names = ["notes.txt", ".hidden.png", "notes.csv", "cut.zip", "cut.npz", "1.png"]
     save_tree(tmp_path, *names)
     assert listed(tmp_path, *names) == names
-    assert list(read_inputs([str(tmp_path / x) for x in names]).read_what_can_be(Frame(8, 8, 1))[1]) == [0, 2, 3, 4]
+    assert list(read_inputs([str(tmp_path / x) for x in names]).read_what_can_be(Frame(8, 8, 1)).errors) == [0, 2, 3, 4]
 
 
 def test_links_are_followed_but_not_in_a_circle(tmp_path):
@@ -72,7 +72,9 @@ def test_links_are_followed_but_not_in_a_circle(tmp_path):
 @pytest.mark.parametrize("source", ["", "*.png", "gone.png"])
 def test_a_broken_link_is_an_unreadable_image(tmp_path, source):
     (tmp_path / "gone.png").symlink_to(tmp_path / "nowhere")
-    assert read_inputs([str(tmp_path / source)]).read_what_can_be(Frame(8, 8, 1))[1] == {0: "No such file or directory"}
+    assert read_inputs([str(tmp_path / source)]).read_what_can_be(Frame(8, 8, 1)).errors == {
+        0: "No such file or directory"
+    }
 
 
 def test_a_glob_takes_classes_from_parents_and_brackets_in_a_name_are_no_glob(tmp_path):

@@ -1,0 +1,118 @@
+"""Benchmarks and development material on photos, from the clones in PYROSET_PHOTOS. reports/README.md lists them."""
+
+import csv
+import os
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from experiments import material
+from pyroset.data.dataset import Dataset
+from pyroset.data.images import Images
+from pyroset.data.inputs import as_images
+
+CIFAR_SPLITS = ("064917", "764901", "157394", "861907", "241796")  # the known classes
+CIFAR_FITTED, CIFAR_TESTED = 100, 50
+COFFEE_CLASSES = ("healthy", "miner", "rust", "phoma", "cercospora")
+COFFEE_PER_CLASS = 130
+CREDITS = (
+    "Data: CIFAR-10 and CIFAR-100 (Krizhevsky), EuroSAT (Helber et al.; Copernicus Sentinel data), coffee leaves "
+    "(Esgario, Krohling and Ventura), white blood cells (Zheng et al.)."
+)
+_COFFEE = "lara2018/classification/dataset"
+
+Files = dict[str, list[Path]]
+"""By class, in a random order that is the same every time."""
+
+
+def _root() -> Path:
+    return Path(os.environ["PYROSET_PHOTOS"])
+
+
+def _shuffled(files: Files) -> Files:
+    return {
+        name: [x[i] for i in np.random.default_rng(0).permutation(len(x))]
+        for name, paths in sorted(files.items())
+        for x in [sorted(paths)]
+    }
+
+
+@cache
+def class_folders(path: str) -> Files:
+    return _shuffled({folder.name: list(folder.iterdir()) for folder in (_root() / path).iterdir() if folder.is_dir()})
+
+
+@cache
+def _coffee_leaves() -> Files:
+    """Those with at most one disease."""
+    files: Files = {name: [] for name in COFFEE_CLASSES}
+    with (_root() / _COFFEE / "dataset.csv").open(newline="") as table:
+        for row in csv.DictReader(table):
+            if sum(int(row[name]) for name in COFFEE_CLASSES[1:]) <= 1:
+                name = COFFEE_CLASSES[int(row["predominant_stress"])]
+                files[name].append(_root() / _COFFEE / "leaf" / f"{row['id']}.jpg")
+    return _shuffled(files)
+
+
+@cache
+def _blood_cells() -> Files:
+    """From both sources. The fifth class has four images, and is left out."""
+    files: Files = {name: [] for name in "1234"}
+    for source in (1, 2):
+        with (_root() / f"segmentation_WBC/Class Labels of Dataset {source}.csv").open(newline="") as table:
+            for number, name in (row for row in csv.reader(table) if row[1] in files):
+                files[name].append(_root() / f"segmentation_WBC/Dataset {source}/{int(number):03}.bmp")
+    return _shuffled(files)
+
+
+def _open_set(name: str, files: Files, known: Sequence[str], start: int, count: int) -> Dataset:
+    """`count` images of each class at most, from `start`. Two thirds of a known class are to fit, and a third of
+    every class to test."""
+
+    def take(classes: Sequence[str], *, to_fit: bool) -> Images:
+        parts = []
+        for label in classes:
+            paths = files[label][start : start + count]
+            n_fitted = round(2 * len(paths) / 3)
+            parts.append(as_images(paths[:n_fitted] if to_fit else paths[n_fitted:]).labelled(label))
+        return Images.join(parts)
+
+    others = take([label for label in files if label not in known], to_fit=False)
+    return Dataset(name, take(known, to_fit=True), test=take(known, to_fit=False), unknown_tests={"others": others})
+
+
+def cifar(known: str) -> Dataset:
+    files = class_folders("CIFAR-10-dataset/train")
+    names = [list(files)[int(digit)] for digit in known]
+    return _open_set(f"CIFAR-10 {known}", files, names, 0, CIFAR_FITTED + CIFAR_TESTED)
+
+
+def coffee(unknown: str) -> Dataset:
+    return _one_unknown("coffee", _coffee_leaves(), unknown, 0, COFFEE_PER_CLASS)
+
+
+def _one_unknown(name: str, files: Files, unknown: str, start: int, count: int) -> Dataset:
+    return _open_set(f"{name} without {unknown}", files, [x for x in files if x != unknown], start, count)
+
+
+def benchmarks() -> dict[str, list[Dataset]]:
+    return {
+        "CIFAR-10 6/4": [cifar(known) for known in CIFAR_SPLITS],
+        "EuroSAT 7/3": [material.eurosat(unknown) for unknown in material.EUROSAT_UNKNOWNS],
+        "Coffee 4/1": [coffee(unknown) for unknown in COFFEE_CLASSES],
+    }
+
+
+def development() -> dict[str, list[Dataset]]:
+    """No benchmark tests on any of these images."""
+    objects = dict(list(class_folders("CIFAR-100-dataset/train").items())[::7])
+    known_objects = [np.random.default_rng(seed).permutation(list(objects))[:9].tolist() for seed in range(3)]
+    spare_leaves = {name: paths for name, paths in _coffee_leaves().items() if len(paths) > COFFEE_PER_CLASS}
+    return {
+        "CIFAR-100 9/6": [_open_set("CIFAR-100", objects, known, 0, 90) for known in known_objects],
+        "EuroSAT 7/3": [material.development_eurosat(unknown) for unknown in material.DEVELOPMENT_UNKNOWNS],
+        "Spare coffee 3/1": [_one_unknown("coffee", spare_leaves, x, COFFEE_PER_CLASS, 120) for x in spare_leaves],
+        "Blood cells 3/1": [_one_unknown("blood cells", _blood_cells(), x, 0, 120) for x in _blood_cells()],
+    }

@@ -1,0 +1,33 @@
+"""Bytes that are put aside in one temporary file, which goes when nothing refers to them any more."""
+
+import os
+import shutil
+import tempfile
+import threading
+import weakref
+from collections.abc import Callable
+from functools import partial
+from typing import IO
+
+
+class Spool:
+    """Any number of threads may add and read."""
+
+    def __init__(self) -> None:
+        self._file, self._lock = tempfile.TemporaryFile(), threading.Lock()  # noqa: SIM115
+        self.n_bytes = 0
+        weakref.finalize(self, self._file.close)
+
+    def add(self, content: IO[bytes]) -> Callable[[], bytes]:
+        """A function that reads it back."""
+        with self._lock:
+            start = self._file.seek(0, os.SEEK_END)
+            shutil.copyfileobj(content, self._file)
+            self._file.flush()  # so that a full disk raises here
+            self.n_bytes = self._file.tell()
+            return partial(self._read, start, self.n_bytes - start)
+
+    def _read(self, start: int, size: int) -> bytes:
+        with self._lock:
+            self._file.seek(start)
+            return self._file.read(size)
