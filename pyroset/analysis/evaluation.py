@@ -48,7 +48,10 @@ def evaluate(path: Path, location: Location | None, unknown_paths: list[str], de
         images = readable(data.test if len(data.test) else Images.join([data.train, data.val]), location.data)
         images, sets = separate_unknowns(_in_models_terms(images, data, model.classes), model.classes)
         if not len(images):
-            warn(f"{data.name} has none of the model's classes ({listed(model.classes, 10)}), so all is unknown")
+            warn(
+                f"{data.name} has none of the model's classes ({listed(model.classes, 10)}), so all is unknown; "
+                "put any known images in folders of those names"
+            )
         known, truth = predict(images, data.name), class_indices(images.labels, model.classes)
         unknown = {name: predict(readable(x, name), name) for name, x in (sets | data.unknown_tests).items()}
         seen = (*data.seen_kinds, UNKNOWN) if "negatives" in model.provenance["data"] else ()

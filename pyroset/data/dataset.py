@@ -9,7 +9,7 @@ import numpy as np
 from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import note, warn
 from pyroset.data.images import NO_IMAGES, Images
-from pyroset.data.names import UNKNOWN, listed, natural_order, warn_of_lookalikes
+from pyroset.data.names import UNKNOWN, counted, listed, natural_order, warn_of_lookalikes
 from pyroset.data.scale import InputScale
 from pyroset.data.scaling import find_scale
 from pyroset.data.skipped import skip
@@ -68,7 +68,9 @@ def clean(data: Dataset, scale: InputScale | None = None, *, will_read: bool = T
     classes = data.classes
     warn_of_lookalikes(Images.join([data.train, data.val, data.test]).labels.tolist())
     if stray := sorted(set(data.val.labels.tolist()) - set(classes)):
-        raise PyrosetError(f"the validation images have a class that the training images lack: {stray[0]!r}")
+        warn(f"the training images lack these validation classes, which are tested on as unknown: {listed(stray)}")
+        is_stray = np.isin(data.val.labels, stray)
+        data = replace(data, val=data.val[~is_stray], test=Images.join([data.test, data.val[is_stray]]))
     test, unknown_tests = separate_unknowns(data.test, classes)
     test, val, train, negatives = _distinct([test, data.val, data.train, data.negatives])
     _check_classes(train, classes)
@@ -106,7 +108,7 @@ def _distinct(parts: list[Images]) -> list[Images]:
         warn(f"left out {disputed.sum():,} identical images with different labels, such as {example}")
     if len(copies := everything[~keep & ~disputed]):
         skip(copies.names(), "an exact duplicate")
-        note(f"left out {len(copies):,} exact duplicates")
+        note(f"left out {counted(len(copies), 'exact duplicate')}")
     ends = np.cumsum([len(part) for part in parts])
     return [part[keep[end - len(part) : end]] for part, end in zip(parts, ends, strict=True)]
 

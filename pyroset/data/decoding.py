@@ -19,9 +19,9 @@ from pyroset.data.pixels import (
     Levels,
     Remark,
     check_levels,
+    quantiles,
     require_within_limit,
     to_bytes,
-    value_range,
 )
 
 Source: TypeAlias = "str | os.PathLike[str] | bytes | Image.Image"
@@ -48,6 +48,8 @@ class Decoded(NamedTuple):
     """Upright, 8-bit, grey or RGB, with any transparency laid on white."""
     full_size: tuple[int, int]
     """Its width and height before it was shrunk."""
+    deep_pixels: np.ndarray | None = None
+    """As stored, if they are 16-bit."""
 
 
 def decode(
@@ -70,19 +72,19 @@ def decode(
         picture = _flatten(_to_8_bit(picture, deep, levels))
         picture = picture if factor == 1 else picture.reduce(factor)
         if transposition is None:
-            return Decoded(picture, size)
+            return Decoded(picture, size, deep)
         upright = picture.transpose(transposition)
-        return Decoded(upright, size if upright.size == picture.size else (size[1], size[0]))
+        return Decoded(upright, size if upright.size == picture.size else (size[1], size[0]), deep)
 
 
 def shrink_factor(shorter_side: int, min_side: int | None) -> int:
     return 1 if min_side is None else 2 ** (max(shorter_side // min_side, 1).bit_length() - 1)
 
 
-def read_16_bit_range(source: Source) -> tuple[int, int] | None:
-    """`value_range` of a 16-bit image. Of any other, only the header is read."""
+def read_16_bit_quantiles(source: Source) -> np.ndarray | None:
+    """`quantiles` of a 16-bit image. Of any other, only the header is read."""
     with _opened(source) as picture:
-        return None if (deep := _16_bit_pixels(picture, source)) is None else value_range(deep)
+        return None if (deep := _16_bit_pixels(picture, source)) is None else quantiles(deep)
 
 
 def has_image_suffix(name: str) -> bool:

@@ -23,7 +23,7 @@ ImageInput: TypeAlias = (
 LabelInput: TypeAlias = "np.ndarray | torch.Tensor | pandas.Series | Sequence[int | str]"
 
 _BYTES = (bytes, bytearray, memoryview)
-_MISSING_AS_TEXT = ("nan", "<NA>")  # what `astype(str)` makes of a missing label
+_MISSING_AS_TEXT = ("nan", "NaN", "<NA>")  # what `astype(str)` makes of a missing label
 
 
 def is_data_frame(value: object) -> bool:
@@ -119,5 +119,4 @@ def _from_data_frame(frame: Any, name: str) -> Images:
             raise PyrosetError(f"{name} must hold only numbers as features, and its column {title!r} does not")
     if not columns or not len(frame):
         return NO_IMAGES
-    titles = tuple(columns) if all(isinstance(title, str) for title in columns) else None
-    return Images.of(Array(np.column_stack(list(columns.values())), name, columns=titles))
+    return Images.of(Array(np.column_stack(list(columns.values())), name, columns=tuple(map(str, columns))))

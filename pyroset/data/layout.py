@@ -1,20 +1,14 @@
 """The rules that turn a tree of folders into splits and classes. docs/inputs.md has them as a table."""
 
 import os
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import warn
-from pyroset.data.names import SPLIT_OF_WORD, UNKNOWN, class_name, listed
-
-# Words that say what a folder is for, and not what its images show.
-_CONTAINERS = {"images", "image", "imgs", "img", "jpegimages", "data", "dataset", "set", "split", "dir", "folder"}
-_ANNOTATIONS = {"labels", "annotations", "masks", "mask", "groundtruth", "gt"}
-_EXTRAS = {"docs", "doc", "runs", "results", "outputs", "figures", "samples", "examples", "assets", "models", UNKNOWN}
-_ROLE_OF_WORD = SPLIT_OF_WORD | dict.fromkeys(("pred", "predict", "prediction", "unlabeled", "unlabelled"), "unused")
+from pyroset.data.folder_names import CONTAINERS, is_annotation, is_container, is_extra, role, words
+from pyroset.data.names import UNKNOWN, class_name, listed
 
 
 @dataclass(eq=False)
@@ -61,56 +55,31 @@ def place_folders(root: Folder, class_depth: int = 1, *, is_archive: bool = Fals
                 places |= dict.fromkeys(folder.walk(), Place(None, UNKNOWN))
     else:
         _check_class_folders(top)
-        places = _place_classes(top, None, class_depth)
+        places = _place_splits_within_classes(top) or _place_classes(top, None, class_depth)
     around = [folder for folder in root.walk() if folder not in places and not places.keys().isdisjoint(folder.walk())]
-    places |= dict.fromkeys(around, Place(None, ""))
-    if left_out := [x.path for folder in around for x in folder.subfolders if x not in places]:
+    places = dict.fromkeys(around, Place(None, "")) | places
+    if left_out := [x.path for folder in places for x in folder.subfolders if x not in places]:
         warn(f"left out these folders, which are neither a split nor a class: {listed(left_out, 10)}")
     return places
-
-
-def _words(folder: Folder) -> list[str]:
-    """`segTrain2017` has seg and train, and `trainset` has train and set."""
-    name = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", folder.name).casefold()
-    name = re.sub(rf"(?<=\w)({'|'.join(sorted(_CONTAINERS))})$", r" \1", name) if name not in _CONTAINERS else name
-    return re.findall(r"t10k|[^\W\d_]+", name)
-
-
-def _is_container(folder: Folder) -> bool:
-    return bool(words := _words(folder)) and set(words) <= _CONTAINERS
-
-
-def _is_annotation(folder: Folder) -> bool:
-    return "".join(_words(folder)) in _ANNOTATIONS
-
-
-def _is_extra(folder: Folder) -> bool:
-    return _is_annotation(folder) or folder.name.casefold() in _EXTRAS
-
-
-def _role(folder: Folder) -> tuple[str | None, list[str]]:
-    """The split that its name mentions, and the name's other words: "train" and ["seg"] for `seg_train`."""
-    words = _words(folder)
-    role = next(filter(None, map(_ROLE_OF_WORD.get, words)), None)
-    return role, [word for word in words if word not in _ROLE_OF_WORD and word not in _CONTAINERS]
 
 
 def _unpacked(folder: Folder) -> Folder:
     """An archive's lone top folder, under any name, is what was packed."""
     match folder.filled:
-        case [only] if only.n_images > 2 * only.n_own and not _role(only)[0]:
+        case [only] if only.n_images > 2 * only.n_own and not role(only.name).split:
             return _unpacked(only)
     return folder
 
 
 def _unwrapped(folder: Folder) -> Folder:
     """Past any lone subfolder that only wraps: `images/`, a repeat of the name, or one that holds the splits."""
-    inside = [x for x in folder.filled if not _is_annotation(x)]
+    inside = [x for x in folder.filled if not is_annotation(x.name)]
     if len(inside) != 1 or inside[0].n_images < folder.n_own:
         return folder
-    holds_training_split = any(_role(x)[0] == "train" and x.filled for x in inside[0].filled)
-    if _is_container(inside[0]) or inside[0].name == folder.name or holds_training_split:
-        return _unwrapped(inside[0])
+    inner = _unwrapped(inside[0])
+    holds_training_split = any(role(x.name).split == "train" and x.filled for x in inner.filled)
+    if is_container(inside[0].name) or inside[0].name == folder.name or holds_training_split:
+        return inner
     return folder
 
 
@@ -126,31 +95,52 @@ def _class_names(folder: Folder) -> set[str]:
 
 def _named_as_splits(folders: list[Folder]) -> dict[Folder, str]:
     """`train` and `train_set` are; `seg_train` is if it has a partner such as `seg_test`, or lies alone."""
-    roles = {folder: (role, rest) for folder in folders for role, rest in [_role(folder)] if role}
+    roles = {folder: (split, rest) for folder in folders for split, rest in [role(folder.name)] if split}
+    if twin := _unnamed_training_split(folders):
+        roles[twin] = "train", role(twin.name).other_words
     named = {
-        folder: role
-        for folder, (role, rest) in roles.items()
-        if not rest or len(folders) == 1 or any(rest == x and role != other for other, x in roles.values())
+        folder: split
+        for folder, (split, rest) in roles.items()
+        if not rest or len(folders) == 1 or any(rest == x and split != other for other, x in roles.values())
     }
-    training_classes = {name for folder, role in named.items() if role == "train" for name in _class_names(folder)}
+    training_classes = {name for folder, split in named.items() if split == "train" for name in _class_names(folder)}
     if len(roles) == len(folders):  # `my_test` is too, if it has the classes of `train`
-        named |= {folder: role for folder, (role, _) in roles.items() if _class_names(folder) & training_classes}
-        if not named and len({role for role, _ in roles.values()}) > 1 and set.intersection(*map(_class_names, roles)):
-            raise PyrosetError(
-                f"{listed([x.path for x in folders])} could be splits or classes; "
-                "name splits train, val and test, or give classes names without those words"
-            )
+        named |= {folder: split for folder, (split, _) in roles.items() if _class_names(folder) & training_classes}
+        if not named and len({x for x, _ in roles.values()}) > 1 and set.intersection(*map(_class_names, roles)):
+            raise _splits_or_classes(folders)
     return named
+
+
+def _unnamed_training_split(folders: list[Folder]) -> Folder | None:
+    """`rps` beside `rps-test`, with the same classes in both. Under any other name it could be a class."""
+    unnamed = [x for x in folders if role(x.name).split is None]
+    if len(unnamed) != 1 or len(classes := _class_names(unnamed[0])) < 2:
+        return None
+    twins = [x for x in folders if role(x.name).split in ("val", "test") and _class_names(x) == classes]
+    if not twins or any(role(x.name).split == "train" for x in folders):
+        return None
+    if role(twins[0].name).other_words != role(unnamed[0].name).other_words:
+        raise _splits_or_classes(folders)
+    return unnamed[0]
+
+
+def _splits_or_classes(folders: list[Folder]) -> PyrosetError:
+    return PyrosetError(
+        f"{listed([x.path for x in folders])} could be splits or classes; "
+        "name splits train, val and test, or give classes names without those words"
+    )
 
 
 def _find_splits(root: Folder) -> dict[Folder, str]:
     """Empty if the folders at the top are classes."""
-    folders = [folder for folder in root.filled if not _is_extra(folder)]
+    folders = [folder for folder in root.filled if not is_extra(folder.name)]
     named = _named_as_splits(folders)
     others = [folder for folder in folders if folder not in named]
-    splits = {folder: role for folder, role in named.items() if role != "unused"}
-    training = [folder for folder, role in splits.items() if role == "train"]
+    splits = {folder: split for folder, split in named.items() if split != "unused"}
+    training = [folder for folder, split in splits.items() if split == "train"]
     if not training:
+        if others and (doubtful := [x.path for x in splits if _holds_classes(x)]):
+            warn(f"taken as a class, since no train folder lies beside it: {listed(doubtful)}")
         return splits if not others and any(map(_holds_classes, splits)) else {}
     has_partner = len(named) > len(training)
     if not any(map(_holds_classes, training)):
@@ -180,20 +170,54 @@ def _no_labels(folder: Folder, root: Folder) -> PyrosetError:
 
 def _check_class_folders(root: Folder) -> None:
     """`images/` beside a table or `labels/` is an export for another task, not one class."""
-    candidates = [folder for folder in root.filled if not _is_annotation(folder)]
-    if len(candidates) == 1 and _is_container(candidates[0]) and not candidates[0].has_arrays:
-        if root.tables or any(map(_is_annotation, root.subfolders)):
+    candidates = [folder for folder in root.filled if not is_annotation(folder.name)]
+    stores = [x for x in candidates if CONTAINERS & set(words(x.name)) and not _holds_classes(x)]
+    are_parts = len({tuple(words(x.name)) for x in candidates}) == 1  # images_part_1 and images_part_2
+    if root.tables and stores and (are_parts or role(stores[0].name).split):
+        raise _no_labels(stores[0], root)
+    if len(candidates) == 1 and is_container(candidates[0].name) and not candidates[0].has_arrays:
+        if any(is_annotation(x.name) for x in root.subfolders):
             raise _no_labels(candidates[0], root)
         warn(f"{candidates[0].path} has no class folders, so its images are taken as one class")
     elif root.tables and not root.filled and not root.has_arrays:
         warn(f"the labels in {root.tables[0]}, if it has any, are read only if you give that file")
-    if doubtful := [x.path for x in root.filled if _is_annotation(x) or x.name.casefold() in ("docs", "runs")]:
+    doubtful = [x.path for x in root.filled if is_annotation(x.name) or x.name.casefold() in ("docs", "runs")]
+    if doubtful := doubtful + [x.path for x in candidates if len(candidates) > 1 and is_container(x.name)]:
         warn(f"taken as a class, despite its name: {listed(doubtful)}")
+
+
+def _place_splits_within_classes(top: Folder) -> dict[Folder, Place]:
+    """`cat/train`, `cat/test`, `dog/train`. Empty for any other layout."""
+
+    def splits_in(folder: Folder) -> dict[Folder, str]:
+        roles = {x: role(x.name) for x in _unwrapped(folder).filled}
+        splits = {x: split for x, (split, rest) in roles.items() if split and split != "unused" and not rest}
+        return splits if {"train"} < set(splits.values()) else {}
+
+    splits = {folder: splits_in(folder) for folder in top.filled}
+    if data_sets := [folder for folder, own in splits.items() if any(map(_holds_classes, own))]:
+        raise PyrosetError(f"{_unwrapped(data_sets[0]).path} has splits and classes of its own; give that folder")
+    if not any(splits.values()):
+        return {}
+    places = dict[Folder, Place]()
+    for folder, own in splits.items():
+        for part in own or [folder]:
+            places |= dict.fromkeys(part.walk(), Place(own.get(part), class_name(folder.name)))
+    return places
+
+
+def _without_annotations(folder: Folder) -> Iterator[Folder]:
+    """A class's folders, but for `masks/` beside its images."""
+    yield folder
+    has_images = folder.n_own > 0 or any(is_container(x.name) for x in folder.filled)
+    for subfolder in folder.subfolders:
+        if not (has_images and subfolder.n_images and is_annotation(subfolder.name)):
+            yield from _without_annotations(subfolder)
 
 
 def _place_classes(top: Folder, split: str | None, class_depth: int) -> dict[Folder, Place]:
     """A class is named by the first `class_depth` folders below `top`, as `Birds/Robin`."""
-    places, deeper = {top: Place(split, "")}, []
+    places, deeper = {top: Place(split, "")}, list[Folder]()
 
     def place(folder: Folder, names: list[str]) -> None:
         label = UNKNOWN if names[0] == UNKNOWN else "/".join(names)
@@ -205,8 +229,8 @@ def _place_classes(top: Folder, split: str | None, class_depth: int) -> dict[Fol
             for subfolder in folder.subfolders:
                 place(subfolder, [*names, class_name(subfolder.name)])
         else:
-            places.update(dict.fromkeys(folder.walk(), Place(split, label)))
-            deeper.extend(_unwrapped(folder).filled if label != UNKNOWN else [])
+            places.update(dict.fromkeys(_without_annotations(folder), Place(split, label)))
+            deeper.extend(x for x in _unwrapped(folder).filled if x in places and label != UNKNOWN)
 
     for folder in top.subfolders:
         place(folder, [class_name(folder.name)])

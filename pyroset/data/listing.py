@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 from pyroset.base.errors import PyrosetError
@@ -11,7 +11,7 @@ from pyroset.data.archives import is_archive, read_archive
 from pyroset.data.arrays import is_array_file
 from pyroset.data.decoding import has_image_suffix, is_image
 from pyroset.data.layout import Folder
-from pyroset.data.names import listed, natural_order
+from pyroset.data.names import counted, listed, natural_order
 from pyroset.data.skipped import skip
 from pyroset.data.stores import Content
 from pyroset.data.tables import is_table
@@ -35,7 +35,7 @@ def warn_of_other_files(names: list[str]) -> None:
     if names:
         kinds = Counter(os.path.splitext(name)[1].lower() or "with no extension" for name in names)
         counts = listed([f"{count:,} {kind}" for kind, count in kinds.most_common()])
-        warn(f"passed over {len(names):,} files that are not images ({counts}), such as {names[0]}")
+        warn(f"passed over {counted(len(names), 'non-image file')} ({counts}), such as {names[0]}")
 
 
 def why_passed_over(name: str) -> str:
@@ -59,25 +59,25 @@ class Listing:
     def pass_over(self, folder: Folder, path: str, reason: str) -> None:
         skip([path], reason)
         self.other_files.append(path)
-        if is_table(path) and os.path.isfile(path):
+        if is_table(path):
             folder.tables.append(path)
 
 
-def list_images(path: str) -> Listing:
-    """Of a folder or an archive."""
+def list_images(path: str, only: Collection[str] | None = None) -> Listing:
+    """Of an archive, or of a folder; `only` names some of that folder's entries."""
     listing = Listing(Folder(path, os.path.basename(os.path.abspath(path))))
     if os.path.isdir(path):
-        _list_folder(listing, listing.root, frozenset())
+        _list_folder(listing, listing.root, frozenset(), only)
     else:
         _list_archive(listing, read_archive(path))
     warn_of_other_files(listing.other_files)
     return listing
 
 
-def _list_folder(listing: Listing, folder: Folder, above: frozenset[str]) -> None:
+def _list_folder(listing: Listing, folder: Folder, above: frozenset[str], only: Collection[str] | None = None) -> None:
     """Follows links, but not in a circle."""
     try:
-        names = sorted(os.listdir(folder.path), key=natural_order)
+        names = sorted(only or os.listdir(folder.path), key=natural_order)
     except OSError as error:
         raise PyrosetError(f"cannot read {folder.path}: {error.strerror}") from None
     if any(markers <= set(names) for markers in _OUR_FOLDERS):

@@ -2,6 +2,7 @@
 
 import glob
 import os
+from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -9,15 +10,17 @@ from typing import Any, Self
 from pyroset.base.errors import PyrosetError
 from pyroset.base.files import cache_folder
 from pyroset.base.messages import warn
-from pyroset.data.dataset import Dataset
+from pyroset.data.dataset import MIN_PER_CLASS, Dataset
 from pyroset.data.demo import load_demo
 from pyroset.data.images import Images
 from pyroset.data.mnist import load_mnist
-from pyroset.data.names import class_name
+from pyroset.data.names import class_name, counted
 from pyroset.data.skipped import skip
 from pyroset.data.sources import read_inputs, read_labelled
+from pyroset.data.stores import Array
 
 BUILT_IN = ("demo", "mnist")
+_MIN_IMAGE_SIDE = 8
 
 
 @dataclass(frozen=True)
@@ -82,12 +85,13 @@ class Location:
         everything = Images.join(images for _, images in found)
         if not len(everything):
             raise PyrosetError(f"{self.data} holds no images")
+        _require_one_kind(everything)
         if (everything.labels == "").all():
             warn(f"{self.data} has no class folders or labels, so its images are taken as one class, {name!r}")
             found = [(split, images.labelled(class_name(name))) for split, images in found]
         elif len(loose := everything[everything.labels == ""]):
             skip(loose.names(), "has no class")
-            warn(f"left out {len(loose):,} images that have no class, such as {loose[:1].names()[0]}")
+            warn(f"left out {counted(len(loose), 'image')} with no class, such as {loose[:1].names()[0]}")
         train, val, test = (
             Images.join(images[images.labels != ""] for split, images in found if (split or "train") == wanted)
             for wanted in ("train", "val", "test")
@@ -100,3 +104,17 @@ class Location:
         if not os.path.lexists(self.data):  # a glob
             return "images"
         return Path(self.data).name if os.path.isdir(self.data) else Path(self.data).stem.removesuffix(".tar")
+
+
+def _require_one_kind(images: Images) -> None:
+    """All pictures, or all features. Many arrays [H, W] of one shape are more likely an image each."""
+    features = [store for store in images.stores if isinstance(store, Array) and store.holds_features]
+    if features and not all(store.holds_features for store, _ in images.stretches()):
+        raise PyrosetError(f"{features[0].origin} holds features [N, D], and other files hold images; keep one kind")
+    alike = Counter((os.path.dirname(store.origin), store.array.shape) for store in features if not store.key)
+    for (folder, shape), count in alike.items():
+        if count >= MIN_PER_CLASS and min(shape) >= _MIN_IMAGE_SIDE:
+            raise PyrosetError(
+                f"each of the {count:,} arrays {list(shape)} in {folder} could be one image or rows of features; "
+                "join them in one file, as images [N, H, W] or features [N, D]"
+            )

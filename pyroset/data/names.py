@@ -11,7 +11,7 @@ UNKNOWN = "unknown"
 """The label of an image of no known class."""
 
 _SPLIT_WORDS = {
-    "train": ("train", "training"),
+    "train": ("train", "training", "trainval"),
     "val": ("val", "valid", "validation", "validate", "dev"),
     "test": ("test", "testing", "t10k", "eval", "evaluation", "holdout"),
 }
@@ -31,13 +31,18 @@ def natural_order(name: str) -> tuple[list[tuple[int, str] | str], str]:
 
 
 def split_within(name: str) -> str | None:
-    """The split that a file's name or an array's key mentions, as `x_train` does."""
-    return next(filter(None, map(SPLIT_OF_WORD.get, re.split(r"[\W_]", name.casefold()))), None)
+    """The split that a file's name or an array's key mentions, as `x_train` and `trainLabels` do."""
+    words = re.split(r"[\W_]|(?<=[a-z])(?=[A-Z])", name)
+    return next(filter(None, map(SPLIT_OF_WORD.get, map(str.casefold, words))), None)
 
 
 def listed(names: Sequence[str], most: int = 5) -> str:
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + more
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def warn_of_lookalikes(names: Iterable[str]) -> None:

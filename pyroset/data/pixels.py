@@ -12,6 +12,7 @@ MAX_PIXELS = 80_000_000
 FULL_SCALE = 65535
 _ROUNDING = 1e-4  # how far outside 0..1 a float pixel may stray
 _CLIPPED_SHARE = 0.01  # of an image's pixels, above which clipping is worth a remark
+_STRAY_SHARE, _N_QUANTILES = 0.001, 64
 
 Levels = tuple[int, int]
 """The 16-bit values that stand for black and for white."""
@@ -64,9 +65,16 @@ def is_16_bit(pixels: np.ndarray) -> bool:
     return pixels.dtype.kind == "u" and pixels.dtype.itemsize == 2
 
 
-def value_range(pixels: np.ndarray) -> tuple[int, int]:
-    """Of 16-bit pixels. Full scale does not count as the highest: hot pixels and opaque alpha have it at any depth."""
-    return int(pixels.min()), int(pixels.max(initial=0, where=pixels < FULL_SCALE))
+def quantiles(pixels: np.ndarray) -> np.ndarray | None:
+    """Of 16-bit pixels, in rising order. The first and last are the extremes, and their neighbours pass over strays.
+
+    Full scale does not count, since hot pixels and opaque alpha have it at any depth. None if there is nothing else.
+    """
+    if not len(values := np.sort(pixels[pixels < FULL_SCALE], kind="stable")):
+        return None
+    last = len(values) - 1
+    n_strays = min(1 + int(_STRAY_SHARE * last), last // 2)
+    return values[[0, *np.linspace(n_strays, last - n_strays, _N_QUANTILES).astype(int), last]]
 
 
 def to_bytes(pixels: np.ndarray, levels: Levels | None = None) -> np.ndarray:
@@ -100,5 +108,7 @@ def check_levels(pixels: np.ndarray, levels: Levels | None, remark: Remark) -> N
             remark(f"is read as nearly black: it reaches only {peak} of 65535, and the model has no 16-bit scale")
         return
     black, white = levels
-    if (clipped := ((pixels < black) | ((pixels > white) & (pixels < FULL_SCALE))).mean()) > _CLIPPED_SHARE:
-        remark(f"has {clipped:.0%} of its pixels outside {black}..{white}, the model's 16-bit scale; they are clipped")
+    is_clipped = (pixels < black) | ((pixels > white) & (pixels < FULL_SCALE))
+    if is_clipped.sum() > 1 + _CLIPPED_SHARE * pixels.size:
+        share = is_clipped.mean()
+        remark(f"has {share:.0%} of its pixels outside {black}..{white}, the model's 16-bit scale; they are clipped")

@@ -9,8 +9,10 @@ from typing import Any, Self
 import numpy as np
 
 from pyroset.base.errors import PyrosetError
+from pyroset.base.messages import warn
 from pyroset.data.pixels import FULL_SCALE, Levels
 
+MIN_GREY_LEVELS = 16
 _BIT_DEPTHS = (8, 10, 12, 14, 16)
 _NARROW = 1 / 8  # of a bit depth's range: data within less would be left with under 32 grey levels
 # Features within these limits lose nothing in float32, and are read as they are.
@@ -42,6 +44,8 @@ class InputScale:
             return features
         position = {name: index for index, name in enumerate(columns)}
         if missing := [name for name in self.columns if name not in position]:
+            if len(missing) == len(self.columns) and (_is_numbering(columns) or _is_numbering(self.columns)):
+                return features
             raise PyrosetError(f"the feature {missing[0]!r}, which the model was fitted on, is not among the columns")
         return features[:, [position[name] for name in self.columns]]
 
@@ -59,6 +63,11 @@ class InputScale:
         return features
 
 
+def _is_numbering(columns: tuple[str, ...]) -> bool:
+    """What pandas gives columns that have no names."""
+    return columns == tuple(map(str, range(len(columns))))
+
+
 def choose_levels(lowest: int, highest: int) -> Levels:
     """The least bit depth that holds these 16-bit values; or for a narrow band far from 0, that band and a margin."""
     white = next(2**bits - 1 for bits in _BIT_DEPTHS if highest < 2**bits)
@@ -74,7 +83,7 @@ def choose_units(features: np.ndarray) -> tuple[tuple[float, ...], tuple[float, 
     low, median, high = np.quantile(values, [0.05, 0.5, 0.95], axis=0)
     spread = np.where(high > low, high - low, np.ptp(values, axis=0))
     _require_precision(median, spread, features.dtype)
-    varies = spread > 1e-13 * np.abs(median)  # by more than rounding
+    varies = spread > (1e-13 if features.dtype.kind == "f" else 0) * np.abs(median)  # by more than rounding
     if not varies.any():
         return None, None
     typical = float(np.median(spread[varies]))
@@ -90,10 +99,14 @@ def choose_units(features: np.ndarray) -> tuple[tuple[float, ...], tuple[float, 
 
 def _require_precision(median: np.ndarray, spread: np.ndarray, dtype: np.dtype) -> None:
     """Refuse features whose own type has already rounded their differences away."""
-    if dtype.kind == "f":
-        step = np.finfo(dtype).eps * np.abs(median)
-        if ((step > 0.1) & (spread <= 8 * step)).mean() > 0.5:
-            raise PyrosetError(
-                f"the features lie near {np.median(np.abs(median)):.3g}, where {dtype} cannot tell them apart; "
-                "subtract their mean before they become that type"
-            )
+    if dtype.kind != "f":
+        return
+    step = np.finfo(dtype).eps * np.abs(median)
+    if (is_rounded := (step > 0.1) & (spread <= 8 * step)).any():
+        cause = (
+            f"{is_rounded.sum():,} of the {len(median):,} features lie near {np.median(np.abs(median[is_rounded])):.3g}"
+            f", where {dtype} cannot tell them apart; subtract their mean before they become that type"
+        )
+        if spread[is_rounded].any() or is_rounded.mean() > 0.5:
+            raise PyrosetError(cause)
+        warn(cause)  # they may never have varied

@@ -8,12 +8,12 @@ import numpy as np
 from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import note, progress, warn
 from pyroset.data.images import Images
-from pyroset.data.pixels import Levels
-from pyroset.data.scale import InputScale, choose_levels, choose_units
+from pyroset.data.pixels import Levels, to_bytes
+from pyroset.data.scale import MIN_GREY_LEVELS, InputScale, choose_levels, choose_units
 from pyroset.data.stores import Array
 
 _FEATURE_SAMPLE = 10_000
-_MIN_GREY_LEVELS = 16
+_FLATTENED_SHARE = 0.1  # of the images; a few dim ones are natural
 
 
 def find_scale(known: Images, others: Images) -> InputScale:
@@ -24,24 +24,34 @@ def find_scale(known: Images, others: Images) -> InputScale:
 
 
 def _levels(images: Images) -> Levels | None:
-    ranges = {}
+    found = {}
     each = ((store, index) for store, indices in images.stretches() for index in indices.tolist())
     for store, index in progress(each, "reading", len(images)):
         with suppress(PyrosetError):  # an unreadable file is reported when it is identified
-            if (lowest_and_highest := store.value_range(index)) is not None:
-                ranges[store, index] = lowest_and_highest
-    if not ranges:
+            if (quantiles := store.quantiles(index)) is not None:
+                found[store.name(index)] = quantiles
+    if not found:
         return None
-    lowest, highest = np.array(list(ranges.values())).T
-    black, white = choose_levels(int(lowest.min()), int(highest.max()))
-    note(f"16-bit images are read with {black} as black and {white} as white")
-    if (n_levels := 1 + 255 * (np.median(highest) - black) / (white - black)) < _MIN_GREY_LEVELS and highest.all():
-        store, index = list(ranges)[highest.argmax()]
+    names, values = list(found), np.stack(list(found.values()))  # [images, quantiles]
+    levels = choose_levels(int(values.min()), int(values.max()))
+    without_strays = choose_levels(int(values[:, 1].min()), int(values[:, -2].max()))
+    if _is_flattened(values, levels).mean() > _FLATTENED_SHARE >= _is_flattened(values, without_strays).mean():
+        levels = without_strays
+        warn(f"a few pixels lie far from the rest, between {values.min()} and {values.max()}; they are clipped")
+    note(f"16-bit images are read with {levels[0]} as black and {levels[1]} as white")
+    if (is_flattened := _is_flattened(values, levels)).mean() > _FLATTENED_SHARE:
         warn(
-            f"{store.name(index)} reaches {highest.max()}, which leaves the typical 16-bit image only {n_levels:.0f} "
-            "grey levels; if it has another bit depth than the rest, convert or remove it"
+            f"{is_flattened.sum():,} of the 16-bit images, such as {names[is_flattened.argmax()]}, keep under "
+            f"{MIN_GREY_LEVELS} grey levels on a scale that holds {values.min()} and the {values.max()} of "
+            f"{names[values[:, -1].argmax()]}; convert any image of another bit depth, and clip any padding"
         )
-    return black, white
+    return levels
+
+
+def _is_flattened(values: np.ndarray, levels: Levels) -> np.ndarray:
+    """[images] Whether the scale merges most of an image's distinct quantiles, and leaves few."""
+    before, after = (1 + (np.diff(x) > 0).sum(1) for x in (values, to_bytes(values, levels)))
+    return (after < MIN_GREY_LEVELS) & (after < before / 3)
 
 
 def _feature_scale(images: Images) -> InputScale:

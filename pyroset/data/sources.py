@@ -12,11 +12,13 @@ from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import warn
 from pyroset.data.archives import is_archive
 from pyroset.data.arrays import is_array_file, read_array_file
+from pyroset.data.folder_names import is_container, splits_in_paths
 from pyroset.data.image_table import read_image_table
 from pyroset.data.images import Images
 from pyroset.data.layout import Place, place_folders
 from pyroset.data.listing import (
     CLUTTER,
+    Listing,
     is_clutter,
     is_image_or_array,
     list_images,
@@ -36,14 +38,27 @@ _NOWHERE = Place(None, "")
 
 def read_labelled(source: str, class_depth: int = 1, label_column: str | None = None) -> Found:
     """The images of `source` with their splits and labels. An image of no class has the label ""."""
+    if os.path.isdir(source) or (is_archive(source) and os.path.lexists(source)):
+        return _read_listing(list_images(source), class_depth)
     if not os.path.lexists(source):
+        if listing := _list_matching_folders(source):
+            return _read_listing(listing, class_depth)
         return list(_as_images(_place_matches(source, class_depth, label_column)))
-    if os.path.isdir(source) or is_archive(source):
-        listing = list_images(source)
-        places = place_folders(listing.root, class_depth, is_archive=not os.path.isdir(source))
-        skip((_name(file) for folder, file in listing.files if folder not in places), "outside the class folders")
-        return list(_as_images((places[folder], file) for folder, file in listing.files if folder in places))
     return list(_as_images(read_image_table(Path(source), label_column) if is_table(source) else [(_NOWHERE, source)]))
+
+
+def _read_listing(listing: Listing, class_depth: int) -> Found:
+    places = place_folders(listing.root, class_depth, is_archive=not os.path.isdir(listing.root.path))
+    skip((_name(file) for folder, file in listing.files if folder not in places), "outside the class folders")
+    return list(_as_images((places[folder], file) for folder, file in listing.files if folder in places))
+
+
+def _list_matching_folders(pattern: str) -> Listing | None:
+    """A glob such as `train/n0*` picks some subfolders of one folder, and the rules of layout apply to them."""
+    matches = [Path(match) for match in glob.glob(pattern)] if "**" not in pattern else []
+    if len({match.parent for match in matches}) == 1 and any(match.is_dir() for match in matches):
+        return list_images(str(matches[0].parent), [match.name for match in matches])
+    return None
 
 
 def read_inputs(sources: Iterable[str]) -> Images:
@@ -111,10 +126,16 @@ def _place_matches(pattern: str, class_depth: int, label_column: str | None) -> 
     if is_table(pattern):
         return [row for match in _matches(pattern) for row in read_image_table(Path(match), label_column)]
     files = _files_in(pattern)
-    labels = ["/".join(map(class_name, Path(_name(file)).parent.parts[-class_depth:])) for file in files]
+    labels = [_class_of_path(Path(_name(file)), class_depth) for file in files]
     if len(set(labels)) > 1 and all(label.casefold() in SPLIT_OF_WORD for label in set(labels)):
         raise PyrosetError(f"the images of {pattern} have no labels: their folders are splits, and not classes")
-    return [(Place(None, label), file) for label, file in zip(labels, files, strict=True)]
+    splits = splits_in_paths(list(map(_name, files)), labels)
+    return [(Place(split, label), file) for split, label, file in zip(splits, labels, files, strict=True)]
+
+
+def _class_of_path(path: Path, class_depth: int) -> str:
+    folders = path.parent.parts[:-1] if is_container(path.parent.name) else path.parent.parts  # cat/images/1.jpg
+    return "/".join(map(class_name, folders[-class_depth:]))
 
 
 def _name(file: File) -> str:

@@ -15,10 +15,10 @@ from PIL import Image
 
 from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import warn
-from pyroset.data.decoding import Decoded, Source, decode, read_16_bit_range, shrink_factor
+from pyroset.data.decoding import Decoded, Source, decode, read_16_bit_quantiles, shrink_factor
 from pyroset.data.kept import keep
-from pyroset.data.pixels import Frame, check_levels, is_16_bit, require_within_limit, to_bytes, value_range
-from pyroset.data.scale import InputScale
+from pyroset.data.pixels import Frame, check_levels, is_16_bit, quantiles, require_within_limit, to_bytes
+from pyroset.data.scale import MIN_GREY_LEVELS, InputScale
 
 _CHANNELS = (1, 3, 4)
 _NAMED_IN_REMARKS = 5
@@ -37,8 +37,11 @@ def _identity(values: np.ndarray) -> Identity:
     return int.from_bytes(content.digest(), signed=True), (height, width, channels)
 
 
-def _identity_of_picture(decoded: Decoded) -> Identity:
-    digest, (_, _, channels) = _identity(np.asarray(decoded.picture))
+def _identity_of_picture(decoded: Decoded, scale: InputScale) -> Identity:
+    """Where the scale leaves a 16-bit image few grey levels, distinct ones may look alike, so its own values count."""
+    digest, (_, _, channels) = _identity(pixels := np.asarray(decoded.picture))
+    if decoded.deep_pixels is not None and scale.levels is not None and np.ptp(pixels) < MIN_GREY_LEVELS:
+        digest, _ = _identity(np.atleast_3d(decoded.deep_pixels)[..., :3])
     return digest, (decoded.full_size[1], decoded.full_size[0], channels)
 
 
@@ -61,8 +64,8 @@ class Store(ABC):
     def decode(self, index: int, min_side: int | None) -> Decoded: ...
 
     @abstractmethod
-    def value_range(self, index: int) -> tuple[int, int] | None:
-        """The lowest and highest value of a 16-bit image; None for any other."""
+    def quantiles(self, index: int) -> np.ndarray | None:
+        """Of a 16-bit image's values, as `pixels.quantiles` gives them; None for any other image."""
 
     def with_scale(self, scale: InputScale) -> Self:
         store = copy.copy(self)
@@ -88,7 +91,7 @@ class Store(ABC):
 
     def identify(self, index: int, *, will_read: bool = True) -> Identity:
         """If the caller `will_read` the image later, the store may keep what it decodes."""
-        return _identity_of_picture(self.decode(index, self.scale.min_side))
+        return _identity_of_picture(self.decode(index, self.scale.min_side), self.scale)
 
     def _remark(self, index: int, text: str) -> None:
         """Warn once for an image, however often it is read, and of the first few images only."""
@@ -140,18 +143,21 @@ class Files(Store):
             picture, size = kept
             if shrink_factor(min(size), min_side) == shrink_factor(min(size), self.scale.min_side):
                 return Decoded(picture(), size)
+        return self._decode_source(index, min_side)
+
+    def _decode_source(self, index: int, min_side: int | None) -> Decoded:
         source = self._source(index)
         with _CALLERS_PICTURES if isinstance(source, Image.Image) else nullcontext():
             return decode(source, self.scale.levels, partial(self._remark, index), min_side)
 
-    def value_range(self, index: int) -> tuple[int, int] | None:
-        return read_16_bit_range(self._source(index))
+    def quantiles(self, index: int) -> np.ndarray | None:
+        return read_16_bit_quantiles(self._source(index))
 
     def identify(self, index: int, *, will_read: bool = True) -> Identity:
-        decoded = self.decode(index, self.scale.min_side)
+        decoded = self._decode_source(index, self.scale.min_side)
         if will_read and (index, self.scale) not in self._kept and (picture := keep(decoded.picture)):
             self._kept[index, self.scale] = picture, decoded.full_size
-        return _identity_of_picture(decoded)
+        return _identity_of_picture(decoded, self.scale)
 
     def _source(self, index: int) -> Source:
         item = self.items[index]
@@ -178,10 +184,11 @@ class Array(Store):
             shape = list(self.array.shape)
             raise PyrosetError(f"shape {shape} is not a batch of images: use [N, H, W], or encoder 'none' for features")
         pixels = self._pixels([index])[0]
-        return decode(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels), min_side=min_side)
+        decoded = decode(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels), min_side=min_side)
+        return decoded._replace(deep_pixels=self.array[index]) if is_16_bit(self.array) else decoded
 
-    def value_range(self, index: int) -> tuple[int, int] | None:
-        return value_range(self.array[index]) if is_16_bit(self.array) and not self.holds_features else None
+    def quantiles(self, index: int) -> np.ndarray | None:
+        return quantiles(self.array[index]) if is_16_bit(self.array) and not self.holds_features else None
 
     def is_slow_to_read(self, frame: Frame | None) -> bool:
         return frame is not None and (self.array.shape[1:] != frame.shape or frame.short_side is not None)
@@ -196,8 +203,9 @@ class Array(Store):
     def identify(self, index: int, *, will_read: bool = True) -> Identity:
         if not self.holds_features:
             _, height, width, channels = self.array.shape
-            is_as_read = channels != 4 and shrink_factor(min(height, width), self.scale.min_side) == 1
-            return _identity(self._pixels([index])[0]) if is_as_read else super().identify(index)
+            if channels == 4 or is_16_bit(self.array) or shrink_factor(min(height, width), self.scale.min_side) > 1:
+                return super().identify(index)
+            return _identity(self._pixels([index])[0])
         features = self.read(np.array([index]), None)[0]
         if (sizes := np.abs(features)).max(initial=0) > _LARGEST_FEATURE:
             raise PyrosetError(f"feature {sizes.argmax()} is over {_LARGEST_FEATURE:g} times what is usual for it")

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from pyroset.base.errors import PyrosetError, first_line
 
+MISSING = {"", "nan", "NaN", "NA", "N/A", "#N/A", "<NA>", "NULL", "null"}  # "none" is often a class
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _ROWS_BEFORE_HEADER = 50
 
@@ -66,9 +67,11 @@ def read_table(path: Path, path_keys: Sequence[str], label_keys: Sequence[str]) 
             for position, (_, cells) in enumerate(islice(_rows(text, delimiter), _ROWS_BEFORE_HEADER))
         }
         if not any(map(any, likeness.values())):
-            raise PyrosetError(f"{path} needs a header row with the columns {path_keys[0]} and label")
+            raise no_header(path, path_keys[0])
         delimiter, position = max(likeness, key=likeness.__getitem__)
         (_, header), *rows = islice(_rows(text, delimiter), position, None)
+        if not rows and not any(likeness[delimiter, position][:-1]):
+            raise no_header(path, path_keys[0])
     except UnicodeDecodeError:
         raise PyrosetError(f'{path} is not UTF-8 text; save it as "CSV UTF-8"') from None
     except (OSError, csv.Error) as error:
@@ -82,6 +85,10 @@ def read_table(path: Path, path_keys: Sequence[str], label_keys: Sequence[str]) 
     return Table(path, columns, [line for line, _ in rows])
 
 
+def no_header(path: Path, path_key: str) -> PyrosetError:
+    return PyrosetError(f"{path} needs a header row with the columns {path_key} and label")
+
+
 def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=delimiter != "\t")
     for row in reader:
@@ -93,4 +100,4 @@ def _header_likeness(cells: list[str], path_keys: Sequence[str], label_keys: Seq
     """A title has one cell. A label alone counts least, since a row of data may well say "type" or "class"."""
     keys = [column_key(cell) for cell in cells if cell]
     has_path, has_label = (any(key in wanted for key in keys) for wanted in (path_keys, label_keys))
-    return has_path and has_label, has_path and len(keys) > 1, has_path, has_label and len(keys) > 1
+    return has_path and has_label, has_path and len(keys) > 1, has_path, has_label and len(keys) > 1, len(keys) > 1

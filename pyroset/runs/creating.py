@@ -60,7 +60,7 @@ def refit_run(job: Job, earlier: Run, location: Location | None, labels: Path | 
 def _follow_data(earlier: Run, origin: Origin, location: Location, seed: int) -> tuple[Splits, Origin]:
     data, memory = clean(location.load(), earlier.input_scale), earlier.memory()
     for line in find_changes(memory, data, origin.labelled).describe() or ["the images and labels are the same"]:
-        note(f"since {earlier.folder}, {line}")
+        note(f"since {earlier.folder}: {line}")
     splits = with_labelled(divide_as_before(data, memory, seed), origin.labelled)
     before, after = earlier.record["classes"], splits.classes
     for change, names, others in (("new", after, before), ("gone", before, after)):

@@ -16,7 +16,7 @@ from pyroset.data.scale import InputScale
 from pyroset.data.sources import read_inputs
 from pyroset.data.stores import Files
 from pyroset.data.table_paths import spellings
-from pyroset.data.tables import as_text, read_table
+from pyroset.data.tables import MISSING, as_text, read_table
 from pyroset.predictive.prediction import Prediction
 
 _SOURCE_KEYS = ("source", "path")
@@ -49,7 +49,7 @@ def read_labels(path: Path, classes: list[str], scale: InputScale) -> Images:
         raise PyrosetError(f"{path} has no {'label' if sources else 'source'} column")
     parts, names, finder = [], set(classes), _ImageFinder(path.parent)
     for row, label in enumerate(labels[0].cells):
-        if not label:
+        if label in MISSING and label not in names:
             continue
         try:
             image = finder.find(source := sources[0].cells[row]).with_scale(scale).identified()
@@ -77,7 +77,7 @@ class _ImageFinder:
         self._containers: dict[str, tuple[Images, dict[str, int]]] = {}
 
     def find(self, source: str) -> Images:
-        paths = spellings(source, self._folder)
+        paths = [*spellings(source, self._folder), *spellings(source, Path())]
         if file := next(filter(os.path.isfile, paths), None):
             return Images.of(Files([file]))
         for path in paths:

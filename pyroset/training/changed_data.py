@@ -9,7 +9,7 @@ import numpy as np
 from pyroset.base.errors import PyrosetError
 from pyroset.data.dataset import SEEN_KIND, Dataset
 from pyroset.data.images import NO_IMAGES, Images
-from pyroset.data.names import UNKNOWN, listed
+from pyroset.data.names import UNKNOWN, counted, listed
 from pyroset.data.splits import Splits, stratified_sample, without_leaks
 
 
@@ -37,11 +37,11 @@ class Changes:
         lines = []
         if self.added:
             counts = listed([f"{count:,} {label}" for label, count in self.added.most_common()], 10)
-            lines.append(f"{self.added.total():,} images are new ({counts})")
+            lines.append(f"{counted(self.added.total(), 'image')} added ({counts})")
         if self.relabelled:
-            lines.append(f"{len(self.relabelled):,} images are relabelled: {listed(self.relabelled)}")
+            lines.append(f"{counted(len(self.relabelled), 'image')} relabelled: {listed(self.relabelled)}")
         if self.missing:
-            lines.append(f"{len(self.missing):,} images are gone: {listed(self.missing)}")
+            lines.append(f"{counted(len(self.missing), 'image')} gone: {listed(self.missing)}")
         return lines
 
 

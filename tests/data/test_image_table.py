@@ -35,6 +35,12 @@ def load(folder, content, files="1.png 2.jpg", name="list.csv", **options):
         "file;cat;dog / 1.png;TRUE;FALSE / 2.jpg;FALSE;TRUE",
         "Images /  / path,label / 1.png,cat / 2.jpg,dog",
         "Source,the zoo / Name,pets / filename,class / 1.png,cat / 2.jpg,dog",
+        "file,label,class / 1.png,cat,7 / 2.jpg,dog,7",
+        "file,x,y,target / 1.png,3,4,cat / 2.jpg,5,6,dog",
+        "file,weight,target / 1.png,3,cat / 2.jpg,5,dog",
+        "id,label / 1.0,cat / 002,dog",
+        "path,label / /kaggle/input/pets/1.png,cat / /kaggle/input/pets/2.jpg,dog",
+        "path,label / C:\\pets\\1.png,cat / C:\\pets\\2.jpg,dog",
         "File,, / filename,cat,dog / 1.png,1,0 / 2.jpg,0,1",
     ],
 )
@@ -54,8 +60,11 @@ def test_the_columns_are_found(tmp_path, content):
         ("a.csv", "id,label,set / 1,cat,train / 1,dog,test", "train/1.png test/1.png", "train/1.png test/1.png"),
         ("train.csv", "id,label / 1,cat / 2,dog", "train/1.png test/1.png test/2.png", "train/1.png 2"),
         ("a.csv", "id,label / 1.png,cat / 2.png,dog", "1.png masks/2.png", "1.png 2.png"),
+        ("a.csv", "id,label / 1,cat / 2,dog", "images/1.png masks/1.png masks/2.png", "images/1.png 2"),
+        ("a.csv", "id,label / 7,cat / 07,dog", "in/7.png in/07.png", "in/7.png in/07.png"),
+        ("a.csv", "id,label / 7,cat / 8,dog", "in/0007.png in/0008.png", "in/0007.png in/0008.png"),
+        ("testLabels.csv", "id,label / 1,cat", "train/1.png test/1.png", "test/1.png"),
     ],
-    ids=["extension", "nested", "part", "two folders", "by class", "all", "by split", "own split", "no namesake"],
 )
 def test_the_files_are_found(tmp_path, name, content, files, expected):
     assert [row.split()[0] for row in load(tmp_path, content, files, name)] == expected.split()
@@ -64,11 +73,18 @@ def test_the_files_are_found(tmp_path, name, content, files, expected):
 @pytest.mark.parametrize(
     ("content", "files", "cause"),
     [
-        ("id,label / 1,cat", "images/1.png masks/1.png", "1 could be .*images/1.png or .*masks/1.png"),
+        ("id,label / 1,cat", "day/1.png night/1.png", "1 could be .*day/1.png or .*night/1.png"),
         ("id,label / 1,cat", "1.jpg 1.png", "1 could be"),
-        ("id,label / 7,cat", "007.png", "none of the files in its column 'id', such as 7"),
+        ("id,label / 7,cat", "8.png", "none of the files in its column 'id', such as 7"),
         ("id,age,sex / 1,4,f", "1.png", "any of age, sex; name one with --label-column"),
         ("id,class,species / 1,bird,wren / 2,bird,owl", "1.png 2.png", "any of class, species"),
+        ("id,x,y,animal / 1,3,4,cat / 2,5,6,dog", "1.png 2.png", "any of x, y, animal"),
+        ("id,cat,dog,tag / 1,1,0,old / 2,0,1,new", "1.png 2.png", "any of tag, cat, dog"),
+        ("id,animal,blurry,flipped / 1,cat,0,0 / 2,dog,0,1", "1.png 2.png", "any of animal, blurry, flipped"),
+        ("id,label,width / 1,,12", "1.png", "its column 'label' is empty"),
+        ("id,label,subset / 1,a,train / 1,a,test / 1,a,ignore", "1.png", "line 4: split must be"),
+        ("1.png,cat / 2.png,dog", "1.png 2.png", "needs a header row"),
+        ("Scan Index,Finding,Age / 1.png,a,30", "1.png", "any of Finding, Age"),
         ("id,cat,dog / 1,1,0 / 2,1,1", "1.png 2.png", "line 3: both cat and dog are set"),
     ],
 )
@@ -88,11 +104,46 @@ def test_the_label_column_can_be_named_and_predict_needs_none(tmp_path):
     ("content", "warning", "expected"),
     [
         ("id,level / 1,3 / 2,0", "taken from its column 'level'", ["1.png 3", "2.jpg 0"]),
-        ("id,label / 1,none / 2,NaN", "left out 1 images that have no class", ["1.png none"]),
-        ("id,cat,dog / 1,1,0 / 2,0,0", "left out 1 images that have no class", ["1.png cat"]),
+        ("id,label / 1,none / 2,NaN", "left out 1 image with no class", ["1.png none"]),
+        ("id,cat,dog / 1,1,0 / 2,0,0", "left out 1 image with no class", ["1.png cat"]),
+        ("Image,Id / 1.png,w / 2.jpg,w", "taken from its column 'Id'", ["1.png w", "2.jpg w"]),
+        ("id,tags / 1,haze wood", "several labels", ["1.png haze wood"]),
         ("id,labels / 1,a / 2,b / 2,a b", "several labels.*'a b'", ["1.png a", "2.jpg b", "2.jpg a b"]),
     ],
 )
 def test_doubtful_labels_draw_a_warning(tmp_path, content, warning, expected):
     with pytest.warns(PyrosetWarning, match=warning):
         assert load(tmp_path, content) == expected
+
+
+@pytest.mark.parametrize("titles", ["X Y", "target clutter", "photo drawing", "index thumb"])
+def test_one_hot_columns_may_have_any_names(tmp_path, titles):
+    first, second = titles.split()
+    assert load(tmp_path, f"file,{first},{second} / 1.png,1,0 / 2.jpg,0,1") == [f"1.png {first}", f"2.jpg {second}"]
+
+
+@pytest.mark.parametrize(
+    ("content", "held_out"),
+    [
+        ("file,label,is_valid / 1.png,a,False / 2.png,a,True", "val"),
+        ("file,label,is_train / 1.png,a,1 / 2.png,a,0", "test"),
+        ("file,label,Usage / 1.png,a,Training / 2.png,a,PublicTest", "test"),
+        ("file,label / train/1.png,a / test/2.png,a", "test"),
+    ],
+)
+def test_the_splits_are_found(tmp_path, content, held_out):
+    load(tmp_path, content, "train/1.png test/2.png")
+    data = Location(str(tmp_path / "list.csv")).load()
+    assert [os.path.basename(x) for x in data.train.names() + getattr(data, held_out).names()] == ["1.png", "2.png"]
+    assert len(data.train) == 1
+
+
+def test_files_near_the_table_come_before_namesakes_in_the_current_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(save_tree(tmp_path / "elsewhere", "1.png"))
+    assert load(tmp_path / "data", "file,label / 1.png,cat", "images/1.png") == ["images/1.png cat"]
+
+
+def test_a_folder_that_lacks_only_a_few_of_the_names_is_still_a_candidate(tmp_path):
+    files = " ".join([*(f"train/{i}.png" for i in range(40)), *(f"test/{i}.png" for i in range(29))])
+    with pytest.raises(PyrosetError, match="0 could be"):
+        load(tmp_path, " / ".join(["id,label", *(f"{i},a" for i in range(30))]), files, "solution.csv")

@@ -43,8 +43,12 @@ READ = [
     ("pets/train/a pets/train/b pets/test/a", "a b||a", ""),
     ("images/a images/b", "a b||", ""),
     ("train_and_test/train/a train_and_test/test/a", "a||a", ""),
-    ("train/a/images train/b/images val/images", "a b||", "1 images that have no class"),
-    ("train/a train/b test", "a b||", "1 images that have no class"),
+    ("train/a/images train/b/images val/images", "a b||", "1 image with no class"),
+    ("train/a train/b test", "a b||", "1 image with no class"),
+    ("car_data/car_data/train/a car_data/car_data/train/b car_data/car_data/test/a", "a b||a", ""),
+    ("trainval/a trainval/b test/a", "a b||a", ""),
+    ("rps/a rps/b rps-test-set/a rps-test-set/b rps-validation/a", "a b|a|a b", ""),
+    ("cat/train cat/test dog/train dog/val dog/test", "cat dog|dog|cat dog", ""),
     # Classes that only sound like splits.
     ("bus train", "bus train||", ""),
     ("valid invalid", "invalid valid||", ""),
@@ -57,6 +61,7 @@ READ = [
     ("bus/day bus/night car/day train/day train/night", "bus car train||", "train is taken as a class"),
     ("valid/day valid/night invalid/day", "invalid valid||", "deeper folders"),
     ("bullet_train/day bullet_train/night bus/day", "bullet_train bus||", "deeper folders"),
+    ("images_background/a images_evaluation/b", "images_background images_evaluation||", "no train folder"),
     # What lies beside the splits.
     ("train/good test/good test/crack ground_truth/crack", "good||crack good", "ground_truth"),
     ("train/a test/a docs", "a||a", "docs"),
@@ -66,13 +71,16 @@ READ = [
     ("train/a test/a Unknown/odd", "a unknown||a", ""),
     ("images/a images/b masks/a masks/b", "a b||", "masks"),
     ("a b ground_truth", "a b ground_truth||", "despite its name"),
+    ("images/a images/b segmentations/a segmentations/b", "a b||", "segmentations"),
+    ("cat_images dog_images sources.csv", "cat_images dog_images||", "non-image"),
+    ("images_001 images_002", "images_001 images_002||", "despite its name"),
     # Deeper folders, and no folders.
     (
         "train/Birds/Robin train/Birds/Wren train/Cats/Lynx",
         "Birds Cats||",
         "Robin, join the class above; --class-depth 2",
     ),
-    ("1.png a", "a||", "left out 1 images that have no class"),
+    ("1.png a", "a||", "left out 1 image with no class"),
     ("images", "images||", "taken as one class"),
 ]
 REFUSED = [
@@ -88,6 +96,13 @@ REFUSED = [
     ("train/images train/masks val/images val/masks", "have no labels"),
     ("images/train images/val labels/train/1.txt", "have no labels"),
     ("images masks", "have no labels"),
+    ("JPEGImages SegmentationClass SegmentationObject", "have no labels"),
+    (
+        "bottle/train/good bottle/test/crack cable/train/good cable/test/good",
+        "bottle has splits and classes",
+    ),
+    ("leaves/leaves/train/a leaves/leaves/valid/a test/test", "leaves/leaves has splits and classes of its own"),
+    ("pets/a pets/b validation/a validation/b", "could be splits or classes"),
     ("train/steam train/diesel bus", "could be the training split, or a class beside bus"),
     ("cats_train/a cats_train/b other_test/a other_test/b", "could be splits or classes"),
 ]
@@ -116,10 +131,26 @@ def test_a_layout_with_no_labels_or_two_readings_is_refused(make, folders, cause
         read(make(folders))
 
 
-@pytest.mark.parametrize("folders", ["train labels.csv", "images labels.csv", "train test train.csv"])
-def test_a_refusal_points_to_the_table_that_may_hold_the_labels(tmp_path, folders):
-    with pytest.raises(PyrosetError, match=r"if .*\.csv has them, give that file"):
-        read(build(tmp_path, folders))
+@pytest.mark.parametrize(
+    "folders",
+    ["train", "images", "train test", "images_part_1 images_part_2", "train_images other", "img_aligned"],
+)
+def test_a_refusal_points_to_the_table_that_may_hold_the_labels(make, folders):
+    with pytest.warns(UserWarning, match="non-image"), pytest.raises(PyrosetError, match=r"if .*\.csv has them"):
+        Location(str(make(f"{folders} labels.csv"))).load()
+
+
+@pytest.mark.parametrize("source", ["", "*", "*/images/*.png"])
+def test_masks_within_a_class_are_not_its_images(tmp_path, source):
+    with warnings.catch_warnings(action="ignore"):
+        train = Location(str(build(tmp_path, "a/images a/masks b/images b/masks") / source)).load().train
+    assert train.names() == [str(tmp_path / name / "images/1.png") for name in "ab"]
+    assert train.labels.tolist() == ["a", "b"]
+
+
+@pytest.mark.parametrize("source", ["t*", "*/*/*.png"])
+def test_a_glob_keeps_the_splits(tmp_path, source):
+    assert read(build(tmp_path, "train/a train/b test/a") / source) == ("a b||a", "")
 
 
 def test_deeper_folders_become_classes_on_request(make):

@@ -78,8 +78,22 @@ def test_a_narrow_band_far_from_zero_keeps_its_contrast():
 
 
 def test_one_image_of_another_depth_is_named():
-    with pytest.warns(PyrosetWarning, match=r"images\[6\] reaches 6\d{4}, which leaves the typical .* only 5 grey"):
+    with pytest.warns(PyrosetWarning, match=r"6 of the 16-bit images, .* keep under 16 grey .* of images\[6\]"):
         cleaned(np.concatenate([deepen(GREY, 10), deepen(noise(1, seed=1), 16)]))
+
+
+@pytest.mark.parametrize(("offset", "stray"), [(29_000, 0), (0, 16_383)])
+def test_a_stray_pixel_in_every_image_sets_no_scale(offset, stray):
+    deep = offset + GREY.astype(np.uint16)
+    deep[:, 0, 0] = stray
+    with pytest.warns(PyrosetWarning, match="a few pixels lie far from the rest"):
+        read = cleaned(deep).train.read(Frame(8, 8, 1))
+    assert len(np.unique(read)) > 128
+
+
+def test_distinct_images_are_no_duplicates_even_if_the_scale_makes_them_alike():
+    with pytest.warns(PyrosetWarning, match="keep under 16 grey levels"):
+        assert len(cleaned(np.concatenate([GREY // 2, deepen(GREY, 16)], dtype=np.uint16)).train) == 12
 
 
 @given(st.integers(0, 65534), st.integers(1, 65535))
@@ -116,7 +130,7 @@ def test_the_model_keeps_the_scale_and_says_when_an_image_does_not_fit_it(tmp_pa
         lambda x: (x * 1e20).astype(np.float32),
         lambda x: x * 1e200,
         lambda x: x + 1e8,
-        lambda x: np.rint(x * 100).astype(np.int64) + 10**12,
+        lambda x: np.rint(x * 100).astype(np.int64) + 17 * 10**14,
         lambda x: x * [1e-12, 1, 1e12, 1, 1, 1] + [0, 1e9, 0, 0, 0, 0],
     ],
     ids=["tiny", "huge", "beyond float32", "offset", "integers", "mixed"],
@@ -139,6 +153,8 @@ def test_features_that_nothing_can_save_name_the_cause():
     features = blobs(60)[0]
     with pytest.raises(PyrosetError, match=r"near 1e\+08, where float32 cannot tell them apart"):
         cleaned(features + np.float32(1e8))
+    with pytest.raises(PyrosetError, match="2 of the 6 features lie near"):
+        cleaned(features * np.float32(4) + np.float32([1e8, 1e8, 0, 0, 0, 0]))
     features[7, 2] = 1e30
     with pytest.raises(PyrosetError, match=r"images\[7\]: feature 2 is over"):
         cleaned(features)

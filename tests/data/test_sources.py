@@ -51,7 +51,7 @@ def test_clutter_is_passed_over_in_silence_and_numbers_sort_as_numbers(tmp_path)
 @pytest.mark.parametrize("source", ["", "*", "**"])
 def test_other_files_are_counted(tmp_path, source):
     save_tree(tmp_path, "1.png", "a.txt", "b.txt", "c.csv")
-    with pytest.warns(PyrosetWarning, match=r"passed over 3 files that are not images \(2 .txt, 1 .csv\)"):
+    with pytest.warns(PyrosetWarning, match=r"passed over 3 non-image files \(2 .txt, 1 .csv\)"):
         assert listed(tmp_path, source) == ["1.png"]
 
 
@@ -87,7 +87,7 @@ def test_a_glob_takes_classes_from_parents_and_brackets_in_a_name_are_no_glob(tm
     ("names", "message", "expected"),
     [
         (["1.png"], "taken as one class", ["data"]),
-        (["1.png", "a/2.png"], "left out 1 images that have no class", ["a"]),
+        (["1.png", "a/2.png"], "left out 1 image with no class", ["a"]),
         (["a/1.png", "b/.keep"], "b holds no images, so it is not a class", ["a"]),
         (["inner/a/1.png", "inner/b/1.png"], "if its subfolders are the classes", ["inner", "inner"]),
     ],
@@ -139,3 +139,14 @@ def test_damaged_arrays_are_named_and_nothing_is_unpickled(tmp_path):
     for name, cause in (causes | {"cut.idx": "cut short", "page.idx": "not an IDX"}).items():
         with pytest.raises(PyrosetError, match=f"{name}.*{cause}"):
             load(tmp_path / name)
+
+
+def test_an_array_for_each_image_is_not_taken_for_rows_of_features(tmp_path):
+    save_tree(tmp_path, "a/1.png")
+    for index, image in enumerate(noise(5)):
+        np.save(tmp_path / f"a/{index}.npy", image)
+    with pytest.raises(PyrosetError, match="other files hold images"):
+        load(tmp_path)
+    (tmp_path / "a/1.png").unlink()
+    with pytest.raises(PyrosetError, match=r"each of the 5 arrays \[8, 8\] .* could be one image or rows of features"):
+        load(tmp_path)

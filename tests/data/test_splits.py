@@ -54,6 +54,14 @@ def test_a_test_class_that_training_lacks_counts_as_unknown():
     assert (len(splits.test), len(splits.unknown_tests["other classes"])) == (15, 15)
 
 
+def test_a_validation_class_that_training_lacks_is_tested_on_as_unknown():
+    val = IMAGES[90:].labelled(np.array(["c", *IMAGES.labels[91:]]))
+    with pytest.warns(PyrosetWarning, match=r"lack these validation classes.*: c"):
+        splits = split(Dataset("x", IMAGES[:90], val), 0, hold_out_test=True)
+    assert splits.unknown_tests["other classes"].labels.tolist() == ["c"]
+    assert "c" not in [*splits.classes, *splits.tuning.labels, *splits.calibration.labels]
+
+
 def test_a_small_class_is_named_and_copies_do_not_count():
     images = IMAGES[np.array([*range(0, 30, 3), *[1, 4] * 5])]
     with pytest.raises(PyrosetError, match="class 'b' has 2 distinct training images; each class needs at least 5"):

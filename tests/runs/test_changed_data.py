@@ -56,7 +56,7 @@ def test_without_data_a_missing_image_is_named_and_other_changes_are_not_passed_
     Path("data/across/3.png").rename("data/down/was-across.png")
     shutil.copy("pool/1.png", "data/down/new.png")
     result = cli("fit", "--from", "first", "--labels", "labels.csv", "--out", "second")
-    assert "not used unless you give DATA again: 1 images are new (1 down); 1 images are relabelled" in result.stderr
+    assert "not used unless you give DATA again: 1 image added (1 down); 1 image relabelled" in result.stderr
     Path("data/down/7.png").unlink()
     assert str(Path("data/down/7.png")) in cli("fit", "--from", "first", "--labels", "labels.csv", code=1).stderr
 
@@ -68,7 +68,7 @@ def test_changes_are_reported_and_used_and_a_new_class_is_held_out_like_the_othe
     Path("data/across/3.png").rename("data/down/was-across.png")
     save_images(Path("data/slant"), IMAGES[2::3])
     result = cli("fit", "--from", "second", "data", "--out", "third")
-    for said in ("40 images are new (40 slant)", "was-across.png from across to down", "7.png", "new: slant"):
+    for said in ("40 images added (40 slant)", "was-across.png from across to down", "7.png", "new: slant"):
         assert said in result.stderr
     assert "test images or their labels have changed" in result.stdout
     assert pyroset.load("third").classes == ["across", "down", "slant"]
