@@ -45,7 +45,7 @@ def class_folders(path: str) -> Files:
 
 
 @cache
-def _coffee_leaves() -> Files:
+def coffee_leaves() -> Files:
     """Those with at most one disease."""
     files: Files = {name: [] for name in COFFEE_CLASSES}
     with (_root() / _COFFEE / "dataset.csv").open(newline="") as table:
@@ -90,7 +90,7 @@ def cifar(known: str) -> Dataset:
 
 
 def coffee(unknown: str) -> Dataset:
-    return _one_unknown("coffee", _coffee_leaves(), unknown, 0, COFFEE_PER_CLASS)
+    return _one_unknown("coffee", coffee_leaves(), unknown, 0, COFFEE_PER_CLASS)
 
 
 def _one_unknown(name: str, files: Files, unknown: str, start: int, count: int) -> Dataset:
@@ -109,7 +109,7 @@ def development() -> dict[str, list[Dataset]]:
     """No benchmark tests on any of these images."""
     objects = dict(list(class_folders("CIFAR-100-dataset/train").items())[::7])
     known_objects = [np.random.default_rng(seed).permutation(list(objects))[:9].tolist() for seed in range(3)]
-    spare_leaves = {name: paths for name, paths in _coffee_leaves().items() if len(paths) > COFFEE_PER_CLASS}
+    spare_leaves = {name: paths for name, paths in coffee_leaves().items() if len(paths) > COFFEE_PER_CLASS}
     return {
         "CIFAR-100 9/6": [_open_set("CIFAR-100", objects, known, 0, 90) for known in known_objects],
         "EuroSAT 7/3": [material.development_eurosat(unknown) for unknown in material.DEVELOPMENT_UNKNOWNS],

@@ -23,6 +23,12 @@ from pyroset.cli import options as shared
     metavar="R",
     help="The share of known images that may be rejected.  [default: the model's]",
 )
+@click.option(
+    "--precision",
+    default="float32",
+    type=click.Choice(["float32", "bfloat16"]),
+    help="bfloat16 runs a pretrained encoder about twice as fast, on hardware that has it.",
+)
 @shared.cluster
 @shared.device
 def predict(
@@ -30,6 +36,7 @@ def predict(
     inputs: tuple[str, ...],
     out: Path | None,
     reject_rate: float | None,
+    precision: str,
     workers: int | None,
     scheduler: str | None,
     device: str,
@@ -49,7 +56,7 @@ def predict(
         require_writable(out, inputs)
     images = read_inputs(inputs)
     with connect(workers, scheduler) as client:
-        rows = predict_rows(run, images, reject_rate, device, client)
+        rows = predict_rows(run, images, reject_rate, device, client, precision)
         if out is None:
             write_csv(sys.stdout, rows)
         else:

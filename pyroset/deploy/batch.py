@@ -33,16 +33,17 @@ _Answer = tuple[Prediction, dict[int, str]]
 
 
 def predict_rows(
-    path: Path, images: Images, reject_rate: float | None, device: str, client: Any = None
+    path: Path, images: Images, reject_rate: float | None, device: str, client: Any = None, precision: str = "float32"
 ) -> Iterator[Row]:
     """A row for each image, in order. An image that cannot be read has `source` and `error` alone."""
     model = read_model(path, device if client is None else "cpu")
     rate, images = model.resolve_rate(reject_rate), images.with_scale(model.input_scale)
     answers: Iterator[_Answer]
     if client is None:
+        model = model.in_precision(precision)
         answers = (model.predict_readable(batch, rate) for batch in images.batches(_BATCH_SIZE))
     else:
-        task = partial(_answer_on_worker, os.path.abspath(model_file(path)), device, rate)
+        task = partial(_answer_on_worker, os.path.abspath(model_file(path)), device, precision, rate)
         answers = ordered_map(client, task, map(_portable, images.batches(_BATCH_SIZE)))
     return _rows(images, answers, model.classes, rate)
 
@@ -97,7 +98,9 @@ def _portable_file(item: FileItem) -> FileItem:
         return Content.unreadable(item.name, str(error))
 
 
-def _answer_on_worker(path: str, device: str, rate: float | None, parts: list[Files | _ArraySlice]) -> _Answer:
+def _answer_on_worker(
+    path: str, device: str, precision: str, rate: float | None, parts: list[Files | _ArraySlice]
+) -> _Answer:
     images = Images.join(
         Images.of(part)
         if isinstance(part, Files)
@@ -105,7 +108,7 @@ def _answer_on_worker(path: str, device: str, rate: float | None, parts: list[Fi
         for part in parts
     )
     model = _model(path, os.stat(path).st_mtime_ns, worker_device(device, worker_number()))
-    return model.predict_readable(images, rate)
+    return model.in_precision(precision).predict_readable(images, rate)
 
 
 # The time of the last change is part of each key: a long-lived worker must notice a new file of the same name.

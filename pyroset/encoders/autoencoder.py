@@ -17,6 +17,7 @@ class Autoencoder(Trainable):
     can_reconstruct = True
     uses_unlabeled = True
     default_epochs = 2
+    stride = 4
 
     def __init__(self, frame: Frame) -> None:
         super().__init__("autoencoder", frame, width=64 * (frame.height // 4) * (frame.width // 4))

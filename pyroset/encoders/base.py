@@ -1,18 +1,32 @@
 """What every encoder is, and the one that passes ready-made features through."""
 
+from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import asdict
-from typing import Any, ClassVar
+from functools import partial
+from math import ceil
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pyroset.base.batches import in_batches
-from pyroset.base.devices import batch_size_for, to_device
+from pyroset.base.batches import Concatenation, in_batches
+from pyroset.base.devices import batch_size_for, has_fast_bfloat16, mixed_precision, to_device
 from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import progress
 from pyroset.data.images import Images
 from pyroset.data.pixels import Frame
+from pyroset.encoders.cache import cached_features
+
+_IMAGES_PER_READ, _EXPENSIVE_IMAGES_PER_READ = 256, 32  # the latter is also the most that an interrupt loses
+
+
+class Encoded(NamedTuple):
+    features: Tensor
+    """[N, width]"""
+    patches: Tensor
+    """[N, h, w, P] Features of each place, on a grid that covers the whole frame."""
 
 
 class Encoder(nn.Module):
@@ -23,19 +37,30 @@ class Encoder(nn.Module):
 
     can_reconstruct: ClassVar[bool] = False
     is_expensive: ClassVar[bool] = False
-    """An image takes so long that features are cached, and few extra images are made to train on."""
+    """An image takes so long that a fit encodes each one once, and makes its extra examples from the features."""
+    tolerates_bfloat16: ClassVar[bool] = False
     learnt_from_augmentation: ClassVar[bool] = False
     """Its features barely move under augmentation, so augmented copies add little."""
     features_share_unit: ClassVar[bool] = False
     """All features come from one layer, so their variances can be compared."""
+    has_patches = False
 
     anchor: Tensor
 
-    def __init__(self, name: str, frame: Frame | None, width: int, floats_per_image: int) -> None:
-        """`floats_per_image` is the memory that one image keeps alive. With no `frame`, the input is features."""
+    def __init__(
+        self, name: str, frame: Frame | None, views: dict[str, int] | None = None, floats_per_image: int = 0
+    ) -> None:
+        """`views` names each stretch of the features, in order, with its width. With no `frame`, the input is features.
+
+        `floats_per_image` is the memory that one image keeps alive.
+        """
         super().__init__()
-        self.name, self.frame, self.width, self.floats_per_image = name, frame, width, floats_per_image
+        self.name, self.frame, self.views, self.floats_per_image = name, frame, views or {}, floats_per_image
         self.register_buffer("anchor", torch.empty(0), persistent=False)  # tells the device, even with no weights
+
+    @property
+    def width(self) -> int:
+        return sum(self.views.values())
 
     @property
     def device(self) -> torch.device:
@@ -45,27 +70,46 @@ class Encoder(nn.Module):
     def batch_size(self) -> int:
         return batch_size_for(self.device, self.floats_per_image)
 
+    @property
+    def can_use_bfloat16(self) -> bool:
+        return self.tolerates_bfloat16 and has_fast_bfloat16(self.device)
+
+    @property
+    def cache_key(self) -> object:
+        """All that the features depend on besides the pixels. With None, they are not kept between fits."""
+        return None
+
     def spec(self) -> dict[str, Any]:
-        """All that `catalogue.rebuild` needs besides the tensors."""
-        return {"name": self.name, "frame": self.frame and asdict(self.frame), "width": self.width}
+        """All that `rebuild` needs besides the tensors."""
+        return {"name": self.name, "frame": self.frame and asdict(self.frame), "width": self.width, "views": self.views}
 
     def on_device(self, values: np.ndarray) -> Tensor:
         return to_device(values, self.device)
 
+    def split_views(self, features: Tensor) -> dict[str, Tensor]:
+        return dict(zip(self.views, features.split(list(self.views.values()), 1), strict=True))
+
     @torch.no_grad()
-    def encode(self, values: Tensor) -> Tensor:
+    def encode(self, values: Tensor, *, bfloat16: bool = False) -> Tensor:
         """`forward`, in batches that suit the device."""
-        return in_batches(self, values, self.batch_size)
+        with mixed_precision(self.device) if bfloat16 else nullcontext():
+            return in_batches(self, values, self.batch_size)
 
-    def encode_cached(self, values: Tensor) -> Tensor:
-        """`encode`, through the cache if the encoder keeps one."""
-        return self.encode(values)
+    def features(self, images: Images, *, bfloat16: bool = False) -> Tensor:
+        """[N, width], through the cache if the encoder has a key for it."""
+        encode: Callable[[Tensor], Tensor] = partial(self.encode, bfloat16=bfloat16)
+        if self.cache_key is not None:
+            encode = partial(cached_features, (self.cache_key, bfloat16), encode=encode)
+        size, features = _IMAGES_PER_READ, Concatenation[Tensor](len(images))
+        if self.is_expensive:
+            size = self.batch_size * ceil(_EXPENSIVE_IMAGES_PER_READ / self.batch_size)
+        for batch in progress(images.read_ahead(self.frame, size), "encoding", ceil(len(images) / size)):
+            features.append(encode(self.on_device(batch.whole())), len(batch.images))
+        return features.joined() if len(images) else self.anchor.new_empty(0, self.width)
 
-    def features(self, images: Images) -> Tensor:
-        """[N, width], all at once, so for small sets."""
-        batches = progress(list(images.batches(256)), "encoding")
-        parts = [self.encode_cached(self.on_device(batch.read(self.frame))) for batch in batches]
-        return torch.cat(parts) if parts else self.anchor.new_empty(0, self.width)
+    def with_patches(self, pixels: Tensor) -> Encoded:
+        """`forward` and the patch features, in one pass. Only if `has_patches`."""
+        raise NotImplementedError(f"the {self.name} encoder gives no patch features")
 
     def reconstruct(self, pixels: Tensor) -> Tensor:
         """Pixels to pixels, by way of the features. Only if `can_reconstruct`."""
@@ -74,7 +118,7 @@ class Encoder(nn.Module):
 
 class Identity(Encoder):
     def __init__(self, width: int) -> None:
-        super().__init__("none", None, width, width)
+        super().__init__("none", None, {"features": width}, width)
 
     def forward(self, features: Tensor) -> Tensor:
         if features.shape[1] != self.width:

@@ -5,24 +5,23 @@ from collections.abc import Callable
 
 import torch
 from safetensors.torch import load, save
-from torch import Tensor
+from torch import Tensor, nn
 
 from pyroset.base.cache import read_entries, write_entries
 from pyroset.base.devices import has_fast_bfloat16
 from pyroset.base.messages import note
 from pyroset.base.provenance import fingerprint
-from pyroset.encoders.base import Encoder
 
 
-def _hash(key: object, device: torch.device) -> bytes:
-    """Of `key`, and of the code and arithmetic behind an encoder, which imports from these packages alone."""
-    code = fingerprint("base", "data", "encoders")
+def _hash(key: object, device: torch.device, *packages: str) -> bytes:
+    """Of `key`, of the code of the `packages` that do the work, and of the arithmetic."""
+    code = fingerprint(*packages)
     return hashlib.sha256(repr((key, code, device.type, has_fast_bfloat16(device))).encode()).digest()
 
 
-def cached_training(key: object, encoder: Encoder, train: Callable[[], list[float]]) -> list[float]:
+def cached_training(key: object, encoder: nn.Module, train: Callable[[], list[float]]) -> list[float]:
     """Give `encoder` its trained weights and return the losses. `key` covers the data and settings behind them."""
-    hashed = _hash(key, encoder.device)
+    hashed = _hash(key, next(encoder.parameters()).device, "base", "data", "encoders")
     if content := read_entries([hashed]).get(hashed):
         note("reusing the encoder that was trained on the same images with the same settings")
         tensors = load(content)
@@ -37,7 +36,7 @@ def cached_training(key: object, encoder: Encoder, train: Callable[[], list[floa
 
 def cached_features(encoder: object, pixels: Tensor, encode: Callable[[Tensor], Tensor]) -> Tensor:
     """`encode(pixels)`, computed only for images that the cache lacks. `encoder` covers the weights and settings."""
-    prefix = _hash(encoder, pixels.device)
+    prefix = _hash(encoder, pixels.device, "encoders")
     keys = [hashlib.sha256(prefix + image.tobytes()).digest() for image in pixels.cpu().numpy()]
     entries = read_entries(keys)
     if missing := [index for index, key in enumerate(keys) if key not in entries]:

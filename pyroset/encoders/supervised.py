@@ -21,6 +21,7 @@ class Supervised(Trainable):
 
     learnt_from_augmentation = True
     default_epochs = 8
+    stride = 8
 
     def __init__(self, frame: Frame) -> None:
         super().__init__("supervised", frame, width=128 * math.ceil(frame.height / 8) * math.ceil(frame.width / 8))

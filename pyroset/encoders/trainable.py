@@ -1,5 +1,6 @@
 """What the small convolutional encoders share. They are trained on the user's images, and then frozen."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import ClassVar
@@ -11,17 +12,24 @@ from torch import Tensor, nn
 from pyroset.base.devices import mixed_precision
 from pyroset.base.optimiser import Schedule, minimise
 from pyroset.data.pixels import Frame
-from pyroset.encoders.base import Encoder
+from pyroset.encoders.base import Encoded, Encoder
 
 
 class Trainable(Encoder, ABC):
-    features_share_unit = True
+    features_share_unit = has_patches = True
     default_epochs: ClassVar[int]
+    stride: ClassVar[int]
     uses_unlabeled: ClassVar[bool] = False
 
     def __init__(self, name: str, frame: Frame, width: int) -> None:
         # The first convolution gives 32 channels at full size, and pooling and the next keep as much again alive.
-        super().__init__(name, frame, width, floats_per_image=160 * frame.height * frame.width)
+        super().__init__(name, frame, {"features": width}, floats_per_image=160 * frame.height * frame.width)
+
+    def with_patches(self, pixels: Tensor) -> Encoded:
+        """The features are a map already."""
+        features = self(pixels)
+        height, width = (math.ceil(side / self.stride) for side in pixels.shape[1:3])
+        return Encoded(features, features.unflatten(1, (height, width, -1)))
 
     @abstractmethod
     def learn(self, pixels: Tensor, labels: Tensor, schedule: Schedule) -> list[float]:

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 import numpy as np
+from torch import nn
 
 from pyroset.base.errors import PyrosetError, require_count
 from pyroset.base.messages import warn
@@ -32,12 +33,16 @@ class OpenSetClassifier:
         """The rate that `predict` uses unless given another; None for the paper's argmax rule."""
         return self._model.reject_rate
 
-    def predict(self, images: ImageInput, *, reject_rate: float | None = None) -> Prediction:
+    def predict(
+        self, images: ImageInput, *, reject_rate: float | None = None, precision: str = "float32"
+    ) -> Prediction:
         """Give each image a class or "unknown". It gets the same answer alone, in any batch and in any process.
 
         Args:
             images: In any form that `pyroset.fit` takes. An unreadable one raises `PyrosetError`.
             reject_rate: The most that may be rejected of known images, on average. None is the model's own rule.
+            precision: "bfloat16" runs a pretrained encoder about twice as fast, on hardware that has it. Answers
+                then move a little, and those near a boundary may change.
 
         Returns:
             A `Prediction`, with an entry for each image.
@@ -47,7 +52,7 @@ class OpenSetClassifier:
             array(['cat', 'unknown'], dtype='<U7')
         """
         rate = self._model.resolve_rate(reject_rate)
-        prediction = self._model.predict(self._as_images(images), rate)
+        prediction = self._model.in_precision(precision).predict(self._as_images(images), rate)
         if rate and (message := excess_rejections(int((prediction.class_index < 0).sum()), len(prediction), rate)):
             warn(message)
         return prediction
@@ -93,12 +98,14 @@ class OpenSetClassifier:
         return as_images(images)
 
 
-def load(path: str | os.PathLike[str], *, device: str = "auto") -> OpenSetClassifier:
+def load(path: str | os.PathLike[str], *, device: str = "auto", encoder: nn.Module | None = None) -> OpenSetClassifier:
     """Open a model that this or any earlier release saved.
 
     Args:
         path: A model file, or a run's folder.
         device: "auto", "cpu", "cuda", "cuda:N" or "mps".
+        encoder: For a model that was fitted on your own network, a module of the same architecture. A copy of it
+            gets the saved weights.
 
     Returns:
         The model, ready to predict.
@@ -106,4 +113,4 @@ def load(path: str | os.PathLike[str], *, device: str = "auto") -> OpenSetClassi
     Example:
         >>> model = pyroset.load("runs/first")
     """
-    return OpenSetClassifier(read_model(Path(path), device))
+    return OpenSetClassifier(read_model(Path(path), device, encoder))

@@ -1,8 +1,8 @@
 """The fitted model as the rest of the package uses it. `OpenSetClassifier` is its public face."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from pyroset.base.batches import Concatenation, map_tensors
 from pyroset.base.errors import PyrosetError
-from pyroset.base.messages import progress
+from pyroset.base.messages import progress, warn
 from pyroset.base.torch_state import isolated
 from pyroset.data.images import Images
 from pyroset.data.scale import InputScale
@@ -36,6 +36,8 @@ class FittedModel:
     input_scale: InputScale
     provenance: dict[str, Any]
     """Settings with the seed, library versions and data hashes. Prediction reads none of it."""
+    bfloat16: bool = False
+    """Whether `predict` runs the encoder in it. This is the caller's choice, and is not saved."""
 
     @property
     def encoder(self) -> Encoder:
@@ -52,6 +54,19 @@ class FittedModel:
             return self.reject_rate
         conformal.check_rate(requested, len(self.calibration_scores))
         return float(requested)
+
+    def in_precision(self, precision: str) -> Self:
+        if precision not in ("float32", "bfloat16"):
+            raise PyrosetError(f"precision must be float32 or bfloat16; got {precision!r}")
+        encoder = self.encoder
+        if precision == "bfloat16" and not encoder.can_use_bfloat16:
+            cause = (
+                f"this {encoder.device.type} lacks it"
+                if encoder.tolerates_bfloat16
+                else "it is for pretrained encoders"
+            )
+            warn(f"float32 is used in place of bfloat16, since {cause}")
+        return replace(self, bfloat16=precision == "bfloat16" and encoder.can_use_bfloat16)
 
     def predict(self, images: Images, reject_rate: float | None) -> Prediction:
         """An unreadable image raises an error that names it."""
@@ -94,7 +109,8 @@ class FittedModel:
                 values = batch.values if skip_unreadable else batch.whole()
                 errors |= {number * batch_size + position: cause for position, cause in batch.errors.items()}
                 if len(values):
-                    outputs.append(self.network.outputs(encoder.encode(encoder.on_device(values))), len(values))
+                    features = encoder.encode(encoder.on_device(values), bfloat16=self.bfloat16)
+                    outputs.append(self.network.outputs(features), len(values))
             return self.decide(outputs.joined() if len(outputs) else self._no_outputs(), reject_rate), errors
 
     def _no_outputs(self) -> Outputs:

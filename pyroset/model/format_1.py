@@ -1,10 +1,16 @@
 """All that only format-1 files need: their content, renamed to what the present format calls it."""
 
 import re
+from dataclasses import asdict, replace
 from typing import Any, TypeVar
 
 import numpy as np
 from torch import Tensor
+
+from pyroset.data.pixels import Frame
+from pyroset.encoders.dinov2 import to_timm
+from pyroset.encoders.pretrained import Blueprint
+from pyroset.model.neck import tensors_under
 
 T = TypeVar("T")
 
@@ -36,7 +42,30 @@ def upgrade_model(manifest: dict[str, Any], tensors: dict[str, Tensor]) -> tuple
         neck = {"kind": "shared features"}
     else:
         neck = {"kind": "novelty scores", "score_names": evidence["names"], "embedder": evidence["embedder"]}
-    return manifest | {"neck": neck, "input_scale": _INPUT_SCALE}, _renamed(tensors, _TENSOR_KEYS)
+    encoder = manifest["encoder"]
+    if "config" in encoder:
+        blueprint, tensors = (_dinov2 if encoder["name"].startswith("hf:") else _timm)(encoder, tensors)
+        encoder = encoder | {"blueprint": asdict(blueprint)}
+    return manifest | {"encoder": encoder, "neck": neck, "input_scale": _INPUT_SCALE}, _renamed(tensors, _TENSOR_KEYS)
+
+
+def _timm(encoder: dict[str, Any], tensors: dict[str, Tensor]) -> tuple[Blueprint, dict[str, Tensor]]:
+    """The mean of every stage, or else the pooled output."""
+    config = encoder["config"]
+    eps = {"*": 1e-3} if config["network"] == "fbnetc_100" else {}  # it was fitted with this, which was not saved
+    blueprint = Blueprint(architecture=config["network"], eps=eps, mean=config["mean"], std=config["std"])
+    if config["stages"]:
+        blueprint = replace(blueprint, readout="format 1 stages")
+    return blueprint, tensors
+
+
+def _dinov2(encoder: dict[str, Any], tensors: dict[str, Tensor]) -> tuple[Blueprint, dict[str, Tensor]]:
+    """The file holds the network of transformers."""
+    config, prefix = encoder["config"], "encoder.network"
+    weights, frame = tensors_under(prefix, tensors), Frame(**encoder["frame"])
+    blueprint, weights = to_timm(config["network"], weights, frame, config["mean"], config["std"])
+    others = {key: tensor for key, tensor in tensors.items() if not key.startswith(prefix)}
+    return replace(blueprint, readout="format 1 tokens"), others | {f"{prefix}.{key}": x for key, x in weights.items()}
 
 
 def upgrade_record(record: dict[str, Any]) -> dict[str, Any]:

@@ -9,14 +9,14 @@ from typing import Any
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
-from torch import Tensor
+from torch import Tensor, nn
 
 from pyroset.base.devices import resolve_device
 from pyroset.base.errors import PyrosetError, first_line
 from pyroset.base.files import atomic_file
 from pyroset.base.torch_state import building
 from pyroset.data.scale import InputScale
-from pyroset.encoders.catalogue import rebuild
+from pyroset.encoders.rebuilding import rebuild
 from pyroset.model import format_1
 from pyroset.model.fitted import FittedModel
 from pyroset.model.neck import Neck, SharedFeatures, tensors_under
@@ -56,7 +56,8 @@ def write_model(path: Path, model: FittedModel) -> None:
         scratch.write_bytes(save(tensors, {"pyroset": json.dumps(manifest)}))
 
 
-def read_model(path: Path, device: str | torch.device) -> FittedModel:
+def read_model(path: Path, device: str | torch.device, module: nn.Module | None = None) -> FittedModel:
+    """`module` is the architecture of an encoder that was the caller's own."""
     target, path = resolve_device(device), model_file(path)
     with building():
         text, tensors = _read_safetensors(path)
@@ -68,8 +69,8 @@ def read_model(path: Path, device: str | torch.device) -> FittedModel:
                 raise ValueError("its content does not match its checksum")
             if manifest["format"] == 1:
                 manifest, tensors = format_1.upgrade_model(manifest, tensors)
-            _check_consistent(model := _assemble(manifest, tensors))
-        except (LookupError, AttributeError, TypeError, ValueError, RuntimeError) as error:
+            _check_consistent(model := _assemble(manifest, tensors, module))
+        except (LookupError, AttributeError, TypeError, ValueError, RuntimeError, AssertionError) as error:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)
             raise PyrosetError(f"{path} is damaged or inconsistent: {cause}") from None
         model.network.to(target)
@@ -98,9 +99,8 @@ def _checksum(manifest: dict[str, Any], tensors: dict[str, Tensor]) -> str:
     return content.hexdigest()
 
 
-def _assemble(manifest: dict[str, Any], tensors: dict[str, Tensor]) -> FittedModel:
-    encoder = rebuild(manifest["encoder"]).float()
-    encoder.load_state_dict(tensors_under("encoder", tensors))
+def _assemble(manifest: dict[str, Any], tensors: dict[str, Tensor], module: nn.Module | None) -> FittedModel:
+    encoder = rebuild(manifest["encoder"], tensors_under("encoder", tensors), module)
     neck = _NECKS[manifest["neck"]["kind"]].from_spec(manifest["neck"], tensors_under("neck", tensors))
     heads = (Posterior.from_spec(manifest[name], tensors_under(name, tensors)) for name in ("class_head", "set_head"))
     return FittedModel(

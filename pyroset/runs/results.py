@@ -13,6 +13,7 @@ from pyroset.base.torch_state import isolated
 from pyroset.data.images import Images
 from pyroset.data.splits import Splits, class_indices
 from pyroset.encoders.base import Encoder
+from pyroset.encoders.features import FeatureStore
 from pyroset.model.fitted import FittedModel
 from pyroset.model.network import Outputs
 from pyroset.predictive import metrics
@@ -75,15 +76,19 @@ def score_test_sets(fit: Fit, splits: Splits) -> tuple[Results, dict[str, Result
     """The known test images, and each unknown set."""
     with isolated(fit.model.encoder.device), torch.no_grad():
         models = fit.model, fit.point_model(splits)
-        known = _score(*models, splits.test, class_indices(splits.test.labels, splits.classes))
-        return known, {name: _score(*models, x, np.full(len(x), -1)) for name, x in splits.unknown_tests.items()}
+        known = _score(*models, fit.data.features, splits.test, class_indices(splits.test.labels, splits.classes))
+        return known, {
+            name: _score(*models, fit.data.features, x, np.full(len(x), -1)) for name, x in splits.unknown_tests.items()
+        }
 
 
-def _score(model: FittedModel, point_model: FittedModel, images: Images, truth: np.ndarray) -> Results:
+def _score(
+    model: FittedModel, point_model: FittedModel, store: FeatureStore, images: Images, truth: np.ndarray
+) -> Results:
     encoder = model.encoder
     drawn, single = Concatenation[Outputs](len(images)), Concatenation[Outputs](len(images))
     for batch in progress(list(images.batches(1024)), "testing"):
-        features = encoder.features(batch)
+        features = store.exact(batch)
         drawn.append(model.network.outputs(features), len(batch))
         single.append(point_model.network.outputs(features), len(batch))
     prediction = model.decide(drawn.joined(), model.reject_rate)
@@ -98,7 +103,7 @@ def _score(model: FittedModel, point_model: FittedModel, images: Images, truth: 
         example_names=np.array(images[examples].names(), str),
         example_pixels=_thumbnails(pixels),
         example_reconstructions=_thumbnails(reconstructions),
-        probe_features=encoder.features(images[_spaced(np.arange(len(images)), _PROBES)]).cpu().numpy(),
+        probe_features=store.exact(images[_spaced(np.arange(len(images)), _PROBES)]).cpu().numpy(),
     )
 
 

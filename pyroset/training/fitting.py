@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from torch import nn
 
 from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import warn
@@ -40,12 +41,18 @@ class Fit:
         """The same fit with its mean or MAP weights in place of the draws, calibrated anew."""
         heads = self.infos["class_head"].point, self.infos["set_head"].point
         network = Network(self.data.encoder, self.data.neck, *heads)
-        scores = network.unknown_scores(network.encoder.features(splits.calibration))
+        scores = network.unknown_scores(self.data.features.exact(splits.calibration))
         return replace(self.model, network=network, calibration_scores=scores.sort().values)
 
 
-def fit_model(splits: Splits, settings: Settings, device: torch.device, encoder: Encoder | None = None) -> Fit:
-    return fit_heads(prepare_training_data(splits, settings, device, encoder), splits, settings)
+def fit_model(
+    splits: Splits,
+    settings: Settings,
+    device: torch.device,
+    encoder: Encoder | None = None,
+    module: nn.Module | None = None,
+) -> Fit:
+    return fit_heads(prepare_training_data(splits, settings, device, encoder, module), splits, settings)
 
 
 def choose_rate(splits: Splits, settings: Settings) -> float | None:
@@ -58,9 +65,13 @@ def choose_rate(splits: Splits, settings: Settings) -> float | None:
 
 
 def prepare_training_data(
-    splits: Splits, settings: Settings, device: torch.device, encoder: Encoder | None = None
+    splits: Splits,
+    settings: Settings,
+    device: torch.device,
+    encoder: Encoder | None = None,
+    module: nn.Module | None = None,
 ) -> TrainingData:
-    """All the work that guides share. Without an `encoder`, one is trained or fetched."""
+    """All the work that guides share. Without an `encoder`, one is trained, fetched, or made of `module`."""
     rate = choose_rate(splits, settings)
     if settings.reject_rate is None and rate is not None and rate > DEFAULT_RATE:
         warn(
@@ -69,7 +80,7 @@ def prepare_training_data(
         )
     encoder_losses: list[float] = []
     if encoder is None:
-        encoder, encoder_losses = make_encoder(settings.encoder, splits, settings.seed, device)
+        encoder, encoder_losses = make_encoder(settings.encoder, splits, settings.seed, device, module)
     data = settings.recipe.prepare(encoder, splits, settings.seed)
     return replace(data, losses={"encoder": encoder_losses} | data.losses) if encoder_losses else data
 
@@ -96,15 +107,15 @@ def fit_heads(data: TrainingData, splits: Splits, settings: Settings) -> Fit:
             started = time.perf_counter()
             heads[name], infos[name] = fit_head(guide, task, settings.draws, head_seed(settings.seed, name))
             seconds[name] = time.perf_counter() - started
-        model = _calibrate(Network(data.encoder, data.neck, **heads), splits, settings)
+        model = _calibrate(Network(data.encoder, data.neck, **heads), data, splits, settings)
         for name, (guide, _) in jobs.items():
             warn_if_too_wide(name, guide, heads[name], infos[name].point, *_examples_to_check(name, data, splits))
             warn_of_bad_chains(name, guide, infos[name])
     return Fit(model, data, infos, seconds)
 
 
-def _calibrate(network: Network, splits: Splits, settings: Settings) -> FittedModel:
-    scores = network.unknown_scores(network.encoder.features(splits.calibration))
+def _calibrate(network: Network, data: TrainingData, splits: Splits, settings: Settings) -> FittedModel:
+    scores = network.unknown_scores(data.features.exact(splits.calibration))
     if not scores.isfinite().all():
         raise PyrosetError("the fitted model's output is not finite; lower guide.learning_rate")
     provenance = {"settings": settings.to_json(), "versions": versions(), "data": splits.summary()}
@@ -118,7 +129,7 @@ def _examples_to_check(head: str, data: TrainingData, splits: Splits) -> tuple[t
     """Inputs and labels: tuning images for the class head, and for the set head, which needs negatives, its own."""
     if head == "class_head":
         tuning = splits.tuning[:: 1 + len(splits.tuning) // _MAX_CHECKED]
-        return data.neck.class_inputs(data.encoder.features(tuning)), class_indices(tuning.labels, splits.classes)
+        return data.neck.class_inputs(data.features.for_training(tuning)), class_indices(tuning.labels, splits.classes)
     labels = data.set_task.labels
     by_label = ((labels == label).nonzero()[:, 0] for label in (0, 1))
     indices = torch.cat([x[:: 1 + len(x) // _MAX_CHECKED] for x in by_label])

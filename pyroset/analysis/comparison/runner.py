@@ -111,9 +111,16 @@ def _claim(folder: Path, identity: dict[str, Any], force: bool) -> None:
     if force:
         for cell in folder.glob("progress/seed-*.json"):
             cell.unlink()
-    elif (folder / _PLAN).is_file() and read_json(folder / _PLAN) != identity:
+    elif (folder / _PLAN).is_file() and _comparable(read_json(folder / _PLAN)) != _comparable(identity):
         raise PyrosetError(f"{folder} holds a comparison of other data or settings; name a new folder, or use --force")
     write_json(folder / _PLAN, identity)
+
+
+def _comparable(identity: dict[str, Any]) -> dict[str, Any]:
+    """Release 0.1 wrote encoder.size as 32 where none was given."""
+    settings = identity["settings"]
+    encoder = settings["encoder"] | {"size": settings["encoder"]["size"] or 32}
+    return identity | {"settings": settings | {"encoder": encoder}}
 
 
 def _run_seeds(plan: Plan, client: Any) -> Iterator[_Cells]:

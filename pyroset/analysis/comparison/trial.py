@@ -66,7 +66,7 @@ class Trial:
         self.data, self.shared_seconds = _timed(lambda: prepare_training_data(splits, settings, device))
         self.encoder, self.truth = self.data.encoder, class_indices(splits.test.labels, splits.classes)
         self.sets = [splits.calibration, splits.test, *splits.unknown_tests.values()]
-        self.features = [self.encoder.features(images) for images in self.sets]
+        self.features = [self.data.features.exact(images) for images in self.sets]
         n_timed = 16 if self.encoder.is_expensive else min(_TIMED_IMAGES, 16 * self.encoder.batch_size)
         self.timed_pixels = self.encoder.on_device(splits.test[:n_timed].read(self.encoder.frame))
 
@@ -88,7 +88,7 @@ class Trial:
         (class_head, _), head_seconds = _timed(fit)
         bank = train[np.random.default_rng(seed).permutation(len(train))[:BANK]]
         labels = self.encoder.on_device(class_indices(bank.labels, self.splits.classes))
-        inputs = BaselineInputs(self.encoder, self.data.neck, class_head, self.encoder.features(bank), labels)
+        inputs = BaselineInputs(self.encoder, self.data.neck, class_head, self.data.features.for_training(bank), labels)
         probs = [self._class_marginal(class_head, x).in_float64().probs.numpy() for x in self.features]
         rows = []
         for name, build in BASELINES.items():

@@ -9,8 +9,10 @@ from torch import Tensor
 
 from pyroset.base.devices import CPU
 from pyroset.base.torch_state import seeded
+from pyroset.data.images import Images
 from pyroset.data.splits import Splits
 from pyroset.encoders.base import Encoder
+from pyroset.encoders.features import FeatureStore
 from pyroset.encoders.scaler import Scaler
 from pyroset.guides.head import Head
 from pyroset.model.fitted import FittedModel
@@ -45,12 +47,16 @@ class HeadTask:
 class TrainingData:
     """All the work that guides share."""
 
-    encoder: Encoder
+    features: FeatureStore
     neck: Neck
     class_task: HeadTask
     set_task: HeadTask
     losses: dict[str, list[float]] = field(default_factory=dict)
     """Of each network that was trained on the way."""
+
+    @property
+    def encoder(self) -> Encoder:
+        return self.features.encoder
 
 
 @dataclass(frozen=True)
@@ -72,9 +78,12 @@ class Recipe(ABC):
     def prepare(self, encoder: Encoder, splits: Splits, seed: int) -> TrainingData:
         """Fit the neck, and make each head's training set."""
         with seeded(seed, encoder.device):
+            features = FeatureStore(encoder)
+            tested = Images.join([splits.calibration, splits.test, *splits.unknown_tests.values()])
+            features.prepare(Images.join([splits.train, splits.tuning, splits.negatives]), exact=tested)
             sample = splits.train[splits.train.digests.argsort()[:_SCALER_IMAGES]]
-            scaler = Scaler.fit(encoder.features(sample), share_unit=encoder.features_share_unit)
-            return self._prepare(encoder, scaler, splits)
+            scaler = Scaler.fit(features.for_training(sample), share_unit=encoder.features_share_unit)
+            return self._prepare(features, scaler, splits)
 
     @abstractmethod
-    def _prepare(self, encoder: Encoder, scaler: Scaler, splits: Splits) -> TrainingData: ...
+    def _prepare(self, features: FeatureStore, scaler: Scaler, splits: Splits) -> TrainingData: ...

@@ -6,7 +6,7 @@ import numpy as np
 
 from pyroset.base.errors import PyrosetError
 from pyroset.data.splits import Splits, class_indices
-from pyroset.encoders.base import Encoder
+from pyroset.encoders.features import FeatureStore
 from pyroset.encoders.scaler import Scaler
 from pyroset.model.neck import SharedFeatures
 from pyroset.training.recipes.base import HeadTask, Recipe, TrainingData
@@ -26,12 +26,12 @@ class Paper(Recipe):
     def default_reject_rate(self, n_calibration: int) -> None:
         return None
 
-    def _prepare(self, encoder: Encoder, scaler: Scaler, splits: Splits) -> TrainingData:
-        n_known, n_classes = len(splits.train), len(splits.classes)
-        train_set = TrainSet(encoder, scaler, n_known + len(splits.negatives))
+    def _prepare(self, features: FeatureStore, scaler: Scaler, splits: Splits) -> TrainingData:
+        n_known, n_classes, width = len(splits.train), len(splits.classes), features.encoder.width
+        train_set = TrainSet(features, scaler, n_known + len(splits.negatives))
         train_set.add(splits.train, class_indices(splits.train.labels, splits.classes))
         train_set.add(splits.negatives, np.full(len(splits.negatives), n_classes))
         inputs, labels = train_set.inputs, train_set.labels
-        class_task = HeadTask(inputs[:n_known], labels[:n_known], (encoder.width, 128, n_classes), input_dropout=0.5)
-        set_task = HeadTask(inputs, (labels == n_classes).long(), (encoder.width, 256, 64, 2))
-        return TrainingData(encoder, SharedFeatures(scaler), class_task, set_task)
+        class_task = HeadTask(inputs[:n_known], labels[:n_known], (width, 128, n_classes), input_dropout=0.5)
+        set_task = HeadTask(inputs, (labels == n_classes).long(), (width, 256, 64, 2))
+        return TrainingData(features, SharedFeatures(scaler), class_task, set_task)

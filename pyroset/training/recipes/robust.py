@@ -13,6 +13,7 @@ from pyroset.data.images import Images
 from pyroset.data.splits import Splits, class_indices
 from pyroset.data.synthesis import Synthesiser
 from pyroset.encoders.base import Encoder
+from pyroset.encoders.features import FeatureStore
 from pyroset.encoders.scaler import Scaler
 from pyroset.guides import Dropout
 from pyroset.guides.head import Head
@@ -63,18 +64,21 @@ class Robust(Recipe):
                 "remove any that are of no class, or raise the reject rate"
             )
 
-    def _prepare(self, encoder: Encoder, scaler: Scaler, splits: Splits) -> TrainingData:
-        synthesiser = _fit_synthesiser(encoder, scaler, splits)
-        examples = self._make_examples(encoder, scaler, splits, synthesiser)
+    def _prepare(self, features: FeatureStore, scaler: Scaler, splits: Splits) -> TrainingData:
+        synthesiser = _fit_synthesiser(features.encoder, scaler, splits)
+        examples = self._make_examples(features, scaler, splits, synthesiser)
         embedder, losses = _fit_embedder(examples.train_set, synthesiser.n_targets)
         neck = _fit_novelty_scores(embedder, examples, splits)
         class_task = _class_task(embedder, examples, len(splits.classes))
-        set_task = _set_task(encoder, neck, splits, synthesiser)
-        return TrainingData(encoder, neck, class_task, set_task, {"embedder": losses})
+        set_task = _set_task(features, neck, splits, synthesiser)
+        return TrainingData(features, neck, class_task, set_task, {"embedder": losses})
 
-    def _make_examples(self, encoder: Encoder, scaler: Scaler, splits: Splits, synthesiser: Synthesiser) -> _Examples:
+    def _make_examples(
+        self, features: FeatureStore, scaler: Scaler, splits: Splits, synthesiser: Synthesiser
+    ) -> _Examples:
         """Encode the training images, their augmented copies, the labelled negatives, and synthetic negatives."""
         train, labels = splits.train, class_indices(splits.train.labels, splits.classes)
+        encoder = features.encoder
         n_copies = self._copies_per_image(encoder, len(train))
         min_per_class = int(_RARE_SHARE * (1 + n_copies) * len(train) / len(splits.classes))
         copied = _indices_to_copy(train, labels, n_copies, min_per_class)
@@ -83,7 +87,7 @@ class Robust(Recipe):
         n_synthetic = n_known // (3 if encoder.is_expensive else 2) if self.synthetic_negatives else 0
         sources = np.resize(_shuffled(train), n_synthetic)
 
-        train_set = TrainSet(encoder, scaler, n_known + len(negatives) + len(repeated) + n_synthetic)
+        train_set = TrainSet(features, scaler, n_known + len(negatives) + len(repeated) + n_synthetic)
         train_set.add(train, labels)
         train_set.add(train[copied], labels[copied], synthesiser.augment)
         train_set.add(negatives, np.full(len(negatives), synthesiser.negative_target))
@@ -92,9 +96,9 @@ class Robust(Recipe):
         return _Examples(train_set, len(train), n_known)
 
     def _copies_per_image(self, encoder: Encoder, n_images: int) -> int:
-        if not self.augmented_copies or encoder.frame is None:
+        if not self.augmented_copies or encoder.frame is None or encoder.is_expensive:
             return 0
-        most = 1 if encoder.is_expensive or encoder.learnt_from_augmentation else _MAX_COPIES
+        most = 1 if encoder.learnt_from_augmentation else _MAX_COPIES
         return int(np.clip(_MAX_KNOWN // n_images - 1, 1, most))
 
 
@@ -116,10 +120,12 @@ def _repeats(images: Images, total: int) -> Images:
 
 
 def _fit_synthesiser(encoder: Encoder, scaler: Scaler, splits: Splits) -> Synthesiser:
-    sample = splits.train[_shuffled(splits.train)[: 160 if encoder.is_expensive else 512]]
+    if encoder.is_expensive:  # its negatives are made from features, which have no symmetries
+        return Synthesiser(len(splits.classes))
+    sample = splits.train[_shuffled(splits.train)[:512]]
     values = encoder.on_device(sample.read(encoder.frame))
     labels = encoder.on_device(class_indices(sample.labels, splits.classes))
-    synthesiser = Synthesiser.fit(values, labels, len(splits.classes), lambda x: scaler(encoder.encode_cached(x)))
+    synthesiser = Synthesiser.fit(values, labels, len(splits.classes), lambda x: scaler(encoder.encode(x)))
     if names := ", ".join(synthesiser.label_preserving):
         note(f"these keep an image valid, so they add examples, not negatives: {names}")
     return synthesiser
@@ -169,7 +175,7 @@ def _class_task(embedder: Posterior, examples: _Examples, n_classes: int) -> Hea
 
 
 @torch.no_grad()
-def _set_task(encoder: Encoder, neck: NoveltyScores, splits: Splits, synthesiser: Synthesiser) -> HeadTask:
+def _set_task(features: FeatureStore, neck: NoveltyScores, splits: Splits, synthesiser: Synthesiser) -> HeadTask:
     """Standardise the scores on the tuning images, which the embedder never saw, and set those against negatives."""
     tuning = splits.tuning[_shuffled(splits.tuning)]
     labels = class_indices(tuning.labels, splits.classes)
@@ -178,7 +184,7 @@ def _set_task(encoder: Encoder, neck: NoveltyScores, splits: Splits, synthesiser
         return neck.raw_scores(neck.scaler.inverse(scaled), scaled, embed(neck.embedder, scaled))
 
     def raw_scores(count: int, transform: Transform | None) -> Tensor:
-        examples, indices = TrainSet(encoder, neck.scaler, count), np.arange(count) % len(tuning)
+        examples, indices = TrainSet(features, neck.scaler, count), np.arange(count) % len(tuning)
         examples.add(tuning[indices], labels[indices], transform)
         return in_batches(of_scaled, examples.inputs.float(), count)
 

@@ -1,0 +1,150 @@
+"""What fitting and predicting on photos cost, in plain float32 passes of DINOv2-small over the same images."""
+
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+from unittest import mock
+
+import numpy as np
+import torch
+from PIL import Image
+
+import pyroset
+from experiments import photos
+from experiments.output import publish, table
+from pyroset.base.devices import CPU, has_fast_bfloat16
+from pyroset.encoders.choosing import DINOV2
+
+T = TypeVar("T")
+N_PHOTOS, N_LARGE, N_MANY = 500, 200, 5000
+SMALL, LARGE = (500, 375), (4000, 3000)
+UNIT_BATCH_SIZES = (4, 8, 32)
+
+
+def timed(work: Callable[[], T]) -> tuple[T, float]:
+    started = time.perf_counter()
+    return work(), time.perf_counter() - started
+
+
+@contextmanager
+def empty_cache() -> Iterator[None]:
+    with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, PYROSET_CACHE=folder):
+        yield
+
+
+def write_photos(folder: Path, count: int, size: tuple[int, int], start: int = 0) -> tuple[list[Path], list[str]]:
+    """Coffee leaves as JPEGs of this size, flipped to make more. A camera's grain makes them as slow to decode."""
+    leaves = [(path, name) for name, paths in photos.coffee_leaves().items() for path in paths]
+    random, files, labels = np.random.default_rng(0), [], []
+    order, grain = random.permutation(len(leaves)), random.normal(0, 4, (size[1], size[0], 1)).astype(np.int16)
+    for number in range(start, start + count):
+        turn, position = divmod(number, len(leaves))
+        path, label = leaves[order[position]]
+        pixels = np.asarray(Image.open(path).resize(size, Image.Resampling.BICUBIC))
+        pixels = pixels[:: -1 if turn & 1 else 1, :: -1 if turn & 2 else 1]
+        (folder / label).mkdir(parents=True, exist_ok=True)
+        files.append(folder / label / f"{number}.jpg")
+        Image.fromarray((pixels + grain).clip(0, 255).astype(np.uint8)).save(files[-1], quality=92)
+        labels.append(label)
+    return files, labels
+
+
+@torch.inference_mode()
+def plain_pass(files: list[Path]) -> float:
+    """Seconds in the network alone, at its best batch size: decoding and resizing are not counted."""
+    import transformers
+
+    network = transformers.AutoModel.from_pretrained(DINOV2.removeprefix("hf:")).eval()
+    pixels = np.stack([np.asarray(Image.open(file).resize((224, 224))) for file in files])
+    images = torch.from_numpy(pixels).permute(0, 3, 1, 2)
+
+    def seconds(batch_size: int, count: int) -> float:
+        return sum(timed(partial(network, batch.contiguous() / 255))[1] for batch in images[:count].split(batch_size))
+
+    seconds(4, 8)
+    return seconds(min(UNIT_BATCH_SIZES, key=lambda size: seconds(size, 64)), len(files))
+
+
+def fit(files: list[Path], labels: list[str]) -> tuple[pyroset.OpenSetClassifier, float]:
+    with empty_cache():
+        return timed(partial(pyroset.fit, files, labels, device="cpu"))
+
+
+def against_the_plain_pass(folder: Path) -> dict[str, Any]:
+    files, labels = write_photos(folder, N_PHOTOS, SMALL)
+    new, _ = write_photos(folder, N_PHOTOS, SMALL, start=N_PHOTOS)
+    unit_before = plain_pass(files)
+    model, fit_seconds = fit(files, labels)
+    exact, predict_seconds = timed(partial(model.predict, new))
+    seconds, results = {"fit": fit_seconds, "predict": predict_seconds}, dict[str, Any]()
+    if has_fast_bfloat16(CPU):
+        fast, seconds["predict in bfloat16"] = timed(partial(model.predict, new, precision="bfloat16"))
+        results["unchanged"] = float((fast.label == exact.label).mean())
+        with mock.patch("pyroset.encoders.pretrained.Pretrained.tolerates_bfloat16", False):
+            seconds["fit with a float32 encoder"] = fit(files, labels)[1]
+    return results | {"seconds": seconds, "unit": [unit_before, plain_pass(files)]}
+
+
+def large_against_small(folder: Path) -> dict[str, Any]:
+    results = {}
+    for name, size in (("small", SMALL), ("large", LARGE)):
+        files, labels = write_photos(folder / name, N_LARGE, size)
+        model, fit_seconds = fit(files, labels)
+        megabytes = float(np.mean([file.stat().st_size for file in files]) / 1e6)
+        results[name] = {"fit": fit_seconds, "predict": timed(partial(model.predict, files))[1], "megabytes": megabytes}
+    return results
+
+
+def peak_gigabytes(folder: Path) -> float:
+    """Of the whole command, with its report."""
+    write_photos(folder / "photos", N_MANY, SMALL)
+    with empty_cache():
+        command = ["fit", str(folder / "photos"), "--out", str(folder / "run"), "--device", "cpu"]
+        subprocess.run([sys.executable, "-m", "pyroset", *command], check=True)
+    return resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e9
+
+
+def main() -> None:
+    warnings.simplefilter("ignore", pyroset.PyrosetWarning)
+    with tempfile.TemporaryDirectory() as folder:
+        memory = peak_gigabytes(Path(folder, "many"))  # first: a child's peak starts at its parent's size
+        plain, sizes = against_the_plain_pass(Path(folder, "plain")), large_against_small(Path(folder, "sizes"))
+    unit, small, large = float(np.mean(plain["unit"])), sizes["small"], sizes["large"]
+    unchanged = f" bfloat16 left {plain['unchanged']:.1%} of the labels unchanged." if "unchanged" in plain else ""
+    sections = [
+        f"Default settings, on the CPU, with {torch.get_num_threads()} threads. The photos are coffee leaves, saved as JPEGs with "
+        "added grain. Each fit has an empty cache, and the weights are on disk. Each figure is measured once.",
+        f"## {N_PHOTOS} photos of {SMALL[0]}×{SMALL[1]} pixels",
+        "The unit is one float32 pass of transformers' DINOv2-small over the same images at 224×224, at its best batch size, "
+        f"without decoding them. It took {plain['unit'][0]:.1f} s before these rows and {plain['unit'][1]:.1f} s after. "
+        f"pyroset's times include decoding, and `predict` makes 100 draws of both heads on other photos.{unchanged}",
+        table(
+            ["", "Seconds", "Units"], [[name, f"{x:.1f}", f"{x / unit:.2f}"] for name, x in plain["seconds"].items()]
+        ),
+        f"## {N_LARGE} photos of 12 megapixels",
+        table(
+            [
+                "Seconds",
+                *(f"{w}×{h}, {x['megabytes']:.2f} MB" for (w, h), x in ((SMALL, small), (LARGE, large))),
+                "Ratio",
+            ],
+            [[x, f"{small[x]:.1f}", f"{large[x]:.1f}", f"{large[x] / small[x]:.2f}"] for x in ("fit", "predict")],
+        ),
+        "## Memory",
+        f"`pyroset fit` on {N_MANY:,} of the small photos peaks at {memory:.2f} GB resident, with its libraries, diagnostics and report.",
+        "Data: coffee leaves (Esgario, Krohling and Ventura).",
+    ]
+    publish("speed-photos", "Speed on photos", sections, {"plain": plain, "sizes": sizes, "peak_gigabytes": memory})
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,137 @@
+"""The caller's own `torch.nn.Module` as an encoder. Its weights are saved, and never its code."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from pyroset.base.errors import PyrosetError, first_line
+from pyroset.data.pixels import Frame
+from pyroset.encoders.base import Encoded, Encoder, as_float
+from pyroset.encoders.framing import TypicalShape
+from pyroset.encoders.probing import is_alike, measure, probe_pixels
+
+NAME = "module"
+_PHOTO_SIDE, _MAX_OWN_SIDE = 224, 512
+
+
+class Own(Encoder):
+    """The module maps images [N, C, H, W] in 0..1 to a tensor [N, ...], or to a dictionary of them, one for each view.
+
+    A feature map [N, C, h, w] gives its spatial mean, and the last such map the patches. Any other shape is flattened.
+    """
+
+    is_expensive = True
+
+    probe_features: Tensor
+    """Its features of `probe_pixels`, which tell at loading whether the code is the same."""
+
+    def __init__(self, module: nn.Module, frame: Frame) -> None:
+        """`module` is taken over, and must be on the CPU."""
+        super().__init__(NAME, frame)
+        self.network = module
+        outputs, self.floats_per_image = measure(module, self._outputs, frame)
+        self.views = {name: _as_view(x).shape[1] for name, x in outputs.items()}
+        self.has_patches = any(x.dim() == 4 for x in outputs.values())
+        self.register_buffer("probe_features", self.encode(probe_pixels(frame)))
+
+    @classmethod
+    def for_data(cls, module: nn.Module, shape: TypicalShape, size: int | None) -> Self:
+        """In the first frame that the module takes: the images' own shape, then in colour, then square."""
+        own = shape.shrunk_frame(_MAX_OWN_SIDE, step=1)
+        if size or max(shape.height, shape.width) > _MAX_OWN_SIDE:
+            own = shape.frame_like_square(size or _PHOTO_SIDE, 1, shape.channels)
+        square = Frame(size or _PHOTO_SIDE, size or _PHOTO_SIDE, 3)
+        frames = dict.fromkeys((own, replace(own, channels=3), replace(square, channels=own.channels), square))
+        module, causes = _frozen_copy(module), []
+        for frame in frames:
+            try:
+                return cls(module, frame).checked()
+            except PyrosetError:
+                raise
+            except Exception as error:  # the caller's code may raise anything
+                causes.append(f"[N, {frame.channels}, {frame.height}, {frame.width}] ({first_line(error)})")
+        raise PyrosetError(f"the encoder module fails on images {causes[0]}; set encoder.size, or resize inside it")
+
+    @classmethod
+    def with_weights(cls, module: nn.Module | None, spec: dict[str, Any], tensors: dict[str, Tensor]) -> Self:
+        """A saved encoder, from the caller's module of the same architecture."""
+        if module is None:
+            raise PyrosetError(
+                f"this model was fitted on your own {spec['class']} module, whose code is not in the file; "
+                "open it in Python, with pyroset.load(path, encoder=module)"
+            )
+        module = _frozen_copy(module)
+        try:
+            encoder = cls(module, Frame(**spec["frame"]))
+            encoder.load_state_dict(tensors)
+            is_same = is_alike(encoder.encode(probe_pixels(Frame(**spec["frame"]))), encoder.probe_features)
+        except Exception as error:
+            cause = " ".join(str(error).split()).removeprefix("Error(s) in loading state_dict for Own: ")[:200]
+            raise PyrosetError(f"the encoder module is not the {spec['class']} that was fitted: {cause}") from None
+        if not is_same:
+            raise PyrosetError(
+                f"the encoder module takes the saved weights, but computes other features than the {spec['class']} "
+                "that was fitted; give the same code, with the same settings"
+            )
+        return encoder
+
+    def train(self, mode: bool = True) -> Self:
+        return super().train(False)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return torch.cat([_as_view(x) for x in self._outputs(pixels).values()], 1)
+
+    def with_patches(self, pixels: Tensor) -> Encoded:
+        if not self.has_patches:
+            return super().with_patches(pixels)
+        outputs = list(self._outputs(pixels).values())
+        last_map = [x for x in outputs if x.dim() == 4][-1]
+        return Encoded(torch.cat([_as_view(x) for x in outputs], 1), last_map.float().permute(0, 2, 3, 1))
+
+    def spec(self) -> dict[str, Any]:
+        return super().spec() | {"class": type(self.network).__name__}
+
+    def _outputs(self, pixels: Tensor) -> dict[str, Tensor]:
+        result = self.network(as_float(pixels).contiguous())  # a module may well call `view`
+        outputs = dict(result) if isinstance(result, Mapping) else {"features": result}
+        for output in outputs.values() or [result]:
+            if not isinstance(output, Tensor) or output.dim() < 2 or len(output) != len(pixels):
+                got = f"shape {list(output.shape)}" if isinstance(output, Tensor) else f"a {type(output).__name__}"
+                raise PyrosetError(
+                    f"the encoder module must return features [N, D], or a dictionary of them; for N = {len(pixels)} "
+                    f"it gave {got}"
+                )
+        return {str(name): output for name, output in outputs.items()}
+
+    def checked(self) -> Self:
+        """Refuses a module whose model would not give an image one answer, or could not be saved."""
+        assert self.frame is not None
+        if not self.probe_features.isfinite().all():
+            raise PyrosetError("the encoder module gives features that are not finite")
+        probe = probe_pixels(self.frame)
+        if not is_alike(self.encode(torch.cat([probe, probe // 2]))[: len(probe)], self.probe_features):
+            raise PyrosetError(
+                "the encoder module gives an image other features in another batch, even in eval mode; "
+                "remove its randomness and any statistics of the batch"
+            )
+        if odd := [name for name, value in self.network.state_dict().items() if not isinstance(value, Tensor)]:
+            raise PyrosetError(f"the encoder module's state {odd[0]!r} is not a tensor, so it cannot be saved")
+        return self
+
+
+def _as_view(output: Tensor) -> Tensor:
+    return output.float().mean((2, 3)) if output.dim() == 4 else output.float().flatten(1)
+
+
+def _frozen_copy(module: nn.Module) -> nn.Module:
+    """The caller's module keeps its mode, device and dtype, and training it later changes no model."""
+    if not isinstance(module, nn.Module):
+        raise PyrosetError(f"encoder must be a torch.nn.Module; got {type(module).__name__}")
+    try:
+        return copy.deepcopy(module).cpu().float().eval()
+    except Exception as error:
+        raise PyrosetError(f"the encoder module cannot be copied: {first_line(error)}") from None

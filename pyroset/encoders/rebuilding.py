@@ -1,0 +1,54 @@
+"""Building a saved encoder again, and making sure beforehand that this will give the same features."""
+
+import json
+from typing import Any
+
+from torch import Tensor, nn
+
+from pyroset.base.errors import PyrosetError, first_line
+from pyroset.data.pixels import Frame
+from pyroset.encoders import own
+from pyroset.encoders.autoencoder import Autoencoder
+from pyroset.encoders.base import Encoder, Identity
+from pyroset.encoders.pretrained import Blueprint, Pretrained
+from pyroset.encoders.probing import is_alike, probe_pixels
+from pyroset.encoders.supervised import Supervised
+
+TRAINABLE: dict[str, type[Autoencoder | Supervised]] = {"autoencoder": Autoencoder, "supervised": Supervised}
+
+
+def rebuild(spec: dict[str, Any], tensors: dict[str, Tensor], module: nn.Module | None = None) -> Encoder:
+    """On the CPU, with no download. `module` is the architecture of an encoder that was the caller's own."""
+    if spec["name"] == own.NAME:
+        return own.Own.with_weights(module, spec, tensors)
+    if module is not None:
+        raise PyrosetError(f"this model holds its own encoder, {spec['name']}; load it without encoder=")
+    encoder = _layers(spec).float()
+    encoder.load_state_dict(tensors)
+    return encoder
+
+
+def _layers(spec: dict[str, Any]) -> Encoder:
+    if (name := spec["name"]) == "none":
+        return Identity(spec["width"])
+    if name in TRAINABLE:
+        return TRAINABLE[name](Frame(**spec["frame"]))
+    blueprint = Blueprint(**spec["blueprint"])
+    return Pretrained(name, Frame(**spec["frame"]), blueprint, blueprint.build())
+
+
+def require_exact_twin(encoder: Encoder) -> None:
+    """Refuse an encoder, still on the CPU, whose saved form would give other features or none."""
+    assert encoder.frame is not None
+    pixels = probe_pixels(encoder.frame)
+    try:
+        twin = rebuild(json.loads(json.dumps(encoder.spec())), encoder.state_dict())
+        views = zip(*(x.split_views(x.encode(pixels)).values() for x in (twin, encoder)), strict=True)
+        cause = None if all(is_alike(*pair) for pair in views) else "it gives other features"
+    except Exception as error:  # timm's constructors raise many unrelated types
+        cause = first_line(error)
+    if cause:
+        raise PyrosetError(
+            f"the encoder {encoder.name} cannot be rebuilt exactly from a saved model ({cause}); choose another, "
+            "or pass the network itself to pyroset.fit as encoder="
+        )

@@ -1,0 +1,88 @@
+"""What `auto` stands for, with and without a connection, and the frame that it gets."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import pyroset
+from pyroset import PyrosetError, PyrosetWarning
+from pyroset.base.devices import CPU
+from pyroset.data.inputs import as_images
+from pyroset.data.pixels import Frame
+from pyroset.encoders import choosing
+from pyroset.encoders.catalogue import EncoderSettings, make_encoder
+from pyroset.encoders.framing import TypicalShape
+from tests.encoders.tiny import QUICK, SQUARE, noise, save_timm, splits_of
+
+
+def automatic(*shape):
+    return make_encoder(EncoderSettings(epochs=1), splits_of(noise(12, *shape), [0, 1] * 6), 0, CPU)[0]
+
+
+@pytest.fixture
+def offline(monkeypatch):
+    def fail(*_):
+        raise ConnectionError("no route")
+
+    monkeypatch.setitem(choosing.SOURCES, "hf", fail)
+    return fail
+
+
+@pytest.mark.parametrize(("shape", "frame"), [((5, 7), Frame(8, 8, 1)), ((64, 32), Frame(32, 16, 1))])
+def test_small_grey_images_get_the_autoencoder(shape, frame):
+    encoder = automatic(*shape)
+    assert (encoder.name, encoder.frame) == ("autoencoder", frame)
+
+
+@pytest.mark.parametrize("shape", [(16, 16, 3), (65, 65)])
+def test_colour_images_of_any_size_and_larger_grey_ones_get_dinov2(monkeypatch, tiny_dinov2, shape):
+    monkeypatch.setattr(choosing, "DINOV2", tiny_dinov2)
+    assert automatic(*shape).name == tiny_dinov2
+
+
+def test_one_colour_image_among_grey_ones_makes_no_photos():
+    images = [*noise(11, 9, 9), noise(9, 9, 3)]
+    assert make_encoder(EncoderSettings(epochs=1), splits_of(images, [0, 1] * 6), 0, CPU)[0].name == "autoencoder"
+
+
+def test_offline_it_warns_and_takes_what_release_0_1_took(offline, monkeypatch, tmp_path):
+    save_timm(tmp_path, "test_resnet", 32)
+    monkeypatch.setattr(choosing, "RESNET", resnet := f"timm:local-dir:{tmp_path}")
+    with pytest.warns(PyrosetWarning, match=r"dinov2-small \(no route\), so the autoencoder is used"):
+        assert automatic(48, 17, 3).frame == Frame(32, 12, 3)
+    with pytest.warns(PyrosetWarning, match="so timm:.* is used"):
+        assert automatic(49, 17, 3).name == resnet
+    monkeypatch.setitem(choosing.SOURCES, "timm", offline)
+    with pytest.warns(PyrosetWarning), pytest.raises(PyrosetError, match=r"no route.*--encoder autoencoder"):
+        automatic(49, 17, 3)
+
+
+@pytest.mark.usefixtures("offline")
+def test_an_encoder_that_was_named_has_no_stand_in():
+    with pytest.raises(PyrosetError, match="no route"):
+        pyroset.fit(noise(12, 9, 9, 3), [0, 1] * 6, encoder=choosing.DINOV2, reject_rate=0.5)
+
+
+@given(st.floats(1 / 40, 40), st.integers(100, 600), st.sampled_from([14, 16, 32]))
+def test_a_frame_has_whole_patches_and_costs_no_more_than_its_square(aspect, side, step):
+    frame, square = SQUARE._replace(aspect=aspect).frame_like_square(side, step), step * round(side / step)
+    assert frame.height % step == frame.width % step == 0
+    assert 0.8 * square**2 <= frame.height * frame.width <= square**2
+    assert frame.width >= frame.height if aspect > 1 else frame.height >= frame.width
+
+
+@pytest.mark.parametrize(
+    ("n_portraits", "shape"), [(0, (168, 294)), (2, (168, 294)), (5, (224, 224)), (10, (294, 168))]
+)
+def test_the_frame_follows_the_typical_shape(n_portraits, shape):
+    images = as_images([*noise(n_portraits, 16, 9, 3), *noise(10 - n_portraits, 9, 16, 3)]).identified()
+    assert TypicalShape.of(images).frame_like_square(224, 14).shape[:2] == shape
+
+
+@pytest.mark.usefixtures("quiet")
+def test_classes_that_differ_only_at_the_edge_of_a_wide_image_are_told_apart(tiny_dinov2):
+    images, labels = noise(80, 36, 64, 3) // 4, np.arange(80) % 2
+    images[labels == 1, :, -6:] = 255
+    model = pyroset.fit(images[:60], labels[:60], encoder=tiny_dinov2, **QUICK)
+    assert model.predict(images[60:]).known_probs.argmax(1).tolist() == labels[60:].tolist()
