@@ -20,12 +20,13 @@ from PIL import Image
 
 import pyroset
 from experiments import photos
+from experiments.encoders import ENCODERS
 from experiments.output import publish, table
 from pyroset.base.devices import CPU, has_fast_bfloat16
 from pyroset.encoders.choosing import DINOV2
 
 T = TypeVar("T")
-N_PHOTOS, N_LARGE, N_MANY = 500, 200, 5000
+N_PHOTOS, N_LARGE, N_PER_ENCODER, N_MANY = 500, 200, 100, 5000
 SMALL, LARGE = (500, 375), (4000, 3000)
 UNIT_BATCH_SIZES = (4, 8, 32)
 
@@ -104,6 +105,18 @@ def large_against_small(folder: Path) -> dict[str, Any]:
     return results
 
 
+def each_encoder(folder: Path) -> dict[str, dict[str, float]]:
+    """Milliseconds an image to predict, and the model file's megabytes."""
+    (files, labels), results = write_photos(folder, N_PER_ENCODER, SMALL), {}
+    for title, settings in ENCODERS.items():
+        options = {"encoder.size": settings.size}
+        model = pyroset.fit(files, labels, encoder=settings.name, options=options, device="cpu")
+        model.save(path := folder / "model.safetensors")
+        seconds = min(timed(partial(model.predict, files))[1] for _ in range(2))
+        results[title] = {"milliseconds": 1000 * seconds / len(files), "megabytes": path.stat().st_size / 1e6}
+    return results
+
+
 def peak_gigabytes(folder: Path) -> float:
     """Of the whole command, with its report."""
     write_photos(folder / "photos", N_MANY, SMALL)
@@ -118,6 +131,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         memory = peak_gigabytes(Path(folder, "many"))  # first: a child's peak starts at its parent's size
         plain, sizes = against_the_plain_pass(Path(folder, "plain")), large_against_small(Path(folder, "sizes"))
+        encoders = each_encoder(Path(folder, "encoders"))
     unit, small, large = float(np.mean(plain["unit"])), sizes["small"], sizes["large"]
     unchanged = f" bfloat16 left {plain['unchanged']:.1%} of the labels unchanged." if "unchanged" in plain else ""
     sections = [
@@ -139,11 +153,21 @@ def main() -> None:
             ],
             [[x, f"{small[x]:.1f}", f"{large[x]:.1f}", f"{large[x] / small[x]:.2f}"] for x in ("fit", "predict")],
         ),
+        f"## Each encoder, on {N_PER_ENCODER} of the small photos",
+        table(
+            ["", "Milliseconds to predict an image", "Model file, MB"],
+            [[name, f"{x['milliseconds']:.1f}", f"{x['megabytes']:.0f}"] for name, x in encoders.items()],
+        ),
         "## Memory",
         f"`pyroset fit` on {N_MANY:,} of the small photos peaks at {memory:.2f} GB resident, with its libraries, diagnostics and report.",
         "Data: coffee leaves (Esgario, Krohling and Ventura).",
     ]
-    publish("speed-photos", "Speed on photos", sections, {"plain": plain, "sizes": sizes, "peak_gigabytes": memory})
+    publish(
+        "speed-photos",
+        "Speed on photos",
+        sections,
+        {"plain": plain, "sizes": sizes, "encoders": encoders, "peak_gigabytes": memory},
+    )
 
 
 if __name__ == "__main__":

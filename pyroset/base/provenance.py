@@ -22,9 +22,9 @@ _SOURCE = read_source(_PACKAGE)
 
 
 @cache
-def fingerprint(*packages: str) -> str:
-    """A hash of these packages' source, or with none, of all of it; and of the libraries' versions."""
-    source = {name: text for name, text in _SOURCE.items() if not packages or name.partition("/")[0] in packages}
+def fingerprint(*paths: str) -> str:
+    """A hash of the source of these packages or files, or with none, of all of it; and of the libraries' versions."""
+    source = {name: text for name, text in _SOURCE.items() if name.startswith(paths or "")}
     return hashlib.sha256(repr((source, [version(name) for name in _LIBRARIES])).encode()).hexdigest()
 
 

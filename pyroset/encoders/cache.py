@@ -13,9 +13,9 @@ from pyroset.base.messages import note
 from pyroset.base.provenance import fingerprint
 
 
-def _hash(key: object, device: torch.device, *packages: str) -> bytes:
-    """Of `key`, of the code of the `packages` that do the work, and of the arithmetic."""
-    code = fingerprint(*packages)
+def _hash(key: object, device: torch.device, *paths: str) -> bytes:
+    """Of `key`, of the code under `paths`, which does the work, and of the arithmetic."""
+    code = fingerprint(*paths)
     return hashlib.sha256(repr((key, code, device.type, has_fast_bfloat16(device))).encode()).digest()
 
 
@@ -36,7 +36,7 @@ def cached_training(key: object, encoder: nn.Module, train: Callable[[], list[fl
 
 def cached_features(encoder: object, pixels: Tensor, encode: Callable[[Tensor], Tensor]) -> Tensor:
     """`encode(pixels)`, computed only for images that the cache lacks. `encoder` covers the weights and settings."""
-    prefix = _hash(encoder, pixels.device, "encoders")
+    prefix = _hash(encoder, pixels.device, "encoders/base.py", "encoders/pretrained.py", "base/devices.py")
     keys = [hashlib.sha256(prefix + image.tobytes()).digest() for image in pixels.cpu().numpy()]
     entries = read_entries(keys)
     if missing := [index for index, key in enumerate(keys) if key not in entries]:

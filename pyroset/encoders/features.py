@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pyroset.base.messages import note
 from pyroset.data.images import Images
 from pyroset.encoders.base import Encoder
 
@@ -24,8 +25,9 @@ class FeatureStore:
         return self._features(images, self.encoder.can_use_bfloat16)
 
     def prepare(self, for_training: Images, exact: Images) -> None:
-        """Encode these now, so that the time left is known from the start."""
+        """Encode these now, so that the time left is shown for all of them, and not for each part."""
         if self.encoder.is_expensive:
+            note(f"encoding {len(for_training):,} images to train on, and then {len(exact):,} to calibrate and test on")
             self._fill(for_training, self.encoder.can_use_bfloat16)
             self._fill(exact, bfloat16=False)
 

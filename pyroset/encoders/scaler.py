@@ -33,6 +33,12 @@ class Scaler(nn.Module):
         floor = torch.where(is_sparse, variance[peers].median().nan_to_num(1.0), 0)
         return cls(mean, (variance + floor + 1e-12).sqrt())
 
+    def favouring(self, n_first: int) -> Self:
+        """Shrinks the features past the first `n_first`, until together they weigh no more than those."""
+        n_others = len(self.scale) - n_first
+        others = self.scale[n_first:] * max(1, n_others / n_first) ** 0.5
+        return type(self)(self.mean, torch.cat([self.scale[:n_first], others]))
+
     def forward(self, features: Tensor) -> Tensor:
         return (features - self.mean).div_(self.scale)
 

@@ -83,7 +83,8 @@ class Recipe(ABC):
             features.prepare(Images.join([splits.train, splits.tuning, splits.negatives]), exact=tested)
             sample = splits.train[splits.train.digests.argsort()[:_SCALER_IMAGES]]
             scaler = Scaler.fit(features.for_training(sample), share_unit=encoder.features_share_unit)
-            return self._prepare(features, scaler, splits)
+            first_view_width = next(iter(encoder.views.values()))  # the last layer, which tells classes apart best
+            return self._prepare(features, scaler.favouring(first_view_width), splits)
 
     @abstractmethod
     def _prepare(self, features: FeatureStore, scaler: Scaler, splits: Splits) -> TrainingData: ...

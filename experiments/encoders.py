@@ -1,0 +1,139 @@
+"""Each encoder on the photo benchmarks, and what each of the default's views adds on development photos."""
+
+import warnings
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from experiments import photos
+from experiments.output import percent, publish, resumable, table
+from pyroset import PyrosetWarning
+from pyroset.base.devices import resolve_device
+from pyroset.data.dataset import Dataset
+from pyroset.data.images import Images
+from pyroset.data.splits import Splits, class_indices, split
+from pyroset.encoders.base import Encoder
+from pyroset.encoders.catalogue import EncoderSettings, make_encoder
+from pyroset.encoders.choosing import DINOV2, RESNET
+from pyroset.predictive.metrics import auroc
+from pyroset.training.fitting import fit_model
+from pyroset.training.settings import Settings
+
+ENCODERS = {
+    "DINOv2-small, the default": EncoderSettings(),
+    "DINOv2-small at 112 pixels": EncoderSettings(name=DINOV2, size=112),
+    "ResNet-18": EncoderSettings(name=RESNET),
+    "Autoencoder": EncoderSettings(name="autoencoder"),
+}
+_MEANS = ["class token", "block 6 mean", "block 9 mean"]
+VIEWS = {
+    "The class token alone": {DINOV2: _MEANS[:1]},
+    "With the means of blocks 6 and 9": {DINOV2: _MEANS},
+    "With the spread of block 3 too: the default": {DINOV2: [*_MEANS, "block 3 spread"]},
+    "With ResNet-18's first three stages too": {
+        DINOV2: [*_MEANS, "block 3 spread"],
+        RESNET: [f"stage {stage} mean" for stage in (1, 2, 3)],
+    },
+}
+Scores = dict[str, list[float]]
+"""By measure, a value for each split."""
+
+
+class SomeViews(Encoder):
+    """Chosen views of one or more encoders, side by side. It encodes only whole sets of images, through the cache."""
+
+    is_expensive = True
+
+    def __init__(self, splits: Splits, wanted: dict[str, list[str]]) -> None:
+        device = resolve_device("auto")
+        parts = {make_encoder(EncoderSettings(name=x), splits, 0, device)[0]: views for x, views in wanted.items()}
+        widths = {view: part.views[view] for part, views in parts.items() for view in views}
+        super().__init__("some views", next(iter(parts)).frame, widths)
+        self.parts = parts
+        self.to(device)
+
+    def features(self, images: Images, *, bfloat16: bool = False) -> Tensor:
+        by_part = {x: x.split_views(x.features(images, bfloat16=x.can_use_bfloat16)) for x in self.parts}
+        return torch.cat([by_part[part][view] for part, views in self.parts.items() for view in views], 1)
+
+
+def score(cases: list[Dataset], get_encoder: Callable[[Splits, int], Encoder]) -> Scores:
+    """Case i has seed i."""
+    scores: Scores = {"accuracy": [], "auroc": []}
+    for seed, case in enumerate(cases):
+        splits = split(case, seed, hold_out_test=True)
+        encoder = get_encoder(splits, seed)
+        fit = fit_model(splits, Settings.of(seed=seed), encoder.device, encoder)
+        outputs = (
+            fit.model.network.outputs(fit.data.features.exact(x)) for x in (splits.test, *splits.unknown_tests.values())
+        )
+        known, unknown = (fit.model.decide(x, None) for x in outputs)
+        is_right = known.known_probs.argmax(1) == class_indices(splits.test.labels, splits.classes)
+        scores["accuracy"].append(float(is_right.mean()))
+        scores["auroc"].append(auroc(known.unknown_score, unknown.unknown_score))
+    return scores
+
+
+def _named(settings: EncoderSettings, splits: Splits, seed: int) -> Encoder:
+    return make_encoder(settings, splits, seed, resolve_device("auto"))[0]
+
+
+def _some_views(wanted: dict[str, list[str]], splits: Splits, seed: int) -> Encoder:
+    return SomeViews(splits, wanted)
+
+
+def run(
+    kind: str, sets: dict[str, list[Dataset]], encoders: dict[str, Callable[[Splits, int], Encoder]]
+) -> dict[str, dict[str, Scores]]:
+    return {
+        title: {
+            name: resumable(f"{kind}-{row}-{column}", partial(score, cases, get_encoder))
+            for column, (name, cases) in enumerate(sets.items())
+        }
+        for row, (title, get_encoder) in enumerate(encoders.items())
+    }
+
+
+def tables(results: dict[str, dict[str, Scores]]) -> list[str]:
+    def of(measure: str, title: str) -> str:
+        rows = [
+            [
+                name,
+                *(percent(x[measure], 1) for x in row.values()),
+                percent([np.mean([np.mean(x[measure]) for x in row.values()])], 1),
+            ]
+            for name, row in results.items()
+        ]
+        return table([title, *next(iter(results.values())), "Mean"], rows)
+
+    return [of("accuracy", "Closed-set accuracy"), of("auroc", "AUROC")]
+
+
+def main() -> None:
+    warnings.simplefilter("ignore", PyrosetWarning)
+    encoders = run("encoders", photos.benchmarks(), {name: partial(_named, x) for name, x in ENCODERS.items()})
+    views = run("views", photos.development(), {name: partial(_some_views, x) for name, x in VIEWS.items()})
+    sections = [
+        "The default recipe and guide, with no negatives. Figures are percent: the mean and standard deviation over the "
+        "class splits, where split *i* has seed *i*.",
+        "## On the benchmarks",
+        f"- **CIFAR-10 6/4:** {photos.CIFAR_FITTED} random images of each class to fit, and {photos.CIFAR_TESTED} to test. "
+        f"The known classes are {', '.join(photos.CIFAR_SPLITS)}.\n"
+        "- **EuroSAT 7/3:** as in the [benchmarks](benchmarks.md).\n"
+        f"- **Coffee 4/1:** leaves with at most one disease, {photos.COFFEE_PER_CLASS} a class at most, of which two thirds "
+        "are to fit. Each class is unknown in turn.",
+        *tables(encoders),
+        "## The views",
+        "These were chosen on development photos, which no benchmark tests on: 15 classes of CIFAR-100, other splits of "
+        "EuroSAT's training files, the coffee leaves that the benchmark leaves over, and white blood cells.",
+        *tables(views),
+        photos.CREDITS,
+    ]
+    publish("encoders", "Encoders on photos", sections, {"encoders": encoders, "views": views})
+
+
+if __name__ == "__main__":
+    main()
