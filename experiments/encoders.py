@@ -15,6 +15,7 @@ from pyroset.base.devices import resolve_device
 from pyroset.data.dataset import Dataset
 from pyroset.data.images import Images
 from pyroset.data.splits import Splits, class_indices, split
+from pyroset.data.stores import Framed
 from pyroset.encoders.base import Encoder
 from pyroset.encoders.catalogue import EncoderSettings, make_encoder
 from pyroset.encoders.choosing import DINOV2, RESNET
@@ -43,7 +44,7 @@ Scores = dict[str, list[float]]
 
 
 class SomeViews(Encoder):
-    """Chosen views of one or more encoders, side by side. It encodes only whole sets of images, through the cache."""
+    """Chosen views of one or more encoders, side by side."""
 
     is_expensive = True
 
@@ -58,6 +59,9 @@ class SomeViews(Encoder):
     def features(self, images: Images, *, bfloat16: bool = False) -> Tensor:
         by_part = {x: x.split_views(x.features(images, bfloat16=x.can_use_bfloat16)) for x in self.parts}
         return torch.cat([by_part[part][view] for part, views in self.parts.items() for view in views], 1)
+
+    def encode(self, values: Tensor, *, bfloat16: bool = False) -> Tensor:
+        return self.features(Images.of(Framed(values.cpu().numpy(), "copies")))
 
 
 def score(cases: list[Dataset], get_encoder: Callable[[Splits, int], Encoder]) -> Scores:

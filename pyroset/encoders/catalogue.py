@@ -39,13 +39,18 @@ class EncoderSettings:
         source, _, model = str(self.name).partition(":")
         if self.name not in ("auto", "none", own.NAME, *TRAINABLE) and not (source in SOURCES and model):
             raise PyrosetError(
-                f"encoder must be auto, autoencoder, supervised, timm:NAME, hf:NAME or none; got {self.name!r}"
+                "encoder must be auto, autoencoder, supervised, timm:NAME, hf:NAME, none or a torch.nn.Module; "
+                f"got {self.name!r}"
             )
         if self.size is not None:
             require_count("size", self.size, 8, _MAX_TRAINED_SIZE if self.name in TRAINABLE else _MAX_SIZE)
         require_count("epochs", 1 if self.epochs is None else self.epochs)
         require_count("batch_size", self.batch_size, 2)
         require_positive("learning_rate", self.learning_rate)
+
+    @property
+    def sets_up_training(self) -> bool:
+        return self != EncoderSettings(name=self.name, size=self.size)
 
 
 def make_encoder(
@@ -80,11 +85,13 @@ def _ready_made(settings: EncoderSettings, shape: TypicalShape, module: nn.Modul
             raise PyrosetError("your own network is given in Python, as pyroset.fit(..., encoder=network)")
         return own.Own.for_data(module, shape, settings.size)
     if settings.name == "auto":
-        encoder = fetch_automatically(shape, settings.size)
+        encoder = fetch_automatically(shape, settings.size, is_training_set_up=settings.sets_up_training)
     else:
         encoder = fetch_pretrained(settings.name, shape, settings.size)
     if encoder is not None:
         require_exact_twin(encoder)
+        if settings.sets_up_training:
+            note(f"encoder.epochs, batch_size and learning_rate do nothing, since {encoder.name} is not trained here")
     return encoder
 
 
@@ -92,6 +99,8 @@ def _announce(encoder: Encoder, shape: TypicalShape) -> None:
     assert encoder.frame is not None
     images = f"{'colour' if shape.is_mostly_colour else 'grey'} images of about {shape.width:.0f}×{shape.height:.0f}"
     note(f"encoder: {encoder.name}, at {encoder.frame.width}×{encoder.frame.height} pixels, for {images}")
+    if encoder.name == own.NAME:
+        note("its views: " + ", ".join(f"{name} ({width:,} features)" for name, width in encoder.views.items()))
 
 
 def _warn_of_unused_images(splits: Splits, name: str) -> None:

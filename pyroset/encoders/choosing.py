@@ -11,6 +11,7 @@ DINOV2, RESNET = "hf:facebook/dinov2-small", "timm:resnet18.a1_in1k"
 SOURCES = {"timm": fetch_timm, "hf": fetch_dinov2}  # by what comes before the colon
 _SMALL_GREY = 64  # the longest side of a grey image that is not taken for a photo
 _SMALL_COLOUR = 48  # and of a colour one that the autoencoder takes, if DINOv2 cannot be had
+_MIN_USEFUL_SIZE = 96
 _REMEDY = (
     "; check the name and the network, copy a Hugging Face cache to this machine, "
     "or use --encoder autoencoder, which needs no download"
@@ -26,6 +27,8 @@ class Unavailable(PyrosetError):
 
 
 def fetch_pretrained(name: str, shape: TypicalShape, size: int | None) -> Encoder:
+    from huggingface_hub.errors import LocalEntryNotFoundError
+
     source, _, model = name.partition(":")
     try:
         return SOURCES[source](name, model, shape, size)
@@ -33,17 +36,22 @@ def fetch_pretrained(name: str, shape: TypicalShape, size: int | None) -> Encode
         raise
     except Exception as error:  # the hub's client raises many unrelated types
         cause = f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)
+        if isinstance(error, LocalEntryNotFoundError):
+            cause = "it is not in the Hugging Face cache, and the Hub cannot be reached"
         raise Unavailable(f"cannot get the encoder {name} ({cause}){_REMEDY}") from error
 
 
-def fetch_automatically(shape: TypicalShape, size: int | None) -> Encoder | None:
+def fetch_automatically(shape: TypicalShape, size: int | None, *, is_training_set_up: bool) -> Encoder | None:
     """The best pretrained encoder that can be had. None if the autoencoder is to take these images."""
     longest_side = max(shape.height, shape.width)
-    if not shape.is_mostly_colour and longest_side <= _SMALL_GREY:
+    is_small = longest_side <= (_SMALL_COLOUR if shape.is_mostly_colour else _SMALL_GREY)
+    is_size_tiny = size is not None and size < _MIN_USEFUL_SIZE
+    if is_small and (not shape.is_mostly_colour or is_training_set_up or is_size_tiny):  # those options ask for it
         return None
+    if is_size_tiny:
+        warn(f"encoder.size={size} leaves a pretrained encoder too few pixels to work well; its own size is 224")
     try:
         return fetch_pretrained(DINOV2, shape, size)
     except Unavailable as error:
-        is_small = longest_side <= _SMALL_COLOUR
         warn(f"{error.summary}, so {'the autoencoder' if is_small else RESNET} is used, which is weaker on photos")
         return None if is_small else fetch_pretrained(RESNET, shape, size)

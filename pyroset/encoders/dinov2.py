@@ -43,7 +43,10 @@ def fetch_dinov2(name: str, model: str, shape: TypicalShape, size: int | None) -
     if (kind := config.get("model_type")) not in _KINDS:
         raise PyrosetError(f"hf: encoders must be DINOv2 networks, and {model} is {kind}; try timm:NAME")
     processor = json.loads(fetch(model, "preprocessor_config.json").read_bytes())
-    frame = shape.frame_like_square(size or processor["crop_size"]["height"], config["patch_size"])
+    own_size = processor.get("crop_size") or 224
+    frame = shape.frame_like_square(
+        size or (own_size["height"] if isinstance(own_size, dict) else own_size), config["patch_size"]
+    )
     blueprint, tensors = to_timm(config, fetch_weights(model), frame, processor["image_mean"], processor["image_std"])
     blueprint = replace(blueprint, **layers_of_blocks(config["num_hidden_layers"], "class token")._asdict())
     network = blueprint.build()

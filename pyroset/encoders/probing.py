@@ -25,6 +25,12 @@ def is_alike(features: Tensor, expected: Tensor) -> bool:
     return features.shape == expected.shape and bool((features - expected).norm() <= _ROUNDING * expected.norm())
 
 
+def patch_size(network: nn.Module) -> int | None:
+    """Of a first layer that cuts the picture into large patches, and so drops what is left over at the edge."""
+    stride = next((module.stride[0] for module in network.modules() if isinstance(module, nn.Conv2d)), 1)
+    return stride if stride > 4 else None
+
+
 @torch.no_grad()
 def measure(network: nn.Module, run: Callable[[Tensor], T], frame: Frame) -> tuple[T, int]:
     """What `run` gives for the probe pixels, and the floats that an image keeps alive in `network` meanwhile."""

@@ -11,6 +11,7 @@ from pyroset.data.pixels import Frame
 from pyroset.encoders.framing import TypicalShape
 from pyroset.encoders.layers import Layers, layers_of_blocks, layers_of_stages
 from pyroset.encoders.pretrained import Blueprint, Pretrained
+from pyroset.encoders.probing import patch_size
 
 _STRIDE = 32  # of most convolutional networks
 _SET_HERE = ("num_classes", "pretrained", "checkpoint_path")
@@ -76,9 +77,7 @@ def _input_size(network: Any) -> tuple[int, int, int]:
 
 def _frame_for(network: Any, shape: TypicalShape, size: int | None) -> Frame:
     channels, height, width = _input_size(network)
-    # A first layer that cuts the picture into large patches would drop what is left over at the edge.
-    first_stride = next((x.stride[0] for x in network.modules() if isinstance(x, torch.nn.Conv2d)), 1)
-    step = first_stride if first_stride > 4 else _STRIDE
+    step = patch_size(network) or _STRIDE
     side = size or round((height * width) ** 0.5)
     return shape.frame_like_square(side, step, channels, _data_config(network)["interpolation"])
 

@@ -29,18 +29,21 @@ class TrainSet:
         self.labels = torch.empty(capacity, dtype=torch.int64, device=encoder.device)
         self._filled = 0
 
-    def add(self, images: Images, labels: np.ndarray, transform: Transform | None = None) -> None:
-        """`transform` acts on the pixels, or if the encoder is expensive, on the features."""
+    def add(
+        self, images: Images, labels: np.ndarray, transform: Transform | None = None, *, on_pixels: bool = False
+    ) -> None:
+        """To spare an expensive encoder, `transform` acts on its features, unless it must be `on_pixels`."""
         encoder = self.features.encoder
         batch_size = 256 if encoder.device.type == "cpu" else 4096
+        bfloat16 = encoder.can_use_bfloat16 if encoder.is_expensive else self.inputs.dtype == torch.bfloat16
         for start in progress(range(0, len(images), batch_size), "encoding"):
             batch, targets = images[start : start + batch_size], encoder.on_device(labels[start : start + batch_size])
-            if encoder.is_expensive:
+            if encoder.is_expensive and not on_pixels:
                 features = self.features.for_training(batch)
                 features, targets = transform(features, targets) if transform else (features, targets)
             else:
                 values = encoder.on_device(batch.read(encoder.frame))
                 values, targets = transform(values, targets) if transform else (values, targets)
-                features = encoder.encode(values, bfloat16=self.inputs.dtype == torch.bfloat16)
+                features = encoder.encode(values, bfloat16=bfloat16)
             place = slice(self._filled, self._filled + len(batch))
             self.inputs[place], self.labels[place], self._filled = self.scaler(features), targets, place.stop

@@ -16,8 +16,8 @@ from pyroset.encoders.framing import TypicalShape
 from tests.encoders.tiny import QUICK, SQUARE, noise, save_timm, splits_of
 
 
-def automatic(*shape):
-    return make_encoder(EncoderSettings(epochs=1), splits_of(noise(12, *shape), [0, 1] * 6), 0, CPU)[0]
+def automatic(*shape, **settings):
+    return make_encoder(EncoderSettings(**settings), splits_of(noise(12, *shape), [0, 1] * 6), 0, CPU)[0]
 
 
 @pytest.fixture
@@ -39,6 +39,14 @@ def test_small_grey_images_get_the_autoencoder(shape, frame):
 def test_colour_images_of_any_size_and_larger_grey_ones_get_dinov2(monkeypatch, tiny_dinov2, shape):
     monkeypatch.setattr(choosing, "DINOV2", tiny_dinov2)
     assert automatic(*shape).name == tiny_dinov2
+
+
+def test_options_that_were_meant_for_the_autoencoder_keep_it_or_draw_a_warning(monkeypatch, tiny_dinov2):
+    monkeypatch.setattr(choosing, "DINOV2", tiny_dinov2)
+    assert automatic(16, 16, 3, epochs=1).name == automatic(16, 16, 3, size=12).name == "autoencoder"
+    assert automatic(16, 16, 3, size=112).frame == Frame(112, 112, 3)
+    with pytest.warns(PyrosetWarning, match="too few pixels"):
+        assert automatic(50, 50, 3, size=32).name == tiny_dinov2
 
 
 def test_one_colour_image_among_grey_ones_makes_no_photos():

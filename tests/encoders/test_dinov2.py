@@ -67,7 +67,18 @@ def test_size_sets_the_resolution_in_whole_patches(tiny_dinov2):
     assert fetch_pretrained(tiny_dinov2, SQUARE, 60).frame == Frame(63, 63, 3)
 
 
+def test_a_folder_may_hold_shards_and_a_plain_crop_size(tmp_path, tiny_dinov2):
+    save_dinov2(tmp_path / "whole").save_pretrained(tmp_path, max_shard_size=20_000)
+    processor = {"crop_size": 28, "image_mean": MEAN, "image_std": STD}
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps(processor))
+    assert not (tmp_path / "model.safetensors").exists()
+    sharded, whole = (fetch_pretrained(name, SQUARE, None) for name in (f"hf:{tmp_path}", tiny_dinov2))
+    assert sharded.cache_key[0] == whole.cache_key[0]
+
+
 def test_another_kind_of_network_or_a_missing_file_is_named(tmp_path):
+    with pytest.raises(PyrosetError, match="no such folder"):
+        fetch_pretrained(f"hf:{tmp_path / 'gone'}", SQUARE, None)
     (tmp_path / "config.json").write_text(json.dumps({"model_type": "vit"}))
     with pytest.raises(PyrosetError, match=r"must be DINOv2 networks, and .* is vit"):
         fetch_pretrained(f"hf:{tmp_path}", SQUARE, None)

@@ -58,7 +58,8 @@ def test_a_whole_run_decodes_and_encodes_each_image_once_even_with_no_cache(
     monkeypatch.setenv("PYROSET_CACHE_GB", "0")
     cli("fit", tmp_path / "data", "--encoder", tiny_dinov2, "--out", tmp_path / "run", "--option", "guide.min_steps=30")
     assert decoded == [(280, 280)] * len(IMAGES)
-    assert list(seen.values()) == [1] * len(IMAGES)
+    n_tuning = 6  # jittered copies bring these up to 100
+    assert list(seen.values()) == [1] * (len(IMAGES) + 100 - n_tuning)
 
 
 def test_an_interrupted_encoding_goes_on_from_the_cache(tiny_dinov2, seen, monkeypatch):

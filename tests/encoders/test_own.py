@@ -84,6 +84,8 @@ def test_the_module_gets_pixels_in_0_to_1_and_may_name_its_views():
         (network(), GREY._replace(width=30), None, Frame(12, 30, 1)),
         (network(channels=3), GREY, None, Frame(12, 12, 3)),
         (network(channels=3), TypicalShape(3000, 4000, 4 / 3, 3, True), None, Frame(194, 258, 3)),
+        (network(), GREY._replace(channels=3), None, Frame(12, 12, 1)),
+        (nn.Conv2d(3, 4, 16, 16), TypicalShape(270, 480, 16 / 9, 3, True), None, Frame(272, 480, 3)),
         (Lambda(lambda x: x.view(len(x), 32 * 32)), GREY._replace(aspect=2), 32, Frame(32, 32, 1)),
     ],
 )
@@ -94,7 +96,7 @@ def test_the_frame_is_the_first_that_the_module_takes(module, shape, size, frame
 @pytest.mark.parametrize(
     ("function", "cause"),
     [
-        (lambda x: (x, x), "must return features .* a tuple"),
+        (lambda x: (x, None), "must return features .* a NoneType"),
         (lambda x: x.mean(), r"must return features .* shape \[\]"),
         (lambda x: x + torch.rand_like(x).mean((2, 3), keepdim=True), "other features in another batch"),
         (lambda x: x - x.mean(0), "other features in another batch"),
@@ -105,3 +107,39 @@ def test_the_frame_is_the_first_that_the_module_takes(module, shape, size, frame
 def test_an_unfit_module_is_refused_with_the_cause(function, cause):
     with seeded(0), pytest.raises(PyrosetError, match=cause):
         Own.for_data(Lambda(function), GREY, None)
+
+
+@pytest.mark.parametrize(
+    "arrange",
+    [
+        lambda x: x.permute(0, 2, 3, 1),
+        lambda x: x.flatten(2).transpose(1, 2),
+        lambda x: x.mean((2, 3), keepdim=True).squeeze(),
+        lambda x: [x[:, 20:], x[:, :20]],
+    ],
+    ids=["channels last", "tokens", "squeezed", "list"],
+)
+def test_a_map_in_any_usual_form_gives_its_mean(arrange):
+    with seeded(0):
+        layer, pixels = nn.Conv2d(1, 40, 4, 4), torch.tensor(noise(3, 12, 12, 1))
+    expected = layer(pixels.permute(0, 3, 1, 2) / 255).mean((2, 3)).detach()
+    encoder = Own.for_data(nn.Sequential(layer, Lambda(arrange)), GREY, None)
+    torch.testing.assert_close(encoder.encode(pixels), expected)
+    torch.testing.assert_close(encoder.encode(pixels[:1]), expected[:1])
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
+def test_torchscript_fits_and_loads(tmp_path):
+    images, labels = bars(60)
+    model = pyroset.fit(images, labels, encoder=torch.jit.script(network()), **QUICK)
+    model.save(tmp_path / "model")
+    loaded = pyroset.load(tmp_path / "model", encoder=torch.jit.script(network(seed=1)))
+    np.testing.assert_allclose(loaded.predict(images).probs, model.predict(images).probs, atol=1e-5)
+
+
+def test_a_forward_that_a_copy_would_share_is_refused_before_it_runs():
+    module = network()
+    module.forward = lambda images: module[1](module[0](images))
+    with pytest.raises(PyrosetError, match="forward was replaced"):
+        Own.for_data(module, GREY, None)
+    assert module[1].num_batches_tracked == 0

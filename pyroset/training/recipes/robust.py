@@ -183,14 +183,14 @@ def _set_task(features: FeatureStore, neck: NoveltyScores, splits: Splits, synth
     def of_scaled(scaled: Tensor) -> Tensor:
         return neck.raw_scores(neck.scaler.inverse(scaled), scaled, embed(neck.embedder, scaled))
 
-    def raw_scores(count: int, transform: Transform | None) -> Tensor:
+    def raw_scores(count: int, transform: Transform | None, *, on_pixels: bool = False) -> Tensor:
         examples, indices = TrainSet(features, neck.scaler, count), np.arange(count) % len(tuning)
-        examples.add(tuning[indices], labels[indices], transform)
+        examples.add(tuning[indices], labels[indices], transform, on_pixels=on_pixels)
         return in_batches(of_scaled, examples.inputs.float(), count)
 
     known = raw_scores(min(len(tuning), _MAX_STATISTICS), None)
     if len(known) < 100:  # too few for a quantile
-        known = torch.cat([known, raw_scores(100 - len(known), synthesiser.augment)])
+        known = torch.cat([known, raw_scores(100 - len(known), synthesiser.augment, on_pixels=True)])
     synthetic = raw_scores(max(100, len(known) // 2), synthesiser.negatives)
     neck.fit_standardisation(known)
     known, synthetic = (neck.set_head_inputs(neck.standardise(scores)) for scores in (known, synthetic))
