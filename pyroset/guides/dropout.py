@@ -25,7 +25,7 @@ _BUCKETS = 128
 class Dropout(Guide):
     """`input_rate` drops the first layer's inputs, and `hidden_rate` the last layer's.
 
-    With `input_rate=None` it is the head's own: 0.5 for the paper's class head, and 0 for any other.
+    With `input_rate=None` it is the head's own: 0.5 for a class head that reads features, and else 0.
     """
 
     name = "dropout"

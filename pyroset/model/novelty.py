@@ -42,7 +42,7 @@ class FeatureSpace(nn.Module):
 
 class Embedded(NamedTuple):
     trunk: Tensor
-    """[N, width] The input of the last hidden layer, which the class head reads."""
+    """[N, width] The input of the last hidden layer."""
     embedding: Tensor
     """[N, width] The last hidden layer before its ReLU, L2-normalised."""
     logits: Tensor
@@ -70,6 +70,8 @@ class NoveltyScores(Neck):
     principal_axes: Tensor  # [D, axes], of the standardised features
     score_centre: Tensor  # [S]
     score_scale: Tensor  # [S]
+    feature_weights: Tensor | None
+    """[D] With these, the class head reads the weighted standardised features, and without, the embedder's trunk."""
 
     def __init__(
         self,
@@ -85,15 +87,20 @@ class NoveltyScores(Neck):
         self.register_buffer("principal_axes", principal_axes)
         self.register_buffer("score_centre", principal_axes.new_zeros(len(score_names)))
         self.register_buffer("score_scale", principal_axes.new_ones(len(score_names)))
+        self.register_buffer("feature_weights", None)
 
     def forward(self, features: Tensor) -> HeadInputs:
         scaled = self.scaler(features)
         embedded = embed(self.embedder, scaled)
         scores = self.standardise(self.raw_scores(features, scaled, embedded))
-        return HeadInputs(embedded.trunk, self.set_head_inputs(scores), scores)
+        class_inputs = embedded.trunk if self.feature_weights is None else scaled * self.feature_weights
+        return HeadInputs(class_inputs, self.set_head_inputs(scores), scores)
 
     def class_inputs(self, features: Tensor) -> Tensor:
-        return embed(self.embedder, self.scaler(features)).trunk
+        return self.class_inputs_of_scaled(self.scaler(features))
+
+    def class_inputs_of_scaled(self, scaled: Tensor) -> Tensor:
+        return embed(self.embedder, scaled).trunk if self.feature_weights is None else scaled * self.feature_weights
 
     def raw_scores(self, features: Tensor, scaled: Tensor, embedded: Embedded) -> Tensor:
         """[N, S]"""
@@ -137,7 +144,7 @@ class NoveltyScores(Neck):
         return F.pad(cls.pool(scores)[:, None].expand(-1, repeats), (0, repeats), value=1.0)
 
     def class_modules(self) -> list[nn.Module]:
-        return [self.scaler, self.embedder]
+        return [self.scaler, self.embedder] if self.feature_weights is None else [self.scaler]
 
     @property
     def floats_per_image(self) -> int:
@@ -159,4 +166,5 @@ class NoveltyScores(Neck):
             tensors["principal_axes"],
         )
         neck.score_centre, neck.score_scale = tensors["score_centre"], tensors["score_scale"]
+        neck.feature_weights = tensors.get("feature_weights")
         return neck

@@ -24,6 +24,7 @@ from pyroset.model.novelty import LIKE_THE_NEGATIVES, SCORE_MEANINGS, SET_HEAD_W
 from pyroset.predictive.conformal import default_rate
 from pyroset.predictive.posterior import Posterior
 from pyroset.training.recipes.base import HeadTask, Recipe, TrainingData
+from pyroset.training.recipes.view_weights import MAX_IMAGES, choose_feature_weights
 from pyroset.training.train_set import TrainSet, Transform
 
 # The most examples that go into each part.
@@ -69,7 +70,9 @@ class Robust(Recipe):
         examples = self._make_examples(features, scaler, splits, synthesiser)
         embedder, losses = _fit_embedder(examples.train_set, synthesiser.n_targets)
         neck = _fit_novelty_scores(embedder, examples, splits)
-        class_task = _class_task(embedder, examples, len(splits.classes))
+        if features.encoder.is_expensive:  # its features need no embedder to tell the classes apart
+            neck.feature_weights = _choose_feature_weights(examples, features.encoder)
+        class_task = _class_task(neck, examples, len(splits.classes))
         set_task = _set_task(features, neck, splits, synthesiser)
         return TrainingData(features, neck, class_task, set_task, {"embedder": losses})
 
@@ -164,14 +167,21 @@ def _sample_by_class(labels: Tensor, n_classes: int, per_class: int) -> Tensor:
     return torch.cat([shuffled[labels[shuffled] == k][:per_class] for k in range(n_classes)])
 
 
-def _class_task(embedder: Posterior, examples: _Examples, n_classes: int) -> HeadTask:
+def _choose_feature_weights(examples: _Examples, encoder: Encoder) -> Tensor:
+    sample, train_set = torch.randperm(examples.n_originals)[:MAX_IMAGES], examples.train_set
+    n_first = next(iter(encoder.views.values()))
+    return choose_feature_weights(train_set.inputs[sample].float(), train_set.labels[sample], n_first)
+
+
+def _class_task(neck: NoveltyScores, examples: _Examples, n_classes: int) -> HeadTask:
     """At most two examples an image, so that copies do not narrow the class head's posterior much."""
     train_set, n_originals = examples.train_set, examples.n_originals
     copies = n_originals + torch.randperm(examples.n_known - n_originals)[:n_originals]
     indices = torch.cat([torch.arange(n_originals), copies])
     indices = indices[torch.randperm(len(indices))[: max(n_originals, _MAX_CLASS_HEAD)]]
-    trunk = torch.cat([embed(embedder, train_set.inputs[batch].float()).trunk for batch in indices.split(1024)])
-    return HeadTask(trunk, train_set.labels[indices], (trunk.shape[1], 128, n_classes))
+    inputs = torch.cat([neck.class_inputs_of_scaled(train_set.inputs[x].float()) for x in indices.split(1024)])
+    input_dropout = 0.0 if neck.feature_weights is None else 0.5
+    return HeadTask(inputs, train_set.labels[indices], (inputs.shape[1], 128, n_classes), input_dropout)
 
 
 @torch.no_grad()
