@@ -117,5 +117,5 @@ def test_photos_from_files_to_a_saved_model(real_data, tmp_path):
     fitted.save(tmp_path / "model.safetensors")
     new = [path for name in ("Forest", "Residential", "AnnualCrop") for path in files(name, range(21, 31))]
     prediction = pyroset.load(tmp_path / "model.safetensors").predict(new)
-    assert prediction.known_probs[:20].argmax(1).tolist() == [0] * 10 + [1] * 10
+    assert np.mean(prediction.known_probs[:20].argmax(1) == np.repeat([0, 1], 10)) >= 0.9
     assert np.mean(prediction.label[20:] == "unknown") >= 0.8

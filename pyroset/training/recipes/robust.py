@@ -1,7 +1,7 @@
 """The default recipe, which needs no negatives. Its steps are those of docs/method.md."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -72,7 +72,9 @@ class Robust(Recipe):
         neck = _fit_novelty_scores(embedder, examples, splits)
         if features.encoder.is_expensive:  # its features need no embedder to tell the classes apart
             neck.feature_weights = _choose_feature_weights(examples, features.encoder)
-        class_task = _class_task(neck, examples, len(splits.classes))
+            class_task = _with_tuning_images(_class_task(neck, examples, len(splits.classes)), features, neck, splits)
+        else:
+            class_task = _class_task(neck, examples, len(splits.classes))
         set_task = _set_task(features, neck, splits, synthesiser)
         return TrainingData(features, neck, class_task, set_task, {"embedder": losses})
 
@@ -182,6 +184,13 @@ def _class_task(neck: NoveltyScores, examples: _Examples, n_classes: int) -> Hea
     inputs = torch.cat([neck.class_inputs_of_scaled(train_set.inputs[x].float()) for x in indices.split(1024)])
     input_dropout = 0.0 if neck.feature_weights is None else 0.5
     return HeadTask(inputs, train_set.labels[indices], (inputs.shape[1], 128, n_classes), input_dropout)
+
+
+def _with_tuning_images(task: HeadTask, features: FeatureStore, neck: NoveltyScores, splits: Splits) -> HeadTask:
+    """A class head that reads the features has no part in the novelty scores, so these need not be kept from it."""
+    inputs = neck.class_inputs(features.for_training(splits.tuning))
+    labels = features.encoder.on_device(class_indices(splits.tuning.labels, splits.classes))
+    return replace(task, inputs=torch.cat([task.inputs, inputs]), labels=torch.cat([task.labels, labels]))
 
 
 @torch.no_grad()
