@@ -44,12 +44,13 @@ def empty_cache() -> Iterator[None]:
 
 def write_photos(folder: Path, count: int, size: tuple[int, int], start: int = 0) -> tuple[list[Path], list[str]]:
     """Coffee leaves as JPEGs of this size, flipped to make more. A camera's grain makes them as slow to decode."""
-    leaves = [(path, name) for name, paths in photos.coffee_leaves().items() for path in paths]
+    by_class = photos.coffee_leaves().items()
+    leaves = sorted((rank, path, name) for name, paths in by_class for rank, path in enumerate(paths))
     random, files, labels = np.random.default_rng(0), [], []
-    order, grain = random.permutation(len(leaves)), random.normal(0, 4, (size[1], size[0], 1)).astype(np.int16)
+    grain = random.normal(0, 4, (size[1], size[0], 1)).astype(np.int16)
     for number in range(start, start + count):
         turn, position = divmod(number, len(leaves))
-        path, label = leaves[order[position]]
+        _, path, label = leaves[position]
         pixels = np.asarray(Image.open(path).resize(size, Image.Resampling.BICUBIC))
         pixels = pixels[:: -1 if turn & 1 else 1, :: -1 if turn & 2 else 1]
         (folder / label).mkdir(parents=True, exist_ok=True)
