@@ -1,116 +1,144 @@
 """What each part of the robust recipe is worth, on development material alone."""
 
+import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import torch
 
-from experiments import material
+from experiments import material, photos
 from experiments.output import percent, publish, resumable, table
+from pyroset import PyrosetWarning
 from pyroset.base.devices import resolve_device
 from pyroset.data.dataset import Dataset
-from pyroset.data.splits import class_indices, split
-from pyroset.encoders.catalogue import EncoderSettings, make_encoder
-from pyroset.guides import MAP
-from pyroset.model.novelty import SCORE_MEANINGS, SCORE_OFFSETS
+from pyroset.guides import MAP, Dropout, Laplace, MeanField
+from pyroset.model.novelty import SCORE_MEANINGS, view_and_kind
 from pyroset.predictive import metrics
 from pyroset.predictive.conformal import DEFAULT_RATE
+from pyroset.predictive.decision import unknown_score
 from pyroset.predictive.marginal import marginalise
-from pyroset.training.fitting import fit_head
-from pyroset.training.recipes import Robust
+from pyroset.training.fitting import fit_head, prepare_training_data
+from pyroset.training.forecast import set_head_mode
+from pyroset.training.recipes import TrainingData
+from pyroset.training.recipes.cross_fitting import Rehearsal
+from pyroset.training.recipes.robust import set_head_task
+from pyroset.training.setting_up import set_up
+from pyroset.training.settings import Settings
 
-DIGIT_IMAGES, FEW_IMAGES, NEGATIVES, WIDTHS, SEED = 5000, 1000, 40, (2, 8, 32), 0
-WHOLE = {"the whole recipe": Robust()}
-REFITS = WHOLE | {
-    "no augmented copies": Robust(augmented_copies=False),
-    "no synthetic negatives": Robust(synthetic_negatives=False),
+DIGIT_IMAGES, NEGATIVES, WIDTHS = 1000, 40, (2, 8, 32)
+WHOLE = "The whole recipe"
+REFITS = {
+    "No augmented copies": "recipe.augmented_copies=false",
+    "No synthetic negatives": "recipe.synthetic_negatives=false",
 }
-Scores = dict[str, np.ndarray]
+Scores = dict[str, list[np.ndarray]]
+"""By variant, the unknown scores of each test set."""
 
 
-def pooled(scores: Scores, without: str = "") -> np.ndarray:
-    """The set head is monotone in this, so this ranks as it does."""
-    return np.logaddexp.reduce([values for name, values in scores.items() if name != without])
+def _variants(data: TrainingData, tests: list[torch.Tensor], seed: int, *, only_whole: bool) -> Scores:
+    """Other set heads on the same novelty scores."""
+    names, rehearsals = data.neck.score_names, data.rehearsals
+    every = list(range(len(names)))
+
+    def at_mode(
+        columns: list[int], some: list[Rehearsal] = rehearsals, prior_scale: float = MAP.prior_scale
+    ) -> list[np.ndarray]:
+        narrowed = [x.map(lambda scores: scores[:, columns]) for x in some]
+        mode = set_head_mode(set_head_task(narrowed, [names[i] for i in columns], 0.1), prior_scale)
+        return [mode(x[:, columns].cpu())[0, :, 1].numpy() for x in tests]
+
+    scores = {WHOLE: at_mode(every)}
+    if only_whole:
+        return scores
+    for guide in (Dropout(), MeanField(), Laplace()):
+        posterior, _ = fit_head(guide, data.set_task, Settings.draws, seed)
+        scores[f"With {guide.name} draws"] = [
+            unknown_score(marginalise(posterior, x).in_float64()).numpy() for x in tests
+        ]
+    scores["The prior alone: nothing is learnt"] = at_mode(every, prior_scale=1e-3)
+    scores["No left-out classes"] = at_mode(every, [x._replace(left_out=x.left_out[:0]) for x in rehearsals])
+    scores["A plain mean of the scores"] = [x.mean(1).cpu().numpy() for x in tests]
+    scores["A plain maximum"] = [x.amax(1).cpu().numpy() for x in tests]
+    for kind in SCORE_MEANINGS:
+        if len(others := [i for i in every if view_and_kind(names[i])[1] != kind]) < len(every):
+            scores[f"Without: {kind}"] = at_mode(others)
+            scores[f"Only: {kind}"] = at_mode([i for i in every if i not in others])
+    return scores
 
 
-def other_poolings(scores: Scores) -> Scores:
+def ablate(
+    dataset: Callable[[], Dataset], encoder: str, refits: dict[str, str], seed: int
+) -> dict[str, dict[str, float]]:
+    start = set_up(dataset(), Settings.of(encoder=encoder, seed=seed), resolve_device("auto"), hold_out_test=True)
+    features = [start.features.exact(x) for x in (start.splits.test, *start.splits.unknown_tests.values())]
+    scores: Scores = {}
+    for title, options in {WHOLE: [], **{title: [option] for title, option in refits.items()}}.items():
+        data = prepare_training_data(start, Settings.of(encoder=encoder, seed=seed, options=options))
+        found = _variants(data, [data.neck(x).set_head for x in features], seed, only_whole=bool(options))
+        scores |= {title: found.pop(WHOLE)} | found
     return {
-        **{f"without {name}": pooled(scores, name) for name in scores},
-        **{f"{name} alone": values for name, values in scores.items()},
-        "no offsets": pooled({name: values - SCORE_OFFSETS.get(name, 0) for name, values in scores.items()}),
-        "a plain sum of the scores": np.sum(list(scores.values()), 0),
-    }
-
-
-@torch.no_grad()
-def ablate(dataset: Callable[[], Dataset], encoder_name: str, refits: dict[str, Robust]) -> dict[str, dict[str, float]]:
-    splits = split(dataset(), SEED, hold_out_test=True)
-    encoder, _ = make_encoder(EncoderSettings(name=encoder_name), splits, SEED, resolve_device("auto"))
-    tests = [encoder.features(images) for images in (splits.test, *splits.unknown_tests.values())]
-    truth, rows = class_indices(splits.test.labels, splits.classes), dict[str, dict[str, float]]()
-    for name, recipe in refits.items():
-        data = recipe.prepare(encoder, splits, SEED)
-        columns = (data.neck(features).novelty_scores.T.cpu().numpy() for features in tests)
-        scores = [dict(zip(data.neck.score_names, x, strict=True)) for x in columns]
-        known, *unknown = ({name: pooled(x)} | (other_poolings(x) if name in WHOLE else {}) for x in scores)
-        for title, values in known.items():
-            rows[title] = {}
-            for key, x in zip(splits.unknown_tests, unknown, strict=True):
-                rows[title][f"{key}, AUROC"] = metrics.auroc(values, x[title])
-                rows[title][f"{key}, caught"] = float((x[title] > np.quantile(values, 1 - DEFAULT_RATE)).mean())
-        head, _ = fit_head(MAP(min_steps=200, epochs=2), data.class_task, 2, SEED)
-        best = marginalise(head, data.neck.class_inputs(tests[0])).log_probs.argmax(1).cpu().numpy()
-        rows[name]["accuracy"] = float((best == truth).mean())
-    return rows
-
-
-def cases() -> dict[str, list[Callable[[], dict[str, dict[str, float]]]]]:
-    digits = [partial(material.development_digits, x, DIGIT_IMAGES) for x in material.DEVELOPMENT_DIGITS]
-    few = [partial(material.development_negatives, x, FEW_IMAGES, NEGATIVES) for x in material.DEVELOPMENT_DIGITS]
-    eurosat = [partial(material.development_eurosat, x) for x in material.DEVELOPMENT_UNKNOWNS]
-    return {
-        "Digits": [partial(ablate, data, "autoencoder", REFITS) for data in digits],
-        "EuroSAT": [partial(ablate, data, material.RESNET, REFITS) for data in eurosat],
-        "Negatives": [partial(ablate, data, "autoencoder", WHOLE) for data in few],
-        "Features": [partial(ablate, partial(material.far_features, width), "none", WHOLE) for width in WIDTHS],
+        title: {
+            f"{name}, {measure}": value
+            for name, x in zip(start.splits.unknown_tests, unknown, strict=True)
+            for measure, value in (
+                ("AUROC", metrics.auroc(known, x)),
+                ("caught", float((x > np.quantile(known, 1 - DEFAULT_RATE)).mean())),
+            )
+        }
+        for title, (known, *unknown) in scores.items()
     }
 
 
 def main() -> None:
-    results = {
-        name: [resumable(f"ablation-{name}-{i}", work) for i, work in enumerate(works)]
-        for name, works in cases().items()
-    }
-    columns = [
-        ("Digits", "other digits, AUROC"),
-        ("Digits", "doodles, caught"),
-        ("EuroSAT", "other classes, AUROC"),
-        ("Negatives", "other digits, AUROC"),
-        ("Features", "far out, caught"),
-        ("Digits", "accuracy"),
-        ("EuroSAT", "accuracy"),
+    warnings.simplefilter("ignore", PyrosetWarning)
+    digits = [partial(material.development_digits, x, DIGIT_IMAGES) for x in material.DEVELOPMENT_DIGITS]
+    negatives = [
+        partial(material.development_negatives, x, DIGIT_IMAGES, NEGATIVES) for x in material.DEVELOPMENT_DIGITS
     ]
+    photo_sets = photos.development()
+    cases = {
+        name: [partial(ablate, partial(replace, x), "auto", {}) for x in sets] for name, sets in photo_sets.items()
+    } | {
+        "Digits": [partial(ablate, data, "autoencoder", REFITS) for data in digits],
+        "Negatives": [partial(ablate, data, "autoencoder", {}) for data in negatives],
+        "Features": [partial(ablate, partial(material.far_features, width), "none", {}) for width in WIDTHS],
+    }
+    results = {
+        name: [resumable(f"ablation-{number}-{seed}", partial(work, seed)) for seed, work in enumerate(works)]
+        for number, (name, works) in enumerate(cases.items())
+    }
+    columns = {name: (name, next(iter(results[name][0][WHOLE]))) for name in photo_sets} | {
+        "Digits": ("Digits", "other digits, AUROC"),
+        "Negatives": ("Negatives", "other digits, AUROC"),
+        "Doodles caught": ("Digits", "doodles, caught"),
+        "Far out caught": ("Features", "far out, caught"),
+    }
 
     def cell(title: str, name: str, key: str) -> str:
-        values = [x[title][key] for x in results[name] if key in x.get(title, {})]
-        return percent([np.mean(values)]) if values else ""
+        return (
+            percent([np.mean([x[title][key] for x in results[name]])], 1)
+            if all(title in x for x in results[name])
+            else ""
+        )
 
-    titles = [*REFITS, *other_poolings(dict.fromkeys(SCORE_MEANINGS, np.zeros(1)))]
-    rows = [[title, *(cell(title, *column) for column in columns)] for title in titles]
-    fitted, last = material.DEVELOPMENT_FITTED, material.EUROSAT_FITTED
+    titles = dict.fromkeys(title for name in ("Digits", *results) for title in results[name][0])
+    ordered = sorted(titles, key=lambda title: (title.startswith("Only:"), title.startswith("Without:")))
     sections = [
-        f'Percent: means over {len(results["Digits"])} cases that no benchmark uses, with seed {SEED}. "Caught" is at the threshold that rejects '
-        f"{DEFAULT_RATE:.0%} of the known images, and accuracy is a MAP class head's, closed-set. The first {len(REFITS)} rows are separate fits, "
-        "so a difference of a few tenths among them may be chance. The others all rescore the first fit.",
+        "AUROC in percent, but for the last two columns, which are at the threshold that rejects "
+        f"{DEFAULT_RATE:.0%} of the known images. Each is a mean over three or four cases that no benchmark tests on, where case *i* has seed *i*. "
+        "The set head is at its mode unless a row names a guide, and is fitted again for each row. A kind of score is added or "
+        "removed in every view at once. A difference of a few tenths may be chance, and on blood cells one of two points.",
+        "- **Photos:** 15 classes of CIFAR-100, other splits of EuroSAT's training files, the coffee leaves that the benchmark "
+        "leaves over, and white blood cells.\n"
         f"- **Digits:** {', '.join(material.DEVELOPMENT_DIGITS)} known, {DIGIT_IMAGES:,} images to fit, scored on MNIST's "
         "validation images and on random pen strokes (doodles).\n"
-        f"- **EuroSAT:** {len(material.DEVELOPMENT_UNKNOWNS[0])} classes unknown; files 1–{fitted} to fit, {fitted + 1}–{last} to score.\n"
-        f"- **Negatives:** the same digits, {FEW_IMAGES:,} images to fit, and {NEGATIVES} of the other digits labelled unknown.\n"
-        f"- **Features:** {material.FAR_CLASSES} Gaussian classes in {', '.join(map(str, WIDTHS))} dimensions with no encoder. The unknowns "
+        f"- **Negatives:** the same, with {NEGATIVES} of the other digits labelled unknown.\n"
+        f"- **Far out:** {material.FAR_CLASSES} Gaussian classes in {', '.join(map(str, WIDTHS))} dimensions with no encoder. The unknowns "
         f"are their members, {material.FAR_FACTOR} times as far from the origin.",
-        table(["", *(f"{name}: {key}" for name, key in columns)], rows),
-        "Data: MNIST (LeCun, Cortes and Burges), EuroSAT (Helber et al.; Copernicus Sentinel data).",
+        table(["", *columns], [[title, *(cell(title, *x) for x in columns.values())] for title in ordered]),
+        f"{photos.CREDITS} MNIST (LeCun, Cortes and Burges).",
     ]
     publish("ablation", "Ablation of the default recipe", sections, results)
 

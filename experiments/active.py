@@ -12,10 +12,10 @@ from experiments.output import REPORTS, percent, publish, resumable, table
 from pyroset.base.devices import resolve_device
 from pyroset.data.dataset import Dataset
 from pyroset.data.images import NO_IMAGES, Images
-from pyroset.data.splits import split
 from pyroset.predictive import metrics
 from pyroset.training.fitting import fit_model
 from pyroset.training.refitting import add_labels
+from pyroset.training.setting_up import SetUp, set_up
 from pyroset.training.settings import Settings
 
 SEEDS, ROUNDS, PER_ROUND, UNKNOWN_SHARE = (0, 1, 2), 5, 20, 0.1
@@ -48,18 +48,15 @@ CASES = {"MNIST 6/4": digits, "EuroSAT 7/3": eurosat}
 def simulate(case: str, seed: int) -> dict[str, Any]:
     random, device = np.random.default_rng(seed), resolve_device("auto")
     data, whole_pool, encoder_name = CASES[case](seed, random)
-    settings, first = (
-        Settings.of(encoder=encoder_name, seed=seed, options=OPTIONS),
-        split(data, seed, hold_out_test=True),
-    )
-    start = fit_model(first, settings, device).model
-    encoder = start.encoder
-    tests = [encoder.features(images) for images in (first.test, *first.unknown_tests.values())]
+    settings = Settings.of(encoder=encoder_name, seed=seed, options=OPTIONS)
+    set_out = set_up(data, settings, device, hold_out_test=True)
+    first, features, start = set_out.splits, set_out.features, fit_model(set_out, settings).model
+    tests = [features.exact(images) for images in (first.test, *first.unknown_tests.values())]
     curves: dict[str, Any] = {"start": {"images": len(data.train), "pool": len(whole_pool)}}
     for strategy in STRATEGIES:
         model, splits, pool, labelled, auroc, found = start, first, whole_pool, NO_IMAGES, [], []
         for done in range(ROUNDS + 1):
-            scores = [model.network.unknown_scores(x).numpy() for x in tests]
+            scores = [model.decide(model.network.outputs(x), None).unknown_score for x in tests]
             auroc.append(metrics.auroc(*scores))
             found.append(float((labelled.labels == "unknown").sum()))
             if done < ROUNDS:
@@ -70,7 +67,7 @@ def simulate(case: str, seed: int) -> dict[str, Any]:
                 )
                 splits, labelled = add_labels(splits, labelled, pool[picks])
                 pool = pool[np.setdiff1d(np.arange(len(pool)), picks)]
-                model = fit_model(splits, settings, device, encoder).model
+                model = fit_model(SetUp(splits, features), settings).model
         curves[strategy] = {"auroc": auroc, "unknowns_labelled": found}
     return curves
 
@@ -89,7 +86,7 @@ def main() -> None:
         f"A small first fit, then {ROUNDS} rounds of {PER_ROUND} labels from a pool with {UNKNOWN_SHARE:.0%} unknowns, refitting "
         "on the stored encoder after each. The data sets' public labels stand in for a person, who answers `unknown` for any "
         f"other class. {starts} "
-        "Seed *i* uses class split *i* of the [benchmarks](benchmarks.md). AUROC, in percent, is on separate test images. "
+        "Seed *i* uses class split *i* of the benchmarks on [digits](benchmarks.md) and [photos](photos.md). AUROC, in percent, is on separate test images. "
         f"To save time, every fit has `--option {' --option '.join(OPTIONS)}`. "
         "The aim is to reach with half the labels what random picks reach with all.",
         "![AUROC against the number of labels, for suggested and random picks](active.png)",

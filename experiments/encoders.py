@@ -1,8 +1,10 @@
 """Each encoder on the photo benchmarks, and what each of the default's views adds on development photos."""
 
 import warnings
-from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
+from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -12,15 +14,15 @@ from experiments import photos
 from experiments.output import percent, publish, resumable, table
 from pyroset import PyrosetWarning
 from pyroset.base.devices import resolve_device
-from pyroset.data.dataset import Dataset
+from pyroset.data.dataset import Dataset, clean
 from pyroset.data.images import Images
-from pyroset.data.splits import Splits, class_indices, split
-from pyroset.data.stores import Framed
+from pyroset.data.splits import class_indices
 from pyroset.encoders.base import Encoder
-from pyroset.encoders.catalogue import EncoderSettings, make_encoder
+from pyroset.encoders.catalogue import EncoderSettings, ready_made_encoder
 from pyroset.encoders.choosing import DINOV2, RESNET
 from pyroset.predictive.metrics import auroc
 from pyroset.training.fitting import fit_model
+from pyroset.training.setting_up import set_up
 from pyroset.training.settings import Settings
 
 ENCODERS = {
@@ -48,9 +50,12 @@ class SomeViews(Encoder):
 
     is_expensive = True
 
-    def __init__(self, splits: Splits, wanted: dict[str, list[str]]) -> None:
-        device = resolve_device("auto")
-        parts = {make_encoder(EncoderSettings(name=x), splits, 0, device)[0]: views for x, views in wanted.items()}
+    def __init__(self, data: Dataset, wanted: dict[str, list[str]]) -> None:
+        device, parts = resolve_device("auto"), {}
+        for name, views in wanted.items():
+            part = ready_made_encoder(EncoderSettings(name=name), data, 0, device)
+            assert part is not None
+            parts[part] = views
         widths = {view: part.views[view] for part, views in parts.items() for view in views}
         super().__init__("some views", next(iter(parts)).frame, widths)
         self.parts = parts
@@ -60,17 +65,20 @@ class SomeViews(Encoder):
         by_part = {x: x.split_views(x.features(images, bfloat16=x.can_use_bfloat16)) for x in self.parts}
         return torch.cat([by_part[part][view] for part, views in self.parts.items() for view in views], 1)
 
-    def encode(self, values: Tensor, *, bfloat16: bool = False) -> Tensor:
-        return self.features(Images.of(Framed(values.cpu().numpy(), "copies")))
 
-
-def score(cases: list[Dataset], get_encoder: Callable[[Splits, int], Encoder]) -> Scores:
-    """Case i has seed i."""
+def score(cases: list[Dataset], choice: EncoderSettings | dict[str, list[str]]) -> Scores:
+    """With an encoder, or some views. Case i has seed i."""
     scores: Scores = {"accuracy": [], "auroc": []}
     for seed, case in enumerate(cases):
-        splits = split(case, seed, hold_out_test=True)
-        encoder = get_encoder(splits, seed)
-        fit = fit_model(splits, Settings.of(seed=seed), encoder.device, encoder)
+        settings, device = Settings.of(seed=seed), resolve_device("auto")
+        if isinstance(choice, EncoderSettings):
+            start = set_up(case, replace(settings, encoder=choice), device, hold_out_test=True)
+        else:
+            with mock.patch(
+                "pyroset.training.setting_up.ready_made_encoder", return_value=SomeViews(clean(case), choice)
+            ):
+                start = set_up(case, settings, device, hold_out_test=True)
+        fit, splits = fit_model(start, settings), start.splits
         outputs = (
             fit.model.network.outputs(fit.data.features.exact(x)) for x in (splits.test, *splits.unknown_tests.values())
         )
@@ -81,23 +89,13 @@ def score(cases: list[Dataset], get_encoder: Callable[[Splits, int], Encoder]) -
     return scores
 
 
-def _named(settings: EncoderSettings, splits: Splits, seed: int) -> Encoder:
-    return make_encoder(settings, splits, seed, resolve_device("auto"))[0]
-
-
-def _some_views(wanted: dict[str, list[str]], splits: Splits, seed: int) -> Encoder:
-    return SomeViews(splits, wanted)
-
-
-def run(
-    kind: str, sets: dict[str, list[Dataset]], encoders: dict[str, Callable[[Splits, int], Encoder]]
-) -> dict[str, dict[str, Scores]]:
+def run(kind: str, sets: dict[str, list[Dataset]], choices: dict[str, Any]) -> dict[str, dict[str, Scores]]:
     return {
         title: {
-            name: resumable(f"{kind}-{row}-{column}", partial(score, cases, get_encoder))
+            name: resumable(f"{kind}-{row}-{column}", partial(score, cases, choice))
             for column, (name, cases) in enumerate(sets.items())
         }
-        for row, (title, get_encoder) in enumerate(encoders.items())
+        for row, (title, choice) in enumerate(choices.items())
     }
 
 
@@ -118,17 +116,13 @@ def tables(results: dict[str, dict[str, Scores]]) -> list[str]:
 
 def main() -> None:
     warnings.simplefilter("ignore", PyrosetWarning)
-    encoders = run("encoders", photos.benchmarks(), {name: partial(_named, x) for name, x in ENCODERS.items()})
-    views = run("views", photos.development(), {name: partial(_some_views, x) for name, x in VIEWS.items()})
+    encoders = run("encoders", photos.benchmarks(), ENCODERS)
+    views = run("views", photos.development(), VIEWS)
     sections = [
         "The default recipe and guide, with no negatives. Figures are percent: the mean and standard deviation over the "
         "class splits, where split *i* has seed *i*.",
         "## On the benchmarks",
-        f"- **CIFAR-10 6/4:** {photos.CIFAR_FITTED} random images of each class to fit, and {photos.CIFAR_TESTED} to test. "
-        f"The known classes are {', '.join(photos.CIFAR_SPLITS)}.\n"
-        "- **EuroSAT 7/3:** as in the [benchmarks](benchmarks.md).\n"
-        f"- **Coffee 4/1:** leaves with at most one disease, {photos.COFFEE_PER_CLASS} a class at most, of which two thirds "
-        "are to fit. Each class is unknown in turn.",
+        "They are described with [the default's results](photos.md).",
         *tables(encoders),
         "## The views",
         "These were chosen on development photos, which no benchmark tests on: 15 classes of CIFAR-100, other splits of "

@@ -30,7 +30,7 @@ FAR_CLASSES, FAR_FACTOR = 3, 3
 RESNET = "timm:resnet18.a1_in1k"
 CREDITS = (
     "Data: MNIST (LeCun, Cortes and Burges), notMNIST (Bulatov), Fashion-MNIST (Xiao, Rasul and Vollgraf), "
-    "KMNIST (Clanuwat et al.), Omniglot (Lake et al.), EuroSAT (Helber et al.; Copernicus Sentinel data)."
+    "KMNIST (Clanuwat et al.), Omniglot (Lake et al.)."
 )
 
 

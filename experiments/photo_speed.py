@@ -28,7 +28,7 @@ from pyroset.encoders.choosing import DINOV2
 T = TypeVar("T")
 N_PHOTOS, N_LARGE, N_PER_ENCODER, N_MANY = 500, 200, 100, 5000
 SMALL, LARGE = (500, 375), (4000, 3000)
-UNIT_BATCH_SIZES = (4, 8, 32)
+UNIT_BATCH_SIZES, N_ROUNDS = (4, 8, 32), 3
 
 
 def timed(work: Callable[[], T]) -> tuple[T, float]:
@@ -97,13 +97,15 @@ def against_the_plain_pass(folder: Path) -> dict[str, Any]:
 
 
 def large_against_small(folder: Path) -> dict[str, Any]:
-    results = {}
+    """`predict` takes turns, and its median counts, since the machine's speed drifts."""
+    results, jobs = {}, {}
     for name, size in (("small", SMALL), ("large", LARGE)):
         files, labels = write_photos(folder / name, N_LARGE, size)
         model, fit_seconds = fit(files, labels)
-        megabytes = float(np.mean([file.stat().st_size for file in files]) / 1e6)
-        results[name] = {"fit": fit_seconds, "predict": timed(partial(model.predict, files))[1], "megabytes": megabytes}
-    return results
+        results[name] = {"fit": fit_seconds, "megabytes": float(np.mean([file.stat().st_size for file in files]) / 1e6)}
+        jobs[name] = partial(model.predict, files)
+    rounds = [{name: timed(job)[1] for name, job in jobs.items()} for _ in range(N_ROUNDS)]
+    return {name: x | {"predict": float(np.median([times[name] for times in rounds]))} for name, x in results.items()}
 
 
 def each_encoder(folder: Path) -> dict[str, dict[str, float]]:
@@ -137,7 +139,7 @@ def main() -> None:
     unchanged = f" bfloat16 left {plain['unchanged']:.1%} of the labels unchanged." if "unchanged" in plain else ""
     sections = [
         f"Default settings, on the CPU, with {torch.get_num_threads()} threads. The photos are coffee leaves, saved as JPEGs with "
-        "added grain. Each fit has an empty cache, and the weights are on disk. Each figure is measured once.",
+        "added grain. Each fit has an empty cache, and the weights are on disk. A figure is measured once unless it says otherwise.",
         f"## {N_PHOTOS} photos of {SMALL[0]}×{SMALL[1]} pixels",
         "The unit is one float32 pass of transformers' DINOv2-small over the same images at 224×224, at its best batch size, "
         f"without decoding them. It took {plain['unit'][0]:.1f} s before these rows and {plain['unit'][1]:.1f} s after. "
@@ -146,6 +148,7 @@ def main() -> None:
             ["", "Seconds", "Units"], [[name, f"{x:.1f}", f"{x / unit:.2f}"] for name, x in plain["seconds"].items()]
         ),
         f"## {N_LARGE} photos of 12 megapixels",
+        f"`predict` is the median of {N_ROUNDS} rounds, in which the two sizes take turns.",
         table(
             [
                 "Seconds",

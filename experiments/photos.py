@@ -16,11 +16,12 @@ from pyroset.data.inputs import as_images
 CIFAR_SPLITS = ("064917", "764901", "157394", "861907", "241796")  # the known classes
 CIFAR_FITTED, CIFAR_TESTED = 100, 50
 COFFEE_CLASSES = ("healthy", "miner", "rust", "phoma", "cercospora")
-COFFEE_PER_CLASS = 130
+COFFEE_PER_CLASS, APPLE_PER_CLASS = 130, 150
 CREDITS = (
     "Data: CIFAR-10 and CIFAR-100 (Krizhevsky), EuroSAT (Helber et al.; Copernicus Sentinel data), coffee leaves "
     "(Esgario, Krohling and Ventura), white blood cells (Zheng et al.)."
 )
+EUROSAT_CREDIT = "Data: EuroSAT (Helber et al.; Copernicus Sentinel data)."
 _COFFEE = "lara2018/classification/dataset"
 
 Files = dict[str, list[Path]]
@@ -103,6 +104,12 @@ def benchmarks() -> dict[str, list[Dataset]]:
         "EuroSAT 7/3": [material.eurosat(unknown) for unknown in material.EUROSAT_UNKNOWNS],
         "Coffee 4/1": [coffee(unknown) for unknown in COFFEE_CLASSES],
     }
+
+
+def apple_benchmark() -> list[Dataset]:
+    """Reserved: nothing may be chosen by its results."""
+    files = class_folders("plantvillage-applergb/PlantVillage/ImageDataset/img1")
+    return [_one_unknown("apple", files, unknown, 0, APPLE_PER_CLASS) for unknown in files]
 
 
 def development() -> dict[str, list[Dataset]]:

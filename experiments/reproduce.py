@@ -12,10 +12,11 @@ from experiments.output import REPORTS, percent, publish, resumable, table
 from pyroset.analysis.comparison.summary import paired_interval
 from pyroset.base.devices import resolve_device
 from pyroset.data.images import NO_IMAGES
-from pyroset.data.splits import Splits, split
+from pyroset.data.splits import Splits
 from pyroset.predictive import metrics
 from pyroset.runs.results import Results, confident_misses, score_test_sets, summarise
 from pyroset.training.fitting import Fit, fit_heads, prepare_training_data
+from pyroset.training.setting_up import set_up
 from pyroset.training.settings import Settings
 
 SEEDS = (0, 1, 2)
@@ -48,9 +49,10 @@ def measure(fit: Fit, splits: Splits, draw: bool) -> dict[str, Any]:
 
 def one_seed(seed: int, unlabelled: bool) -> dict[str, Any]:
     data = material.paper()
-    splits = split(data if unlabelled else replace(data, unlabeled=NO_IMAGES), seed, hold_out_test=True)
+    data = data if unlabelled else replace(data, unlabeled=NO_IMAGES)
     settings = {name: Settings.of("dropout", guide, recipe="paper", seed=seed) for name, guide in VARIANTS.items()}
-    training_data = prepare_training_data(splits, settings["paper's variant"], resolve_device("auto"))
+    start = set_up(data, settings["paper's variant"], resolve_device("auto"), hold_out_test=True)
+    splits, training_data = start.splits, prepare_training_data(start, settings["paper's variant"])
     return {
         name: measure(
             fit_heads(training_data, splits, x), splits, unlabelled and seed == SEEDS[0] and name == "paper's variant"
@@ -95,7 +97,7 @@ def figures(digits: Results, fashion: Results) -> None:
         axes.legend(frameon=False, loc="upper center")
     figure.savefig(REPORTS / "reproduction-entropy.png", dpi=110)
 
-    rows = confident_misses(drawn)
+    rows = confident_misses(fashion)
     figure = Figure(figsize=(max(len(rows), 3), 2.5), layout="constrained")
     for column, row in zip(figure.subplots(2, max(len(rows), 1), squeeze=False).T, rows, strict=False):
         at = np.searchsorted(fashion.example_indices, row)

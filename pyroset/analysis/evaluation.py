@@ -56,7 +56,8 @@ def evaluate(path: Path, location: Location | None, unknown_paths: list[str], de
         unknown = {name: predict(readable(x, name), name) for name, x in (sets | data.unknown_tests).items()}
         seen = (*data.seen_kinds, UNKNOWN) if "negatives" in model.provenance["data"] else ()
     unknown |= {source: predict(readable(read_inputs([source]), source), source) for source in unknown_paths}
-    return {"reject_rate": model.reject_rate} | metrics.evaluate(known, truth, unknown, seen)
+    forecast = {key: x for key, x in model.provenance.items() if key == "forecast"}  # format 1 has none
+    return {"reject_rate": model.reject_rate} | metrics.evaluate(known, truth, unknown, seen) | forecast
 
 
 def _as_deep_as(classes: list[str], location: Location) -> Location:

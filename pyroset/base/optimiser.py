@@ -29,15 +29,23 @@ def minibatches(count: int, batch_size: int, steps: int, device: torch.device) -
 
 
 def minimise(
-    network: nn.Module, loss: Callable[[Tensor], Tensor], count: int, schedule: Schedule, name: str, owner: str
+    network: nn.Module,
+    loss: Callable[[Tensor], Tensor],
+    count: int,
+    schedule: Schedule,
+    name: str,
+    owner: str,
+    decay: float = 0.0,
 ) -> list[float]:
     """Train `network`, and return the mean loss over equal stretches of the steps.
 
     `loss` takes the indices of a minibatch of the `count` examples. `name` and `owner`, which is "guide" or
-    "encoder", say whose learning rate to blame if the loss is not finite.
+    "encoder", say whose learning rate to blame if the loss is not finite. `decay` is Adam's weight decay.
     """
     device, steps = next(network.parameters()).device, schedule.steps
-    optimiser = torch.optim.Adam(network.parameters(), schedule.learning_rate, fused=device.type != "mps")
+    optimiser = torch.optim.Adam(
+        network.parameters(), schedule.learning_rate, weight_decay=decay, fused=device.type != "mps"
+    )
     # A short warm-up, then a straight line to zero.
     scheduler = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda s: min(20 * (s + 1), steps - s) / steps)
     losses, stretch = [], []

@@ -14,6 +14,7 @@ import click
 
 from pyroset import __version__
 from pyroset.base.errors import PyrosetError, PyrosetWarning
+from pyroset.cli.calibrate import calibrate
 from pyroset.cli.compare import compare
 from pyroset.cli.diagnose import diagnose
 from pyroset.cli.evaluate import evaluate
@@ -92,7 +93,7 @@ class _Group(click.Group):
 
 @click.group(
     cls=_Group,
-    commands=[inspect, fit, predict, evaluate, compare, diagnose, report, suggest],
+    commands=[inspect, fit, predict, calibrate, evaluate, compare, diagnose, report, suggest],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="pyroset")

@@ -13,7 +13,7 @@ from click.core import ParameterSource
 from pyroset.base.errors import PyrosetError
 from pyroset.cli import options as shared
 from pyroset.cli.report import forgiving, report_line, try_to_write_report
-from pyroset.cli.tables import before_and_after, metrics_table
+from pyroset.cli.tables import before_and_after, calibration_lines, forecast_table, metrics_table
 
 if TYPE_CHECKING:
     from pyroset.runs.run import Run
@@ -111,6 +111,8 @@ def _finish_and_publish(run: "Run", earlier: "Run | None", draft: "Draft", devic
     if earlier:
         is_same_test = earlier.record["data"]["test"] == run.record["data"]["test"]
         results = before_and_after(earlier.metrics, run.metrics, is_same_test)
+    calibration = calibration_lines(run.record["calibration"], run.metrics["reject_rate"])
+    results = "\n\n".join(filter(None, [results, calibration, forecast_table(run.record["forecast"])]))
     folder = draft.publish()
     if run.record["about"]:
         click.echo(f"\n{textwrap.fill(run.record['about'], 80)}")

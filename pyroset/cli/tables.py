@@ -4,6 +4,7 @@ import textwrap
 from typing import Any
 
 WIDTH = 80
+_CLASSES_SHOWN = 6
 
 
 def table(header: list[str], rows: list[list[str]]) -> str:
@@ -61,6 +62,34 @@ def metrics_table(metrics: dict[str, Any]) -> str:
     if any(x["seen_in_training"] for x in unknown.values()):
         notes.append("* Of the same kind as the training negatives.")
     return "\n\n".join([*blocks, _wrapped(notes)])
+
+
+def forecast_table(forecast: dict[str, Any] | None) -> str:
+    if forecast is None:
+        return _wrapped(
+            ["No forecast: it needs the robust recipe, three classes, and an encoder that is not supervised."]
+        )
+    measures = [("AUROC", forecast["auroc"])]
+    measures += [(f"caught at a rate of {100 * x['reject_rate']:.3g}%", x) for x in forecast["caught"]]
+    rows = [[title, *(f"{100 * x[key]:.1f}" for key in ("mean", "lowest", "highest"))] for title, x in measures]
+    note = (
+        "From leaving out each of your classes in turn. A class nearer to a known one than any of these is caught less."
+    )
+    return f"{table(['Forecast for a new, similar class', 'mean', 'lowest', 'highest'], rows)}\n\n{_wrapped([note])}"
+
+
+def calibration_lines(calibration: dict[str, Any], rate: float | None) -> str:
+    """How the threshold was set, and the classes that lose most by it."""
+    if rate is None:
+        return ""
+    how = {"exact": "held-out images, so it is exact", "cross-fitted": "out-of-fold scores, so it is approximate"}
+    notes = [f"The threshold for {100 * rate:.3g}% rests on {calibration['images']:,} {how[calibration['method']]}."]
+    by_class = sorted(calibration["classes"].items(), key=lambda pair: -pair[1]["rejected"] / pair[1]["images"])
+    if worst := [f"{_short(name)} {x['rejected']:,} of {x['images']:,}" for name, x in by_class if x["rejected"]]:
+        notes.append(
+            f"Rejected among them: {', '.join(worst[:_CLASSES_SHOWN])}{', …' * (len(worst) > _CLASSES_SHOWN)}."
+        )
+    return _wrapped(notes)
 
 
 def before_and_after(before: dict[str, Any], after: dict[str, Any], is_same_test: bool) -> str:

@@ -1,4 +1,4 @@
-"""A CSV that lists images: each row's file, split and label."""
+"""A CSV that lists images: each row's file, split, label and group."""
 
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from pyroset.data.layout import Place
 from pyroset.data.names import SPLIT_OF_WORD, split_within
 from pyroset.data.table_labels import LABEL_KEYS, TRUTH, plain_label_column, read_labels
 from pyroset.data.table_paths import FileFinder, spellings
-from pyroset.data.tables import Column, Table, column_key, no_header, read_table
+from pyroset.data.tables import MISSING, Column, Table, column_key, no_header, read_table
 
 _IMAGE_WORDS = ("file", "image", "img", "photo", "picture")
 PATH_KEYS = (
@@ -34,7 +34,9 @@ def read_image_table(path: Path, label_column: str | None = None, *, labelled: b
         labels = read_labels(table, plain_labels, others, (*PATH_KEYS, "index"))
         if split_column is None and any(splits := splits_in_paths(names.cells, labels)):
             note(f"the splits are the folders that the paths in {path} name")
-    return [(Place(split, label), file) for split, label, file in zip(splits, labels, files, strict=True)]
+    groups = next((x.cells for x in table.find(["group"]) if x is not plain_labels), [""] * len(files))
+    places = map(Place, splits, labels, ("" if name in MISSING else name for name in groups))
+    return list(zip(places, files, strict=True))
 
 
 def _read_splits(table: Table) -> tuple[Column | None, list[str | None]]:

@@ -1,5 +1,6 @@
 """A list of images that are read only when needed."""
 
+import hashlib
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -51,6 +52,8 @@ class Images:
     """[N] A hash of each image's content. Zero until `identified`."""
     shapes: np.ndarray
     """[N, 3] Height, width and channels; (D, 1, 1) for features. Zero until `identified`."""
+    groups: np.ndarray
+    """[N] Images that share a number other than zero are in one group."""
 
     @classmethod
     def of(cls, store: Store, labels: np.ndarray | None = None) -> Self:
@@ -60,7 +63,7 @@ class Images:
         if len(labels) != count:
             raise PyrosetError(f"there are {count:,} images but {len(labels):,} labels")
         digests, shapes = np.zeros(count, np.int64), np.zeros((count, 3), np.int64)
-        return cls((store,), np.zeros(count, int), np.arange(count), labels, digests, shapes)
+        return cls((store,), np.zeros(count, int), np.arange(count), labels, digests, shapes, np.zeros_like(digests))
 
     @classmethod
     def join(cls, parts: Iterable[Self]) -> Self:
@@ -73,13 +76,14 @@ class Images:
             np.concatenate([part.labels for part in parts]),
             np.concatenate([part.digests for part in parts]),
             np.concatenate([part.shapes for part in parts]),
+            np.concatenate([part.groups for part in parts]),
         )
 
     def __len__(self) -> int:
         return len(self.indices)
 
     def __getitem__(self, which: np.ndarray | slice) -> Self:
-        columns = (self.store_numbers, self.indices, self.labels, self.digests, self.shapes)
+        columns = (self.store_numbers, self.indices, self.labels, self.digests, self.shapes, self.groups)
         return type(self)(self.stores, *(column[which] for column in columns))
 
     @property
@@ -89,6 +93,21 @@ class Images:
 
     def labelled(self, labels: np.ndarray | str) -> Self:
         return replace(self, labels=np.broadcast_to(labels, len(self)))
+
+    @property
+    def group_ids(self) -> np.ndarray:
+        """[N] `groups`, with each other identified image as a group of its own."""
+        return np.where(self.groups == 0, self.digests, self.groups)
+
+    def with_group_ids(self, ids: np.ndarray) -> Self:
+        return replace(self, groups=ids)
+
+    def in_groups(self, names: Iterable[str]) -> Self:
+        """An image with the name "" is in none."""
+        hashes = (
+            name and hashlib.blake2b(name.encode(errors="backslashreplace"), digest_size=8).digest() for name in names
+        )
+        return self.with_group_ids(np.array([int.from_bytes(x or b"", signed=True) for x in hashes], np.int64))
 
     def names(self) -> list[str]:
         return [store.name(index) for store, indices in self.stretches() for index in indices.tolist()]
@@ -124,8 +143,11 @@ class Images:
                     parts += [image.read_what_can_be(frame) for image in stretch.batches(1)]
         return _joined(self, parts, frame)
 
-    def read_ahead(self, frame: Frame | None, batch_size: int) -> Iterator[Batch]:
-        """Threads decode the next batches while the caller works on this one."""
+    def read_ahead(self, frame: Frame | None, batch_size: int, title: str) -> Iterable[Batch]:
+        """Threads decode the next batches while the caller works on this one. `title` names that work's progress."""
+        return progress(self._read_ahead(frame, batch_size), title, ceil(len(self) / batch_size))
+
+    def _read_ahead(self, frame: Frame | None, batch_size: int) -> Iterator[Batch]:
         if len(self) < 2 or not any(store.is_slow_to_read(frame) for store, _ in self.stretches()):
             yield from (batch.read_what_can_be(frame) for batch in self.batches(batch_size))
             return

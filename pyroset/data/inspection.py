@@ -11,7 +11,7 @@ from pyroset.data.dataset import Dataset, clean
 from pyroset.data.location import Location
 from pyroset.data.names import UNKNOWN, natural_order
 from pyroset.data.skipped import collect_skipped
-from pyroset.data.splits import PARTS, divide
+from pyroset.data.splits import PARTS, default_hold_out, divide
 
 
 def inspect(location: Location) -> dict[str, Any]:
@@ -24,7 +24,7 @@ def inspect(location: Location) -> dict[str, Any]:
             found |= _count_labels(data)  # to show even if cleaning refuses them
             data = clean(data, will_read=False)
             found |= _count_labels(data) | _count_sizes(data) | {"levels": data.scale.levels}
-            splits = divide(data, 0, hold_out_test=True)
+            splits = divide(data, 0, hold_out_test=True, hold_out=default_hold_out(data))
             found["parts"] = {name: count for name in PARTS if (count := len(getattr(splits, name)))}
         except PyrosetError as refusal:
             error = str(refusal)

@@ -38,6 +38,7 @@ class Folder:
 class Place(NamedTuple):
     split: str | None
     label: str
+    group: str = ""
     """Empty for an image of no class."""
 
 

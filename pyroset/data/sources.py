@@ -152,8 +152,10 @@ def _as_images(rows: Iterable[tuple[Place, File]]) -> Iterator[tuple[str | None,
     for (split, are_arrays), group in groupby(rows, kind):
         places, files = zip(*group, strict=True)
         if not are_arrays:
-            yield split, Images.of(Files(files), np.array([place.label for place in places]))
+            images = Images.of(Files(files), np.array([place.label for place in places]))
+            yield split, images.in_groups(place.group for place in places)
             continue
         for place, file in zip(places, files, strict=True):
             for own_split, images in read_array_file(Path(file)):
-                yield split or own_split, images if (images.labels != "").any() else images.labelled(place.label)
+                images = images if (images.labels != "").any() else images.labelled(place.label)
+                yield split or own_split, images.in_groups([place.group] * len(images))

@@ -2,19 +2,33 @@
 
 import hashlib
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 
 import numpy as np
 
+from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import note, warn
 from pyroset.data.dataset import SEEN_KIND, Dataset, clean
+from pyroset.data.groups import by_value
 from pyroset.data.images import Images
-from pyroset.data.names import UNKNOWN
+from pyroset.data.names import UNKNOWN, listed
 from pyroset.data.scale import InputScale
 
 PARTS = ("train", "tuning", "calibration", "test", "negatives", "unlabeled")
 _SHARE, _MAX_HELD_OUT, _MAX_TESTED = 0.2, 5000, 10_000
-_ENOUGH_HELD_OUT = 198  # half of them calibrate, and a reject rate of 1% needs 99
+_MANY_IMAGES, _MANY_PER_CLASS = 5000, 100  # from here, holding some out costs little
+_ENOUGH_TO_CALIBRATE = 99  # for a reject rate of 1%
+
+
+class HoldOut(Enum):
+    """Which known images a fit does not train on, besides the test images. With none, cross-fitting calibrates."""
+
+    NOTHING = auto()
+    GIVEN_VALIDATION = auto()
+    """The data's own validation images, if they are enough to calibrate."""
+    CALIBRATION = auto()
+    TUNING_AND_CALIBRATION = auto()
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +45,12 @@ class Splits:
     unknown_tests: dict[str, Images]
     seen_kinds: tuple[str, ...]
     scale: InputScale
+    picked: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+    """The digests of training images that were picked for labelling. They are a biased sample, and never calibrate."""
+
+    @property
+    def n_calibrating(self) -> int:
+        return len(self.calibration) or len(self.train.without(self.picked))
 
     def parts(self) -> dict[str, Images]:
         unknown = {f"unknown: {name}": images for name, images in self.unknown_tests.items()}
@@ -38,6 +58,11 @@ class Splits:
 
     def summary(self) -> dict[str, dict[str, int | str]]:
         return {name: {"images": len(x), "sha256": content_hash(x)} for name, x in self.parts().items() if len(x)}
+
+
+def default_hold_out(data: Dataset) -> HoldOut:
+    is_many = len(data.train) + len(data.val) >= max(_MANY_IMAGES, _MANY_PER_CLASS * len(data.classes))
+    return HoldOut.TUNING_AND_CALIBRATION if is_many else HoldOut.GIVEN_VALIDATION
 
 
 def content_hash(images: Images) -> str:
@@ -54,32 +79,99 @@ def split(data: Dataset, seed: int, *, hold_out_test: bool) -> Splits:
     return divide(clean(data), seed, hold_out_test=hold_out_test)
 
 
-def divide(data: Dataset, seed: int, *, hold_out_test: bool) -> Splits:
-    """Of clean data. With `hold_out_test`, data with no test images gives up some, and so do its negatives."""
-    random = np.random.default_rng(seed)
+def divide(
+    data: Dataset,
+    seed: int,
+    *,
+    hold_out_test: bool,
+    hold_out: HoldOut = HoldOut.TUNING_AND_CALIBRATION,
+    n_needed: int | None = None,
+) -> Splits:
+    """Of clean data. With `hold_out_test`, data with no test images gives up some, and so do its negatives.
+
+    `n_needed` is how many calibration images a reject rate needs that the caller asked for.
+    """
+    data, random = with_enough_groups(data, hold_out_test=hold_out_test), np.random.default_rng(seed)
     train, val, test, negatives = data.train, data.val, data.test, data.negatives
     unknown_tests = dict(data.unknown_tests)
     if hold_out_test and not len(test):
-        test, train = stratified_sample(train, min(round(_SHARE * len(train)), _MAX_TESTED), random)
+        test, train = _hold_out(train, min(round(_SHARE * len(train)), _MAX_TESTED), random, "test", groups_left=2)
         note(f"no test split was given, so {len(test):,} images are held out as one")
     if hold_out_test and not unknown_tests and len(negatives) >= 1 / _SHARE:
         unknown_tests[SEEN_KIND], negatives = stratified_sample(negatives, round(_SHARE * len(negatives)), random)
-    if not len(val):
-        val, train = stratified_sample(train, _n_held_out(len(train)), random)
-    elif shortfall := _shortfall(val, train):
-        val, train = _top_up(val, train, shortfall, random)
-    tuning, calibration = stratified_sample(val, len(val) // 2, random)
+    enough = min(
+        _n_held_out(len(val) + len(train)), _ENOUGH_TO_CALIBRATE * (1 + (hold_out is HoldOut.TUNING_AND_CALIBRATION))
+    )
+    if hold_out is HoldOut.GIVEN_VALIDATION and len(val) and (shortfall := _shortfall(val, train, n_needed or enough)):
+        warn(f"the validation split has {shortfall}, so it is trained on, and cross-fitting sets the threshold")
+        hold_out = HoldOut.NOTHING
+    if hold_out is HoldOut.NOTHING:
+        train, val = Images.join([train, val]), val[:0]
+    elif hold_out is not HoldOut.GIVEN_VALIDATION:
+        if not len(val):
+            val, train = _hold_out(train, _n_held_out(len(train)), random, "calibrate")
+        elif shortfall := _shortfall(val, train, enough):
+            val, train = _top_up(val, train, shortfall, random)
+    tuning, calibration = val[:0], val
+    if hold_out is HoldOut.TUNING_AND_CALIBRATION:
+        tuning, calibration = _halves(val, random)
     parts = train, tuning, calibration, test, negatives, data.unlabeled.labelled("")
     return without_leaks(Splits(data.classes, *parts, unknown_tests, data.seen_kinds, data.scale))
+
+
+def with_calibration(splits: Splits, seed: int) -> Splits:
+    """With held-out images, if these splits were made for cross-fitting."""
+    if len(splits.calibration):
+        return splits
+    random, fair = np.random.default_rng(seed), splits.train.without(splits.picked)
+    val, _ = _hold_out(fair, _n_held_out(len(fair)), random, "calibrate")
+    tuning, calibration = _halves(val, random)
+    return replace(splits, train=splits.train.without(val.digests), tuning=tuning, calibration=calibration)
+
+
+def with_enough_groups(data: Dataset, *, hold_out_test: bool) -> Dataset:
+    """A class needs a group to train on, one to calibrate on, and maybe one to test on. With fewer, it has none."""
+    known, needed = Images.join([data.train, data.val]), 2 + (hold_out_test and not len(data.test))
+    if not (lacking := [name for name, count in _groups_by_class(known).items() if count < needed]):
+        return data
+    warn(
+        f"these classes have fewer than {needed} groups, so their groups are ignored, which flatters every figure: "
+        f"{listed(lacking)}; add images from other occasions"
+    )
+    return data.map(lambda images: images.with_group_ids(np.where(np.isin(images.labels, lacking), 0, images.groups)))
+
+
+def _groups_by_class(images: Images) -> Counter[str]:
+    return Counter(
+        label for label, _ in dict.fromkeys(zip(images.labels.tolist(), images.group_ids.tolist(), strict=True))
+    )
+
+
+def _hold_out(
+    images: Images, count: int, random: np.random.Generator, purpose: str, groups_left: int = 1
+) -> tuple[Images, Images]:
+    taken, rest = stratified_sample(images, count, random, groups_left)
+    if not len(taken):
+        raise PyrosetError(
+            f"the images lie in too few groups to spare one to {purpose} on; add images, or give finer groups"
+        )
+    return taken, rest
+
+
+def _halves(val: Images, random: np.random.Generator) -> tuple[Images, Images]:
+    """Tuning and calibration images. A single group must serve as both."""
+    if len(np.unique(val.group_ids)) == 1:
+        val = val.with_group_ids(val.digests)
+    return stratified_sample(val, len(val) // 2, random)
 
 
 def _n_held_out(n_known: int) -> int:
     return min(max(round(_SHARE * n_known), 2), _MAX_HELD_OUT)
 
 
-def _shortfall(val: Images, train: Images) -> str | None:
+def _shortfall(val: Images, train: Images, enough: int) -> str | None:
     """Why a threshold from these validation images would not hold for the known images, if it would not."""
-    if len(val) < min(_n_held_out(len(val) + len(train)), _ENOUGH_HELD_OUT):
+    if len(val) < enough:
         return f"only {len(val):,} images"
     in_val, in_train = Counter(val.labels.tolist()), Counter(train.labels.tolist())
     for name, count in in_train.items():
@@ -98,6 +190,7 @@ def _top_up(val: Images, train: Images, shortfall: str, random: np.random.Genera
     held_out = np.zeros(len(known), bool)
     for name, quota in quotas.items():
         held_out[order[known.labels[order] == name][:quota]] = True
+    held_out = held_out[_first_of_group(known)]
     n_added, n_returned = held_out[len(val) :].sum(), (~held_out[: len(val)]).sum()
     returned = f", and {n_returned:,} that would outweigh the other classes are trained on" if n_returned else ""
     warn(f"the validation split has {shortfall}, so it is topped up with {n_added:,} training images{returned}")
@@ -114,13 +207,40 @@ def without_leaks(splits: Splits) -> Splits:
     return replace(splits, negatives=negatives, unlabeled=unlabeled, unknown_tests=unknown_tests, seen_kinds=seen_kinds)
 
 
-def stratified_sample(images: Images, count: int, random: np.random.Generator) -> tuple[Images, Images]:
-    """`count` images, and the rest. Each class gives its share, and every image has the same chance."""
-    shuffled = _shuffled(images, random)
+def stratified_sample(
+    images: Images, count: int, random: np.random.Generator, groups_left: int = 0
+) -> tuple[Images, Images]:
+    """About `count` images, and the rest. Each class gives its share, and every image has the same chance.
+
+    Groups are taken whole, but not one whose loss would leave a class with fewer than `groups_left`.
+    """
+    first = _first_of_group(images)
+    leaders = np.unique(first)
+    count = min(count, max(1, round(count * len(leaders) / max(len(images), 1))))
+    shuffled = leaders[_shuffled(images[leaders], random)]
     by_class = shuffled[images.labels[shuffled].argsort(kind="stable")]
-    taken = np.zeros(len(images), bool)
-    taken[by_class[((np.arange(count) + random.random()) * len(images) / max(count, 1)).astype(int)]] = True
+    picks = by_class[((np.arange(count) + random.random()) * len(leaders) / max(count, 1)).astype(int)]
+    if groups_left and len(leaders) < len(images):
+        picks = _spare(images, first, picks, groups_left)
+    taken = np.isin(first, picks)
     return images[taken], images[~taken]
+
+
+def _first_of_group(images: Images) -> np.ndarray:
+    """[N] The index of the image that stands for each one's group: that of the least digest."""
+    order = images.digests.argsort(kind="stable")
+    _, first, group = np.unique(images.group_ids[order], return_index=True, return_inverse=True)
+    return order[first][group][order.argsort()]
+
+
+def _spare(images: Images, first: np.ndarray, picks: np.ndarray, groups_left: int) -> np.ndarray:
+    left, members, spared = _groups_by_class(images), dict(zip(np.unique(first), by_value(first), strict=True)), []
+    for pick in picks:
+        labels = set(images.labels[members[pick]].tolist())
+        if all(left[label] > groups_left for label in labels):
+            left.subtract(labels)
+            spared.append(pick)
+    return np.array(spared, int)
 
 
 def _shuffled(images: Images, random: np.random.Generator) -> np.ndarray:

@@ -71,6 +71,12 @@ def jitter(pixels: Tensor) -> Tensor:
     return _like(moved, pixels).permute(0, 2, 3, 1).contiguous()
 
 
+def choose_partners(labels: Tensor) -> Tensor:
+    """[N] For each image, a random other one: of another class, where there is one."""
+    preference = torch.rand(len(labels), len(labels), device=labels.device) + (labels[:, None] != labels)
+    return preference.fill_diagonal_(0).argmax(1)
+
+
 @dataclass(frozen=True)
 class Synthesiser:
     """Makes augmented copies and synthetic negatives for one data set.
@@ -125,11 +131,13 @@ class Synthesiser:
             values = torch.where(_coin(values), SYMMETRIES[name](values), values)
         return jitter(values), labels
 
-    def negatives(self, values: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        """One from each image, with a target that names the change: that teaches more than spotting it."""
+    def negatives(self, values: Tensor, labels: Tensor, mixed_with: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """One from each image, with a target that names the change: that teaches more than spotting it.
+
+        A caller that must know which images went into each one gives `mixed_with`, from `choose_partners`.
+        """
         values = torch.where(_coin(values), self.augment(values, labels)[0], values)
-        preference = torch.rand(len(labels), len(labels), device=labels.device) + (labels[:, None] != labels)
-        partners = values[preference.fill_diagonal_(0).argmax(1)]  # of another class, where there is one
+        partners = values[choose_partners(labels) if mixed_with is None else mixed_with]
         negatives, targets = torch.empty_like(values), torch.empty_like(labels)
         kinds = [*self.label_changing, *MIXES]
         groups = torch.randperm(len(labels), device=labels.device).tensor_split(len(kinds))

@@ -14,7 +14,6 @@ from torch import Tensor, nn
 from pyroset.base.batches import Concatenation, in_batches
 from pyroset.base.devices import batch_size_for, has_fast_bfloat16, mixed_precision, to_device
 from pyroset.base.errors import PyrosetError
-from pyroset.base.messages import progress
 from pyroset.data.images import Images
 from pyroset.data.pixels import Frame
 from pyroset.encoders.cache import cached_features
@@ -37,10 +36,12 @@ class Encoder(nn.Module):
 
     can_reconstruct: ClassVar[bool] = False
     is_expensive: ClassVar[bool] = False
-    """An image takes so long that a fit encodes each one once, and makes its extra examples from the features."""
+    """An image takes so long that a fit keeps the features of each one."""
     tolerates_bfloat16: ClassVar[bool] = False
-    learnt_from_augmentation: ClassVar[bool] = False
-    """Its features barely move under augmentation, so augmented copies add little."""
+    is_ready_made: ClassVar[bool] = True
+    """It was not trained on this data. Its features need no embedder, and can judge which images are near-copies."""
+    learns_labels: ClassVar[bool] = False
+    """From augmented training images, so more copies add little, and no training image or class is new to it."""
     features_share_unit: ClassVar[bool] = False
     """All features come from one layer, so their variances can be compared."""
     has_patches = False
@@ -103,7 +104,7 @@ class Encoder(nn.Module):
         size, features = _IMAGES_PER_READ, Concatenation[Tensor](len(images))
         if self.is_expensive:
             size = self.batch_size * ceil(_EXPENSIVE_IMAGES_PER_READ / self.batch_size)
-        for batch in progress(images.read_ahead(self.frame, size), "encoding", ceil(len(images) / size)):
+        for batch in images.read_ahead(self.frame, size, "encoding"):
             features.append(encode(self.on_device(batch.whole())), len(batch.images))
         return features.joined() if len(images) else self.anchor.new_empty(0, self.width)
 

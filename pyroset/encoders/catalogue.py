@@ -1,16 +1,16 @@
 """The encoder of a fit: its settings, and training or fetching it."""
 
 from dataclasses import dataclass
-from math import ceil
 
 import numpy as np
 import torch
 from torch import nn
 
 from pyroset.base.errors import PyrosetError, require_count, require_positive
-from pyroset.base.messages import note, progress, warn
+from pyroset.base.messages import note, warn
 from pyroset.base.optimiser import Schedule
 from pyroset.base.torch_state import seeded
+from pyroset.data.dataset import Dataset
 from pyroset.data.images import Images
 from pyroset.data.pixels import Frame
 from pyroset.data.splits import Splits, class_indices, content_hash
@@ -49,35 +49,44 @@ class EncoderSettings:
         require_positive("learning_rate", self.learning_rate)
 
     @property
+    def learns_labels(self) -> bool:
+        return self.name in TRAINABLE and TRAINABLE[self.name].learns_labels
+
+    @property
     def sets_up_training(self) -> bool:
         return self != EncoderSettings(name=self.name, size=self.size)
 
 
-def make_encoder(
-    settings: EncoderSettings, splits: Splits, seed: int, device: torch.device, module: nn.Module | None = None
-) -> tuple[Encoder, list[float]]:
-    """The frozen encoder, and its training losses if it has any. `module` is the caller's own network."""
-    if settings.name == "none" or splits.train.holds_features:
+def ready_made_encoder(
+    settings: EncoderSettings, data: Dataset, seed: int, device: torch.device, module: nn.Module | None = None
+) -> Encoder | None:
+    """For clean `data`. `module` is the caller's own network. None if the encoder is to be trained here."""
+    if settings.name == "none" or data.train.holds_features:
         # Reading raises if the setting and the data disagree.
-        example = splits.train[:1].read(None if settings.name == "none" else Frame(8, 8, 1))
-        return Identity(example.shape[1]).to(device), []
-    shape, losses = TypicalShape.of(splits.train), list[float]()
+        example = data.train[:1].read(None if settings.name == "none" else Frame(8, 8, 1))
+        return Identity(example.shape[1]).to(device)
     with seeded(seed, device):
-        encoder = _ready_made(settings, shape, module)
-    if encoder is None:
-        with seeded(seed, device):
-            frame = shape.shrunk_frame(settings.size or _TRAINED_SIZE, step=4)  # for the two poolings
-            encoder = TRAINABLE["autoencoder" if settings.name == "auto" else settings.name](frame).to(device)
-            _announce(encoder, shape)
-            losses = _train(encoder, settings, splits, seed)
-    else:
+        if (encoder := _ready_made(settings, shape := TypicalShape.of(data.train), module)) is None:
+            return None
+    _announce(encoder, shape)
+    _warn_of_unused_images(data.unlabeled, encoder.name)
+    return encoder.to(device).requires_grad_(False)
+
+
+def trained_encoder(
+    settings: EncoderSettings, splits: Splits, seed: int, device: torch.device
+) -> tuple[Encoder, list[float]]:
+    """The frozen encoder, and its training losses."""
+    shape = TypicalShape.of(splits.train)
+    with seeded(seed, device):
+        frame = shape.shrunk_frame(settings.size or _TRAINED_SIZE, step=4)  # for the two poolings
+        encoder = TRAINABLE["autoencoder" if settings.name == "auto" else settings.name](frame).to(device)
         _announce(encoder, shape)
-        _warn_of_unused_images(splits, encoder.name)
-    return encoder.to(device).requires_grad_(False), losses
+        losses = _train(encoder, settings, splits, seed)
+    return encoder.requires_grad_(False), losses
 
 
 def _ready_made(settings: EncoderSettings, shape: TypicalShape, module: nn.Module | None) -> Encoder | None:
-    """None if the encoder is to be trained here."""
     if settings.name in TRAINABLE:
         return None
     if settings.name == own.NAME:
@@ -103,8 +112,8 @@ def _announce(encoder: Encoder, shape: TypicalShape) -> None:
         note("its views: " + ", ".join(f"{name} ({width:,} features)" for name, width in encoder.views.items()))
 
 
-def _warn_of_unused_images(splits: Splits, name: str) -> None:
-    if len(splits.unlabeled):
+def _warn_of_unused_images(unlabeled: Images, name: str) -> None:
+    if len(unlabeled):
         warn(f"the unlabelled images are not used: only the autoencoder learns from them, and the encoder is {name}")
 
 
@@ -113,11 +122,11 @@ def _train(encoder: Trainable, settings: EncoderSettings, splits: Splits, seed: 
     if encoder.uses_unlabeled:
         images = Images.join([images, splits.unlabeled])
     else:
-        _warn_of_unused_images(splits, encoder.name)
+        _warn_of_unused_images(splits.unlabeled, encoder.name)
     schedule = _schedule(settings, len(images), encoder.default_epochs)
 
     def train() -> list[float]:
-        batches = progress(images.read_ahead(encoder.frame, 256), "reading", ceil(len(images) / 256))
+        batches = images.read_ahead(encoder.frame, 256, "reading")
         pixels = encoder.on_device(np.concatenate([batch.whole() for batch in batches]))
         return encoder.learn(pixels, encoder.on_device(class_indices(splits.train.labels, splits.classes)), schedule)
 

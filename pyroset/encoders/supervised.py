@@ -19,7 +19,7 @@ _SYMMETRY_IMAGES = 512  # on which to find the symmetries that preserve labels
 class Supervised(Trainable):
     """Four convolutions, trained to name the class of augmented images, and how each negative was made."""
 
-    learnt_from_augmentation = True
+    learns_labels = True
     default_epochs = 8
     stride = 8
 

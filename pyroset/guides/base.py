@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from pyroset.base.errors import PyrosetError, require_count, require_positive
-from pyroset.guides.head import Head
+from pyroset.guides.head import DEFAULT_PRIOR_SCALE, Head
 from pyroset.predictive.posterior import Posterior
 
 GUIDES: dict[str, type["Guide"]] = {}
@@ -44,7 +44,7 @@ class Guide(ABC):
     unseen_bias: ClassVar[str] = ""
     """What may still be wrong with a sampler whose chains have mixed."""
 
-    prior_scale: float = 16.0
+    prior_scale: float = DEFAULT_PRIOR_SCALE
     epochs: int = 8
     min_steps: int = 400
     batch_size: int = 512

@@ -5,7 +5,7 @@ likelihood plus ‖M‖² / (2σ²·p). That is Gal's objective, not an evidence
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 
 import torch
@@ -14,16 +14,17 @@ from torch import Tensor
 
 from pyroset.base.errors import PyrosetError
 from pyroset.guides.base import FitInfo, Guide
-from pyroset.guides.head import Head, Weights
-from pyroset.guides.variational import PointQ, initial_weights, train
-from pyroset.predictive.posterior import Bucketed, Dense, Layer, Masked, Posterior
+from pyroset.guides.head import Head, NetworkHead, Weights
+from pyroset.guides.score_head import ScoreHead
+from pyroset.guides.variational import PointQ, fit_point, train
+from pyroset.predictive.posterior import Bucketed, Dense, Layer, Masked, Posterior, Shortlisted
 
 _BUCKETS = 128
 
 
 @dataclass(frozen=True, kw_only=True)
 class Dropout(Guide):
-    """`input_rate` drops the first layer's inputs, and `hidden_rate` the last layer's.
+    """`input_rate` drops the first layer's inputs, and `hidden_rate` the last layer's, or whole novelty scores.
 
     With `input_rate=None` it is the head's own: 0.5 for a class head that reads features, and else 0.
     """
@@ -41,12 +42,17 @@ class Dropout(Guide):
                 raise PyrosetError(f"{name} must be at least 0 and below 1; got {rate!r}")
 
     def fit(self, head: Head, inputs: Tensor, labels: Tensor, draws: int) -> tuple[Posterior, FitInfo]:
+        if isinstance(head, ScoreHead):
+            dropping = replace(head, score_dropout=self.hidden_rate)
+            weights, losses = fit_point(self, dropping, inputs, labels)
+            return dropping.freeze([weights] * draws, "independent"), FitInfo(losses, head.point(weights))
+        assert isinstance(head, NetworkHead)
         keep_probs = [1.0] * len(head.shapes)  # of each layer's inputs
         keep_probs[0] = 1 - (head.input_dropout if self.input_rate is None else self.input_rate)
         keep_probs[-1] = 1 - self.hidden_rate
-        q = DropoutQ(initial_weights(head, inputs.device), keep_probs)
+        q = DropoutQ(head.initial_weights(inputs.device), keep_probs)
         losses = train(self, head, q, inputs, labels)
-        return freeze(q.weights(), keep_probs, draws), FitInfo(losses, Posterior.point(q.weights()))
+        return freeze(q.weights(), keep_probs, draws, head.shortlists), FitInfo(losses, Posterior.point(q.weights()))
 
 
 class DropoutQ(PointQ):
@@ -77,7 +83,7 @@ def _mask(like: Tensor, keep_prob: float) -> Tensor:
     return (uniform <= max(round(keep_prob * 2**16), 1) - 2**15 - 1).view(torch.uint8).to(like.dtype)
 
 
-def freeze(weights: Weights, keep_probs: list[float], draws: int) -> Posterior:
+def freeze(weights: Weights, keep_probs: list[float], draws: int, shortlists: bool = False) -> Posterior:
     layers: list[Layer] = []
     for (weight, bias), keep_prob in zip(weights, keep_probs, strict=True):
         if keep_prob == 1:
@@ -86,7 +92,8 @@ def freeze(weights: Weights, keep_probs: list[float], draws: int) -> Posterior:
             layers.append(_bucketed(weight, bias, draws))
         else:
             mask = torch.rand(draws, len(weight), device=weight.device) < keep_prob
-            layers.append(Masked(weight=weight / keep_prob, bias=bias, mask=mask))
+            kind = Shortlisted if shortlists and len(layers) == len(weights) - 1 else Masked
+            layers.append(kind(weight=weight / keep_prob, bias=bias, mask=mask))
     return Posterior(layers, "independent")
 
 

@@ -25,4 +25,4 @@ class Ensemble(Guide):
     def fit(self, head: Head, inputs: Tensor, labels: Tensor, draws: int) -> tuple[Posterior, FitInfo]:
         fits = [fit_point(self, head, inputs, labels) for _ in range(min(self.members, draws))]
         first, losses = fits[0]
-        return Posterior.stacked([weights for weights, _ in fits], "members"), FitInfo(losses, Posterior.point(first))
+        return head.freeze([weights for weights, _ in fits], "members"), FitInfo(losses, head.point(first))

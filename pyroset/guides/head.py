@@ -1,6 +1,7 @@
-"""The one Pyro model. The class head and the set head are both instances of it."""
+"""A head as a Pyro model, and the ReLU network that every class head is."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -11,6 +12,9 @@ import torch
 from torch import Tensor
 
 from pyroset.base.errors import PyrosetError
+from pyroset.predictive.posterior import Kind, Posterior
+
+DEFAULT_PRIOR_SCALE = 16.0
 
 Affine = Callable[[int, Tensor, Tensor, Tensor], Tensor]
 """(layer, input, weight, bias) -> pre-activation. A guide may draw this for each example under q."""
@@ -37,23 +41,37 @@ class _Prior(dist.Independent):
 
 
 @dataclass(frozen=True)
-class Head:
-    """A ReLU network with a categorical likelihood.
+class Head(ABC):
+    """Normal priors on the weights, whose width `prior_scale` sets, and a categorical likelihood.
 
-    Every weight and bias of a layer with `n` inputs has the prior N(0, prior_scale² / n). `input_dropout` is the
-    rate that the architecture puts on its inputs, for a guide that uses dropout and is given none.
+    `widths` runs from the inputs to the outputs.
     """
 
     widths: tuple[int, ...]
-    prior_scale: float
-    input_dropout: float = 0.0
+    prior_scale: float = DEFAULT_PRIOR_SCALE
 
     @property
+    @abstractmethod
     def shapes(self) -> list[tuple[int, int]]:
-        return list(pairwise(self.widths))
+        """Of each layer's weight."""
 
-    def prior_std(self, layer: int) -> float:
-        return self.prior_scale / math.sqrt(self.widths[layer])
+    @abstractmethod
+    def prior_std(self, layer: int) -> float: ...
+
+    @abstractmethod
+    def initial_weights(self, device: torch.device) -> Weights:
+        """A random start for training."""
+
+    @abstractmethod
+    def logits(self, weights: Weights, inputs: Tensor, affine: Affine = plain_affine) -> Tensor:
+        """[B, K], as the likelihood takes them."""
+
+    @abstractmethod
+    def freeze(self, draws: Sequence[Weights], kind: Kind, chains: int = 1) -> Posterior:
+        """What predicts with these draws."""
+
+    def point(self, weights: Weights) -> Posterior:
+        return self.freeze([weights], "point")
 
     def __call__(
         self,
@@ -63,12 +81,14 @@ class Head:
         affine: Affine = plain_affine,
     ) -> Tensor:
         """Logits [B, K] of `inputs` [B, D], a minibatch whose likelihood is scaled up to `n_total` examples."""
-        hidden = inputs
-        for layer, shape in enumerate(self.shapes):
-            weight = pyro.sample(f"weight{layer}", _Prior(shape, self.prior_std(layer), inputs))
-            bias = pyro.sample(f"bias{layer}", _Prior(shape[1:], self.prior_std(layer), inputs))
-            hidden = affine(layer, hidden.relu() if layer else hidden, weight, bias)
-        logits = hidden.to(weight.dtype)
+        weights = [
+            (
+                pyro.sample(f"weight{layer}", _Prior(shape, self.prior_std(layer), inputs)),
+                pyro.sample(f"bias{layer}", _Prior(shape[1:], self.prior_std(layer), inputs)),
+            )
+            for layer, shape in enumerate(self.shapes)
+        ]
+        logits = self.logits(weights, inputs, affine)
         if labels is not None:
             if labels.shape != inputs.shape[:1]:  # Pyro would broadcast these into a wrong loss
                 raise PyrosetError(f"labels must have shape [{len(inputs)}]; got {list(labels.shape)}")
@@ -81,6 +101,38 @@ class Head:
         """log p(weights) + log p(labels | inputs, weights), read off the model's own trace."""
         model = pyro.poutine.condition(self, data=sites(weights))
         return torch.as_tensor(pyro.poutine.trace(model).get_trace(inputs, labels, n_total).log_prob_sum())
+
+
+@dataclass(frozen=True)
+class NetworkHead(Head):
+    """A ReLU network. Every weight and bias of a layer with `n` inputs has the prior N(0, prior_scale² / n)."""
+
+    input_dropout: float = 0.0
+    """The rate that the architecture puts on its inputs, for a guide that uses dropout and is given none."""
+    shortlists: bool = False
+    """Whether dropout's draws may leave all but an image's likeliest classes at their mean, for speed."""
+
+    @property
+    def shapes(self) -> list[tuple[int, int]]:
+        return list(pairwise(self.widths))
+
+    def prior_std(self, layer: int) -> float:
+        return self.prior_scale / math.sqrt(self.widths[layer])
+
+    def initial_weights(self, device: torch.device) -> Weights:
+        return [
+            (torch.randn(shape, device=device) / math.sqrt(3 * shape[0]), torch.zeros(shape[1], device=device))
+            for shape in self.shapes
+        ]
+
+    def logits(self, weights: Weights, inputs: Tensor, affine: Affine = plain_affine) -> Tensor:
+        hidden = inputs
+        for layer, (weight, bias) in enumerate(weights):
+            hidden = affine(layer, hidden.relu() if layer else hidden, weight, bias)
+        return hidden.to(weight.dtype)
+
+    def freeze(self, draws: Sequence[Weights], kind: Kind, chains: int = 1) -> Posterior:
+        return Posterior.stacked(draws, kind, chains)
 
 
 def sites(weights: Weights) -> dict[str, Tensor]:

@@ -7,7 +7,7 @@ from torch import Tensor
 from pyroset.base.errors import require_count
 from pyroset.guides.base import FitInfo, Guide
 from pyroset.guides.head import Head
-from pyroset.guides.last_layer import LastLayer, on_trunk
+from pyroset.guides.last_layer import LastLayer
 from pyroset.guides.variational import fit_point
 from pyroset.predictive.posterior import Posterior
 
@@ -28,5 +28,5 @@ class Laplace(Guide):
     def fit(self, head: Head, inputs: Tensor, labels: Tensor, draws: int) -> tuple[Posterior, FitInfo]:
         weights, losses = fit_point(self, head, inputs, labels)
         layer, curvature = LastLayer.of(head, weights, inputs, labels, self.max_points).laplace(self.tune_prior)
-        posterior = on_trunk(weights, layer.normal_draws(curvature, draws), "independent")
-        return posterior, FitInfo(losses, Posterior.point(weights), layer.facts)
+        posterior = layer.on_trunk(weights, layer.normal_draws(curvature, draws), "independent")
+        return posterior, FitInfo(losses, head.point(weights), layer.facts)

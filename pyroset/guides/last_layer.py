@@ -1,6 +1,7 @@
 """The last layer as a problem of its own, on a fixed trunk: its mode, curvature and prior.
 
-The bias is the last row of the weights, so θ is [H+1, K]. Everything is float64.
+The bias is the last row of the weights, so θ is [H+1, K]. Everything is float64. A head that pools
+novelty scores has no trunk, and is taken whole.
 """
 
 import copy
@@ -15,7 +16,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pyroset.base.devices import float64_device
-from pyroset.guides.head import Head, Weights
+from pyroset.guides.head import Head, NetworkHead, Weights
+from pyroset.guides.score_head import ScoreHead
 from pyroset.predictive.posterior import Dense, Kind, Posterior
 
 _FULL_UP_TO = 3000  # weights
@@ -42,18 +44,22 @@ class Curvature(ABC):
 
 
 class FullCurvature(Curvature):
-    """Σ_n φφᵀ ⊗ (diag(p) − ppᵀ)."""
+    def __init__(self, matrix: Tensor, shape: tuple[int, int]) -> None:
+        self.matrix = matrix
+        values, self.vectors = torch.linalg.eigh(matrix)
+        self.eigenvalues = values.clamp(min=0).view(shape)
 
-    def __init__(self, inputs: Tensor, probs: Tensor) -> None:
+    @classmethod
+    def of_linear_layer(cls, inputs: Tensor, probs: Tensor) -> Self:
+        """Σ_n φφᵀ ⊗ (diag(p) − ppᵀ)."""
         width, classes = inputs.shape[1], probs.shape[1]
-        self.matrix = inputs.new_zeros(width * classes, width * classes)
+        matrix = inputs.new_zeros(width * classes, width * classes)
         for phi, p in zip(inputs.split(_BATCH_SIZE), probs.split(_BATCH_SIZE), strict=True):
             outer = (phi[:, :, None] * p[:, None]).flatten(1)
-            self.matrix.addmm_(outer.T, outer, alpha=-1)
+            matrix.addmm_(outer.T, outer, alpha=-1)
             blocks = (phi.T @ outer).view(width, width, classes)
-            self.matrix.view(width, classes, width, classes).diagonal(dim1=1, dim2=3).add_(blocks)
-        values, self.vectors = torch.linalg.eigh(self.matrix)
-        self.eigenvalues = values.clamp(min=0).view(width, classes)
+            matrix.view(width, classes, width, classes).diagonal(dim1=1, dim2=3).add_(blocks)
+        return cls(matrix, (width, classes))
 
     def rotate(self, coordinates: Tensor) -> Tensor:
         return (coordinates.flatten(-2) @ self.vectors.T).view(coordinates.shape)
@@ -80,21 +86,22 @@ class LastLayer:
     theta: Tensor
     prior_precision: float
 
-    @classmethod
-    def of(cls, head: Head, weights: Weights, inputs: Tensor, labels: Tensor, max_points: int | None) -> Self:
+    @staticmethod
+    def of(head: Head, weights: Weights, inputs: Tensor, labels: Tensor, max_points: int | None) -> "LastLayer":
         device = float64_device(inputs.device)
         indices = subsample(labels, max_points)
-        trunk = Posterior.point(weights)
+        trunk = head.point(weights)
         hidden = torch.cat([trunk.hidden(inputs[part].float())[0] for part in indices.split(_BATCH_SIZE)])
         theta = torch.cat([weights[-1][0], weights[-1][1][None]])
-        prior_precision = head.prior_std(len(weights) - 1) ** -2
-        return cls(hidden.to(device).double(), labels[indices].to(device), theta.to(device).double(), prior_precision)
+        problem = hidden.to(device).double(), labels[indices].to(device), theta.to(device).double()
+        precision = head.prior_std(len(weights) - 1) ** -2
+        return WholeHead(*problem, precision, head) if isinstance(head, ScoreHead) else LastLayer(*problem, precision)
 
     @property
     def head(self) -> Head:
         """The same Pyro model, with no hidden layer and this prior."""
         width = self.hidden.shape[1]
-        return Head((width, self.theta.shape[1]), math.sqrt(width / self.prior_precision))
+        return NetworkHead((width, self.theta.shape[1]), math.sqrt(width / self.prior_precision))
 
     def to(self, device: torch.device, dtype: torch.dtype) -> Self:
         hidden, theta = self.hidden.to(device, dtype), self.theta.to(device, dtype)
@@ -106,7 +113,7 @@ class LastLayer:
 
     def curvature(self) -> Curvature:
         inputs = F.pad(self.hidden, (0, 1), value=1.0)
-        structure = FullCurvature if self.theta.numel() <= _FULL_UP_TO else KroneckerCurvature
+        structure = FullCurvature.of_linear_layer if self.theta.numel() <= _FULL_UP_TO else KroneckerCurvature
         return structure(inputs, (inputs @ self.theta).softmax(1))
 
     def with_tuned_prior(self, curvature: Curvature) -> Self:
@@ -147,16 +154,42 @@ class LastLayer:
     def facts(self) -> dict[str, float]:
         return {"prior_precision": self.prior_precision, "points": len(self.labels)}
 
+    def on_trunk(self, weights: Weights, thetas: Tensor, kind: Kind, chains: int = 1) -> Posterior:
+        """Draws of this layer, `thetas` [T, H+1, K], on the earlier layers of `weights`."""
+        thetas = thetas.float().to(weights[0][0].device)
+        last = Dense(weight=thetas[:, :-1], bias=thetas[:, -1])
+        return Posterior([*(Dense.shared(*pair) for pair in weights[:-1]), last], kind, chains)
+
+
+@dataclass(frozen=True, eq=False)
+class WholeHead(LastLayer):
+    score_head: ScoreHead
+
+    @property
+    def head(self) -> Head:
+        return self.score_head
+
+    def curvature(self) -> Curvature:
+        """Σ_n p(1−p)·JJᵀ, where J is the gradient of the log odds."""
+
+        def log_odds(theta: Tensor, scores: Tensor) -> Tensor:
+            return self.head.logits([(theta[:-1], theta[-1])], scores[None])[0, 1]
+
+        gradients, values = torch.func.vmap(torch.func.grad_and_value(log_odds), (None, 0))(self.theta, self.hidden)
+        jacobian, p = gradients[..., 0], values.sigmoid()
+        return FullCurvature(jacobian.T * (p * (1 - p)) @ jacobian, (len(self.theta), 1))
+
+    def with_tuned_prior(self, curvature: Curvature) -> Self:
+        """This prior is a statement about novelty scores, and stays."""
+        return self
+
+    def on_trunk(self, weights: Weights, thetas: Tensor, kind: Kind, chains: int = 1) -> Posterior:
+        thetas = thetas.float().to(weights[0][0].device)
+        return self.head.freeze([[(theta[:-1], theta[-1])] for theta in thetas], kind, chains)
+
 
 def subsample(labels: Tensor, limit: int | None) -> Tensor:
     """Indices of evenly spaced examples of each class. No random numbers, so every guide gets the same ones."""
     if limit is None or limit >= len(labels):
         return torch.arange(len(labels), device=labels.device)
     return labels.argsort(stable=True)[torch.arange(limit, device=labels.device) * len(labels) // limit]
-
-
-def on_trunk(weights: Weights, thetas: Tensor, kind: Kind, chains: int = 1) -> Posterior:
-    """Draws of the last layer, `thetas` [T, H+1, K], on the earlier layers of `weights`."""
-    thetas = thetas.float().to(weights[0][0].device)
-    last = Dense(weight=thetas[:, :-1], bias=thetas[:, -1])
-    return Posterior([*(Dense.shared(*pair) for pair in weights[:-1]), last], kind, chains)

@@ -16,4 +16,4 @@ class MAP(Guide):
 
     def fit(self, head: Head, inputs: Tensor, labels: Tensor, draws: int) -> tuple[Posterior, FitInfo]:
         weights, losses = fit_point(self, head, inputs, labels)
-        return Posterior.point(weights), FitInfo(losses, Posterior.point(weights))
+        return head.point(weights), FitInfo(losses, head.point(weights))

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from pyroset.base.errors import require_positive
 from pyroset.guides.base import FitInfo, Guide
-from pyroset.guides.head import Head, Weights, sites
+from pyroset.guides.head import Head, NetworkHead, Weights, sites
 from pyroset.guides.variational import PointQ, fit_point, train
 from pyroset.predictive.posterior import Gaussian, Posterior
 
@@ -39,7 +39,7 @@ class MeanField(Guide):
         start, _ = fit_point(self, head, inputs, labels)
         q = MeanFieldQ(start, [self.initial_scale * head.prior_std(layer) for layer in range(len(start))])
         losses = train(self, head, q, inputs, labels, likelihood_scale=1 / self.temperature)
-        return q.freeze(draws), FitInfo(losses, Posterior.point(start))
+        return q.freeze(head, draws), FitInfo(losses, head.point(start))
 
 
 class MeanFieldQ(PointQ):
@@ -66,7 +66,11 @@ class MeanFieldQ(PointQ):
         variance = torch.addmm(bias_scale.square(), hidden.square(), weight_scale.square())
         return mean + variance.sqrt() * torch.randn_like(mean)
 
-    def freeze(self, draws: int) -> Posterior:
+    @torch.no_grad()
+    def freeze(self, head: Head, draws: int) -> Posterior:
+        """A network's draws of the weights would be large, so it keeps their variances instead."""
+        if not isinstance(head, NetworkHead):
+            return head.freeze([self._draw() for _ in range(draws)], "independent")
         layers = []
         for layer, (weight, bias) in enumerate(self.weights()):
             weight_scale, bias_scale = self.scales(layer)
@@ -74,3 +78,7 @@ class MeanFieldQ(PointQ):
             variances = {"weight_variance": weight_scale.square(), "bias_variance": bias_scale.square()}
             layers.append(Gaussian(weight=weight, bias=bias, noise=noise, **variances))
         return Posterior(layers, "independent")
+
+    def _draw(self) -> Weights:
+        scales = map(self.scales, range(len(self.matrices)))
+        return [(torch.normal(w, s), torch.normal(b, t)) for (w, b), (s, t) in zip(self.weights(), scales, strict=True)]

@@ -14,7 +14,7 @@ from pyroset.base.messages import note, progress
 from pyroset.guides.base import FitInfo, Guide
 from pyroset.guides.chains import TracedQuantities, kept_positions
 from pyroset.guides.head import Head
-from pyroset.guides.last_layer import Curvature, LastLayer, on_trunk
+from pyroset.guides.last_layer import Curvature, LastLayer
 from pyroset.guides.variational import fit_point
 from pyroset.predictive.posterior import Posterior
 
@@ -42,11 +42,12 @@ class NUTS(Guide):
         layer, curvature = LastLayer.of(head, weights, inputs, labels, self.max_points).laplace(self.tune_prior)
         thetas, diverging = self.sample(layer, curvature)
 
-        point = Posterior.point(weights)
-        every_draw = on_trunk(weights, thetas.flatten(0, 1), "chains", self.chains)
+        point = head.point(weights)
+        every_draw = layer.on_trunk(weights, thetas.flatten(0, 1), "chains", self.chains)
         traces = TracedQuantities(point, inputs, labels)(every_draw).unflatten(0, (self.chains, -1)).cpu().numpy()
         kept = thetas[:, kept_positions(self.samples, self.chains, draws)].flatten(0, 1)
-        return on_trunk(weights, kept, "chains", self.chains), FitInfo(losses, point, layer.facts, traces, diverging)
+        info = FitInfo(losses, point, layer.facts, traces, diverging)
+        return layer.on_trunk(weights, kept, "chains", self.chains), info
 
     def sample(self, layer: LastLayer, curvature: Curvature) -> tuple[Tensor, np.ndarray]:
         """θ [chain, sample, H+1, K], and which transitions diverged [chain, sample].

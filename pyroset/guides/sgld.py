@@ -55,19 +55,19 @@ class SGLD(Guide):
 
     def fit(self, head: Head, inputs: Tensor, labels: Tensor, draws: int) -> tuple[Posterior, FitInfo]:
         start, losses = fit_point(self, head, inputs, labels)
-        quantities = TracedQuantities(point := Posterior.point(start), inputs, labels)
+        quantities = TracedQuantities(point := head.point(start), inputs, labels)
         positions = set(kept_positions(self.samples, self.chains, min(draws, self.kept)))
         kept, trace = [], []
         with pyro.validation_enabled(False):
             epsilon = self._epsilon(head, start, inputs, labels)
             for _ in progress(range(self.chains), "sgld chains"):
                 for position, weights in enumerate(self._chain(head, start, inputs, labels, epsilon)):
-                    trace.append(quantities(Posterior.point(weights)))
+                    trace.append(quantities(head.point(weights)))
                     if position in positions:
                         kept.append(weights)
                 require_finite(trace[-1], self.name, "guide", "step_size")
         traces = torch.cat(trace).unflatten(0, (self.chains, -1)).cpu().numpy()
-        return Posterior.stacked(kept, "chains", self.chains), FitInfo(losses, point, traces=traces)
+        return head.freeze(kept, "chains", self.chains), FitInfo(losses, point, traces=traces)
 
     def _epsilon(self, head: Head, start: Weights, inputs: Tensor, labels: Tensor) -> float:
         likelihood_scale = max(1, len(labels) / self.batch_size)

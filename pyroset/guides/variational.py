@@ -1,6 +1,5 @@
 """The objective that the variational guides share, and its simplest guide: a point."""
 
-import math
 from collections.abc import Sequence
 from functools import partial
 
@@ -49,13 +48,6 @@ class PointQ(nn.Module):
         return [(weight.detach(), bias.detach()) for weight, bias in zip(self.matrices, self.biases, strict=True)]
 
 
-def initial_weights(head: Head, device: torch.device) -> Weights:
-    return [
-        (torch.randn(shape, device=device) / math.sqrt(3 * shape[0]), torch.zeros(shape[1], device=device))
-        for shape in head.shapes
-    ]
-
-
 def elbo_loss(head: Head, q: PointQ, inputs: Tensor, labels: Tensor, n_total: float) -> Tensor:
     with pyro.validation_enabled(False), QUIET_LIBRARIES:
         return TraceMeanField_ELBO().differentiable_loss(partial(head, affine=q.affine), q, inputs, labels, n_total)
@@ -85,6 +77,6 @@ def train(
 
 def fit_point(guide: Guide, head: Head, inputs: Tensor, labels: Tensor) -> tuple[Weights, list[float]]:
     """The MAP weights, from a fresh start."""
-    q = PointQ(initial_weights(head, inputs.device))
+    q = PointQ(head.initial_weights(inputs.device))
     losses = train(guide, head, q, inputs, labels)
     return q.weights(), losses

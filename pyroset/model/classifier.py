@@ -1,7 +1,9 @@
 """The public face of a fitted model."""
 
+import copy
 import os
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from torch import nn
@@ -9,7 +11,7 @@ from torch import nn
 from pyroset.base.errors import PyrosetError, require_count
 from pyroset.base.messages import warn
 from pyroset.data.images import Images
-from pyroset.data.inputs import ImageInput, as_images
+from pyroset.data.inputs import ImageInput, LabelInput, as_images, as_labels
 from pyroset.model.fitted import FittedModel
 from pyroset.model.selection import MAX_COUNT
 from pyroset.model.storage import read_model, write_model
@@ -32,6 +34,16 @@ class OpenSetClassifier:
     def reject_rate(self) -> float | None:
         """The rate that `predict` uses unless given another; None for the paper's argmax rule."""
         return self._model.reject_rate
+
+    @property
+    def calibration(self) -> dict[str, Any]:
+        """How the threshold was set: its `method`, "exact" or "cross-fitted"; its `images`; and what `classes` lose."""
+        return copy.deepcopy(self._model.calibration)
+
+    @property
+    def forecast(self) -> dict[str, Any] | None:
+        """For a new class like the known ones: its `auroc`, and the share `caught` at a few reject rates."""
+        return copy.deepcopy(self._model.provenance.get("forecast"))
 
     def predict(
         self, images: ImageInput, *, reject_rate: float | None = None, precision: str = "float32"
@@ -56,6 +68,29 @@ class OpenSetClassifier:
         if rate and (message := excess_rejections(int((prediction.class_index < 0).sum()), len(prediction), rate)):
             warn(message)
         return prediction
+
+    def calibrate(
+        self, images: ImageInput, labels: "LabelInput | None" = None, *, reject_rate: float | None = None
+    ) -> "OpenSetClassifier":
+        """Set a new, exact threshold from known images, with no refit.
+
+        Args:
+            images: Known images as the model will meet them, none of which it was fitted on.
+            labels: With these, images of no known class are left out, and a class that suffers is named.
+            reject_rate: None keeps the model's own, or the nearest that this many images can honour.
+
+        Returns:
+            A new model. This one is unchanged.
+
+        Example:
+            >>> model = model.calibrate(photos_from_the_field, reject_rate=0.05)
+        """
+        field = self._as_images(images)
+        if labels is not None:
+            if len(names := as_labels(labels)) != len(field):
+                raise PyrosetError(f"there are {len(field):,} images but {len(names):,} labels")
+            field = field.labelled(names)
+        return OpenSetClassifier(self._model.calibrated_on(self._model.known_among(field), reject_rate))
 
     def suggest(self, pool: ImageInput, *, count: int = 50) -> np.ndarray:
         """Pick the images whose labels would teach the model most.

@@ -1,7 +1,6 @@
 """The fitted model as the rest of the package uses it. `OpenSetClassifier` is its public face."""
 
 from dataclasses import dataclass, replace
-from math import ceil
 from typing import Any, Self
 
 import numpy as np
@@ -10,15 +9,17 @@ from torch import Tensor
 
 from pyroset.base.batches import Concatenation, map_tensors
 from pyroset.base.errors import PyrosetError
-from pyroset.base.messages import progress, warn
+from pyroset.base.messages import warn
 from pyroset.base.torch_state import isolated
 from pyroset.data.images import Images
+from pyroset.data.names import UNKNOWN, counted, listed
 from pyroset.data.scale import InputScale
 from pyroset.encoders.base import Encoder
+from pyroset.model import calibration
 from pyroset.model.network import Network, Outputs
 from pyroset.model.selection import acquisition_scores, diverse_subset, shortlist
 from pyroset.predictive import conformal
-from pyroset.predictive.decision import decide
+from pyroset.predictive.decision import VERDICTS, decide, verdict_index
 from pyroset.predictive.prediction import Prediction, as_prediction
 
 _ENCODER_BATCHES_PER_READ, _POOL_BATCH_SIZE = 8, 1024
@@ -35,7 +36,7 @@ class FittedModel:
     reject_rate: float | None
     input_scale: InputScale
     provenance: dict[str, Any]
-    """Settings with the seed, library versions and data hashes. Prediction reads none of it."""
+    """Settings, library versions, data hashes, the calibration and the forecast. Prediction reads none of it."""
     bfloat16: bool = False
     """Whether `predict` runs the encoder in it. This is the caller's choice, and is not saved."""
 
@@ -47,6 +48,30 @@ class FittedModel:
     def threshold(self) -> float | None:
         """The unknown score above which an image is rejected at the model's own rate."""
         return None if self.reject_rate is None else conformal.threshold(self.calibration_scores, self.reject_rate)
+
+    @property
+    def calibration(self) -> dict[str, Any]:
+        """As `calibration.describe` gives it. A model of format 1 has none saved."""
+        exact = {"method": calibration.EXACT, "images": len(self.calibration_scores), "classes": {}}
+        return self.provenance.get("calibration", exact)
+
+    def known_among(self, images: Images) -> Images:
+        """Those that are readable and distinct, and either have no label or that of a known class."""
+        if len(others := images[~np.isin(images.labels, ["", *self.classes])]):
+            names = listed(sorted(set(others.labels.tolist())))
+            warn(f"left out {counted(len(others), 'image')} whose label is not one of the model's classes: {names}")
+        return images[np.isin(images.labels, ["", *self.classes])].with_scale(self.input_scale).identified().distinct()
+
+    def calibrated_on(self, images: Images, reject_rate: float | None) -> Self:
+        """With no `reject_rate`, at the model's own, or as near to it as these known images allow."""
+        if not len(images):
+            raise PyrosetError("there is no image of a known class to calibrate on")
+        rate = calibration.choose_rate(reject_rate, len(images), self.reject_rate or conformal.DEFAULT_RATE)
+        scores = torch.from_numpy(self.predict(images, None).unknown_score)
+        calibration.warn_of_strays(scores, images, rate)
+        described = calibration.describe(scores, images, self.classes, rate, calibration.EXACT)
+        provenance = self.provenance | {"calibration": described}
+        return replace(self, calibration_scores=scores.sort().values, reject_rate=rate, provenance=provenance)
 
     def resolve_rate(self, requested: float | None) -> float | None:
         """`requested` if the calibration images can honour it, or with none, the model's own rate."""
@@ -84,6 +109,23 @@ class FittedModel:
             raise PyrosetError("the model's output is not finite: the input is far too large, or the model is damaged")
         return prediction
 
+    def decide_again(self, earlier: Prediction) -> Prediction:
+        """What these heads said under another threshold, under this one. A changed label's `mc_error` is not known."""
+        assert self.reject_rate is not None
+        p_value = conformal.p_values(self.calibration_scores, torch.from_numpy(earlier.unknown_score))
+        rejected, (top_prob, top_class) = p_value <= self.reject_rate, torch.from_numpy(earlier.known_probs).max(1)
+        class_index = torch.where(rejected, -1, top_class).numpy()
+        return replace(
+            earlier,
+            label=np.array([*self.classes, UNKNOWN])[class_index],
+            class_index=class_index,
+            p_value=p_value.numpy(),
+            mc_error=np.where(class_index == earlier.class_index, earlier.mc_error, np.nan),
+            verdict=np.array(VERDICTS)[
+                verdict_index(rejected, torch.from_numpy(earlier.probs[:, -1]), top_prob).numpy()
+            ],
+        )
+
     def suggest(self, pool: Images, count: int) -> np.ndarray:
         """Indices into `pool` of the images whose labels would teach most, best first."""
         if not len(pool):
@@ -104,8 +146,7 @@ class FittedModel:
         encoder, outputs, errors = self.encoder, Concatenation[Outputs](len(images)), dict[int, str]()
         with isolated(encoder.device), torch.inference_mode():
             batch_size = min(self.network.batch_size, _ENCODER_BATCHES_PER_READ * encoder.batch_size)
-            batches = images.read_ahead(encoder.frame, batch_size)
-            for number, batch in enumerate(progress(batches, "predicting", ceil(len(images) / batch_size))):
+            for number, batch in enumerate(images.read_ahead(encoder.frame, batch_size, "predicting")):
                 values = batch.values if skip_unreadable else batch.whole()
                 errors |= {number * batch_size + position: cause for position, cause in batch.errors.items()}
                 if len(values):

@@ -24,9 +24,9 @@ _TENSOR_KEYS = {
     r"^evidence\.embedder\.": "neck.embedder.",
     r"^evidence\.embedding\.": "neck.embedding_space.",
     r"^evidence\.features\.": "neck.feature_space.",
-    r"_space\.shapes\.whiten$": "_space.mahalanobis.whitening",
-    r"_space\.shapes\.centre$": "_space.mahalanobis.whitened_means",
-    r"_space\.neighbours\.": "_space.neighbour.",
+    r"_space\.shapes\.whiten$": "_space.whitening",
+    r"_space\.shapes\.centre$": "_space.whitened_means",
+    r"_space\.neighbours\.": "_space.",
 }
 _INPUT_SCALE = {"min_side": None}  # pictures were read, and hashed, at their full size
 
@@ -41,7 +41,7 @@ def upgrade_model(manifest: dict[str, Any], tensors: dict[str, Tensor]) -> tuple
     if (evidence := manifest["evidence"]) is None:
         neck = {"kind": "shared features"}
     else:
-        neck = {"kind": "novelty scores", "score_names": evidence["names"], "embedder": evidence["embedder"]}
+        neck = {"kind": "pooled scores", "score_names": evidence["names"], "embedder": evidence["embedder"]}
     encoder = manifest["encoder"]
     if "config" in encoder:
         blueprint, tensors = (_dinov2 if encoder["name"].startswith("hf:") else _timm)(encoder, tensors)
@@ -70,7 +70,13 @@ def _dinov2(encoder: dict[str, Any], tensors: dict[str, Tensor]) -> tuple[Bluepr
 
 def upgrade_record(record: dict[str, Any]) -> dict[str, Any]:
     """A run's run.json."""
-    return _renamed(record, {r"^evidence$": "score_names"}) | {"input_scale": _INPUT_SCALE}
+    calibration = {"method": "exact", "images": record["data"]["calibration"]["images"], "classes": {}}
+    return _renamed(record, {r"^evidence$": "score_names"}) | {
+        "input_scale": _INPUT_SCALE,
+        "forecast": None,
+        "score_weights": None,
+        "calibration": calibration,
+    }
 
 
 def upgrade_arrays(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -79,4 +85,5 @@ def upgrade_arrays(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     if (identity := arrays.pop("identity", None)) is not None:
         names = [f"an image labelled {label!r}" for label in arrays["labels"].tolist()]  # its path was not kept
         arrays |= {"digests": identity[:, 0], "shapes": identity[:, 1:], "names": np.array(names, str)}
+        arrays["groups"] = np.zeros(len(identity), np.int64)
     return arrays

@@ -1,5 +1,6 @@
 """All the tensors of a fitted model, and the pass through them."""
 
+from functools import partial
 from typing import NamedTuple
 
 from torch import Tensor, nn
@@ -50,6 +51,7 @@ class Network(nn.Module):
         """`forward`, in batches that suit the device."""
         return in_batches(self, features, self.batch_size)
 
-    def unknown_scores(self, features: Tensor) -> Tensor:
+    def unknown_scores(self, set_head_inputs: Tensor) -> Tensor:
         """[N], float64."""
-        return unknown_score(self.outputs(features).set_head.in_float64())
+        marginal = in_batches(partial(marginalise, self.set_head), set_head_inputs, self.batch_size)
+        return unknown_score(marginal.in_float64())

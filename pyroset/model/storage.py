@@ -19,6 +19,7 @@ from pyroset.data.scale import InputScale
 from pyroset.encoders.rebuilding import rebuild
 from pyroset.model import format_1
 from pyroset.model.fitted import FittedModel
+from pyroset.model.format_1_neck import PooledScores
 from pyroset.model.neck import Neck, SharedFeatures, tensors_under
 from pyroset.model.network import Network
 from pyroset.model.novelty import NoveltyScores
@@ -28,7 +29,7 @@ from pyroset.predictive.posterior import Posterior
 FORMAT = 2
 """Of model files and runs alike."""
 MODEL_FILE = "model.safetensors"
-_NECKS: dict[str, type[Neck]] = {SharedFeatures.kind: SharedFeatures, NoveltyScores.kind: NoveltyScores}
+_NECKS: dict[str, type[Neck]] = {neck.kind: neck for neck in (SharedFeatures, NoveltyScores, PooledScores)}
 
 
 def model_file(path: Path) -> Path:

@@ -33,11 +33,15 @@ def default_rate(n_calibration: int) -> float:
     return max(DEFAULT_RATE, 1 / (n_calibration + 1))
 
 
+def images_needed(rate: float) -> int:
+    return math.ceil(round(1 / rate, 9)) - 1
+
+
 def check_rate(rate: float, n_calibration: int | None = None) -> None:
     if not isinstance(rate, Real) or not 0 < rate < 1:
         raise PyrosetError(f"the reject rate must lie between 0 and 1, such as 0.01 for 1%; got {rate!r}")
     if n_calibration is not None and 1 / (n_calibration + 1) > rate:
-        needed, smallest_rate = math.ceil(round(1 / rate, 9)) - 1, math.ceil(1e4 / (n_calibration + 1)) / 1e4
+        needed, smallest_rate = images_needed(rate), math.ceil(1e4 / (n_calibration + 1)) / 1e4
         raise PyrosetError(
             f"a reject rate of {rate:g} needs {needed:,} calibration images and there are {n_calibration:,}; "
             f"use a rate of {smallest_rate:g} or more, or fit on more images"

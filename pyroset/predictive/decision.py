@@ -40,8 +40,9 @@ def decide(class_head: Marginal, set_head: Marginal, calibration_scores: Tensor,
     probs = torch.cat([p_known[:, None] * known_probs, p_unknown[:, None]], 1)
 
     # Eq. 5, by the chain rule: H(y) = H(s) + p(s=C)·H(y | s=C). Mutual information splits the same way.
-    entropy = set_head.entropy + p_known * class_head.entropy
-    mutual_information = set_head.mutual_information + p_known * class_head.mutual_information
+    class_entropy = -(known_probs * class_head.log_probs).sum(1)
+    entropy = set_head.entropy + p_known * class_entropy
+    mutual_information = set_head.mutual_information + p_known * class_head.mutual_information_given(class_entropy)
 
     score = unknown_score(set_head)
     p_value = p_values(calibration_scores, score)
@@ -57,7 +58,7 @@ def decide(class_head: Marginal, set_head: Marginal, calibration_scores: Tensor,
         entropy=entropy,
         mutual_information=mutual_information,
         mc_error=torch.where(rejected, set_head.mc_error, accepted_error),
-        verdict_index=_verdict_index(rejected, p_unknown, top_prob),
+        verdict_index=verdict_index(rejected, p_unknown, top_prob),
     )
 
 
@@ -72,7 +73,7 @@ def _product_error(a: Tensor, a_error: Tensor, b: Tensor, b_error: Tensor) -> Te
     return ((b * a_error).square() + (a * b_error).square() + (a_error * b_error).square()).sqrt()
 
 
-def _verdict_index(rejected: Tensor, p_unknown: Tensor, top_prob: Tensor) -> Tensor:
+def verdict_index(rejected: Tensor, p_unknown: Tensor, top_prob: Tensor) -> Tensor:
     unknown, unfamiliar, doubtful, ambiguous, confident = range(len(VERDICTS))
     if_rejected = torch.where(p_unknown > 0.5, unknown, unfamiliar)
     if_clearly_known = torch.where(top_prob < AMBIGUOUS_BELOW, ambiguous, confident)

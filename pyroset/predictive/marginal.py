@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pyroset.predictive.posterior import Posterior
+from pyroset.predictive.posterior import Posterior, Shortlisted
 
 
 class Marginal(NamedTuple):
@@ -32,17 +32,38 @@ class Marginal(NamedTuple):
 
     @property
     def mutual_information(self) -> Tensor:
+        return self.mutual_information_given(self.entropy)
+
+    def mutual_information_given(self, entropy: Tensor) -> Tensor:
         """Between the output and the weights. Where all draws agree it is exactly 0, and not rounding error."""
-        return (self.entropy - self.draw_entropy).clamp(min=0) * (self.mc_error > 0)
+        return (entropy - self.draw_entropy).clamp(min=0) * (self.mc_error > 0)
 
 
 def marginalise(posterior: Posterior, inputs: Tensor) -> Marginal:
     """Average the head over its draws on `inputs` [N, D], without leaving their device."""
-    log_probs = posterior(inputs).permute(2, 0, 1).contiguous().log_softmax(0)  # [K, T, N]: N is the fast axis
+    if isinstance(last := posterior.layers[-1], Shortlisted):
+        return _marginalise_shortlist(posterior, *last.parts(posterior.hidden(inputs)))
+    return _marginalise(posterior, posterior(inputs))
+
+
+def _marginalise_shortlist(posterior: Posterior, mean: Tensor, likeliest: Tensor, drawn: Tensor) -> Marginal:
+    """The classes off the list are the same in every draw, so they count as one outcome, which is then shared out."""
+    others = mean.scatter(1, likeliest, -1e9)
+    total = others.logsumexp(1, keepdim=True)
+    log_shares = (others - total).clamp_(min=-80)  # denormal numbers would be slow
+    lumped = _marginalise(posterior, torch.cat([drawn, total.expand(len(drawn), -1, -1)], 2), n_classes=drawn.shape[2])
+    log_rest, entropy_within = lumped.log_probs[:, -1:], -(log_shares.exp() * log_shares).sum(1)
+    log_probs = (log_shares + log_rest).scatter(1, likeliest, lumped.log_probs[:, :-1])
+    return Marginal(log_probs, lumped.draw_entropy + log_rest[:, 0].exp() * entropy_within, lumped.mc_error)
+
+
+def _marginalise(posterior: Posterior, logits: Tensor, n_classes: int | None = None) -> Marginal:
+    """Of `logits` [T, N, K]. The largest probability is sought among the first `n_classes`."""
+    log_probs = logits.permute(2, 0, 1).contiguous().log_softmax(0)  # [K, T, N]: N is the fast axis
     probs = log_probs.exp()
     log_mean = log_probs.logsumexp(1) - math.log(posterior.draws)  # [K, N]
     draw_entropy = -(probs * log_probs).sum(0).mean(0)
-    top_probs = probs.gather(0, log_mean.max(0).indices.expand(1, posterior.draws, -1))[0]  # [T, N]
+    top_probs = probs.gather(0, log_mean[:n_classes].max(0).indices.expand(1, posterior.draws, -1))[0]  # [T, N]
     return Marginal(log_mean.T, draw_entropy, standard_error(top_probs, posterior))
 
 

@@ -30,6 +30,11 @@ class Layer(nn.Module):
                 if self.sizes.setdefault(axis, size) != size:
                     raise ValueError(f"{name} has {size} {axis}, not {self.sizes[axis]}")
 
+    @property
+    def floats_per_draw(self) -> int:
+        """The activations that one image keeps alive."""
+        return 3 * self.sizes["outputs"]
+
 
 class Dense(Layer):
     """Explicit weight draws, or a single shared one."""
@@ -58,6 +63,28 @@ class Masked(Layer):
             return (hidden * self.mask[:, None]) @ self.weight + self.bias
         weights = self.mask[:, :, None] * self.weight
         return torch.baddbmm(self.bias, hidden.expand(len(weights), -1, -1), weights)
+
+
+class Shortlisted(Masked):
+    """`Masked` for very many classes. Only an image's likeliest vary by draw, and the others keep their mean logit."""
+
+    LENGTH = 16
+
+    @property
+    def floats_per_draw(self) -> int:
+        return 3 * self.LENGTH + self.sizes["inputs"] + 4 * self.sizes["outputs"] // self.sizes["draws"]
+
+    def parts(self, hidden: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The mean logits [N, K], the likeliest classes [N, L], and their logits [T, N, L]."""
+        kept = hidden.transpose(0, 1) * self.mask  # [N, T, inputs]
+        mean = torch.addmm(self.bias, kept.mean(1), self.weight)
+        likeliest = mean.topk(self.LENGTH, sorted=False).indices
+        drawn = torch.baddbmm(self.bias[likeliest][:, None], kept, self.weight.T.contiguous()[likeliest].mT)
+        return mean, likeliest, drawn.transpose(0, 1)
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        mean, likeliest, drawn = self.parts(hidden)
+        return mean.expand(len(drawn), -1, -1).scatter(2, likeliest.expand_as(drawn), drawn)
 
 
 class Bucketed(Layer):
@@ -115,11 +142,39 @@ class Gaussian(Layer):
         return torch.addcmul(F.linear(hidden, self.weight.T, self.bias), std, self.noise[:, None])
 
 
+def soft_maximum(scores: Tensor, slope: Tensor, log_weight: Tensor) -> Tensor:
+    """log Σ_j weight_j·exp(slope_j·score_j), over the last axis. It rises with every score, and follows the highest."""
+    return torch.addcmul(log_weight, scores, slope).logsumexp(-1)
+
+
+class SoftMaximum(Layer):
+    """Novelty scores to the logits of known and unknown: 0, and gain·`soft_maximum` + bias."""
+
+    SHAPES = (("slope", "draws inputs"), ("log_weight", "draws inputs"), ("gain", "draws"), ("bias", "draws"))
+    slope: Tensor
+    log_weight: Tensor
+    gain: Tensor
+
+    def __init__(self, **buffers: Tensor) -> None:
+        super().__init__(**buffers)
+        self.sizes["outputs"] = 2
+
+    @property
+    def floats_per_draw(self) -> int:
+        return 3 * self.sizes["inputs"]
+
+    def forward(self, scores: Tensor) -> Tensor:
+        pooled = soft_maximum(scores, self.slope[:, None], self.log_weight[:, None])
+        return F.pad(torch.addcmul(self.bias[:, None], self.gain[:, None], pooled)[..., None], (1, 0))
+
+
 _LAYERS: dict[str, type[Layer]] = {
     "dense": Dense,
     "masked": Masked,
+    "shortlisted": Shortlisted,
     "bucketed": Bucketed,
     "gaussian": Gaussian,
+    "soft maximum": SoftMaximum,
 }
 
 
@@ -157,7 +212,7 @@ class Posterior(nn.Module):
     def floats_per_image(self) -> int:
         """The activations that one image keeps alive."""
         draws = accumulate((layer.sizes["draws"] for layer in self.layers), max)
-        return 2 * self.widths[0] + 3 * sum(t * width for t, width in zip(draws, self.widths[1:], strict=True))
+        return 2 * self.widths[0] + sum(t * layer.floats_per_draw for t, layer in zip(draws, self.layers, strict=True))
 
     def hidden(self, features: Tensor) -> Tensor:
         """The last layer's input, [T or 1, N, width]."""

@@ -10,6 +10,21 @@ from pyroset.runs.results import Results
 _MAX_SHOWN = 8
 
 
+@dataclass(frozen=True)
+class Scores:
+    """A run's novelty scores. In format 1 they have no `weights`, and all count alike."""
+
+    names: list[str]
+    weights: list[dict[str, float]] | None
+
+    def largest(self, values: np.ndarray) -> np.ndarray:
+        """[N, S] to [N]: the index of the score that has the largest term in the set head's soft maximum."""
+        if self.weights is not None:
+            slope, weight = (np.array([x[key] for x in self.weights]) for key in ("slope", "mean"))
+            values = slope * values + np.log(weight + 1e-30)
+        return values.argmax(1)
+
+
 @dataclass(frozen=True, eq=False)
 class Example:
     source: str
@@ -20,12 +35,12 @@ class Example:
     right: bool
     confidence: float
     top_score: str | None
-    """Of a rejected image under the robust recipe: the name of its largest novelty score."""
+    """Of a rejected image under the robust recipe: the name of the novelty score that counted most."""
     pixels: np.ndarray | None
     reconstruction: np.ndarray | None
 
 
-def example(results: Results, index: int, set_name: str, classes: list[str], score_names: list[str]) -> Example:
+def example(results: Results, index: int, set_name: str, classes: list[str], scores: Scores) -> Example:
     prediction, at = results.prediction, np.searchsorted(results.example_indices, index)
     truth, given = results.truth[index], prediction.class_index[index]
     return Example(
@@ -35,19 +50,19 @@ def example(results: Results, index: int, set_name: str, classes: list[str], sco
         label=classes[given] if given >= 0 else "unknown",
         right=given == truth,
         confidence=prediction.confidence[index],
-        top_score=score_names[results.novelty_scores[index].argmax()] if score_names and given < 0 else None,
+        top_score=scores.names[scores.largest(results.novelty_scores[[index]])[0]]
+        if scores.names and given < 0
+        else None,
         pixels=results.example_pixels[at] if len(results.example_pixels) else None,
         reconstruction=results.example_reconstructions[at] if len(results.example_reconstructions) else None,
     )
 
 
-def of_verdict(
-    verdict: str, sets: list[tuple[str, Results]], classes: list[str], score_names: list[str]
-) -> list[Example]:
+def of_verdict(verdict: str, sets: list[tuple[str, Results]], classes: list[str], scores: Scores) -> list[Example]:
     """Taken from each test set in turn, so that a few mistakes show beside many successes."""
     by_set = [
         [
-            example(x, index, name, classes, score_names)
+            example(x, index, name, classes, scores)
             for index in x.example_indices
             if x.prediction.verdict[index] == verdict
         ]
@@ -56,7 +71,7 @@ def of_verdict(
     return [x for x in chain.from_iterable(zip_longest(*by_set)) if x is not None][:_MAX_SHOWN]
 
 
-def rejections_by_score(results: Results) -> list[int]:
+def rejections_by_score(results: Results, scores: Scores) -> list[int]:
     """How many rejected images have each novelty score as their largest."""
     rejected = results.novelty_scores[results.prediction.class_index < 0]
-    return np.bincount(rejected.argmax(1), minlength=rejected.shape[1]).tolist()
+    return np.bincount(scores.largest(rejected), minlength=rejected.shape[1]).tolist()

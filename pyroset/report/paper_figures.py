@@ -29,7 +29,7 @@ def missed_classes(unknown: Results, classes: list[str]) -> Figure:
 
 def worst_misses(unknown: Results, classes: list[str]) -> Figure:
     """Fig. 3: a column for each class, with the image above its reconstruction."""
-    indices, prediction = confident_misses(unknown.prediction), unknown.prediction
+    indices, prediction = confident_misses(unknown), unknown.prediction
     layers = {"Image": unknown.example_pixels, "Decoded": unknown.example_reconstructions}
     layers = {title: pixels for title, pixels in layers.items() if len(pixels)}
     labels = [classes[i] for i in prediction.class_index[indices]]

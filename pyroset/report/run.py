@@ -9,7 +9,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from pyroset.base.files import read_json
-from pyroset.model.novelty import SCORE_MEANINGS
+from pyroset.model import format_1_neck
+from pyroset.model.novelty import SCORE_MEANINGS, view_and_kind
 from pyroset.predictive import decision, metrics
 from pyroset.report import examples, paper_figures, quality_figures, training_figures
 from pyroset.report.drawing import plot_names, reliability_diagram
@@ -46,7 +47,10 @@ class _RunReport:
     def __init__(self, run: Run) -> None:
         self.run, self.record, self.chains = run, run.record, run.chains()
         self.known, self.unknown = run.results()
-        self.classes, self.score_names = run.record["classes"], run.record["score_names"]
+        self.classes, self.scores = (
+            run.record["classes"],
+            examples.Scores(run.record["score_names"], run.record["score_weights"]),
+        )
         self.passes = _passes(run.record["settings"])
         self.novel = [name for name in self.unknown if name not in run.record["seen_kinds"]]
         self.seen = [name for name in self.unknown if name in run.record["seen_kinds"]]
@@ -100,20 +104,48 @@ class _RunReport:
             "entropies": self.entropies,
             "confusions": _commonest_confusions(self.confusion, self.classes),
             "decision": decision,
-            "examples": {v: examples.of_verdict(v, sets, self.classes, self.score_names) for v in verdicts},
+            "examples": {v: examples.of_verdict(v, sets, self.classes, self.scores) for v in verdicts},
             "verdicts": [(name, [int((x.prediction.verdict == v).sum()) for v in verdicts]) for name, x in sets],
-            "rejections": [(name, examples.rejections_by_score(x)) for name, x in sets] if self.score_names else [],
-            "meanings": {name: SCORE_MEANINGS[name] for name in self.score_names if name in SCORE_MEANINGS},
+            "rejections": [
+                (name, examples.rejections_by_score(x, self.scores)) for name, x in sets if self.scores.names
+            ],
+            "meanings": _meanings(self.scores.names),
+            "by_class": self._rejections_by_class(),
             "heads": list(self.chains),
             "diagnostics": read_json(path) if path.is_file() else {"findings": [], "tables": []},
         }
 
+    def _rejections_by_class(self) -> list[dict[str, Any]]:
+        """Among the calibration images, where the run has them, and the test images. The worst come first."""
+        truth, calibration = self.known.truth, self.record["calibration"]["classes"]
+        tested, rejected = (
+            np.bincount(x, minlength=len(self.classes)) for x in (truth, truth[self.known.prediction.class_index < 0])
+        )
+        rows: list[dict[str, Any]] = [
+            {
+                "name": name,
+                "counts": [calibration.get(name, {"images": 0, "rejected": 0}), {"images": n, "rejected": r}],
+            }
+            for name, n, r in zip(self.classes, tested.tolist(), rejected.tolist(), strict=True)
+        ]
+        return sorted(
+            rows,
+            key=lambda row: (
+                -sum(x["rejected"] for x in row["counts"]) / max(1, sum(x["images"] for x in row["counts"]))
+            ),
+        )
+
     def _study(self, name: str, number: int) -> _Study:
         results = self.unknown[name]
-        indices = confident_misses(results.prediction)
-        misses = [examples.example(results, index, name, self.classes, self.score_names) for index in indices]
+        indices = confident_misses(results)
+        misses = [examples.example(results, index, name, self.classes, self.scores) for index in indices]
         entropies = paper_figures.missed_entropies(results, self.passes), paper_figures.caught_entropies(results)
         return _Study(name, number, results, misses, *entropies)
+
+
+def _meanings(score_names: list[str]) -> dict[str, str]:
+    meanings = format_1_neck.SCORE_MEANINGS | SCORE_MEANINGS
+    return {kind: meanings[kind] for _, kind in map(view_and_kind, score_names) if kind in meanings}
 
 
 def _passes(settings: dict[str, Any]) -> tuple[str, str]:

@@ -4,12 +4,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pyroset.base.devices import resolve_device
-from pyroset.base.messages import collect_warnings, note
+from pyroset.base.messages import collect_warnings, note, warn
+from pyroset.base.torch_state import seeded
 from pyroset.data.dataset import clean
 from pyroset.data.location import Location
 from pyroset.data.names import listed
-from pyroset.data.splits import PARTS, Splits, split
-from pyroset.encoders.base import Encoder
+from pyroset.data.splits import PARTS, Splits, with_calibration
+from pyroset.encoders.features import FeatureStore
 from pyroset.model.storage import read_model
 from pyroset.runs.finding import find_splits
 from pyroset.runs.labelling import read_labels
@@ -17,10 +18,10 @@ from pyroset.runs.run import Origin, Run
 from pyroset.runs.writing import Draft
 from pyroset.training.changed_data import divide_as_before, find_changes
 from pyroset.training.fitting import fit_model
+from pyroset.training.near_copies import group_near_copies, with_groups
 from pyroset.training.refitting import add_labels, with_labelled
+from pyroset.training.setting_up import CLASSES_NAMED, SetUp, announce_classes, set_up
 from pyroset.training.settings import Settings
-
-_CLASSES_NAMED = 100
 
 
 @dataclass(frozen=True)
@@ -33,45 +34,57 @@ class Job:
 
 
 def fit_run(job: Job, location: Location) -> Run:
-    resolve_device(job.device)
+    device = resolve_device(job.device)
     with collect_warnings() as warnings:
         data = location.load()
-        splits = split(data, job.settings.seed, hold_out_test=True)
-        return _fit_and_write(job, splits, Origin(job.command, data.name, data.about, location), None, warnings)
+        start = set_up(data, job.settings, device, hold_out_test=True)
+        return _fit_and_write(job, start, Origin(job.command, data.name, data.about, location), warnings)
 
 
 def refit_run(job: Job, earlier: Run, location: Location | None, labels: Path | None, data_dir: str | None) -> Run:
     """New heads on the earlier run's encoder: for the data now at `location`, with the table `labels`, or both."""
-    encoder = read_model(earlier.folder, job.device).encoder
+    features = FeatureStore(read_model(earlier.folder, job.device).encoder)
+    recipe, seed = job.settings.recipe, job.settings.seed
     origin = replace(earlier.origin(data_dir), command=job.command)
-    with collect_warnings() as warnings:
+    with collect_warnings() as warnings, seeded(seed, features.encoder.device):
+        if "field" in earlier.record:
+            warn("a refit sets its threshold on the fit's own images; run pyroset calibrate on it again")
         if location is None:
             splits = find_splits(earlier, data_dir)
         else:
-            splits, origin = _follow_data(earlier, origin, location, job.settings.seed)
+            splits, origin = _follow_data(earlier, origin, location, job.settings, features)
         if labels:
             new = read_labels(labels, splits.classes, splits.scale)
             splits, labelled = add_labels(splits, origin.labelled, new)
             note(f"{len(new):,} new labels, {len(labelled):,} over all rounds; none is used for calibration")
             origin = replace(origin, labelled=labelled)
-        return _fit_and_write(job, splits, origin, encoder, warnings)
+        if recipe.finds_near_copies and labels:
+            features.prepare(splits.train)
+            splits = replace(splits, train=group_near_copies(splits.train, features))
+        announce_classes(splits.classes)
+        if not recipe.can_cross_fit:
+            splits = with_calibration(splits, seed)
+        return _fit_and_write(job, SetUp(splits, features), origin, warnings)
 
 
-def _follow_data(earlier: Run, origin: Origin, location: Location, seed: int) -> tuple[Splits, Origin]:
+def _follow_data(
+    earlier: Run, origin: Origin, location: Location, settings: Settings, features: FeatureStore
+) -> tuple[Splits, Origin]:
     data, memory = clean(location.load(), earlier.input_scale), earlier.memory()
     for line in find_changes(memory, data, origin.labelled).describe() or ["the images and labels are the same"]:
         note(f"since {earlier.folder}: {line}")
-    splits = with_labelled(divide_as_before(data, memory, seed), origin.labelled)
+    if settings.recipe.finds_near_copies:
+        data = with_groups(data, features)
+    splits = with_labelled(divide_as_before(data, memory, settings.seed), origin.labelled)
     before, after = earlier.record["classes"], splits.classes
     for change, names, others in (("new", after, before), ("gone", before, after)):
         if changed := [name for name in names if name not in others]:
-            note(f"classes that are {change}: {listed(changed, _CLASSES_NAMED)}")
+            note(f"classes that are {change}: {listed(changed, CLASSES_NAMED)}")
     return splits, replace(origin, name=data.name, about=data.about, location=location)
 
 
-def _fit_and_write(job: Job, splits: Splits, origin: Origin, encoder: Encoder | None, warnings: list[str]) -> Run:
-    classes = f"{len(splits.classes):,} classes" if len(splits.classes) > 1 else "one class, so novelty detection"
-    note(f"{classes}: {listed(splits.classes, _CLASSES_NAMED)}")
+def _fit_and_write(job: Job, start: SetUp, origin: Origin, warnings: list[str]) -> Run:
+    splits = start.splits
     note("images: " + ", ".join(f"{count:,} {name}" for name in PARTS if (count := len(getattr(splits, name)))))
-    fit = fit_model(splits, job.settings, resolve_device(job.device), encoder)
+    fit = fit_model(start, job.settings)
     return job.draft.write(fit, splits, origin, warnings)

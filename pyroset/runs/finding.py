@@ -30,7 +30,9 @@ def find_splits(run: Run, data_dir: str | None = None) -> Splits:
         )
 
     def find(part: SavedPart) -> Images:
-        return everything[first[np.searchsorted(digests, part.digests)]].labelled(part.labels)
+        return (
+            everything[first[np.searchsorted(digests, part.digests)]].labelled(part.labels).with_group_ids(part.groups)
+        )
 
     return Splits(
         run.record["classes"],
@@ -38,6 +40,7 @@ def find_splits(run: Run, data_dir: str | None = None) -> Splits:
         unknown_tests={name: find(parts[f"unknown: {name}"]) for name in run.record["unknown_sets"]},
         seen_kinds=tuple(run.record["seen_kinds"]),
         scale=run.input_scale,
+        picked=origin.labelled.digests,
     )
 
 

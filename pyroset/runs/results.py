@@ -1,6 +1,6 @@
 """What a run keeps of its test images, so that reports and diagnostics need neither the data nor a refit."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -34,7 +34,7 @@ class Results:
     truth: np.ndarray
     """[N] Class indices; -1 in an unknown set."""
     novelty_scores: np.ndarray
-    """[N, S] Standardised, with their offsets. S is 0 under the paper's recipe."""
+    """[N, S] Standardised. S is 0 under the paper's recipe."""
     example_indices: np.ndarray
     example_names: np.ndarray
     example_pixels: np.ndarray
@@ -43,6 +43,10 @@ class Results:
     """As `example_pixels`; n is 0 unless the encoder can reconstruct."""
     probe_features: np.ndarray
     """[n, D] The encoder's output for evenly spaced images, for diagnostics."""
+
+    def decided_by(self, model: FittedModel) -> Self:
+        """With the threshold of a model that was calibrated anew. The single pass, which is not saved, shares it."""
+        return replace(self, prediction=model.decide_again(self.prediction), point=model.decide_again(self.point))
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         arrays = {field.name: getattr(self, field.name) for field in fields(self)}
@@ -61,9 +65,13 @@ class Results:
         return cls(**values)
 
 
-def confident_misses(prediction: Prediction) -> np.ndarray:
+def confident_misses(results: Results) -> np.ndarray:
     """Of an unknown set, the most confident miss of each class, most confident first: the paper's Fig. 3."""
-    missed = np.flatnonzero(prediction.class_index >= 0)
+    return _confident_misses(results.prediction, results.example_indices)  # a new threshold may bring other misses
+
+
+def _confident_misses(prediction: Prediction, among: np.ndarray) -> np.ndarray:
+    missed = among[prediction.class_index[among] >= 0]
     missed = missed[np.argsort(-prediction.confidence[missed], kind="stable")]
     return missed[np.sort(np.unique(prediction.class_index[missed], return_index=True)[1])][:_MISSES]
 
@@ -75,7 +83,7 @@ def _spaced(indices: np.ndarray, count: int) -> np.ndarray:
 def score_test_sets(fit: Fit, splits: Splits) -> tuple[Results, dict[str, Results]]:
     """The known test images, and each unknown set."""
     with isolated(fit.model.encoder.device), torch.no_grad():
-        models = fit.model, fit.point_model(splits)
+        models = fit.model, fit.point_model()
         known = _score(*models, fit.data.features, splits.test, class_indices(splits.test.labels, splits.classes))
         return known, {
             name: _score(*models, fit.data.features, x, np.full(len(x), -1)) for name, x in splits.unknown_tests.items()
@@ -111,7 +119,7 @@ def _pick_examples(prediction: Prediction, is_unknown_set: bool) -> np.ndarray:
     """Indices, in rising order: a few images of each verdict, and an unknown set's worst misses."""
     picks = [_spaced(np.flatnonzero(prediction.verdict == verdict), _PER_VERDICT) for verdict in VERDICTS]
     if is_unknown_set:
-        picks.append(confident_misses(prediction))
+        picks.append(_confident_misses(prediction, np.arange(len(prediction))))
     return np.unique(np.concatenate(picks))
 
 

@@ -24,7 +24,7 @@ from pyroset.runs.results import Results
 from pyroset.training.changed_data import Memory, Remembered
 from pyroset.training.settings import Settings
 
-RECORD_FILE = "run.json"
+RECORD_FILE, FIELD_FILE = "run.json", "field.npz"
 _REQUIRED = ("command", "name", "about", "location", "classes", "unknown_sets", "seen_kinds", "settings")
 Arrays = dict[str, np.ndarray]
 
@@ -46,6 +46,7 @@ class SavedPart(NamedTuple):
     digests: np.ndarray
     labels: np.ndarray
     names: np.ndarray
+    groups: np.ndarray
 
 
 def is_run(folder: Path) -> bool:
@@ -99,10 +100,10 @@ class Run:
 
     def parts(self) -> dict[str, SavedPart]:
         """Under the keys of `Splits.parts`."""
-        parts = self._read_parts()
+        parts = self.saved_splits()
         del parts["labelled"]
         with self._reading("splits.npz"):
-            return {name: SavedPart(x["digests"], x["labels"], x["names"]) for name, x in parts.items()}
+            return {name: SavedPart(x["digests"], x["labels"], x["names"], x["groups"]) for name, x in parts.items()}
 
     def memory(self) -> Memory:
         """Of every image whose label the run has, test images included."""
@@ -110,19 +111,25 @@ class Run:
             digest: Remembered(part, label, name)
             for part, saved in reversed(self.parts().items())
             if part != "unlabeled"
-            for digest, label, name in zip(*(column.tolist() for column in saved), strict=True)
+            for digest, label, name in zip(
+                *(x.tolist() for x in (saved.digests, saved.labels, saved.names)), strict=True
+            )
         }
 
     def fitted_digests(self) -> np.ndarray:
         """Of the labelled images that the model was trained, tuned or calibrated on."""
+        field = self._read_groups(FIELD_FILE)["field"]["digests"] if "field" in self.record else np.zeros(0, np.int64)
+        return np.concatenate([self.digests_of("train", "tuning", "calibration", "negatives"), field])
+
+    def digests_of(self, *names: str) -> np.ndarray:
         parts = self.parts()
-        return np.concatenate([parts[name].digests for name in ("train", "tuning", "calibration", "negatives")])
+        return np.concatenate([parts[name].digests for name in names])
 
     def used_digests(self) -> np.ndarray:
         return np.array(list(self.memory()), np.int64)
 
     def origin(self, data_dir: str | None = None) -> Origin:
-        kept, labelled = self._read_parts()["labelled"], NO_IMAGES
+        kept, labelled = self.saved_splits()["labelled"], NO_IMAGES
         if len(kept["labels"]):
             labelled = Images.of(Framed(kept["values"], "labelled").with_scale(self.input_scale), kept["labels"])
             labelled = replace(labelled, digests=kept["digests"], shapes=kept["shapes"])
@@ -153,7 +160,7 @@ class Run:
             return {group: format_1.upgrade_arrays(arrays) for group, arrays in groups.items()}
         return groups
 
-    def _read_parts(self) -> dict[str, Arrays]:
+    def saved_splits(self) -> dict[str, Arrays]:
         """The arrays of each of `Splits.parts`, and under "labelled", of `Origin.labelled`."""
         names = [*PARTS, *(f"unknown: {name}" for name in self.record["unknown_sets"]), "labelled"]
         parts = list(self._read_groups("splits.npz").values())

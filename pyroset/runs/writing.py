@@ -12,12 +12,14 @@ import numpy as np
 from pyroset.base.errors import PyrosetError
 from pyroset.base.files import move_into_place, scratch_folder, unused_path, write_json, writing_to
 from pyroset.data.splits import Splits
+from pyroset.model.fitted import FittedModel
+from pyroset.model.score_weights import score_weights
 from pyroset.model.storage import FORMAT, MODEL_FILE, write_model
-from pyroset.runs.results import score_test_sets, summarise
-from pyroset.runs.run import RECORD_FILE, Arrays, Origin, Run
+from pyroset.runs.results import Results, score_test_sets, summarise
+from pyroset.runs.run import FIELD_FILE, RECORD_FILE, Arrays, Origin, Run
 from pyroset.training.fitting import Fit
 
-_OURS = {MODEL_FILE, RECORD_FILE, "metrics.json", "results.npz", "splits.npz", "chains.npz"}
+_OURS = {MODEL_FILE, RECORD_FILE, "metrics.json", "results.npz", "splits.npz", "chains.npz", FIELD_FILE}
 _OURS |= {"report.html", "figures", "diagnostics"}
 
 
@@ -57,18 +59,38 @@ class Draft(ExitStack):
 
     def write(self, fit: Fit, splits: Splits, origin: Origin, warnings: list[str]) -> Run:
         known, unknown = score_test_sets(fit, splits)
-        metrics = {"reject_rate": fit.model.reject_rate} | summarise(known, unknown, splits.seen_kinds)
         if not self._is_named:
             self.folder = Path("runs", f"{origin.name}-{fit.model.provenance['settings']['guide']['name']}")
         with writing_to(self.folder):
-            scratch = self._scratch = self.enter_context(scratch_folder(self.folder))
-            write_model(scratch / MODEL_FILE, fit.model)
-            write_json(scratch / RECORD_FILE, _record(fit, splits, origin, warnings))
-            write_json(scratch / "metrics.json", metrics)
-            _write_groups(scratch / "results.npz", dict(enumerate(x.to_arrays() for x in (known, *unknown.values()))))
+            scratch = self._write_model_and_results(fit.model, _record(fit, splits, origin, warnings), known, unknown)
             _write_groups(scratch / "splits.npz", dict(enumerate(_parts(fit, splits, origin))), compress=True)
             _write_groups(scratch / "chains.npz", _chains(fit))
         return Run.open(scratch)
+
+    def write_calibrated(self, earlier: Run, model: FittedModel, changes: dict[str, Any], digests: np.ndarray) -> Run:
+        """The `earlier` run with `model`'s threshold, and `changes` to its record.
+
+        The field images have `digests`."""
+        known, unknown = earlier.results()
+        record = earlier.record | {"format": FORMAT, "threshold": model.threshold, "calibration": model.calibration}
+        known, unknown = known.decided_by(model), {name: x.decided_by(model) for name, x in unknown.items()}
+        with writing_to(self.folder):
+            scratch = self._write_model_and_results(model, record | changes, known, unknown)
+            _write_groups(scratch / "splits.npz", dict(enumerate(earlier.saved_splits().values())), compress=True)
+            _write_groups(scratch / "chains.npz", earlier.chains())
+            _write_groups(scratch / FIELD_FILE, {"field": {"digests": digests}})
+        return Run.open(scratch)
+
+    def _write_model_and_results(
+        self, model: FittedModel, record: dict[str, Any], known: Results, unknown: dict[str, Results]
+    ) -> Path:
+        metrics = {"reject_rate": model.reject_rate} | summarise(known, unknown, tuple(record["seen_kinds"]))
+        scratch = self._scratch = self.enter_context(scratch_folder(self.folder))
+        write_model(scratch / MODEL_FILE, model)
+        write_json(scratch / RECORD_FILE, record)
+        write_json(scratch / "metrics.json", metrics | {"forecast": record["forecast"]})
+        _write_groups(scratch / "results.npz", dict(enumerate(x.to_arrays() for x in (known, *unknown.values()))))
+        return scratch
 
     def publish(self) -> Path:
         assert self._scratch is not None, "nothing was written"
@@ -103,6 +125,7 @@ def _record(fit: Fit, splits: Splits, origin: Origin, warnings: list[str]) -> di
         "classes": model.classes,
         "encoder": model.encoder.name,
         "score_names": model.network.neck.score_names,
+        "score_weights": score_weights(model.network),
         "unknown_sets": list(splits.unknown_tests),
         "seen_kinds": splits.seen_kinds,
         "input_scale": asdict(model.input_scale),
@@ -118,7 +141,13 @@ def _record(fit: Fit, splits: Splits, origin: Origin, warnings: list[str]) -> di
 def _parts(fit: Fit, splits: Splits, origin: Origin) -> list[Arrays]:
     """Each split, and last the images that were labelled later, whose pixels are kept too."""
     *parts, labelled = (
-        {"digests": x.digests, "shapes": x.shapes, "labels": x.labels, "names": np.array(x.names(), str)}
+        {
+            "digests": x.digests,
+            "shapes": x.shapes,
+            "labels": x.labels,
+            "groups": x.groups,
+            "names": np.array(x.names(), str),
+        }
         for x in (*splits.parts().values(), origin.labelled)
     )
     return [*parts, labelled | {"values": origin.labelled.read(fit.model.encoder.frame)}]

@@ -2,19 +2,23 @@
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 from torch import nn
 
 from pyroset.base.devices import resolve_device
 from pyroset.base.errors import PyrosetError
+from pyroset.base.messages import note
 from pyroset.base.torch_state import seeded
 from pyroset.data.dataset import Dataset
-from pyroset.data.images import NO_IMAGES
+from pyroset.data.images import NO_IMAGES, Images
 from pyroset.data.inputs import ImageInput, LabelInput, as_images, as_labels, is_data_frame
-from pyroset.data.splits import split
+from pyroset.data.tables import MISSING
 from pyroset.encoders import own
 from pyroset.guides import Guide
 from pyroset.model.classifier import OpenSetClassifier
 from pyroset.training.fitting import fit_model
+from pyroset.training.forecast import in_words
+from pyroset.training.setting_up import set_up
 from pyroset.training.settings import Settings
 
 
@@ -32,6 +36,8 @@ def fit(
     reject_rate: float | None = None,
     seed: int = 0,
     device: str = "auto",
+    validation: "tuple[ImageInput, LabelInput] | None" = None,
+    groups: "LabelInput | None" = None,
     options: Mapping[str, object] | Sequence[str] | None = None,
 ) -> OpenSetClassifier:
     """Fit a classifier of `labels` that answers "unknown" for anything else.
@@ -39,7 +45,7 @@ def fit(
     Args:
         images: An array or tensor ([N,H,W], [N,H,W,C] or [N,C,H,W]; uint8, or float in 0..1), or a sequence
             of paths, PIL images, or image files as bytes or open files. Features [N,D] come as a DataFrame, or as
-            an array with `encoder="none"`. A fifth is held out, 5,000 at most.
+            an array with `encoder="none"`.
         labels: Integers or strings, with none missing. Images labelled "unknown" are negatives.
         unknown: Negatives: images that belong to no class. Only the paper's recipe needs them.
         unlabeled: Images of any kind, for the autoencoder alone.
@@ -52,6 +58,9 @@ def fit(
         reject_rate: The most that may be rejected of known images, on average. None is the recipe's own rule.
         seed: The same seed and data give the same model on the same machine.
         device: "auto", "cpu", "cuda", "cuda:N" or "mps".
+        validation: `(images, labels)` that set the threshold and are not trained on: best from another occasion.
+        groups: A name for each of `images`, such as its day or its patient. Images that share one are never
+            split between training and calibration. None or "" is in no group.
         options: Finer settings, by the keys of `pyroset fit --option`, such as `{"encoder.size": 448}`.
 
     Returns:
@@ -69,17 +78,41 @@ def fit(
         guide, set_guide, name, _as_options(options), recipe, draws=draws, reject_rate=reject_rate, seed=seed
     )
     target = resolve_device(device)
-    if len(names) != len(known):
-        raise PyrosetError(f"there are {len(known):,} images but {len(names):,} labels")
+    known = _labelled(known, names, "images")
     data = Dataset(
         "images",
-        known.labelled(names),
+        known if groups is None else known.in_groups(_as_groups(groups, len(known))),
+        val=NO_IMAGES if validation is None else _as_validation(validation),
         negatives=NO_IMAGES if unknown is None else as_images(unknown, "unknown"),
         unlabeled=NO_IMAGES if unlabeled is None else as_images(unlabeled, "unlabeled"),
     )
     with seeded(settings.seed, target):
-        splits = split(data, seed, hold_out_test=False)
-        return OpenSetClassifier(fit_model(splits, settings, target, module=module).model)
+        model = OpenSetClassifier(
+            fit_model(set_up(data, settings, target, hold_out_test=False, module=module), settings).model
+        )
+    if model.forecast:
+        note(in_words(model.forecast))
+    return model
+
+
+def _labelled(images: Images, labels: np.ndarray, name: str) -> Images:
+    if len(labels) != len(images):
+        raise PyrosetError(f"there are {len(images):,} {name} but {len(labels):,} labels")
+    return images.labelled(labels)
+
+
+def _as_validation(validation: "tuple[ImageInput, LabelInput]") -> Images:
+    if not isinstance(validation, tuple | list) or len(validation) != 2:
+        raise PyrosetError("validation must be a pair: (images, labels)")
+    return _labelled(as_images(validation[0], "validation"), as_labels(validation[1]), "validation images")
+
+
+def _as_groups(groups: LabelInput, count: int) -> list[str]:
+    if (names := np.asarray(groups.tolist() if hasattr(groups, "tolist") else groups, object)).shape != (count,):
+        raise PyrosetError(
+            f"groups must hold one name for each of the {count:,} images; its shape is {list(names.shape)}"
+        )
+    return ["" if name is None or str(name) in MISSING | {"NaT"} else str(name) for name in names]
 
 
 def _as_options(options: Mapping[str, object] | Sequence[str] | None) -> list[str]:

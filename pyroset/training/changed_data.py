@@ -66,14 +66,20 @@ def divide_as_before(data: Dataset, memory: Memory, seed: int) -> Splits:
     """Splits of clean `data` in which each image keeps its part, unless the data itself puts it among the tests.
 
     New images are held out in the shares that the earlier ones were, so the reject rate covers a new class.
+    One that is in a group with an earlier image joins that image.
     """
     random, sizes = np.random.default_rng(seed), Counter(x.part for x in memory.values())
     n_held_out = sizes["tuning"] + sizes["calibration"]
 
-    def once_in(images: Images, *parts: str) -> Images:
-        return images[np.array([x in memory and memory[x].part in parts for x in images.digests.tolist()], bool)]
-
     known, tested = Images.join([data.train, data.val]), ("test", f"unknown: {SEEN_KIND}")
+    part_of = {digest: x.part for digest, x in memory.items()}
+    in_groups = list(zip(known.digests.tolist(), known.group_ids.tolist(), strict=True))
+    part_of_group = {group: part_of[digest] for digest, group in in_groups if digest in part_of}
+    part_of = {digest: part_of_group[group] for digest, group in in_groups if group in part_of_group} | part_of
+
+    def once_in(images: Images, *parts: str) -> Images:
+        return images[np.array([part_of.get(x) in parts for x in images.digests.tolist()], bool)]
+
     train, tuning, calibration = (
         once_in(known, "train", "negatives"),
         once_in(known, "tuning"),
@@ -90,7 +96,9 @@ def divide_as_before(data: Dataset, memory: Memory, seed: int) -> Splits:
     lacks_val = new[~np.isin(new.labels, data.val.labels)]
     taken, _ = stratified_sample(lacks_val, round(n_held_out / (sizes["train"] + n_held_out) * len(lacks_val)), random)
     new_val = Images.join([new_val, taken])
-    new_tuning, new_calibration = stratified_sample(new_val, len(new_val) // 2, random)
+    if not n_held_out:  # cross-fitting calibrates
+        new, new_val = Images.join([new, new_val]), NO_IMAGES
+    new_tuning, new_calibration = stratified_sample(new_val, len(new_val) // 2 if sizes["tuning"] else 0, random)
 
     unknown_tests = data.unknown_tests | {SEEN_KIND: once_in(data.negatives, *tested)}
     splits = Splits(
@@ -105,12 +113,16 @@ def divide_as_before(data: Dataset, memory: Memory, seed: int) -> Splits:
         seen_kinds=data.seen_kinds,
         scale=data.scale,
     )
-    _require_every_part(splits)
+    _require_every_part(splits, sizes)
     return without_leaks(splits)
 
 
-def _require_every_part(splits: Splits) -> None:
-    lacking = [f"{name} image" for name in ("tuning", "calibration", "test") if not len(getattr(splits, name))]
+def _require_every_part(splits: Splits, sizes_before: Counter[str]) -> None:
+    lacking = [
+        f"{name} image"
+        for name in ("tuning", "calibration", "test")
+        if sizes_before[name] and not len(getattr(splits, name))
+    ]
     lacking += [
         f"training image of the class {x!r}" for x in sorted({*splits.classes} - {*splits.train.labels.tolist()})
     ]

@@ -31,7 +31,8 @@ def with_labelled(splits: Splits, labelled: Images) -> Splits:
     parts["negatives"] = Images.join([parts["negatives"], labelled[labelled.labels == UNKNOWN]])
     unknown_tests = {name: images.without(labelled.digests) for name, images in splits.unknown_tests.items()}
     classes = sorted(set(parts["train"].labels.tolist()), key=natural_order)
-    return _with_classes(replace(splits, **parts, unknown_tests=unknown_tests), classes)
+    picked = np.union1d(splits.picked, labelled.digests)
+    return _with_classes(replace(splits, **parts, unknown_tests=unknown_tests, picked=picked), classes)
 
 
 def _last_copies(images: Images) -> Images:
@@ -50,7 +51,8 @@ def _not_held_out(new: Images, splits: Splits) -> Images:
 
 
 def _check_classes(classes: list[str], before: Splits, new: Images, labelled: Images) -> None:
-    validated = set(Images.join([before.tuning, before.calibration]).labels.tolist())
+    calibrating = before.calibration if len(before.calibration) else before.train.without(before.picked)
+    validated = set(Images.join([before.tuning, calibrating]).labels.tolist())
     if emptied := sorted(validated - set(classes)):
         raise PyrosetError(f"these labels leave the class {emptied[0]!r} with no training image")
     for name in (name for name in classes if name not in before.classes):

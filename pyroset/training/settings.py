@@ -15,7 +15,7 @@ from pyroset.training.recipes import Recipe, as_recipe
 MAX_DRAWS = 10_000
 # Settings that are meant for the class head alone, and what the set head has instead when it shares the guide.
 _SET_HEAD_VALUES = {"input_rate": 0.0}
-_Part = TypeVar("_Part", Guide, EncoderSettings)
+_Part = TypeVar("_Part", Guide, EncoderSettings, Recipe)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,21 +41,21 @@ class Settings:
         set_guide: str | Guide | None = None,
         encoder: str = "auto",
         options: Sequence[str] = (),
-        recipe: str = "robust",
+        recipe: str | Recipe = "robust",
         **others: Any,
     ) -> Self:
         """From names. `guide.X` and `set_guide.X` set one head each, and `guide.X` both if they share a guide."""
         guide = with_options(as_guide(guide), "guide", options)
         if not isinstance(set_guide, Guide):
             set_guide = _for_set_head(guide if set_guide is None else as_guide(set_guide))
-        if stray := [x for x in options if x.partition(".")[0] not in ("guide", "set_guide", "encoder")]:
+        if stray := [x for x in options if x.partition(".")[0] not in ("guide", "set_guide", "encoder", "recipe")]:
             raise PyrosetError(
-                f"option {stray[0]!r} must look like guide.KEY=VALUE, set_guide.KEY=VALUE or encoder.KEY=VALUE"
+                f"option {stray[0]!r} must look like PART.KEY=VALUE, where PART is guide, set_guide, encoder or recipe"
             )
         return cls(
             guide=guide,
             set_guide=with_options(set_guide, "set_guide", options),
-            recipe=as_recipe(recipe),
+            recipe=with_options(recipe if isinstance(recipe, Recipe) else as_recipe(recipe), "recipe", options),
             encoder=with_options(EncoderSettings(name=encoder), "encoder", options),
             **others,
         )
@@ -63,12 +63,15 @@ class Settings:
     def for_refit(self, **changes: Any) -> Self:
         """These settings but for `changes`, which are arguments of `of`. The encoder stays."""
         kept: dict[str, Any] = {name: getattr(self, name) for name in ("guide", "draws", "reject_rate", "seed")}
+        kept["recipe"] = self.recipe
         if "guide" not in changes and self.set_guide != _for_set_head(self.guide):  # it was chosen apart
             kept["set_guide"] = self.set_guide
-        return replace(self.of(**kept | {"recipe": self.recipe.name} | changes), encoder=self.encoder)
+        return replace(self.of(**kept | changes), encoder=self.encoder)
 
     def to_json(self) -> dict[str, Any]:
         saved: dict[str, Any] = asdict(self) | {"recipe": self.recipe.name}
+        if changed := {key: x for key, x in asdict(self.recipe).items() if x != getattr(type(self.recipe), key)}:
+            saved["recipe_options"] = changed
         for key, guide in (("guide", self.guide), ("set_guide", self.set_guide)):
             saved[key] = {"name": guide.name} | saved[key]
         return json.loads(json.dumps(saved, default=lambda numpy_number: numpy_number.item()))
@@ -76,9 +79,10 @@ class Settings:
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Self:
         values: dict[str, Any] = saved | {
-            "recipe": as_recipe(saved["recipe"]),
+            "recipe": replace(as_recipe(saved["recipe"]), **saved.get("recipe_options", {})),
             "encoder": EncoderSettings(**saved["encoder"]),
         }
+        values.pop("recipe_options", None)
         for key in ("guide", "set_guide"):
             arguments = dict(saved[key])
             values[key] = GUIDES[arguments.pop("name")](**arguments)
@@ -90,22 +94,25 @@ def _for_set_head(guide: Guide) -> Guide:
     return replace(guide, **changes)
 
 
-def option_keys(part: Guide | EncoderSettings) -> list[str]:
+def option_keys(part: Guide | EncoderSettings | Recipe) -> list[str]:
     return [setting.name for setting in fields(part) if setting.name != "name"]
 
 
 def with_options(part: _Part, prefix: str, options: Sequence[str]) -> _Part:
     changes: dict[str, Any] = {}
+    types = {setting.name: setting.type for setting in fields(part)}
     for option in options:
         name, equals, text = option.partition("=")
         owner, _, key = name.strip().partition(".")
         if owner != prefix:
             continue
+        if not option_keys(part):
+            raise PyrosetError(f"option {option!r} cannot apply: this {prefix} has no settings")
         if not equals or key not in option_keys(part):
             raise PyrosetError(
                 f"option {option!r} must be {prefix}.KEY=VALUE, with KEY one of {', '.join(option_keys(part))}"
             )
-        changes[key] = _value(text.strip().lower(), option, isinstance(getattr(part, key), bool))
+        changes[key] = _value(text.strip().lower(), option, types[key] in (bool, bool | None))
     return replace(part, **changes)
 
 

@@ -18,9 +18,9 @@ from pyroset.data.inputs import as_images
 from pyroset.data.synthesis import SYMMETRIES, Synthesiser
 from pyroset.guides.base import GUIDES
 from pyroset.guides.dropout import DropoutQ, _mask, freeze
-from pyroset.guides.head import Head
+from pyroset.guides.head import NetworkHead
 from pyroset.guides.meanfield import MeanFieldQ
-from pyroset.guides.variational import PointQ, initial_weights
+from pyroset.guides.variational import PointQ
 from pyroset.predictive.decision import decide
 from pyroset.predictive.marginal import marginalise
 from pyroset.training.recipes import HeadTask
@@ -74,9 +74,9 @@ def test_the_whole_decision_is_one_graph_for_any_batch_size(run, request):
 
 @pytest.mark.parametrize("kind", ["point", "dropout", "meanfield"])
 def test_training_and_freezing_stay_on_the_device(kind):
-    head, features = Head((300, 8, 3), 1.0), torch.zeros(5, 300, device=META)
+    head, features = NetworkHead((300, 8, 3), 1.0), torch.zeros(5, 300, device=META)
     with OneDevice():
-        weights = initial_weights(head, META)
+        weights = head.initial_weights(META)
         q = {
             "point": PointQ(weights),
             "dropout": DropoutQ(weights, [0.5, 0.75]),
@@ -85,7 +85,7 @@ def test_training_and_freezing_stay_on_the_device(kind):
         with pyro.validation_enabled(False):
             model = pyro.poutine.replay(head, pyro.poutine.trace(q[kind]).get_trace())
             model(features, torch.zeros(5, dtype=torch.int64, device=META), 50, q[kind].affine).sum().backward()
-        posterior = q[kind].freeze(4) if kind == "meanfield" else freeze(weights, [0.5, 0.75], 4)
+        posterior = q[kind].freeze(head, 4) if kind == "meanfield" else freeze(weights, [0.5, 0.75], 4)
         assert marginalise(posterior, features).log_probs.device == META
 
 
@@ -149,7 +149,7 @@ def test_only_a_tiny_head_leaves_the_gpu():
         def to(self, device):
             return device
 
-    tiny, large = (HeadTask(OnGpu(), OnGpu(), (width, 128, 10)).on_best_device() for width in (256, 3136))
+    tiny, large = (HeadTask(OnGpu(), OnGpu(), NetworkHead((width, 128, 10))).on_best_device() for width in (256, 3136))
     assert tiny.inputs == tiny.labels == torch.device("cpu")
     assert isinstance(large.inputs, OnGpu)
 

@@ -15,7 +15,7 @@ import torch
 import pyroset
 from pyroset.base.torch_state import EXACT_ARITHMETIC
 from pyroset.guides import NUTS, SGLD, Dropout, MeanField
-from pyroset.training.recipes import robust
+from pyroset.training.recipes import embedder
 from tests.data.folders import save_images
 from tests.guides.tiny import quick
 from tests.synthetic import bars, blobs, speckles
@@ -84,7 +84,7 @@ def fit_features():
 
 @pytest.mark.parametrize("fit", [fit_images, fit_features])
 def test_fit_gives_the_same_model_to_every_caller(fit, tmp_path, monkeypatch):
-    monkeypatch.setattr(robust, "_EMBEDDER_GUIDE", quick(Dropout))
+    monkeypatch.setattr(embedder, "_MIN_STEPS", 10)
     model, inputs = fit()
     for name, caller in CALLERS.items():
         monkeypatch.setenv("PYROSET_CACHE", str(tmp_path / name))  # so that the encoder is really trained again

@@ -43,7 +43,7 @@ def test_from_a_folder_to_a_run_even_if_the_extras_fail(cli, monkeypatch):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (("--reject-rate", 0.01), "needs 99 calibration images and there are 5"),
+        (("--reject-rate", 0.01), "needs 99 calibration images and there are 48"),
         (("--recipe", "paper"), "needs negatives"),
         (("--encoder", "none"), "must be an array of features"),
         (("--out", "bars.npz"), "was not written by this command"),

@@ -39,14 +39,14 @@ def test_every_file_is_counted_in_a_class_or_skipped_with_its_reason(cli):
     }
     assert any("docs" in text for text in found["warnings"])
     assert (found["parts"], found["error"]) == (
-        {"train": 17, "tuning": 2, "calibration": 2, "test": 3, "negatives": 2},
+        {"train": 21, "test": 3, "negatives": 2},
         None,
     )
     assert "Warning" not in result.stderr
 
     text = cli("inspect", "pets").stdout
     assert text.split()[:9] == ["Class", "train", "test", "cat", "12", "3", "dog", "9", "0"]
-    for part in ("12×8 colour", "Skipped 1: not an image", "notes.txt", "Warning: left out", "fit would use: 17 train"):
+    for part in ("12×8 colour", "Skipped 1: not an image", "notes.txt", "Warning: left out", "fit would use: 21 train"):
         assert part in text
 
 

@@ -69,7 +69,7 @@ def test_pictures_are_kept_only_if_wanted_and_while_there_is_room(tmp_path, monk
 def test_reading_ahead_keeps_the_order_and_the_errors(is_readable, batch_size):
     pixels = noise(len(is_readable))
     images = as_images([encoded(x) if is_good else b"" for x, is_good in zip(pixels, is_readable, strict=True)])
-    batches = list(images.read_ahead(Frame(8, 8, 1), batch_size))
+    batches = list(images.read_ahead(Frame(8, 8, 1), batch_size, ""))
     failed = [batch_size * number + position for number, batch in enumerate(batches) for position in batch.errors]
     assert failed == [position for position, is_good in enumerate(is_readable) if not is_good]
     assert [x[..., 0].tolist() for batch in batches for x in batch.values] == pixels[is_readable].tolist()
@@ -77,7 +77,7 @@ def test_reading_ahead_keeps_the_order_and_the_errors(is_readable, batch_size):
 
 def test_reading_that_is_given_up_leaves_no_thread():
     before = threading.active_count()
-    batches = as_images([encoded(x) for x in noise(50)]).read_ahead(Frame(8, 8, 1), 2)
+    batches = as_images([encoded(x) for x in noise(50)]).read_ahead(Frame(8, 8, 1), 2, "")
     next(batches)
     assert threading.active_count() > before
     batches.close()

@@ -14,7 +14,6 @@ from pyroset.data.pixels import Frame, to_bytes
 from pyroset.data.scale import InputScale
 from pyroset.guides import MAP
 from pyroset.predictive.metrics import auroc
-from pyroset.training.recipes import robust
 from tests.data.folders import encoded, noise, png_16_bit, tiff_16_bit
 from tests.guides.tiny import quick
 from tests.synthetic import bars, blobs, speckles
@@ -104,11 +103,6 @@ def test_bytes_rise_from_black_to_white_and_never_wrap(black, span):
     assert (np.diff(ramp) >= 0).all()
 
 
-@pytest.fixture
-def quick_embedder(monkeypatch):
-    monkeypatch.setattr(robust, "_EMBEDDER_GUIDE", quick(pyroset.guides.Dropout, learning_rate=0.003, min_steps=60))
-
-
 def test_the_model_keeps_the_scale_and_says_when_an_image_does_not_fit_it(tmp_path):
     (images, labels), options = bars(60, size=8), {"recipe": "paper", "guide": quick(MAP)}
     plain = pyroset.fit(images, labels, unknown=speckles(9, size=8), **options)
@@ -122,7 +116,7 @@ def test_the_model_keeps_the_scale_and_says_when_an_image_does_not_fit_it(tmp_pa
         plain.predict(deepen(images[:1], 10))
 
 
-@pytest.mark.usefixtures("quiet", "quick_embedder")
+@pytest.mark.usefixtures("quiet")
 @pytest.mark.parametrize(
     "change",
     [

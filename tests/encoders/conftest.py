@@ -1,9 +1,7 @@
 import pytest
 
-from pyroset.guides import Dropout
-from pyroset.training.recipes import robust
+from pyroset.training.recipes import embedder
 from tests.encoders.tiny import save_dinov2
-from tests.guides.tiny import quick
 
 
 @pytest.fixture(scope="session")
@@ -15,4 +13,4 @@ def tiny_dinov2(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def _quick_embedder(monkeypatch):
-    monkeypatch.setattr(robust, "_EMBEDDER_GUIDE", quick(Dropout, prior_scale=8.0, learning_rate=0.003, min_steps=60))
+    monkeypatch.setattr(embedder, "_MIN_STEPS", 40)

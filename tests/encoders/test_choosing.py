@@ -7,17 +7,16 @@ from hypothesis import strategies as st
 
 import pyroset
 from pyroset import PyrosetError, PyrosetWarning
-from pyroset.base.devices import CPU
 from pyroset.data.inputs import as_images
 from pyroset.data.pixels import Frame
 from pyroset.encoders import choosing
-from pyroset.encoders.catalogue import EncoderSettings, make_encoder
+from pyroset.encoders.catalogue import EncoderSettings
 from pyroset.encoders.framing import TypicalShape
-from tests.encoders.tiny import QUICK, SQUARE, noise, save_timm, splits_of
+from tests.encoders.tiny import QUICK, SQUARE, make_encoder, noise, save_timm, splits_of
 
 
 def automatic(*shape, **settings):
-    return make_encoder(EncoderSettings(**settings), splits_of(noise(12, *shape), [0, 1] * 6), 0, CPU)[0]
+    return make_encoder(EncoderSettings(**settings), splits_of(noise(12, *shape), [0, 1] * 6))[0]
 
 
 @pytest.fixture
@@ -51,7 +50,7 @@ def test_options_that_were_meant_for_the_autoencoder_keep_it_or_draw_a_warning(m
 
 def test_one_colour_image_among_grey_ones_makes_no_photos():
     images = [*noise(11, 9, 9), noise(9, 9, 3)]
-    assert make_encoder(EncoderSettings(epochs=1), splits_of(images, [0, 1] * 6), 0, CPU)[0].name == "autoencoder"
+    assert make_encoder(EncoderSettings(epochs=1), splits_of(images, [0, 1] * 6))[0].name == "autoencoder"
 
 
 def test_offline_it_warns_and_takes_what_release_0_1_took(offline, monkeypatch, tmp_path):

@@ -13,14 +13,17 @@ from PIL import JpegImagePlugin
 import pyroset
 from pyroset import PyrosetError, PyrosetWarning
 from pyroset.base import messages
-from pyroset.base.devices import CPU
-from pyroset.data.inputs import as_images
+from pyroset.base.devices import CPU, has_fast_bfloat16
+from pyroset.data.dataset import Dataset
+from pyroset.data.inputs import as_images, as_labels
 from pyroset.encoders.choosing import fetch_pretrained
 from pyroset.encoders.pretrained import Pretrained
+from pyroset.runs.run import Run
 from pyroset.training.fitting import fit_model
+from pyroset.training.setting_up import set_up
 from pyroset.training.settings import Settings
 from tests.data.folders import encoded
-from tests.encoders.tiny import QUICK, SQUARE, noise, splits_of
+from tests.encoders.tiny import QUICK, SQUARE, noise
 from tests.synthetic import bars
 
 IMAGES, LABELS = bars(75, size=28)
@@ -58,8 +61,10 @@ def test_a_whole_run_decodes_and_encodes_each_image_once_even_with_no_cache(
     monkeypatch.setenv("PYROSET_CACHE_GB", "0")
     cli("fit", tmp_path / "data", "--encoder", tiny_dinov2, "--out", tmp_path / "run", "--option", "guide.min_steps=30")
     assert decoded == [(280, 280)] * len(IMAGES)
-    n_tuning = 6  # jittered copies bring these up to 100
-    assert list(seen.values()) == [1] * (len(IMAGES) + 100 - n_tuning)
+    # Test images that fit chooses itself are first searched for near-copies, in the training images' precision.
+    run = Run.open(tmp_path / "run")
+    n_twice = len(run.parts()["test"].names) * has_fast_bfloat16(CPU)
+    assert sorted(seen.values()) == [1] * (len(IMAGES) - n_twice) + [2] * n_twice
 
 
 def test_an_interrupted_encoding_goes_on_from_the_cache(tiny_dinov2, seen, monkeypatch):
@@ -89,9 +94,10 @@ def test_the_time_left_is_noted_where_there_is_no_terminal(monkeypatch, caplog):
 
 
 @pytest.mark.usefixtures("quiet", "has_bfloat16")
-def test_training_takes_bfloat16_features_and_calibration_those_of_predict(tiny_dinov2):
-    splits = splits_of(IMAGES, LABELS)
-    fit = fit_model(splits, Settings.of("map", encoder=tiny_dinov2, options=["guide.min_steps=30"]), CPU)
+def test_training_takes_bfloat16_features_and_held_out_images_those_of_predict(tiny_dinov2):
+    settings = Settings.of("map", encoder=tiny_dinov2, options=["guide.min_steps=30", "recipe.cross_fit=false"])
+    start = set_up(Dataset("", as_images(IMAGES).labelled(as_labels(LABELS))), settings, CPU, hold_out_test=False)
+    fit, splits = fit_model(start, settings), start.splits
     exact, fast = fit.data.features.exact(splits.train), fit.data.features.for_training(splits.train)
     assert 1e-4 < (fast - exact).norm() / exact.norm() < 0.05
     predicted = fit.model.predict(splits.calibration, None).unknown_score

@@ -6,14 +6,13 @@ import pytest
 import torch
 
 from pyroset import PyrosetError
-from pyroset.base.devices import CPU
 from pyroset.base.torch_state import seeded
 from pyroset.data.pixels import Frame
 from pyroset.encoders import timm_models
-from pyroset.encoders.catalogue import EncoderSettings, make_encoder
+from pyroset.encoders.catalogue import EncoderSettings
 from pyroset.encoders.choosing import RESNET, fetch_pretrained
 from pyroset.encoders.rebuilding import rebuild
-from tests.encoders.tiny import SQUARE, WIDE, noise, normalised, save_timm, splits_of
+from tests.encoders.tiny import SQUARE, WIDE, make_encoder, noise, normalised, save_timm, splits_of
 
 
 def blocks(first, second, third):
@@ -68,7 +67,7 @@ def test_a_network_that_would_come_back_changed_is_refused_before_training(tmp_p
     monkeypatch.setattr(timm_models, "_saved_arguments", lambda _: VIT)
     settings, splits = EncoderSettings(name=f"timm:local-dir:{tmp_path}"), splits_of(noise(12, 9, 9, 3), [0, 1] * 6)
     with pytest.raises(PyrosetError, match=r"cannot be rebuilt exactly.*it gives other features"):
-        make_encoder(settings, splits, 0, CPU)
+        make_encoder(settings, splits)
 
 
 @pytest.mark.parametrize(

@@ -5,16 +5,15 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from pyroset.base.devices import CPU
 from pyroset.base.torch_state import seeded
 from pyroset.data.pixels import Frame
 from pyroset.encoders.autoencoder import Autoencoder
 from pyroset.encoders.base import as_float
 from pyroset.encoders.cache import cached_features
-from pyroset.encoders.catalogue import EncoderSettings, make_encoder
+from pyroset.encoders.catalogue import EncoderSettings
 from pyroset.encoders.rebuilding import rebuild
 from pyroset.encoders.supervised import Supervised
-from tests.encoders.tiny import noise, splits_of
+from tests.encoders.tiny import make_encoder, noise, splits_of
 from tests.synthetic import bars
 
 
@@ -36,25 +35,25 @@ def test_the_fast_autoencoder_is_the_papers(frame):
 def test_the_autoencoder_learns_and_is_cached_by_content(monkeypatch):
     images, labels = bars(160, seed=3, size=8)
     settings = EncoderSettings(epochs=40, batch_size=32)
-    encoder, losses = make_encoder(settings, splits_of(images, labels), 0, CPU)
+    encoder, losses = make_encoder(settings, splits_of(images, labels))
     pixels = torch.tensor(images[..., None])
     error = F.mse_loss(encoder.reconstruct(pixels).float(), pixels.float())
     assert error < 0.3 * pixels.float().var(0).mean()
 
     monkeypatch.setattr(Autoencoder, "learn", lambda *_: [-1.0])
-    again, same = make_encoder(settings, splits_of(images.copy(), labels), 0, CPU)
+    again, same = make_encoder(settings, splits_of(images.copy(), labels))
     assert same == losses
     assert torch.equal(again.encode(pixels), encoder.encode(pixels))
-    assert make_encoder(settings, splits_of(255 - images, labels), 0, CPU)[1] == [-1.0]
-    assert make_encoder(replace(settings, learning_rate=1e-3), splits_of(images, labels), 0, CPU)[1] == [-1.0]
+    assert make_encoder(settings, splits_of(255 - images, labels))[1] == [-1.0]
+    assert make_encoder(replace(settings, learning_rate=1e-3), splits_of(images, labels))[1] == [-1.0]
     monkeypatch.setattr("pyroset.encoders.cache.fingerprint", lambda *_: "other code")
-    assert make_encoder(settings, splits_of(images, labels), 0, CPU)[1] == [-1.0]
+    assert make_encoder(settings, splits_of(images, labels))[1] == [-1.0]
 
 
 def test_the_supervised_encoder_learns_and_has_no_mode():
     images, labels = bars(200)
     settings = EncoderSettings(name="supervised", epochs=10, batch_size=32)
-    encoder, losses = make_encoder(settings, splits_of(images, labels), 0, CPU)
+    encoder, losses = make_encoder(settings, splits_of(images, labels))
     assert losses[-1] < 0.6 * losses[0]
     pixels, twin = torch.tensor(images[..., None]), rebuild(encoder.spec(), encoder.state_dict())
     assert isinstance(twin, Supervised)

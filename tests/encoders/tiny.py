@@ -6,10 +6,12 @@ import numpy as np
 import torch
 from safetensors.torch import save_file
 
+from pyroset.base.devices import CPU
 from pyroset.base.torch_state import seeded
 from pyroset.data.dataset import Dataset
 from pyroset.data.inputs import as_images, as_labels
 from pyroset.data.splits import split
+from pyroset.encoders.catalogue import ready_made_encoder, trained_encoder
 from pyroset.encoders.framing import TypicalShape
 
 SQUARE, WIDE = TypicalShape(90, 90, 1, 3, True), TypicalShape(90, 160, 16 / 9, 3, True)
@@ -19,6 +21,11 @@ QUICK = {"guide": "map", "draws": 2, "options": {"guide.min_steps": 40, "guide.l
 
 def splits_of(images, labels):
     return split(Dataset("test", as_images(images).labelled(as_labels(labels))), 0, hold_out_test=False)
+
+
+def make_encoder(settings, splits):
+    ready_made = ready_made_encoder(settings, Dataset("test", splits.train), 0, CPU)
+    return (ready_made, []) if ready_made else trained_encoder(settings, splits, 0, CPU)
 
 
 def noise(*shape, seed=0):

@@ -5,7 +5,7 @@ import torch
 
 from pyroset.base.torch_state import seeded
 from pyroset.guides.dropout import freeze
-from pyroset.guides.head import Head
+from pyroset.guides.head import NetworkHead
 from pyroset.predictive.marginal import standard_error
 from pyroset.predictive.posterior import Bucketed, Masked, Posterior
 from tests.guides.tiny import random_weights
@@ -15,7 +15,7 @@ INPUTS, REPEATS = 700, 200
 
 class Problem:
     def __init__(self):
-        (self.weight, self.bias), (last, bias) = random_weights(Head((INPUTS, 16, 3), 1.0))
+        (self.weight, self.bias), (last, bias) = random_weights(NetworkHead((INPUTS, 16, 3), 1.0))
         self.weights = [(self.weight, self.bias), (2 * last, bias / 4)]
         self.features = torch.randn(24, INPUTS).relu() * 1.5
         many = torch.cat([self.probs(self.independent(5000)) for _ in range(8)])

@@ -34,7 +34,7 @@ def test_the_name_gives_the_default_settings(name):
 def test_shapes_and_kind(name):
     posterior, info = first_fit(name)
     assert posterior(DATA.inputs).shape == (posterior.draws, 90, 3)
-    assert posterior.widths == info.point.widths == DATA.widths
+    assert posterior.widths == info.point.widths == DATA.head.widths
     assert posterior.draws <= 8
     assert (posterior.draws == 1) == (posterior.kind == "point")
     assert (info.point.kind, info.point.draws) == ("point", 1)

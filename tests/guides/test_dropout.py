@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from pyroset.guides.dropout import DropoutQ, _mask, freeze
-from pyroset.guides.head import Head
+from pyroset.guides.head import NetworkHead
 from pyroset.guides.variational import elbo_loss
 from pyroset.predictive.posterior import Bucketed, Dense, Masked, Posterior
 from tests.guides.tiny import model_logits, random_weights, z_scores
@@ -26,7 +26,7 @@ def gal_objective(head, weights, keeps, features, labels, total, decay):
 
 
 def test_the_mean_gradient_is_that_of_gals_objective():
-    head, keeps, total = Head((3, 3, 2), 1.0), [0.5, 0.75], 40
+    head, keeps, total = NetworkHead((3, 3, 2), 1.0), [0.5, 0.75], 40
     features, labels = torch.randn(20, 3), torch.randint(2, (20,))
     q = DropoutQ([(weight, bias.abs()) for weight, bias in random_weights(head)], keeps)
 
@@ -71,7 +71,7 @@ def bucketed_masks(layer):
 )
 @pytest.mark.parametrize("images", [1, 9])  # `Masked` has a path for few images and one for many
 def test_frozen_draws_are_the_pyro_model_under_their_explicit_masks(inputs, keeps, kinds, images):
-    head = Head((inputs, 6, 5, 3), 1.0)
+    head = NetworkHead((inputs, 6, 5, 3), 1.0)
     weights, features = random_weights(head), torch.randn(images, inputs)
     posterior = freeze(weights, keeps, 140)
     assert [type(layer) for layer in posterior.layers] == kinds

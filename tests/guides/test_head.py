@@ -6,10 +6,10 @@ from torch.distributions import Normal
 
 from pyroset import PyrosetError
 from pyroset.base.torch_state import seeded
-from pyroset.guides.head import Head
+from pyroset.guides.head import NetworkHead
 from tests.guides.tiny import model_logits, random_weights
 
-HEAD = Head((4, 9, 3), 1.5)
+HEAD = NetworkHead((4, 9, 3), 1.5)
 with seeded(0):
     WEIGHTS = random_weights(HEAD, torch.float64)
     FEATURES, LABELS = torch.randn(10, 4, dtype=torch.float64), torch.randint(3, (10,))
@@ -29,7 +29,7 @@ def test_the_log_joint_scales_the_likelihood_and_not_the_prior(total, factor):
 
 def test_prior_draws_shrink_with_the_layers_inputs_and_are_the_only_sites():
     with seeded(0):
-        trace = pyro.poutine.trace(Head((400, 100, 50), 2.0)).get_trace(torch.zeros(1, 400))
+        trace = pyro.poutine.trace(NetworkHead((400, 100, 50), 2.0)).get_trace(torch.zeros(1, 400))
     assert trace.stochastic_nodes == ["weight0", "bias0", "weight1", "bias1"]
     assert not trace.param_nodes
     assert [trace.nodes[f"weight{i}"]["value"].std().item() for i in (0, 1)] == pytest.approx([0.1, 0.2], rel=0.04)

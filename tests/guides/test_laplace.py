@@ -6,7 +6,7 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from pyroset.guides import Laplace, last_layer
-from pyroset.guides.head import Head
+from pyroset.guides.head import NetworkHead
 from pyroset.guides.last_layer import FullCurvature, KroneckerCurvature, LastLayer, subsample
 from pyroset.training.fitting import fit_head
 from tests.guides.tiny import quick, random_weights, task
@@ -14,7 +14,7 @@ from tests.guides.tiny import quick, random_weights, task
 
 @pytest.fixture
 def layer():
-    head = Head((3, 4, 3), 2.0)
+    head = NetworkHead((3, 4, 3), 2.0)
     features = torch.randn(50, 3)
     return LastLayer.of(head, random_weights(head), features, (features + torch.randn(50, 3)).argmax(1), None)
 
@@ -30,7 +30,7 @@ def covariance(curvature, precision):
 
 def test_the_curvature_is_the_autograd_hessian_of_the_whole_pyro_model(monkeypatch):
     monkeypatch.setattr(last_layer, "_BATCH_SIZE", 16)  # several chunks
-    head, features, labels = Head((3, 4, 3), 2.0), torch.randn(50, 3), torch.randint(3, (50,))
+    head, features, labels = NetworkHead((3, 4, 3), 2.0), torch.randn(50, 3), torch.randint(3, (50,))
     weights = random_weights(head)
     layer, trunk = LastLayer.of(head, weights, features, labels, None), [x.double() for x in weights[0]]
     hessian = torch.autograd.functional.hessian(
@@ -50,9 +50,9 @@ def test_kronecker_draws_have_the_covariance_that_dense_algebra_gives(layer):
     # It is exact when all images have the same probabilities, and only then.
     same = probs[:1].expand(50, -1)
     torch.testing.assert_close(
-        covariance(KroneckerCurvature(inputs, same), 0.7), covariance(FullCurvature(inputs, same), 0.7)
+        covariance(KroneckerCurvature(inputs, same), 0.7), covariance(FullCurvature.of_linear_layer(inputs, same), 0.7)
     )
-    assert not torch.allclose(covariance(FullCurvature(inputs, probs), 0.7), dense.inverse(), atol=1e-3)
+    assert not torch.allclose(covariance(FullCurvature.of_linear_layer(inputs, probs), 0.7), dense.inverse(), atol=1e-3)
 
 
 def test_the_centre_is_the_mode(layer):
@@ -78,7 +78,9 @@ def test_predictions_agree_with_laplace_torch():
     guide = quick(Laplace, tune_prior=False)
     posterior, info = fit_head(guide, data, draws, 0)
     weights = [(x.weight[0], x.bias[0]) for x in info.point.layers]
-    mode, _ = LastLayer.of(Head(data.widths, guide.prior_scale), weights, data.inputs, data.labels, None).laplace(False)
+    mode, _ = LastLayer.of(
+        NetworkHead(data.head.widths, guide.prior_scale), weights, data.inputs, data.labels, None
+    ).laplace(False)
     net = nn.Sequential(nn.Linear(6, 8), nn.ReLU(), nn.Linear(8, 3))
     values = weights[0][0].T, weights[0][1], mode.theta[:-1].T, mode.theta[-1]
     net.load_state_dict(dict(zip(net.state_dict(), values, strict=True)))

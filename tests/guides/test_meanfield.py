@@ -4,17 +4,17 @@ import torch
 
 from pyroset.base.optimiser import minibatches
 from pyroset.guides import MeanField
-from pyroset.guides.head import Head
+from pyroset.guides.head import NetworkHead
 from pyroset.guides.meanfield import MeanFieldQ
 from pyroset.guides.variational import PointQ, elbo_loss
 from tests.guides.tiny import fitted, model_logits, quick, random_weights, z_scores
 
-HEAD = Head((4, 5, 3), 1.5)
+HEAD = NetworkHead((4, 5, 3), 1.5)
 
 
 def test_the_kl_is_analytic():
     # With one class the likelihood is 1, and the loss is the KL alone.
-    head, scales = Head((4, 5, 1), 1.5), [0.3, 0.1]
+    head, scales = NetworkHead((4, 5, 1), 1.5), [0.3, 0.1]
     means = random_weights(head)
     q, expected = MeanFieldQ(means, scales), 0
     for layer, (pair, scale) in enumerate(zip(means, scales, strict=True)):
@@ -53,15 +53,15 @@ def test_frozen_noise_and_training_noise_match_real_weight_draws_through_the_pyr
 
     with pyro.validation_enabled(False):
         drawn = torch.cat([draw() for _ in range(1500)])
-    assert worst(q.freeze(50_000)(image)[:, 0]) < 4
+    assert worst(q.freeze(HEAD, 50_000)(image)[:, 0]) < 4
     assert worst(HEAD(image.expand(50_000, -1), affine=q.affine)) < 4
-    assert worst(MeanFieldQ(q.weights(), [0.25, 0.4]).freeze(50_000)(image)[:, 0]) > 4
+    assert worst(MeanFieldQ(q.weights(), [0.25, 0.4]).freeze(HEAD, 50_000)(image)[:, 0]) > 4
 
 
 @torch.no_grad()
 def test_for_one_image_a_frozen_draw_is_the_pyro_model_at_some_weights():
     q, image = MeanFieldQ(random_weights(HEAD), [0.5, 0.4]), torch.randn(1, 4)
-    posterior = q.freeze(3)
+    posterior = q.freeze(HEAD, 3)
     for draw, logits in enumerate(posterior(image)):
         weights, hidden = [], image[0]
         for layer, ((mean, bias), scale) in enumerate(zip(q.weights(), (0.5, 0.4), strict=True)):

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from pyroset.base.arviz_compat import mean_ess
 from pyroset.guides import NUTS, SGLD, Laplace
 from pyroset.guides.chains import convergence, kept_positions
+from pyroset.guides.head import NetworkHead
 from pyroset.training.fitting import fit_head
 from pyroset.training.recipes import HeadTask
 
@@ -31,7 +32,7 @@ def grid_moments(likelihood_weight=1.0, temperature=1.0):
 
 def sample(guide, draws):
     """[chain, draw, (slope, intercept)], read off the frozen draws' predictions."""
-    posterior, info = fit_head(guide, HeadTask(X[:, None], Y, (1, 2)), draws, 0)
+    posterior, info = fit_head(guide, HeadTask(X[:, None], Y, NetworkHead((1, 2))), draws, 0)
     at_zero, at_one = posterior(torch.tensor([[0.0], [1.0]])).diff(dim=2)[..., 0].T
     return torch.stack([at_one - at_zero, at_zero], 1).unflatten(0, (posterior.chains, -1)).numpy(), info
 

@@ -5,7 +5,7 @@ from dataclasses import fields
 import pyro
 import torch
 
-from pyroset.guides.head import sites
+from pyroset.guides.head import NetworkHead, sites
 from pyroset.training.fitting import fit_head
 from pyroset.training.recipes import HeadTask
 from tests.synthetic import blobs
@@ -21,7 +21,11 @@ def quick(guide_type, **changes):
 
 def task(classes=3, count=90, hidden=(8,)):
     features, labels = blobs(count, classes=classes)
-    return HeadTask(torch.from_numpy(features), torch.from_numpy(labels), (features.shape[1], *hidden, classes), 0.5)
+    return HeadTask(
+        torch.from_numpy(features),
+        torch.from_numpy(labels),
+        NetworkHead((features.shape[1], *hidden, classes), input_dropout=0.5),
+    )
 
 
 def fitted(guide, classes=3, draws=8, seed=0):

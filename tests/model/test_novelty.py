@@ -1,84 +1,98 @@
-import copy
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from hypothesis import given
-from hypothesis import strategies as st
-from scipy.spatial.distance import mahalanobis
+from scipy.spatial.distance import cdist
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.gaussian_process.kernels import RBF
 
 import pyroset
 from pyroset.base.torch_state import seeded
-from pyroset.data.dataset import Dataset
-from pyroset.data.images import Images
-from pyroset.data.inputs import as_images
-from pyroset.data.splits import split
-from pyroset.guides import MAP
-from pyroset.model.distances import ClassMahalanobis, NearestNeighbour
-from pyroset.model.novelty import SCORE_OFFSETS
-from pyroset.predictive.decision import unknown_score
-from pyroset.predictive.marginal import marginalise
-from pyroset.training.fitting import fit_heads, prepare_training_data
-from pyroset.training.settings import Settings
+from pyroset.guides import MAP, Dropout
+from pyroset.model import spaces
+from pyroset.model.spaces import Labelled, Neighbours, Space
 from tests.synthetic import blobs
 
 
-def test_mahalanobis_gives_the_distance_to_the_nearest_class():
-    random = np.random.default_rng(0)
-    groups = [random.normal(size=(5000, 3)) @ random.normal(size=(3, 3)) + shift for shift in (0, 6)]
-    shapes = ClassMahalanobis.fit(torch.tensor(np.concatenate(groups)), torch.arange(10_000) // 5000, 2)
-    pooled = sum(np.cov(group.T) for group in groups) / 2
-    inverses = [np.linalg.inv(0.9 * np.cov(x.T) + 0.1 * pooled + 0.01 * pooled.trace() / 3 * np.eye(3)) for x in groups]
-    points = random.normal(3, 4, (20, 3))
-    slow = [
-        min(mahalanobis(p, x.mean(0), inverse) for x, inverse in zip(groups, inverses, strict=True)) for p in points
-    ]
-    assert (shapes(torch.tensor(points).float()) * 3**0.5).tolist() == pytest.approx(slow, rel=0.01)
+def problem(count, width):
+    random, labels = np.random.default_rng(0), 2 * (np.arange(count + 20) % 3)  # a fold may lack classes
+    points = random.normal(size=(count + 20, width)) @ random.normal(size=(width, width)) + 3 * labels[:, None]
+    points, labels = torch.tensor(points).float(), torch.tensor(labels)
+    return Labelled(points[20:], labels[20:]), points[:20]
 
 
-@given(scores=st.lists(st.floats(-3, 50), min_size=6, max_size=6), which=st.integers(0, 5))
-def test_more_of_any_score_never_makes_an_image_look_known(model, scores, which):
-    network, pair = model._model.network, torch.tensor([scores, scores])
-    pair[1, which] = pair[0].max() + 1
-    low, high = unknown_score(marginalise(network.set_head, network.neck.set_head_inputs(pair)).in_float64())
-    assert high > low
+def inverse_covariance(known, shrinkage):
+    points = known.points.double().numpy()
+    means = np.stack([points[known.labels == k].mean(0) for k in (0, 2, 4)])
+    covariance = np.cov((points - means[known.labels // 2]).T, bias=True)
+    return means, np.linalg.inv(covariance + shrinkage * covariance.diagonal().mean() * np.eye(len(covariance)))
 
 
-def test_neighbours_give_the_cosine_distance_to_the_nearest_of_the_bank():
+@pytest.mark.parametrize(("count", "width", "max_axes"), [(300, 5, 512), (15, 40, 512), (15, 40, 20)])
+def test_mahalanobis_is_over_all_dimensions_even_if_few_axes_are_kept(count, width, max_axes, monkeypatch):
+    monkeypatch.setattr(spaces, "_MAX_AXES", max_axes)
+    known, new = problem(count, width)
+    with seeded(0):
+        found = Space.fit(known, known, new[:0])(new, by_angle=False)[spaces.MAHALANOBIS]
+    means, inverse = inverse_covariance(known, 0.1)
+    np.testing.assert_allclose(found * width**0.5, cdist(new, means, "mahalanobis", VI=inverse).min(1), rtol=2e-3)
+
+
+def test_the_other_scores_are_those_of_their_definitions():
+    known, new = problem(90, 6)
+    negatives = new[:4] + 1
+    found = Space.fit(known, known, negatives)(new, by_angle=True)
+    means, inverse = inverse_covariance(known, 3)
+    means, bank, queries, negatives = (
+        (np.asarray(x) - known.points.mean(0).numpy()) @ np.linalg.cholesky(inverse)
+        for x in (means, known.points, new, negatives)
+    )
+    nearest = np.sort(cdist(queries, bank, "cosine"))[:, :3].mean(1)
+    process = GaussianProcessRegressor(RBF(bank.var(0).sum() ** 0.5), alpha=0.03, optimizer=None)
+    predicted = process.fit(np.r_[bank, negatives], np.eye(4)[np.r_[known.labels // 2, [3] * 4]]).predict(queries)
+    expected = {
+        spaces.CLASS_MEAN: np.log(0.01 + cdist(queries, means, "cosine").min(1)),
+        spaces.NEIGHBOURS: np.log(0.01 + nearest),
+        spaces.GAUSSIAN_PROCESS: -predicted[:, :3].max(1),
+        spaces.LIKE_THE_NEGATIVES: predicted[:, 3],
+    }
+    for name, values in expected.items():
+        np.testing.assert_allclose(found[name], values, atol=2e-3, err_msg=name)
+
+
+def test_plain_neighbours_ignore_contrast():
     with seeded(0):
         bank, points = torch.rand(50, 6), torch.rand(20, 6)
-        found = NearestNeighbour.fit(bank, 6)(7 * points)
-    nearest = F.cosine_similarity(points[:, None], bank, dim=2).amax(1)
-    torch.testing.assert_close(found, (1.01 - nearest).log(), atol=1e-3, rtol=0)
-
-
-def test_normal_scores_are_scaled_to_unit_spread_about_their_offset(model):
-    neck = copy.deepcopy(model._model.network.neck)
-    with seeded(0):
-        raw = 5 + torch.arange(1.0, 7.0) * torch.randn(20_000, 6)
-    neck.fit_standardisation(raw)
-    spread, centre = torch.std_mean(neck.standardise(raw), 0)
-    assert spread.tolist() == pytest.approx([1] * 6, abs=0.04)
-    assert centre.tolist() == pytest.approx([SCORE_OFFSETS.get(name, 0) for name in neck.score_names], abs=0.04)
+        found = Neighbours.fit(bank, 6)(7 * points)
+    torch.testing.assert_close(found, -F.cosine_similarity(points[:, None], bank, dim=2).amax(1))
 
 
 @pytest.mark.usefixtures("quiet")
-def test_a_far_cluster_behind_a_class_is_rejected_among_two_features():
-    """Odd points between the classes must not lift the threshold above it."""
+def test_far_clusters_behind_and_between_two_classes_are_rejected_among_two_features():
     random, labels = np.random.default_rng(0), np.arange(1200) // 600
     known = random.normal(0, 0.6, (1200, 2)) + np.array([[-1.6, 0], [1.6, 0]])[labels]
     fitted = pyroset.fit(known, labels, encoder="none", guide=MAP(min_steps=100), device="cpu")
-    assert (fitted.predict(random.normal((-4.6, -3.4), 0.4, (200, 2))).label == "unknown").mean() > 0.9
+    for centre in ((-4.6, -3.4), (0, 3.6)):
+        assert (fitted.predict(random.normal(centre, 0.4, (200, 2))).label == "unknown").mean() > 0.9
 
 
-def test_a_stray_that_lifts_the_threshold_is_named():
-    features, labels = blobs(400)
-    splits = split(Dataset("", as_images(features).labelled(labels.astype(str))), 0, hold_out_test=False)
-    strayed = replace(splits, calibration=Images.join([splits.calibration, as_images(1e3 + features[:1], "stray")]))
-    settings = Settings.of(MAP(min_steps=100), encoder="none", reject_rate=0.025)
-    data = prepare_training_data(splits, settings, torch.device("cpu"))
-    fit_heads(data, splits, settings)  # a warning would be an error
-    with pytest.warns(pyroset.PyrosetWarning, match=r"such as stray\[0\] look plainly unknown"):
-        fit_heads(data, strayed, settings)
+@pytest.mark.usefixtures("quiet")
+@pytest.mark.parametrize(("width", "classes"), [(6, 1), (6, 3), (40, 3)])
+def test_the_unknown_score_grows_without_bound_even_under_heavy_dropout(width, classes):
+    features, labels = blobs(90, width=width, classes=classes)
+    fitted = pyroset.fit(features, labels, encoder="none", guide=Dropout(min_steps=30, hidden_rate=0.9))
+    scores = fitted.predict(features[:1] * np.array([[10], [100], [1000]], "f4")).unknown_score
+    assert scores[2] > 5 * scores[1] > 25 * scores[0] > 0
+
+
+@pytest.mark.usefixtures("quiet")
+def test_a_model_of_very_many_classes_is_small_and_comes_back_as_it_was(tmp_path):
+    random, labels = np.random.default_rng(0), np.arange(2600) % 520
+    centres = random.normal(size=(520, 24))
+    features = centres[labels] + 0.2 * random.normal(size=(2600, 24))
+    fitted = pyroset.fit(features, labels, encoder="none", guide=Dropout(min_steps=100, learning_rate=0.02))
+    fitted.save(path := tmp_path / "model")
+    assert path.stat().st_size < 1e6
+    prediction = pyroset.load(path).predict(new := np.r_[centres, random.normal(size=(50, 24))])
+    np.testing.assert_array_equal(prediction.probs, fitted.predict(new).probs)
+    assert (prediction.class_index == np.r_[np.arange(520), [-1] * 50]).mean() > 0.97

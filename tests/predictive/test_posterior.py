@@ -4,12 +4,13 @@ import pytest
 import torch
 
 from pyroset.base.torch_state import seeded
-from pyroset.guides.head import Head
-from pyroset.guides.last_layer import on_trunk
-from pyroset.predictive.posterior import Dense, Posterior
+from pyroset.guides.head import NetworkHead
+from pyroset.guides.last_layer import LastLayer
+from pyroset.predictive.marginal import _marginalise, marginalise
+from pyroset.predictive.posterior import Dense, Masked, Posterior, Shortlisted
 from tests.guides.tiny import model_logits, random_weights
 
-HEAD = Head((4, 6, 5, 3), 1.0)
+HEAD = NetworkHead((4, 6, 5, 3), 1.0)
 with seeded(0):
     DRAWS, FEATURES = [random_weights(HEAD) for _ in range(4)], torch.randn(7, 4)
 
@@ -22,7 +23,9 @@ def test_whole_network_draws_are_the_pyro_model_at_their_weights():
 
 def test_last_layer_draws_are_too_and_their_trunk_runs_once():
     thetas = torch.stack([torch.cat([weight, bias[None]]) for *_, (weight, bias) in DRAWS])
-    posterior = on_trunk(DRAWS[0], thetas, "independent")
+    posterior = LastLayer.of(HEAD, DRAWS[0], FEATURES, torch.zeros(7).long(), None).on_trunk(
+        DRAWS[0], thetas, "independent"
+    )
     expected = torch.stack([model_logits(HEAD, [*DRAWS[0][:-1], weights[-1]], FEATURES) for weights in DRAWS])
     torch.testing.assert_close(posterior(FEATURES), expected)
     assert posterior.hidden(FEATURES).shape == (1, 7, 5)
@@ -40,3 +43,16 @@ def test_last_layer_draws_are_too_and_their_trunk_runs_once():
 def test_inconsistent_parts_are_refused(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+def test_a_shortlist_draws_the_likeliest_classes_as_dropout_does_and_its_fast_marginal_is_its_own():
+    with seeded(0):
+        parts = {"weight": torch.randn(4, 60), "bias": torch.randn(60), "mask": torch.rand(9, 4) < 0.75}
+    short, full = (
+        Posterior([Shortlisted(**parts)], "independent"),
+        Posterior([Masked(**parts)], "independent")(FEATURES),
+    )
+    mean = full.mean(0)
+    is_listed = mean >= mean.topk(Shortlisted.LENGTH).values[:, -1:]
+    torch.testing.assert_close(short(FEATURES), torch.where(is_listed, full, mean))
+    torch.testing.assert_close(marginalise(short, FEATURES), _marginalise(short, short(FEATURES)))

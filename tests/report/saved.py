@@ -39,6 +39,7 @@ def save_run(folder, like, classes, shifts, *, shape=(8, 8, 1), decoded=False, c
         "unknown_sets": list(unknown),
         "seen_kinds": [],
         "score_names": SCORE_NAMES,
+        "score_weights": None,
         "threshold": None,
     }
     record = read_json(like / "run.json") | changes | record

@@ -26,7 +26,7 @@ def test_a_fitted_run_gets_a_page_and_figure_files_without_its_model(robust_run,
     page, record, metrics = report(folder), read_json(folder / "run.json"), read_json(folder / "metrics.json")
 
     assert f"gets {metrics['known']['accuracy']:.2%} right" in page.get("summary").text
-    assert "at most 5.00% of known images" in page.get("summary").text
+    assert "About 5.00% of known images" in page.get("summary").text
     assert f"the threshold, {record['threshold']:.2f}," in page.get("scores").text
     assert all(x in page.text for x in (record["command"], record["data"]["train"]["sha256"]))
     stems = [{path.stem for path in (folder / "figures").glob(pattern)} for pattern in ("*.png", "*.pdf")]
@@ -74,7 +74,9 @@ def test_each_rejection_is_put_down_to_its_largest_score(robust_run, tmp_path, u
     _, unknown = save_run(tmp_path, robust_run, CLASSES, {"photos": 1})
     page, rejected = report(tmp_path), np.flatnonzero(unknown["photos"].prediction.class_index < 0)
     second = (rejected % 4 == 0).mean()
-    assert page.get("novelty-scores").rows()["photos"] == [str(len(rejected)), f"{1 - second:.0%}", f"{second:.0%}"]
+    rows = page.get("novelty-scores").rows()
+    column = [rows[name][-1] for name in (*SCORE_NAMES, "Images rejected")]
+    assert column == [f"{1 - second:.0%}", f"{second:.0%}", str(len(rejected))]
     examples = page.get("verdict-unknown").all("figure")
     expected = [SCORE_NAMES[int(x.attributes["title"][3:-4]) % 4 == 0] for x in examples]
     assert [x.text.partition("by ")[2] for x in examples] == expected
@@ -177,3 +179,23 @@ def test_other_folders_are_refused_in_one_line(tmp_path, name, content, cause):
         write_report(tmp_path)
     assert "\n" not in str(caught.value)
     assert [path.name for path in tmp_path.iterdir()] == [name]
+
+
+def test_weights_are_shown_with_their_intervals_and_decide_which_score_counted(robust_run, tmp_path, undrawn):
+    weights = [{"mean": x, "low": x / 2, "high": x + 0.005, "slope": 0.3} for x in (0.99, 0.01)]
+    save_run(tmp_path, robust_run, CLASSES, {"photos": 1}, score_weights=weights)
+    rows = report(tmp_path).get("novelty-scores").rows()
+    assert [rows[name][:2] + rows[name][-1:] for name in SCORE_NAMES] == [
+        ["0.990", "0.495 to 0.995", "100%"],
+        ["0.010", "0.005 to 0.015", "0%"],
+    ]
+
+
+def test_the_forecast_and_the_rejections_by_class_are_the_runs(robust_run, tmp_path, undrawn):
+    share = {"mean": 0.5, "lowest": 0.25, "highest": 0.75}
+    forecast = {"auroc": share, "caught": [share | {"reject_rate": 0.05, "mean": 0.4}], "rehearsals": 3}
+    calibration = {"method": "exact", "images": 9, "classes": {CLASSES[1]: {"images": 9, "rejected": 9}}}
+    save_run(tmp_path, robust_run, CLASSES, {}, forecast=forecast, calibration=calibration)
+    page = report(tmp_path)
+    assert page.get("forecast-table").rows()["Caught at a reject rate of 5%"] == ["40.0%", "25.0%", "75.0%"]
+    assert page.get("by-class").rows()[CLASSES[1]][0] == "9 of 9 (100.0%)"

@@ -12,12 +12,12 @@ import pyroset
 from pyroset import PyrosetError
 from pyroset.base.devices import CPU
 from pyroset.data.location import Location
-from pyroset.data.splits import split
 from pyroset.predictive.conformal import p_values
 from pyroset.runs.finding import find_splits
 from pyroset.runs.run import Origin, Run
 from pyroset.runs.writing import Draft, require_free
 from pyroset.training.fitting import fit_model
+from pyroset.training.setting_up import set_up
 from pyroset.training.settings import Settings
 from tests.synthetic import blobs
 
@@ -30,8 +30,8 @@ def write(tmp_path_factory):
     np.savez(path, features=features, labels=np.where(labels == 2, "unknown", labels.astype(str)))
     location = Location(str(path))
     settings = Settings.of("map", encoder="none", options=["guide.min_steps=5"], recipe="paper")
-    splits = split(location.load(), 0, hold_out_test=True)
-    fit = fit_model(splits, settings, CPU)
+    start = set_up(location.load(), settings, CPU, hold_out_test=True)
+    fit, splits = fit_model(start, settings), start.splits
 
     def write(folder, force):
         with Draft(folder, force=force) as draft:

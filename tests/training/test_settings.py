@@ -34,7 +34,7 @@ def test_values_are_numbers_booleans_or_none():
 @pytest.mark.parametrize(
     ("option", "message"),
     [
-        ("epochs=2", "must look like guide.KEY=VALUE"),
+        ("epochs=2", "must look like PART.KEY=VALUE"),
         ("guide.epoch=2", "KEY one of .*epochs"),
         ("guide.epochs", "KEY=VALUE"),
         ("guide.epochs=many", "needs a number"),

@@ -10,8 +10,8 @@ from sklearn.svm import OneClassSVM
 from torch import Tensor
 
 from pyroset.encoders.base import Encoder
-from pyroset.model.distances import principal_axes
 from pyroset.model.neck import Neck
+from pyroset.model.spaces import principal_axes
 from pyroset.predictive.posterior import Posterior
 
 BANK = 10_000  # training images behind Mahalanobis and nearest neighbours
@@ -58,16 +58,25 @@ def max_logit(inputs: BaselineInputs) -> Baseline:
 
 
 def mahalanobis(inputs: BaselineInputs) -> Baseline:
+    """On the standardised features."""
+    return _mahalanobis(inputs, inputs.neck.scaler)
+
+
+def normalised_mahalanobis(inputs: BaselineInputs) -> Baseline:
+    """On the features' directions."""
+    return _mahalanobis(inputs, F.normalize)
+
+
+def _mahalanobis(inputs: BaselineInputs, transform: Callable[[Tensor], Tensor]) -> Baseline:
     """To the nearest class mean, under one covariance shrunk by 1% of its mean variance (Lee et al., 2018)."""
-    scaler = inputs.neck.scaler
-    points, (present, labels) = scaler(inputs.bank), inputs.labels.unique(return_inverse=True)
+    points, (present, labels) = transform(inputs.bank), inputs.labels.unique(return_inverse=True)
     means = torch.stack([points[labels == k].mean(0) for k in range(len(present))])
     points -= means[labels]
     covariance = (points.T @ points / len(points)).cpu().double()
-    covariance.diagonal().add_(0.01 * covariance.diagonal().mean() + 1e-9)
+    covariance.diagonal().add_(0.01 * covariance.diagonal().mean() + 1e-12)
     whitening = torch.linalg.cholesky(covariance).inverse().T.float().to(points.device)
     centres = means @ whitening
-    return Baseline(lambda x: torch.cdist(scaler(x) @ whitening, centres).amin(1), whitening.nbytes + centres.nbytes)
+    return Baseline(lambda x: torch.cdist(transform(x) @ whitening, centres).amin(1), whitening.nbytes + centres.nbytes)
 
 
 def nearest_neighbour(inputs: BaselineInputs) -> Baseline:
@@ -100,6 +109,7 @@ BASELINES: dict[str, Callable[[BaselineInputs], Baseline | None]] = {
     "max softmax": max_softmax,
     "max logit": max_logit,
     "Mahalanobis": mahalanobis,
+    "normalised Mahalanobis": normalised_mahalanobis,
     "nearest neighbour": nearest_neighbour,
     "reconstruction": reconstruction,
     "one-class SVM": one_class_svm,

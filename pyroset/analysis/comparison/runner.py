@@ -19,13 +19,11 @@ from pyroset.base.messages import collect_warnings, note, warn
 from pyroset.base.provenance import fingerprint, versions
 from pyroset.base.torch_state import seeded
 from pyroset.data.location import Location
-from pyroset.data.names import listed
 from pyroset.data.splits import split
 from pyroset.guides import NUTS, Laplace
 from pyroset.guides.base import GUIDES, as_guide
-from pyroset.predictive.conformal import default_rate
+from pyroset.predictive.conformal import check_rate
 from pyroset.runs.writing import require_free
-from pyroset.training.fitting import choose_rate
 from pyroset.training.settings import Settings, option_keys
 
 FORMAT = 1
@@ -68,9 +66,10 @@ def entries_for(guides: list[str], options: list[str], **shared: Any) -> dict[st
 def compare(plan: Plan, command: str, *, force: bool = False, client: Any = None) -> dict[str, Any]:
     """Write comparison.json and comparison.csv into the plan's folder, and return the former."""
     data, base = plan.location.load(), next(iter(plan.entries.values()))
-    splits = split(data, plan.seeds[0], hold_out_test=True)
-    note(f"classes: {listed(splits.classes, 100)}")
-    rate = choose_rate(splits, base) or default_rate(len(splits.calibration))
+    splits = split(data, plan.seeds[0], hold_out_test=True)  # identifies the data; each trial makes its own
+    base.recipe.check_negatives(splits.negatives)
+    if base.reject_rate is not None:
+        check_rate(base.reject_rate, len(splits.tuning) + len(splits.calibration))
     shared = {key: x for key, x in base.to_json().items() if key not in ("guide", "set_guide", "seed")}
     _claim(plan.folder, {"settings": shared, "first_seed": plan.seeds[0], "data": splits.summary()}, force)
 
@@ -80,6 +79,8 @@ def compare(plan: Plan, command: str, *, force: bool = False, client: Any = None
         for name, cell in cells.items():
             by_seed.setdefault(seed, []).extend(cell.get("rows", []))
             record["warnings"] += [{"name": name, "seed": seed, "message": text} for text in cell["warnings"]]
+            record.setdefault("reject_rate", cell["reject_rate"])
+            record.setdefault("data", cell["data"])
             record["shared_seconds"].setdefault(str(seed), cell["shared_seconds"])
             if "error" in cell:
                 record["failures"].append({"name": name, "seed": seed, "error": cell["error"]})
@@ -91,13 +92,11 @@ def compare(plan: Plan, command: str, *, force: bool = False, client: Any = None
         "about": data.about,
         "classes": splits.classes,
         "seeds": list(plan.seeds),
-        "reject_rate": rate,
         "unknown_sets": list(splits.unknown_tests),
         "seen_kinds": list(splits.seen_kinds),
         "headline_sets": headline,
         "settings": {name: settings.to_json() for name, settings in plan.entries.items()},
         "versions": versions(),
-        "data": splits.summary(),
         **record,
         "rows": summarise(by_seed, headline),
     }
@@ -143,7 +142,7 @@ def _run_seed(plan: Plan, seed: int, device: torch.device) -> _Cells:
 
     @cache
     def trial() -> Trial:
-        return Trial(split(plan.location.load(), seed, hold_out_test=True), base, device)
+        return Trial(plan.location.load(), base, device)
 
     def resume_or_run(name: str, settings: Settings | None) -> dict[str, Any]:
         """A saved cell serves only if the same code and settings made it."""
@@ -177,6 +176,7 @@ def _run_cell(trial: Trial, name: str, settings: Settings | None) -> dict[str, A
     n_examples = max(len(task.labels) for task in (trial.data.class_task, trial.data.set_task))
     with collect_warnings() as warnings:
         cell: dict[str, Any] = {"warnings": warnings, "shared_seconds": trial.shared_seconds, "n_examples": n_examples}
+        cell |= {"reject_rate": trial.rate, "data": trial.splits.summary()}
         try:
             results = trial.guide_rows(name, settings) if settings else trial.baseline_rows()
             json.dumps(results, allow_nan=False)  # a measure that is not finite is this guide's failure too

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -13,13 +13,15 @@ from torch import Tensor, nn
 from pyroset.analysis.comparison.baselines import BANK, BASELINES, Baseline, BaselineInputs
 from pyroset.base.batches import in_batches
 from pyroset.base.torch_state import seeded
-from pyroset.data.splits import Splits, class_indices
+from pyroset.data.dataset import Dataset
+from pyroset.data.splits import class_indices
 from pyroset.guides import MAP, Guide
 from pyroset.predictive import metrics
 from pyroset.predictive.conformal import default_rate, p_values
 from pyroset.predictive.marginal import Marginal, marginalise
 from pyroset.predictive.posterior import Posterior
 from pyroset.training.fitting import fit_head, fit_heads, head_seed, prepare_training_data
+from pyroset.training.setting_up import set_up
 from pyroset.training.settings import Settings
 
 R = TypeVar("R")
@@ -58,12 +60,20 @@ def _nbytes(*modules: nn.Module) -> int:
 
 
 class Trial:
-    """Every row rejects by its own conformal threshold at one rate, so that shares rejected can be compared."""
+    """Every row rejects by its own conformal threshold at one rate, so that shares rejected can be compared.
 
-    def __init__(self, splits: Splits, settings: Settings, device: torch.device) -> None:
-        self.splits, self.settings = splits, settings
+    The same held-out images set every row's threshold, so cross-fitting calibrates none.
+    """
+
+    def __init__(self, data: Dataset, settings: Settings, device: torch.device) -> None:
+        started, self.settings = time.perf_counter(), settings
+        start = set_up(
+            data, replace(settings, recipe=settings.recipe.without_cross_fitting()), device, hold_out_test=True
+        )
+        self.splits = splits = start.splits
         self.rate = settings.reject_rate or default_rate(len(splits.calibration))
-        self.data, self.shared_seconds = _timed(lambda: prepare_training_data(splits, settings, device))
+        self.data = prepare_training_data(start, settings)
+        self.shared_seconds = time.perf_counter() - started
         self.encoder, self.truth = self.data.encoder, class_indices(splits.test.labels, splits.classes)
         self.sets = [splits.calibration, splits.test, *splits.unknown_tests.values()]
         self.features = [self.data.features.exact(images) for images in self.sets]

@@ -1,6 +1,6 @@
 """How far last-layer approximations lie from NUTS, all on one MAP trunk, one prior and one subsample."""
 
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +14,11 @@ from pyroset.base.devices import batch_size_for
 from pyroset.base.messages import note
 from pyroset.base.torch_state import seeded
 from pyroset.encoders.base import Encoder
+from pyroset.encoders.features import FeatureStore
 from pyroset.guides import MAP, NUTS, Guide, Laplace, MeanField
 from pyroset.guides.base import GUIDES
 from pyroset.guides.chains import TracedQuantities, why_not_mixed
-from pyroset.guides.last_layer import LastLayer, on_trunk
+from pyroset.guides.last_layer import LastLayer
 from pyroset.guides.meanfield import MeanFieldQ
 from pyroset.guides.pyro_state import isolated_pyro
 from pyroset.guides.variational import fit_point, train
@@ -38,11 +39,11 @@ _LAST_LAYER_GUIDES = (MAP, Laplace, NUTS)
 def measure(run: Run, encoder: Encoder, features: Tensor, data_dir: str | None, folder: Path) -> dict[str, Any]:
     """For each head with anything to infer, on the test images' `features`. The chains are saved in `folder`."""
     settings, numbers = run.settings, {}
-    data = settings.recipe.prepare(encoder, find_splits(run, data_dir), settings.seed)
+    data = settings.recipe.prepare(FeatureStore(encoder), find_splits(run, data_dir), settings.seed)
     inputs = in_batches(data.neck, features, batch_size_for(features.device, data.neck.floats_per_image))
     jobs = {"class_head": (data.class_task, inputs.class_head), "set_head": (data.set_task, inputs.set_head)}
     for name, (task, probes) in jobs.items():
-        if task.widths[-1] > 1:
+        if task.head.widths[-1] > 1:
             note(f"sampling the {HEAD_TITLES[name]}'s last layer with NUTS")
             sampler, task = _sampler_like(getattr(settings, GUIDE_OF[name])), task.on_best_device()
             with seeded(head_seed(settings.seed, name), task.inputs.device), isolated_pyro():  # for the same trunk
@@ -61,12 +62,12 @@ def _sampler_like(guide: Guide) -> NUTS:
 
 
 def compare(sampler: NUTS, task: HeadTask, probes: Tensor, path: Path) -> dict[str, Any]:
-    head = task.head(sampler.prior_scale)
+    head = replace(task.head, prior_scale=sampler.prior_scale)
     weights, _ = fit_point(sampler, head, task.inputs, task.labels)
     layer = LastLayer.of(head, weights, task.inputs, task.labels, sampler.max_points)
     layer, curvature = layer.laplace(sampler.tune_prior)
     thetas, diverging = sampler.sample(layer, curvature)
-    point, every_draw = Posterior.point(weights), on_trunk(weights, thetas.flatten(0, 1), "chains", sampler.chains)
+    point, every_draw = head.point(weights), layer.on_trunk(weights, thetas.flatten(0, 1), "chains", sampler.chains)
     traces = (
         TracedQuantities(point, task.inputs, task.labels)(every_draw).unflatten(0, (sampler.chains, -1)).cpu().numpy()
     )
@@ -75,7 +76,7 @@ def compare(sampler: NUTS, task: HeadTask, probes: Tensor, path: Path) -> dict[s
     hidden = point.hidden(probes)[0]
 
     def predict(draws: Tensor) -> Tensor:
-        return _mean_probs(on_trunk(weights[-1:], draws.flatten(0, -3), "independent"), hidden)
+        return _mean_probs(layer.on_trunk(weights[-1:], draws.flatten(0, -3), "independent"), hidden)
 
     nuts, half = predict(thetas), sampler.chains // 2
     candidates = {
@@ -99,7 +100,7 @@ def _meanfield(layer: LastLayer, device: torch.device) -> Posterior:
     theta = layer.theta.float().to(device)
     q = MeanFieldQ([(theta[:-1], theta[-1])], [_MEANFIELD.initial_scale * layer.head.prior_std(0)])
     train(_MEANFIELD, layer.head, q, layer.hidden.float().to(device), layer.labels.to(device))
-    return q.freeze(_DRAWS)
+    return q.freeze(layer.head, _DRAWS)
 
 
 def _mean_probs(posterior: Posterior, inputs: Tensor) -> Tensor:

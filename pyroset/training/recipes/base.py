@@ -2,21 +2,23 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
-from typing import ClassVar, Self
+from math import prod
+from typing import ClassVar, NamedTuple, Self
 
 from torch import Tensor
 
+from pyroset.base.batches import in_batches
 from pyroset.base.devices import CPU
 from pyroset.base.torch_state import seeded
+from pyroset.data.dataset import Dataset
 from pyroset.data.images import Images
-from pyroset.data.splits import Splits
+from pyroset.data.splits import HoldOut, Splits
 from pyroset.encoders.base import Encoder
 from pyroset.encoders.features import FeatureStore
 from pyroset.encoders.scaler import Scaler
 from pyroset.guides.head import Head
-from pyroset.model.fitted import FittedModel
 from pyroset.model.neck import Neck
+from pyroset.training.recipes.cross_fitting import Rehearsal
 
 _SCALER_IMAGES = 8192
 _TINY_HEAD = 50_000  # weights
@@ -24,23 +26,33 @@ _TINY_HEAD = 50_000  # weights
 
 @dataclass(frozen=True, eq=False)
 class HeadTask:
-    """One head's architecture and training set: `inputs` [N, widths[0]], and `labels` [N] below widths[-1]."""
+    """One head's architecture and training set: `inputs` [N, D] and `labels` [N]."""
 
     inputs: Tensor
     labels: Tensor
-    widths: tuple[int, ...]
-    input_dropout: float = 0.0
+    head: Head
+    """The guide sets its prior scale."""
     lr_multiplier: float = 1.0
     """A few weights that must grow large get nowhere at a wide layer's learning rate."""
 
-    def head(self, prior_scale: float) -> Head:
-        return Head(self.widths, prior_scale, self.input_dropout)
-
     def on_best_device(self) -> Self:
         """A tiny head moves to the CPU: Pyro reads the loss at every step, and a GPU would only add that wait."""
-        if sum(a * b for a, b in pairwise(self.widths)) > _TINY_HEAD:
+        if sum(map(prod, self.head.shapes)) > _TINY_HEAD:
             return self
         return replace(self, inputs=self.inputs.to(CPU), labels=self.labels.to(CPU))
+
+
+class Calibration(NamedTuple):
+    inputs: Tensor
+    """[n, width] Of the set head."""
+    images: Images
+    is_exact: bool
+    """Whether the model never saw the images. Otherwise their scores are out-of-fold ones."""
+
+    @classmethod
+    def held_out(cls, features: FeatureStore, neck: Neck, splits: Splits) -> Self:
+        inputs = in_batches(lambda batch: neck(batch).set_head, features.exact(splits.calibration), 256)
+        return cls(inputs, splits.calibration, is_exact=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,8 +63,11 @@ class TrainingData:
     neck: Neck
     class_task: HeadTask
     set_task: HeadTask
+    calibration: Calibration
     losses: dict[str, list[float]] = field(default_factory=dict)
     """Of each network that was trained on the way."""
+    rehearsals: list[Rehearsal] = field(default_factory=list)
+    """What `set_task` was made from, if that was cross-fitting."""
 
     @property
     def encoder(self) -> Encoder:
@@ -61,30 +76,41 @@ class TrainingData:
 
 @dataclass(frozen=True)
 class Recipe(ABC):
-    """No recipe depends on the guide, or trains on the calibration images."""
+    """Its fields are its settings. No recipe depends on the guide, or trains on `Splits.calibration`."""
 
     name: ClassVar[str]
+    has_reject_rate: ClassVar[bool] = False
+    """Whether it has one by default. Otherwise it rejects by the argmax of Eq. 4."""
+    warns_of_strays: ClassVar[bool] = False
+    """Whether a calibration image that the set head is sure of is likely to be of no class."""
 
-    def check_splits(self, splits: Splits) -> None:  # noqa: B027
+    @property
+    def finds_near_copies(self) -> bool:
+        return False
+
+    def check_negatives(self, negatives: Images) -> None:  # noqa: B027
         """Refuse, before any training, data that the recipe cannot use."""
 
-    def check_model(self, model: FittedModel, splits: Splits, calibration_scores: Tensor) -> None:  # noqa: B027
-        """Warn of what is wrong with the result. The scores are in the order of `splits.calibration`."""
+    def hold_out(self, data: Dataset, *, encoder_learns_labels: bool) -> HoldOut:
+        return HoldOut.TUNING_AND_CALIBRATION
 
-    @abstractmethod
-    def default_reject_rate(self, n_calibration: int) -> float | None:
-        """None rejects by the argmax of Eq. 4."""
+    @property
+    def can_cross_fit(self) -> bool:
+        return False
 
-    def prepare(self, encoder: Encoder, splits: Splits, seed: int) -> TrainingData:
+    def without_cross_fitting(self) -> Self:
+        """The same, but that held-out images calibrate."""
+        return self
+
+    def prepare(self, features: FeatureStore, splits: Splits, seed: int) -> TrainingData:
         """Fit the neck, and make each head's training set."""
+        encoder = features.encoder
         with seeded(seed, encoder.device):
-            features = FeatureStore(encoder)
             tested = Images.join([splits.calibration, splits.test, *splits.unknown_tests.values()])
             features.prepare(Images.join([splits.train, splits.tuning, splits.negatives]), exact=tested)
             sample = splits.train[splits.train.digests.argsort()[:_SCALER_IMAGES]]
             scaler = Scaler.fit(features.for_training(sample), share_unit=encoder.features_share_unit)
-            first_view_width = next(iter(encoder.views.values()))  # the last layer, which tells classes apart best
-            return self._prepare(features, scaler.favouring(first_view_width), splits)
+            return self._prepare(features, scaler, splits)
 
     @abstractmethod
     def _prepare(self, features: FeatureStore, scaler: Scaler, splits: Splits) -> TrainingData: ...

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from pyroset.base.errors import PyrosetError
+from pyroset.data.images import Images
 from pyroset.data.splits import Splits, class_indices
 from pyroset.encoders.features import FeatureStore
 from pyroset.encoders.scaler import Scaler
+from pyroset.guides.head import NetworkHead
 from pyroset.model.neck import SharedFeatures
-from pyroset.training.recipes.base import HeadTask, Recipe, TrainingData
+from pyroset.training.recipes.base import Calibration, HeadTask, Recipe, TrainingData
 from pyroset.training.train_set import TrainSet
 
 
@@ -17,21 +19,24 @@ from pyroset.training.train_set import TrainSet
 class Paper(Recipe):
     name = "paper"
 
-    def check_splits(self, splits: Splits) -> None:
-        if not len(splits.negatives):
+    def check_negatives(self, negatives: Images) -> None:
+        if not len(negatives):
             raise PyrosetError(
                 "the paper's recipe needs negatives: give images of no class as unknown, or use the robust recipe"
             )
 
-    def default_reject_rate(self, n_calibration: int) -> None:
-        return None
-
     def _prepare(self, features: FeatureStore, scaler: Scaler, splits: Splits) -> TrainingData:
         n_known, n_classes, width = len(splits.train), len(splits.classes), features.encoder.width
+        scaler = scaler.favouring(
+            next(iter(features.encoder.views.values()))
+        )  # the last layer tells classes apart best
         train_set = TrainSet(features, scaler, n_known + len(splits.negatives))
         train_set.add(splits.train, class_indices(splits.train.labels, splits.classes))
         train_set.add(splits.negatives, np.full(len(splits.negatives), n_classes))
         inputs, labels = train_set.inputs, train_set.labels
-        class_task = HeadTask(inputs[:n_known], labels[:n_known], (width, 128, n_classes), input_dropout=0.5)
-        set_task = HeadTask(inputs, (labels == n_classes).long(), (width, 256, 64, 2))
-        return TrainingData(features, SharedFeatures(scaler), class_task, set_task)
+        class_task = HeadTask(
+            inputs[:n_known], labels[:n_known], NetworkHead((width, 128, n_classes), input_dropout=0.5)
+        )
+        set_task = HeadTask(inputs, (labels == n_classes).long(), NetworkHead((width, 256, 64, 2)))
+        neck = SharedFeatures(scaler)
+        return TrainingData(features, neck, class_task, set_task, Calibration.held_out(features, neck, splits))

@@ -1,230 +1,197 @@
 """The default recipe, which needs no negatives. Its steps are those of docs/method.md."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Self
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from pyroset.base.batches import in_batches
-from pyroset.base.messages import note, warn
+from pyroset.base.errors import PyrosetError
+from pyroset.base.messages import progress
+from pyroset.data.dataset import Dataset
+from pyroset.data.groups import assign_folds
 from pyroset.data.images import Images
-from pyroset.data.splits import Splits, class_indices
-from pyroset.data.synthesis import Synthesiser
-from pyroset.encoders.base import Encoder
+from pyroset.data.splits import HoldOut, Splits, class_indices, default_hold_out
 from pyroset.encoders.features import FeatureStore
 from pyroset.encoders.scaler import Scaler
-from pyroset.guides import Dropout
-from pyroset.guides.head import Head
-from pyroset.guides.pyro_state import isolated_pyro
-from pyroset.model.distances import ClassMahalanobis, NearestNeighbour, principal_axes
-from pyroset.model.fitted import FittedModel
-from pyroset.model.novelty import LIKE_THE_NEGATIVES, SCORE_MEANINGS, SET_HEAD_WIDTH, FeatureSpace, NoveltyScores, embed
-from pyroset.predictive.conformal import default_rate
-from pyroset.predictive.posterior import Posterior
-from pyroset.training.recipes.base import HeadTask, Recipe, TrainingData
+from pyroset.guides.head import NetworkHead
+from pyroset.guides.score_head import ScoreHead
+from pyroset.model.novelty import NoveltyScores, view_and_kind
+from pyroset.training.recipes.base import Calibration, HeadTask, Recipe, TrainingData
+from pyroset.training.recipes.cross_fitting import CrossFitting, Rehearsal, Standardisation, raw_scores
+from pyroset.training.recipes.embedder import Components
+from pyroset.training.recipes.examples import COPY, ORIGINAL, SYNTHETIC, Examples, fit_synthesiser, make_examples
 from pyroset.training.recipes.view_weights import MAX_IMAGES, choose_feature_weights
-from pyroset.training.train_set import TrainSet, Transform
 
-# The most examples that go into each part.
-_MAX_KNOWN, _MAX_CLASS_HEAD, _MAX_MAHALANOBIS, _MAX_BANK, _MAX_STATISTICS = 170_000, 55_000, 40_000, 4096, 8192
-_MAX_COPIES = 8
-_RARE_SHARE = 0.25  # of an average class: what a rare class, or the labelled negatives, is repeated up to
-_BASE_RATE = 0.1  # the share of negatives in the set head's training set
-_EMBEDDER_WIDTHS, _N_AXES = (256, 256, 128), 128
-_EMBEDDER_GUIDE = Dropout(prior_scale=8.0, input_rate=0.25, hidden_rate=0.0, epochs=6, min_steps=500)
-_PLAINLY_UNKNOWN = 9.2  # log odds: 99.99%
-
-
-@dataclass(frozen=True, eq=False)
-class _Examples:
-    """The embedder's training set: `n_originals` training images, their copies up to `n_known`, then negatives."""
-
-    train_set: TrainSet
-    n_originals: int
-    n_known: int
+_N_FOLDS, _N_CHEAP_FOLDS, _CHEAP_UP_TO = 5, 10, 2000  # more folds are less cautious, which matters most on few images
+_ENOUGH_TUNING, _MAX_REHEARSED, _MIN_REHEARSED_PER_CLASS = 200, 5000, 20
+_MIN_CLASSES_TO_LEAVE_OUT = 3
+_MAX_CLASS_HEAD, _MAX_CLASSES_ALL_DRAWN = 55_000, 200
+_REDUNDANT_WIDTH = 256  # from here, half the features can be dropped
+_LABELLED_SHARE, _MAX_REPEATS = 0.25, 5  # of the known examples: what the labelled negatives are repeated up to
 
 
 @dataclass(frozen=True)
 class Robust(Recipe):
-    """An ablation can switch off either kind of made image."""
-
     name = "robust"
+    has_reject_rate = warns_of_strays = True
+
+    base_rate: float = 0.1
+    """The share of unknowns that `p_unknown` assumes."""
+    cross_fit: bool | None = None
+    """Whether out-of-fold scores may calibrate. With None, they do unless images are many."""
+    near_copies: bool = True
     augmented_copies: bool = True
     synthetic_negatives: bool = True
 
-    def default_reject_rate(self, n_calibration: int) -> float:
-        return default_rate(n_calibration)
+    def __post_init__(self) -> None:
+        if not isinstance(self.base_rate, Real) or not 0 < self.base_rate < 1:
+            raise PyrosetError(f"base_rate must lie between 0 and 1; got {self.base_rate!r}")
 
-    def check_model(self, model: FittedModel, splits: Splits, calibration_scores: Tensor) -> None:
-        if model.threshold is not None and model.threshold > _PLAINLY_UNKNOWN:
-            stray = splits.calibration.names()[int(calibration_scores.argmax())]
-            warn(
-                f"calibration images such as {stray} look plainly unknown, so the threshold lets plain unknowns pass; "
-                "remove any that are of no class, or raise the reject rate"
-            )
+    @property
+    def finds_near_copies(self) -> bool:
+        return self.near_copies
+
+    @property
+    def can_cross_fit(self) -> bool:
+        return self.cross_fit is not False
+
+    def without_cross_fitting(self) -> Self:
+        return replace(self, cross_fit=False)
+
+    def hold_out(self, data: Dataset, *, encoder_learns_labels: bool) -> HoldOut:
+        if encoder_learns_labels:  # so no fold is new to it
+            if self.cross_fit:
+                raise PyrosetError(
+                    "the supervised encoder learns from every fold, so recipe.cross_fit must not be true"
+                )
+            return HoldOut.TUNING_AND_CALIBRATION
+        if self.cross_fit:
+            return HoldOut.NOTHING
+        usual = default_hold_out(data)
+        return HoldOut.CALIBRATION if self.cross_fit is False and usual is HoldOut.GIVEN_VALIDATION else usual
 
     def _prepare(self, features: FeatureStore, scaler: Scaler, splits: Splits) -> TrainingData:
-        synthesiser = _fit_synthesiser(features.encoder, scaler, splits)
-        examples = self._make_examples(features, scaler, splits, synthesiser)
-        embedder, losses = _fit_embedder(examples.train_set, synthesiser.n_targets)
-        neck = _fit_novelty_scores(embedder, examples, splits)
-        if features.encoder.is_expensive:  # its features need no embedder to tell the classes apart
-            neck.feature_weights = _choose_feature_weights(examples, features.encoder)
-            class_task = _with_tuning_images(_class_task(neck, examples, len(splits.classes)), features, neck, splits)
+        encoder, n_classes = features.encoder, len(splits.classes)
+        has_tuning = encoder.learns_labels or len(splits.tuning) >= _ENOUGH_TUNING
+        known = splits.train if has_tuning else Images.join([splits.train, splits.tuning])
+        images, random = Images.join([known, splits.negatives]), np.random.default_rng(torch.initial_seed())
+        synthesiser = fit_synthesiser(encoder, scaler, known, splits.classes)
+        targets = np.append(
+            class_indices(known.labels, splits.classes), [synthesiser.negative_target] * len(splits.negatives)
+        ).astype(int)
+        switches = {"augment": self.augmented_copies, "synthesise": self.synthetic_negatives}
+        examples = make_examples(features, scaler, synthesiser, images, targets, **switches)
+        n_folds = _N_CHEAP_FOLDS if encoder.is_ready_made and len(known) <= _CHEAP_UP_TO else _N_FOLDS
+        components = None if encoder.is_ready_made else Components.of(examples)
+        fitting = CrossFitting(examples, synthesiser, targets, assign_folds(images, n_folds, random), components)
+
+        neck, losses = fitting.fit_scores(examples, thorough=has_tuning)
+        neck.score_names = names = list(neck.raw_scores(scaler.mean[None]))
+        class_task = _class_task(neck, examples, splits.tuning if has_tuning else splits.tuning[:0], splits.classes)
+        if has_tuning:
+            rehearsals = [self._on_tuning_images(fitting, neck, splits)]
         else:
-            class_task = _class_task(neck, examples, len(splits.classes))
-        set_task = _set_task(features, neck, splits, synthesiser)
-        return TrainingData(features, neck, class_task, set_task, {"embedder": losses})
+            rehearsals = _rehearse(fitting, [np.zeros(0)] * n_folds, names, examples, "cross-fitting")
+        unseen = torch.cat([x.known for x in rehearsals])
+        unseen = torch.where(unseen.isnan(), unseen.nanmedian(0).values.nan_to_num(), unseen)
+        neck.score_centre, neck.score_scale = standardisation = Standardisation.of(unseen)
 
-    def _make_examples(
-        self, features: FeatureStore, scaler: Scaler, splits: Splits, synthesiser: Synthesiser
-    ) -> _Examples:
-        """Encode the training images, their augmented copies, the labelled negatives, and synthetic negatives."""
-        train, labels = splits.train, class_indices(splits.train.labels, splits.classes)
-        encoder = features.encoder
-        n_copies = self._copies_per_image(encoder, len(train))
-        min_per_class = int(_RARE_SHARE * (1 + n_copies) * len(train) / len(splits.classes))
-        copied = _indices_to_copy(train, labels, n_copies, min_per_class)
-        n_known = len(train) + len(copied)
-        negatives, repeated = splits.negatives, _repeats(splits.negatives, min_per_class)
-        n_synthetic = n_known // (3 if encoder.is_expensive else 2) if self.synthetic_negatives else 0
-        sources = np.resize(_shuffled(train), n_synthetic)
+        if len(splits.calibration):
+            calibration = Calibration.held_out(features, neck, splits)
+        else:
+            scored = known[np.concatenate([x.known_indices for x in rehearsals])]
+            is_fair = ~np.isin(scored.digests, splits.picked)
+            calibration = Calibration(
+                standardisation(unseen)[torch.from_numpy(is_fair)], scored[is_fair], is_exact=False
+            )
+        if n_classes >= _MIN_CLASSES_TO_LEAVE_OUT and not encoder.learns_labels:
+            left_out = np.array_split(random.permutation(n_classes), min(_N_FOLDS, n_classes))
+            fitting = replace(fitting, folds=fitting.folds % _N_FOLDS)
+            rehearsals = _rehearse(fitting, left_out, names, _rehearsed(fitting), "leaving classes out")
+        rehearsals = [_standardised(x, standardisation) for x in rehearsals]
 
-        train_set = TrainSet(features, scaler, n_known + len(negatives) + len(repeated) + n_synthetic)
-        train_set.add(train, labels)
-        train_set.add(train[copied], labels[copied], synthesiser.augment)
-        train_set.add(negatives, np.full(len(negatives), synthesiser.negative_target))
-        train_set.add(repeated, np.full(len(repeated), synthesiser.negative_target), synthesiser.augment)
-        train_set.add(train[sources], labels[sources], synthesiser.negatives)
-        return _Examples(train_set, len(train), n_known)
+        set_task = set_head_task(rehearsals, names, self.base_rate)
+        return TrainingData(
+            features, neck, class_task, set_task, calibration, {"embedder": losses} if losses else {}, rehearsals
+        )
 
-    def _copies_per_image(self, encoder: Encoder, n_images: int) -> int:
-        if not self.augmented_copies or encoder.frame is None or encoder.is_expensive:
-            return 0
-        most = 1 if encoder.learnt_from_augmentation else _MAX_COPIES
-        return int(np.clip(_MAX_KNOWN // n_images - 1, 1, most))
-
-
-def _shuffled(images: Images) -> np.ndarray:
-    """Indices in an order that is as good as random, and stays much the same when images are added."""
-    return images.digests.argsort()
-
-
-def _indices_to_copy(train: Images, labels: np.ndarray, n_copies: int, min_per_class: int) -> np.ndarray:
-    """Each image `n_copies` times, or more if its class would have under `min_per_class` examples."""
-    shuffled = _shuffled(train)
-    by_class = (shuffled[labels[shuffled] == k] for k in range(labels.max() + 1))
-    return np.concatenate([np.resize(x, max(n_copies * len(x), min_per_class - len(x))) for x in by_class])
+    def _on_tuning_images(self, fitting: CrossFitting, neck: NoveltyScores, splits: Splits) -> Rehearsal:
+        """The final scores never saw these, nor negatives made from them. They did see the labelled negatives."""
+        features, tuning = fitting.examples.train_set.features, splits.tuning
+        targets = class_indices(tuning.labels, splits.classes)
+        made = make_examples(
+            features, neck.scaler, fitting.synthesiser, tuning, targets, augment=False, synthesise=True
+        )
+        parts = (
+            features.for_training(tuning),
+            made[:0].features,
+            made[made.kinds == SYNTHETIC].features,
+            features.for_training(splits.negatives[: len(tuning)]),
+        )
+        known, left_out, synthetic, labelled = (raw_scores(neck, x, neck.score_names) for x in parts)
+        return Rehearsal(known, left_out, synthetic, labelled, np.zeros(0, int))
 
 
-def _repeats(images: Images, total: int) -> Images:
-    """What must be added to `images`, if there are any, to make `total`."""
-    return images[np.arange(max(0, total - len(images))) % len(images)] if len(images) else images
+def _rehearse(
+    fitting: CrossFitting, left_out: list[np.ndarray], names: list[str], examples: Examples, title: str
+) -> list[Rehearsal]:
+    """A fold each, among those that hold known images: a few large groups fill only a few."""
+    folds = np.unique(fitting.folds[fitting.targets < fitting.n_classes])
+    folds = np.resize(folds, len(left_out)) if len(left_out[0]) else folds
+    found = [
+        fitting.rehearse(x, y, names, examples) for x, y in progress(list(zip(folds, left_out, strict=False)), title)
+    ]
+    if not (rehearsals := [x for x in found if x is not None]):
+        raise PyrosetError(
+            "no class has images in two groups, so none can be held out; add images, or give finer groups"
+        )
+    return rehearsals
 
 
-def _fit_synthesiser(encoder: Encoder, scaler: Scaler, splits: Splits) -> Synthesiser:
-    if encoder.is_expensive:  # its negatives are made from features, which have no symmetries
-        return Synthesiser(len(splits.classes))
-    sample = splits.train[_shuffled(splits.train)[:512]]
-    values = encoder.on_device(sample.read(encoder.frame))
-    labels = encoder.on_device(class_indices(sample.labels, splits.classes))
-    synthesiser = Synthesiser.fit(values, labels, len(splits.classes), lambda x: scaler(encoder.encode(x)))
-    if names := ", ".join(synthesiser.label_preserving):
-        note(f"these keep an image valid, so they add examples, not negatives: {names}")
-    return synthesiser
+def _rehearsed(fitting: CrossFitting) -> Examples:
+    """The examples of a subsample of the images, which is enough for the few weights of the set head."""
+    examples = fitting.examples
+    count = max(_MAX_REHEARSED, _MIN_REHEARSED_PER_CLASS * fitting.n_classes)
+    return examples[torch.isin(examples.sources, examples[examples.kinds == ORIGINAL].sample_by_target(count).sources)]
 
 
-def _fit_embedder(train_set: TrainSet, n_targets: int) -> tuple[Posterior, list[float]]:
-    """Dropout only regularises here: the mean weights are kept, and the draws are not."""
-    head = Head((train_set.inputs.shape[1], *_EMBEDDER_WIDTHS, n_targets), _EMBEDDER_GUIDE.prior_scale)
-    with isolated_pyro():
-        _, info = _EMBEDDER_GUIDE.fit(head, train_set.inputs, train_set.labels, draws=2)
-    return info.point, info.losses
+def _standardised(rehearsal: Rehearsal, overall: Standardisation) -> Rehearsal:
+    """On its own known images, since fewer classes give other scores. A score that it lacks is neutral."""
+    own = overall.adapted_to(rehearsal.known)
+    return rehearsal.map(lambda scores: own(scores).nan_to_num())
+
+
+def set_head_task(rehearsals: list[Rehearsal], score_names: list[str], base_rate: float) -> HeadTask:
+    known, left_out, synthetic, labelled = (torch.cat([x[part] for x in rehearsals]) for part in range(4))  # type: ignore[misc]
+    repeats = int(np.clip(_LABELLED_SHARE * len(known) // max(1, len(labelled)), 1, _MAX_REPEATS))
+    inputs = torch.cat([known, left_out, synthetic, labelled.repeat(repeats, 1)])
+    is_unknown = torch.arange(len(inputs), device=inputs.device) >= len(known)
+    views = np.unique([view_and_kind(name)[0] for name in score_names], return_inverse=True)[1]
+    example_rate = (len(inputs) - len(known) + 0.5) / (len(inputs) + 1)
+    head = ScoreHead((len(score_names), 2), views=tuple(views.tolist()), base_rate=base_rate, example_rate=example_rate)
+    return HeadTask(inputs, is_unknown.long(), head, lr_multiplier=20)
 
 
 @torch.no_grad()
-def _fit_novelty_scores(embedder: Posterior, examples: _Examples, splits: Splits) -> NoveltyScores:
-    inputs, labels, scaler = examples.train_set.inputs, examples.train_set.labels, examples.train_set.scaler
-    n_classes = len(splits.classes)
-    known = _sample_by_class(labels[: examples.n_known], n_classes, max(200, _MAX_MAHALANOBIS // n_classes))
-    # The bank holds originals alone: copies are a little blurred, and would vouch for faint images.
-    bank = inputs[_sample_by_class(labels[: examples.n_originals], n_classes, _MAX_BANK // n_classes)].float()
-    axes = principal_axes(inputs[torch.randperm(examples.n_known)[:_MAX_STATISTICS]].float(), _N_AXES)
-
-    def fit_space(project: Callable[[Tensor], Tensor], bank_points: Tensor) -> FeatureSpace:
-        points = torch.cat([project(inputs[batch].float()) for batch in known.split(2048)])
-        mahalanobis = ClassMahalanobis.fit(points, labels[known], n_classes)
-        return FeatureSpace(mahalanobis, NearestNeighbour.fit(bank_points, _N_AXES))
-
-    embedding_space = fit_space(lambda scaled: embed(embedder, scaled).embedding, embed(embedder, bank).embedding)
-    feature_space = fit_space(lambda scaled: scaled @ axes, scaler.inverse(bank))
-    names = [name for name in SCORE_MEANINGS if name != LIKE_THE_NEGATIVES or len(splits.negatives)]
-    return NoveltyScores(scaler, names, embedder, embedding_space, feature_space, axes)
-
-
-def _sample_by_class(labels: Tensor, n_classes: int, per_class: int) -> Tensor:
-    shuffled = torch.randperm(len(labels), device=labels.device)
-    return torch.cat([shuffled[labels[shuffled] == k][:per_class] for k in range(n_classes)])
-
-
-def _choose_feature_weights(examples: _Examples, encoder: Encoder) -> Tensor:
-    sample, train_set = torch.randperm(examples.n_originals)[:MAX_IMAGES], examples.train_set
-    n_first = next(iter(encoder.views.values()))
-    return choose_feature_weights(train_set.inputs[sample].float(), train_set.labels[sample], n_first)
-
-
-def _class_task(neck: NoveltyScores, examples: _Examples, n_classes: int) -> HeadTask:
+def _class_task(neck: NoveltyScores, examples: Examples, tuning: Images, classes: list[str]) -> HeadTask:
     """At most two examples an image, so that copies do not narrow the class head's posterior much."""
-    train_set, n_originals = examples.train_set, examples.n_originals
-    copies = n_originals + torch.randperm(examples.n_known - n_originals)[:n_originals]
-    indices = torch.cat([torch.arange(n_originals), copies])
-    indices = indices[torch.randperm(len(indices))[: max(n_originals, _MAX_CLASS_HEAD)]]
-    inputs = torch.cat([neck.class_inputs_of_scaled(train_set.inputs[x].float()) for x in indices.split(1024)])
-    input_dropout = 0.0 if neck.feature_weights is None else 0.5
-    return HeadTask(inputs, train_set.labels[indices], (inputs.shape[1], 128, n_classes), input_dropout)
-
-
-def _with_tuning_images(task: HeadTask, features: FeatureStore, neck: NoveltyScores, splits: Splits) -> HeadTask:
-    """A class head that reads the features has no part in the novelty scores, so these need not be kept from it."""
-    inputs = neck.class_inputs(features.for_training(splits.tuning))
-    labels = features.encoder.on_device(class_indices(splits.tuning.labels, splits.classes))
-    return replace(task, inputs=torch.cat([task.inputs, inputs]), labels=torch.cat([task.labels, labels]))
-
-
-@torch.no_grad()
-def _set_task(features: FeatureStore, neck: NoveltyScores, splits: Splits, synthesiser: Synthesiser) -> HeadTask:
-    """Standardise the scores on the tuning images, which the embedder never saw, and set those against negatives."""
-    tuning = splits.tuning[_shuffled(splits.tuning)]
-    labels = class_indices(tuning.labels, splits.classes)
-
-    def of_scaled(scaled: Tensor) -> Tensor:
-        return neck.raw_scores(neck.scaler.inverse(scaled), scaled, embed(neck.embedder, scaled))
-
-    def raw_scores(count: int, transform: Transform | None, *, on_pixels: bool = False) -> Tensor:
-        examples, indices = TrainSet(features, neck.scaler, count), np.arange(count) % len(tuning)
-        examples.add(tuning[indices], labels[indices], transform, on_pixels=on_pixels)
-        return in_batches(of_scaled, examples.inputs.float(), count)
-
-    known = raw_scores(min(len(tuning), _MAX_STATISTICS), None)
-    if len(known) < 100:  # too few for a quantile
-        known = torch.cat([known, raw_scores(100 - len(known), synthesiser.augment, on_pixels=True)])
-    synthetic = raw_scores(max(100, len(known) // 2), synthesiser.negatives)
-    neck.fit_standardisation(known)
-    known, synthetic = (neck.set_head_inputs(neck.standardise(scores)) for scores in (known, synthetic))
-    inputs = torch.cat([known, _pick_negatives(known, synthetic)])
-    is_negative = torch.arange(len(inputs), device=inputs.device) >= len(known)
-    return HeadTask(inputs, is_negative.long(), (SET_HEAD_WIDTH, 2), lr_multiplier=20)
-
-
-def _pick_negatives(known: Tensor, synthetic: Tensor) -> Tensor:
-    """Enough of the set head's inputs `synthetic` to make up the base rate beside `known`.
-
-    A synthetic image that scores like most known ones is no negative. Leaving those out also means that the
-    slope comes out positive. One point above every known score stands in if nothing else is left.
-    """
-    known_score, synthetic_score = known[:, 0], synthetic[:, 0]
-    negatives = torch.cat([synthetic[synthetic_score > known_score.quantile(0.9)], known.amax(0, keepdim=True) + 1])
-    count = round(len(known) * _BASE_RATE / (1 - _BASE_RATE))
-    return negatives[torch.linspace(0, len(negatives) - 1, count).long()]
+    known, features = examples[(examples.targets < len(classes)).cpu()], examples.train_set.features
+    originals, encoder = known[known.kinds == ORIGINAL], features.encoder
+    n_copies = min(len(originals), max(0, _MAX_CLASS_HEAD - len(originals)))
+    if neck.embedder is None:
+        sample = originals[torch.randperm(len(originals))[:MAX_IMAGES]]
+        neck.feature_weights = choose_feature_weights(sample.scaled, sample.targets, list(encoder.views.values()))
+    batches = [*originals.batches(), *known[known.kinds == COPY].sample_by_target(n_copies).batches()]
+    inputs = torch.cat(
+        [*(neck.class_inputs(x.features) for x in batches), neck.class_inputs(features.for_training(tuning))]
+    )
+    labels = torch.cat([*(x.targets for x in batches), encoder.on_device(class_indices(tuning.labels, classes))])
+    is_redundant = neck.embedder is None and inputs.shape[1] >= _REDUNDANT_WIDTH
+    head = NetworkHead(
+        (inputs.shape[1], 128, len(classes)),
+        input_dropout=0.5 if is_redundant else 0.0,
+        shortlists=len(classes) > _MAX_CLASSES_ALL_DRAWN,
+    )
+    return HeadTask(inputs, labels, head)

@@ -4,6 +4,7 @@ import torch
 from pyroset.analysis.diagnostics import reference
 from pyroset.base.torch_state import seeded
 from pyroset.guides import NUTS, MeanField
+from pyroset.guides.head import NetworkHead
 from pyroset.training.recipes import HeadTask
 from tests.guides.test_samplers import START, X, Y
 
@@ -17,7 +18,9 @@ def test_laplace_lies_beyond_the_noise_of_nuts_on_a_skewed_posterior(tmp_path, m
     monkeypatch.setattr(reference, "_MEANFIELD", MeanField(temperature=1.0, min_steps=200, learning_rate=0.1))
     sampler = NUTS(**START, chains=2, warmup=20, samples=120, tune_prior=False)
     with seeded(0):
-        numbers = reference.compare(sampler, HeadTask(X[:, None], Y, (1, 2)), X[:, None], tmp_path / "chains.nc")
+        numbers = reference.compare(
+            sampler, HeadTask(X[:, None], Y, NetworkHead((1, 2))), X[:, None], tmp_path / "chains.nc"
+        )
     guides = numbers["guides"]
     assert guides["laplace"]["mean"] > 2 * numbers["noise"]["mean"] > 0
     assert guides["laplace"]["entropy_excess"] > 0.05  # a normal at the mode of a skewed posterior is too unsure

@@ -12,11 +12,11 @@ from pyroset.base import arviz_compat
 from pyroset.base.devices import CPU
 from pyroset.base.messages import collect_warnings
 from pyroset.data.location import Location
-from pyroset.data.splits import split
 from pyroset.guides import MAP, SGLD, Dropout, Ensemble, Laplace, MeanField
 from pyroset.runs.run import Origin, Run
 from pyroset.runs.writing import Draft
 from pyroset.training.fitting import fit_model
+from pyroset.training.setting_up import set_up
 from pyroset.training.settings import Settings
 from tests.guides.tiny import quick
 from tests.synthetic import blobs
@@ -32,10 +32,10 @@ def make_run(tmp_path):
         negatives = blobs(200, seed=1, classes=1)[0][:, ::-1]
         np.savez(tmp_path / "blobs.npz", images=np.r_[features, negatives], labels=[*labels, *["unknown"] * 200])
         location = Location.of(str(tmp_path / "blobs.npz"), None, None, None)
-        splits = split(location.load(), 0, hold_out_test=True)
         settings = Settings.of(guide, set_guide, "none", recipe="paper", draws=draws, reject_rate=reject_rate)
         with collect_warnings() as warnings:
-            fit = fit_model(splits, settings, CPU)
+            start = set_up(location.load(), settings, CPU, hold_out_test=True)
+            fit, splits = fit_model(start, settings), start.splits
         with Draft(tmp_path / "run", force=True) as draft:
             draft.write(fit, splits, Origin("", "blobs", "", location), warnings)
             return Run.open(draft.publish())

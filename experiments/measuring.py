@@ -1,0 +1,158 @@
+"""One default fit, measured beside each baseline on the same features and the same training images."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.linear_model import LogisticRegressionCV
+from torch import Tensor
+
+from experiments.output import percent, resumable, table
+from pyroset.analysis.comparison.baselines import BANK, BASELINES, BaselineInputs
+from pyroset.base.devices import resolve_device
+from pyroset.base.torch_state import seeded
+from pyroset.data.dataset import Dataset
+from pyroset.data.images import Images
+from pyroset.data.splits import Splits, class_indices
+from pyroset.guides import MAP
+from pyroset.predictive.metrics import auroc
+from pyroset.training.fitting import Fit, fit_head, fit_model
+from pyroset.training.setting_up import set_up
+from pyroset.training.settings import Settings
+
+Results = dict[str, list[dict[str, Any]]]
+"""By benchmark, `measure` of each case."""
+OURS, RATES = "pyroset", (0.01, 0.05)
+_LAST_LAYER_BASELINES = ("normalised Mahalanobis", "nearest neighbour")
+
+
+def benchmark(name: str, cases: list[Callable[[], Dataset]], encoder: str = "auto") -> list[dict[str, Any]]:
+    """Case i has seed i."""
+    key = "".join(x for x in name if x.isalnum())
+    return [resumable(f"{key}-{seed}", partial(measure, case, encoder, seed)) for seed, case in enumerate(cases)]
+
+
+def measure(data: Callable[[], Dataset], encoder: str, seed: int) -> dict[str, Any]:
+    settings = Settings.of(encoder=encoder, seed=seed)
+    start = set_up(data(), settings, resolve_device("auto"), hold_out_test=True)
+    fit, splits = fit_model(start, settings), start.splits
+    sets = [splits.test, *splits.unknown_tests.values()]
+    features, truth = [start.features.exact(x) for x in sets], class_indices(splits.test.labels, splits.classes)
+    known, *unknown = predictions = [fit.model.decide(fit.model.network.outputs(x), None) for x in features]
+    with seeded(seed, fit.model.encoder.device):
+        inputs = _baseline_inputs(fit, splits, seed)
+        scores = {OURS: [x.unknown_score for x in predictions]} | _baseline_scores(inputs, sets, features)
+    accuracy = {OURS: float((known.known_probs.argmax(1) == truth).mean())}
+    if fit.model.encoder.is_ready_made:
+        accuracy |= _logistic_regressions(inputs, features[0], truth)
+    return {
+        "accuracy": accuracy,
+        "rejected": [float((known.p_value <= rate).mean()) for rate in RATES],
+        "calibration": fit.model.calibration["method"],
+        "forecast": fit.model.provenance["forecast"],
+        "unknown": {
+            name: {
+                "auroc": {method: auroc(x[0], x[number]) for method, x in scores.items()},
+                "caught": [float((prediction.p_value <= rate).mean()) for rate in RATES],
+            }
+            for number, (name, prediction) in enumerate(zip(splits.unknown_tests, unknown, strict=True), 1)
+        },
+    }
+
+
+def _baseline_inputs(fit: Fit, splits: Splits, seed: int) -> BaselineInputs:
+    bank, encoder = splits.train[np.random.default_rng(seed).permutation(len(splits.train))[:BANK]], fit.model.encoder
+    class_head, _ = fit_head(MAP(), fit.data.class_task, 2, seed)
+    labels = encoder.on_device(class_indices(bank.labels, splits.classes))
+    return BaselineInputs(encoder, fit.data.neck, class_head, fit.data.features.for_training(bank), labels)
+
+
+@torch.no_grad()
+def _baseline_scores(inputs: BaselineInputs, sets: list[Images], features: list[Tensor]) -> dict[str, list[np.ndarray]]:
+    encoder, scores = inputs.encoder, {}
+    jobs = {name: (build(inputs), features) for name, build in BASELINES.items()}
+    if (width := next(iter(encoder.views.values()))) < encoder.width:
+        last_layer = replace(inputs, bank=inputs.bank[:, :width])
+        for name in _LAST_LAYER_BASELINES:
+            jobs[f"{name}, last layer"] = BASELINES[name](last_layer), [x[:, :width] for x in features]
+    for name, (baseline, values) in jobs.items():
+        if baseline is not None:
+            values = [encoder.on_device(x.read(encoder.frame)) for x in sets] if baseline.reads_pixels else values
+            scores[name] = [torch.cat([baseline.score(batch) for batch in x.split(512)]).cpu().numpy() for x in values]
+    return scores
+
+
+def _logistic_regressions(inputs: BaselineInputs, test: Tensor, truth: np.ndarray) -> dict[str, float]:
+    """On standardised features, with the penalty that five-fold cross-validation picks."""
+    train, test = (inputs.neck.scaler(x).cpu() for x in (inputs.bank, test))
+    widths = {"logistic regression": None, "logistic regression, last layer": next(iter(inputs.encoder.views.values()))}
+    machine = LogisticRegressionCV(Cs=np.logspace(-3, 2, 6), max_iter=500)
+    return {
+        name: float(machine.fit(train[:, :width], inputs.labels.cpu()).score(test[:, :width], truth))
+        for name, width in widths.items()
+    }
+
+
+def against_baselines(results: Results) -> str:
+    """A column for each benchmark and unknown set."""
+    columns = {
+        name if len(cases[0]["unknown"]) == 1 else f"{name}: {unknown}": {
+            method: 100 * np.mean([x["unknown"][unknown]["auroc"][method] for x in cases]) for method in found["auroc"]
+        }
+        for name, cases in results.items()
+        for unknown, found in cases[0]["unknown"].items()
+    }
+    methods = list(dict.fromkeys(method for column in columns.values() for method in column))
+    rows = []
+    for title, x in columns.items():
+        lead = x[OURS] - max(value for method, value in x.items() if method != OURS)
+        rows.append([title, *(f"{x[method]:.2f}" if method in x else "" for method in methods), f"{lead:+.2f}"])
+    return table(["AUROC", *methods, "Lead over the best"], rows)
+
+
+def rejections(results: Results) -> str:
+    rows = []
+    for name, cases in results.items():
+        rows.append([f"{name}: known images", *(percent(x["rejected"][i] for x in cases) for i in range(len(RATES)))])
+        rows += [
+            [
+                f"{name}: {unknown}",
+                *(percent(x["unknown"][unknown]["caught"][i] for x in cases) for i in range(len(RATES))),
+            ]
+            for unknown in cases[0]["unknown"]
+        ]
+    return table(["Rejected", *(f"At a rate of {rate:.0%}" for rate in RATES)], rows)
+
+
+def accuracies(results: Results) -> str:
+    methods = list(next(iter(results.values()))[0]["accuracy"])
+    rows = [
+        [name, *(percent(x["accuracy"][method] for x in cases) for method in methods)]
+        for name, cases in results.items()
+    ]
+    return table(["Closed-set accuracy", *methods], rows)
+
+
+def forecasts(results: Results) -> str:
+    """Of benchmarks whose one unknown set is of similar classes."""
+    rows = []
+    for name, cases in results.items():
+        measured = [next(iter(x["unknown"].values())) for x in cases]
+        forecast, truth = (
+            np.array([x["forecast"]["auroc"]["mean"] for x in cases]),
+            [x["auroc"][OURS] for x in measured],
+        )
+        caught = [y["mean"] for x in cases for y in x["forecast"]["caught"] if y["reject_rate"] == RATES[1]]
+        shares = (forecast, truth, [np.abs(forecast - truth).mean()], caught, [x["caught"][1] for x in measured])
+        rows.append([name, *(percent(x, 1) for x in shares)])
+    header = [
+        "AUROC, forecast",
+        "Measured",
+        "Mean absolute error of a split",
+        f"Caught at {RATES[1]:.0%}, forecast",
+        "Measured",
+    ]
+    return table(["", *header], rows)

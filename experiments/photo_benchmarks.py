@@ -1,0 +1,44 @@
+"""The defaults on the photo benchmarks, beside each baseline on the same features."""
+
+import warnings
+from dataclasses import replace
+from functools import partial
+
+from experiments import material, measuring, photos
+from experiments.output import publish
+from pyroset import PyrosetWarning
+
+
+def main() -> None:
+    warnings.simplefilter("ignore", PyrosetWarning)
+    sets = photos.benchmarks() | {"Apple 3/1": photos.apple_benchmark()}
+    results = {name: measuring.benchmark(name, [partial(replace, x) for x in cases]) for name, cases in sets.items()}
+    sections = [
+        "The defaults, with no negatives: DINOv2-small, the robust recipe and the dropout guide. Figures are percent: the "
+        "mean and standard deviation over the class splits, where split *i* has seed *i*. Cross-fitting calibrates.",
+        f"- **CIFAR-10 6/4:** {photos.CIFAR_FITTED} random images of each class to fit, and {photos.CIFAR_TESTED} to test. "
+        f"The known classes are {', '.join(photos.CIFAR_SPLITS)}.\n"
+        f"- **EuroSAT 7/3:** files 1–{material.EUROSAT_FITTED} of each class to fit, and the rest up to {material.EUROSAT_LAST} to test. "
+        f"The unknown classes are {'; '.join(', '.join(x) for x in material.EUROSAT_UNKNOWNS)}.\n"
+        f"- **Coffee 4/1:** leaves with at most one disease, {photos.COFFEE_PER_CLASS} a class at most, of which two thirds "
+        "are to fit. Each class is unknown in turn.\n"
+        f"- **Apple 3/1:** {photos.APPLE_PER_CLASS} leaves a class, likewise. It was first run once the design was frozen.",
+        "## Beside the baselines",
+        "Every baseline has the same features and training images. *Last layer* is the class token alone. Softmax and logit "
+        "come from a MAP class head on what our class head reads.",
+        measuring.against_baselines(results),
+        "The logistic regressions' penalty is chosen by five-fold cross-validation.",
+        measuring.accuracies(results),
+        "## At a threshold",
+        "The features of training images are computed in bfloat16, where the hardware has it, and those of test images in float32.",
+        measuring.rejections(results),
+        "## The forecast",
+        "It is made from the known classes alone. One split's unknown classes may be easier or harder than those.",
+        measuring.forecasts(results),
+        f"{photos.CREDITS} Apple leaves: PlantVillage (Hughes and Salathé).",
+    ]
+    publish("photos", "Benchmarks on photos", sections, results)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,76 @@
+"""Groups: images that are not independent, such as a burst of photos, and so must stay on one side of every split."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+import torch
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from torch import Tensor
+
+from pyroset.data.images import Images
+
+Describe = Callable[[Images], Sequence[Tensor]]
+"""Images to one or more descriptions [N, D]. Two images are near-copies if they are so in any."""
+
+_NEIGHBOUR = 25  # the largest burst that is found
+_BLOCK = 4096  # the most images that are all compared with each other
+_BY_CHANCE, _NARROW = 0.01, 8
+
+
+def with_near_copies_grouped(images: Images, describe: Describe, nearness: float) -> tuple[Images, int]:
+    """The images with their groups joined wherever two of one class are near-copies, and how many such there are.
+
+    Two images are near-copies if their distance is under `nearness` times the distance from either to its 25th
+    neighbour in the class, or to the class's median image if that is nearer.
+    """
+    pairs = [np.zeros((0, 2), int)]
+    for members in by_value(images.labels):
+        for points in describe(images[members]):
+            pairs += [members[block[_near_pairs(points[block], nearness)]] for block in _blocks(points)]
+    first, second = np.concatenate(pairs).T
+    names, old = np.unique(images.group_ids, return_inverse=True)
+    links = coo_array((np.ones(len(first)), (old[first], old[second])), (len(names), len(names)))
+    joined = connected_components(links, directed=False)[1]
+    new_names = names[np.unique(joined, return_index=True)[1]]
+    return images.with_group_ids(new_names[joined[old]]), len(np.union1d(first, second))
+
+
+def by_value(values: np.ndarray) -> list[np.ndarray]:
+    """The positions of each distinct value."""
+    order = values.argsort(kind="stable")
+    return np.split(order, np.unique(values[order], return_index=True)[1][1:]) if len(values) else []
+
+
+def _blocks(points: Tensor, indices: np.ndarray | None = None) -> Iterator[np.ndarray]:
+    """Indices into `points`, halved along their principal axis until few enough, which seldom parts near-copies."""
+    indices = np.arange(len(points)) if indices is None else indices
+    if len(indices) <= _BLOCK:
+        yield indices
+        return
+    order = torch.pca_lowrank(points[indices], 1)[0][:, 0].argsort().cpu().numpy()
+    for half in np.array_split(indices[order], 2):
+        yield from _blocks(points, half)
+
+
+def _near_pairs(points: Tensor, nearness: float) -> np.ndarray:
+    """[pairs, 2] Among few features, near points are common by chance, and near-copies must be nearer still."""
+    nearness = min(nearness, (_BY_CHANCE / _NEIGHBOUR) ** (1 / points.shape[1]))
+    centred = points - points.mean(0) if points.shape[1] > _NARROW else points.cpu().double()  # which needs the digits
+    distances = torch.cdist(centred, centred)
+    reach = nearness * distances.topk(min(_NEIGHBOUR, len(points) // 2) + 1, largest=False).values[:, -1]
+    return (distances < torch.minimum(reach[:, None], reach)).triu_(1).nonzero().cpu().numpy()
+
+
+def assign_folds(images: Images, n_folds: int, random: np.random.Generator) -> np.ndarray:
+    """[N] A fold for each image. A group stays whole, and each class is spread as evenly as its groups allow."""
+    labels = np.unique(images.labels, return_inverse=True)[1]
+    groups = by_value(images.group_ids)  # in an order that follows the images' content, whatever they are called
+    shuffled = [groups[index] for index in random.permutation(len(groups))]
+    folds, counts = np.zeros(len(images), int), np.zeros((labels.max(initial=0) + 1, n_folds), int)
+    sizes = np.zeros(n_folds, int)
+    for members in sorted(shuffled, key=len, reverse=True):
+        folds[members] = fold = np.lexsort([sizes, counts[labels[members]].sum(0)])[0]
+        np.add.at(counts[:, fold], labels[members], 1)
+        sizes[fold] += len(members)
+    return folds

@@ -1,0 +1,65 @@
+"""What the calibration images say of a model: how its threshold was set, and which classes pay for it."""
+
+from typing import Any
+
+import numpy as np
+from scipy.special import bdtrc
+from torch import Tensor
+
+from pyroset.base.messages import warn
+from pyroset.data.images import Images
+from pyroset.data.names import listed
+from pyroset.predictive import conformal
+
+EXACT, CROSS_FITTED = "exact", "cross-fitted"
+_PLAINLY_UNKNOWN = 9.2  # log odds: 99.99%
+_TIMES_THE_RATE, _SIGNIFICANCE = 2.5, 0.01  # of a class that suffers
+
+
+def choose_rate(requested: float | None, n_calibration: int, wanted: float = conformal.DEFAULT_RATE) -> float:
+    """`requested`, which must be possible. With none, the rate that is `wanted`, or the nearest that is possible."""
+    if requested is not None:
+        conformal.check_rate(requested, n_calibration)
+        return float(requested)
+    if (rate := max(wanted, 1 / (n_calibration + 1))) > wanted:
+        warn(
+            f"the reject rate is {rate:.1%}, the smallest that {n_calibration} calibration images can "
+            f"honour; {100 * wanted:.3g}% needs {conformal.images_needed(wanted):,} of them"
+        )
+    return rate
+
+
+def describe(scores: Tensor, images: Images, classes: list[str], rate: float | None, method: str) -> dict[str, Any]:
+    """For the model's provenance, from the `images`' unknown scores. It warns of a class that suffers."""
+    by_class = {}
+    if rate is not None:
+        is_rejected = scores.numpy() > conformal.threshold(scores.sort().values, rate)
+        for name in classes:
+            if count := int((is_of_class := images.labels == name).sum()):
+                by_class[name] = {"images": count, "rejected": int(is_rejected[is_of_class].sum())}
+        _warn_of_suffering(by_class, rate)
+    return {"method": method, "images": len(images), "classes": by_class}
+
+
+def _warn_of_suffering(by_class: dict[str, dict[str, int]], rate: float) -> None:
+    """A binomial test, corrected for the number of classes."""
+    suffering = [
+        f"{name!r} ({x['rejected']} of {x['images']:,})"
+        for name, x in by_class.items()
+        if x["rejected"] >= max(2, _TIMES_THE_RATE * rate * x["images"])
+        and bdtrc(x["rejected"] - 1, x["images"], rate) < _SIGNIFICANCE / len(by_class)
+    ]
+    if suffering:
+        warn(
+            f"the reject rate of {100 * rate:.3g}% holds over all classes, but far more is rejected of "
+            f"{listed(suffering)}; look for wrong labels there, or add images"
+        )
+
+
+def warn_of_strays(scores: Tensor, images: Images, rate: float | None) -> None:
+    if rate is not None and conformal.threshold(scores.sort().values, rate) > _PLAINLY_UNKNOWN:
+        stray = images[np.array([int(scores.argmax())])].names()[0]
+        warn(
+            f"calibration images such as {stray} look plainly unknown, so the threshold lets plain unknowns pass; "
+            "remove any that are of no class, or raise the reject rate"
+        )

@@ -1,0 +1,66 @@
+"""How much of a new, similar class the model would catch, estimated with no unknown image at all."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pyroset.base.devices import CPU
+from pyroset.guides.last_layer import LastLayer
+from pyroset.guides.pyro_state import isolated_pyro
+from pyroset.guides.score_head import ScoreHead
+from pyroset.predictive.conformal import p_values
+from pyroset.predictive.metrics import auroc
+from pyroset.predictive.posterior import Posterior
+from pyroset.training.recipes import HeadTask, TrainingData
+from pyroset.training.recipes.robust import set_head_task
+
+RATES = (0.01, 0.05, 0.1, 0.2)
+
+
+def forecast(data: TrainingData, prior_scale: float, reject_rate: float | None) -> dict[str, Any] | None:
+    """Each set of left-out classes is scored by the mode of a set head that learnt from the other sets alone.
+
+    docs/formats.md describes the result. None if no classes could be left out.
+    """
+    rehearsals, head = [x for x in data.rehearsals if len(x.left_out)], data.set_task.head
+    if len(rehearsals) < 2 or not isinstance(head, ScoreHead):
+        return None
+    known, left_out = list[Tensor](), list[Tensor]()
+    for tested in rehearsals:
+        task = set_head_task([x for x in rehearsals if x is not tested], data.neck.score_names, head.base_rate)
+        mode = set_head_mode(task, prior_scale)
+        known.append(mode(tested.known.to(CPU))[0, :, 1].double())
+        left_out.append(mode(tested.left_out.to(CPU))[0, :, 1].double())
+    # One rehearsal has too few known images for a threshold of its own.
+    calibration_scores = torch.cat(known).sort().values
+    rates = sorted({x for x in (*RATES, reject_rate) if x is not None and x >= 1 / (len(calibration_scores) + 1)})
+
+    def caught(rate: float) -> list[float]:
+        return [(p_values(calibration_scores, x) <= rate).double().mean().item() for x in left_out]
+
+    return {
+        "auroc": _summary([auroc(a.numpy(), b.numpy()) for a, b in zip(known, left_out, strict=True)]),
+        "caught": [{"reject_rate": rate} | _summary(caught(rate)) for rate in rates],
+        "rehearsals": len(rehearsals),
+    }
+
+
+def set_head_mode(task: HeadTask, prior_scale: float) -> Posterior:
+    """On the CPU. So few weights need no minibatches, and are found many times faster than by a guide."""
+    head, start = replace(task.head, prior_scale=prior_scale), [(torch.zeros(task.head.shapes[0]), torch.zeros(1))]
+    layer = LastLayer.of(head, start, task.inputs.to(CPU), task.labels.to(CPU), None)
+    with isolated_pyro():
+        return layer.on_trunk(start, layer.at_mode(layer.curvature()).theta[None], "point")
+
+
+def _summary(values: list[float]) -> dict[str, float]:
+    return {"mean": float(np.mean(values)), "lowest": min(values), "highest": max(values)}
+
+
+def in_words(found: dict[str, Any]) -> str:
+    shares = ", ".join(f"{x['mean']:.0%} at {100 * x['reject_rate']:.3g}%" for x in found["caught"])
+    caught = f"; caught, by reject rate: {shares}" if shares else ""
+    return f"forecast for a new class like the known ones: AUROC {found['auroc']['mean']:.1%}{caught}"

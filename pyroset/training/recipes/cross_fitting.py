@@ -1,0 +1,132 @@
+"""Fitting the novelty scores again and again without some images, to see how new images and new classes score."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pyroset.base.batches import in_batches
+from pyroset.data.synthesis import Synthesiser
+from pyroset.model.novelty import NoveltyScores
+from pyroset.model.spaces import Labelled, Neighbours, Space
+from pyroset.training.recipes.embedder import Components, fit_embedder
+from pyroset.training.recipes.examples import ORIGINAL, SYNTHETIC, Examples
+
+_MAX_BANK, _MAX_NEGATIVES, _MAX_COVARIANCE = 2048, 256, 5000
+_MIN_BANK_PER_CLASS, _MIN_COVARIANCE_PER_CLASS, _NEIGHBOUR_AXES = 4, 20, 128
+_SYNTHETIC_SHARE = 0.25  # of a fold's known images
+_MIN_SCALE, _TRUSTED_FROM = 0.02, 10
+
+
+class Standardisation(NamedTuple):
+    """Gives known images' scores a median of 0, and the upper tail of a standard normal."""
+
+    centre: Tensor
+    scale: Tensor
+
+    @classmethod
+    def of(cls, known: Tensor) -> Self:
+        median, tail = known.quantile(0.5, 0), known.topk(max(1, len(known) // 10), 0).values.mean(0)
+        return cls(median, ((tail - median) / 1.755).clamp(min=_MIN_SCALE))  # the mean of a standard normal's top tenth
+
+    def adapted_to(self, known: Tensor) -> Self:
+        """To the scores of another fit, as far as their number allows."""
+        trust = len(known) / (len(known) + _TRUSTED_FROM)
+        return type(self)(*(torch.lerp(a, b, trust) for a, b in zip(self, self.of(known), strict=True)))
+
+    def __call__(self, raw_scores: Tensor) -> Tensor:
+        return (raw_scores - self.centre) / self.scale
+
+
+class Rehearsal(NamedTuple):
+    """The scores [N, S] of images that one fit of the novelty scores never saw."""
+
+    known: Tensor
+    left_out: Tensor
+    """Of the classes that the fit lacked."""
+    synthetic: Tensor
+    labelled: Tensor
+    """Of the labelled negatives."""
+    known_indices: np.ndarray
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> "Rehearsal":
+        known, left_out, synthetic, labelled = map(function, self[:4])
+        return Rehearsal(known, left_out, synthetic, labelled, self.known_indices)
+
+
+@dataclass(frozen=True, eq=False)
+class CrossFitting:
+    examples: Examples
+    synthesiser: Synthesiser
+    targets: np.ndarray
+    """[images] Of the examples' sources, as is the next."""
+    folds: np.ndarray
+    components: Components | None
+    """For the embedder, where one is needed."""
+
+    @property
+    def n_classes(self) -> int:
+        return self.synthesiser.n_classes
+
+    def fit_scores(self, examples: Examples, *, thorough: bool = False) -> tuple[NoveltyScores, list[float]]:
+        """A neck that lacks its standardisation, and the losses of any embedder."""
+        encoder, scaler = examples.train_set.features.encoder, examples.train_set.scaler
+        embedder, losses = None, list[float]()
+        if self.components is not None:
+            embedder, losses = fit_embedder(examples, self.components, self.synthesiser.n_targets, thorough=thorough)
+        neck = NoveltyScores(scaler, self.n_classes, encoder.views, embedder, has_position=encoder.frame is None)
+        known = examples[(examples.targets < self.n_classes).cpu()]
+        # The bank holds originals alone: copies are a little blurred, and would vouch for faint images.
+        originals = known[known.kinds == ORIGINAL].sample_by_target(_MAX_BANK)
+        bank = originals if _MIN_BANK_PER_CLASS * self.n_classes <= _MAX_BANK else originals[:0]
+        known = known.sample_by_target(max(_MAX_COVARIANCE, _MIN_COVARIANCE_PER_CLASS * self.n_classes))
+        negatives = self._labelled_negatives(examples)
+        with torch.no_grad():
+            points = (
+                neck.representations(x.features, scaled := x.scaled, neck.embed(scaled))
+                for x in (known, bank, negatives.sample_by_target(_MAX_NEGATIVES))
+            )
+            for (_, a), (_, b), (_, c) in zip(*points, strict=True):
+                neck.spaces.append(Space.fit(Labelled(a, known.targets), Labelled(b, bank.targets), c))
+            if embedder is not None:
+                neck.neighbours = Neighbours.fit(originals.features, _NEIGHBOUR_AXES)
+        return neck, losses
+
+    def rehearse(self, fold: int, left_out: np.ndarray, names: list[str], examples: Examples) -> Rehearsal | None:
+        """Without one fold and the classes `left_out`, on some `examples`. None if that leaves nothing."""
+        is_left_out = np.isin(self.targets, left_out)
+        is_hidden = torch.from_numpy((self.folds == fold) | is_left_out)
+        fitted_on = examples[~is_hidden[examples.sources] & ~is_hidden[examples.partners]]
+        classes = np.intersect1d(fitted_on.targets.cpu().numpy(), np.arange(self.n_classes))
+        is_known = torch.from_numpy((self.folds == fold) & np.isin(self.targets, classes))
+        originals = examples[examples.kinds == ORIGINAL]
+        if not len(known := originals[is_known[originals.sources]]):
+            return None
+        neck, _ = self.fit_scores(fitted_on)
+        synthetic = examples[(examples.kinds == SYNTHETIC) & is_known[examples.sources]]
+        labelled = self._labelled_negatives(originals[is_hidden[originals.sources]])
+        parts = (
+            known,
+            originals[torch.from_numpy(is_left_out)[originals.sources]],
+            synthetic.sample_by_target(1 + int(_SYNTHETIC_SHARE * len(known))),
+            labelled.sample_by_target(_MAX_NEGATIVES),
+        )
+        first, second, third, fourth = (raw_scores(neck, part.features, names) for part in parts)
+        return Rehearsal(first, second, third, fourth, known.sources.numpy())
+
+    def _labelled_negatives(self, examples: Examples) -> Examples:
+        return examples[(examples.targets == self.synthesiser.negative_target).cpu() & (examples.kinds == ORIGINAL)]
+
+
+@torch.no_grad()
+def raw_scores(neck: NoveltyScores, features: Tensor, names: list[str]) -> Tensor:
+    """[N, S] A score that this fit cannot give, for want of negatives or of a second class, is NaN."""
+
+    def of_batch(batch: Tensor) -> Tensor:
+        scores = neck.raw_scores(batch)
+        return torch.stack([scores.get(name, batch.new_full((len(batch),), torch.nan)) for name in names], 1)
+
+    return in_batches(of_batch, features, 512) if len(features) else features.new_empty(0, len(names))

@@ -1,0 +1,65 @@
+"""From a data set to its splits and an encoder, which depend on each other.
+
+A ready-made encoder comes first, since its features find the near-copies. One that is trained here comes last,
+so that it never sees what is held out.
+"""
+
+from dataclasses import dataclass, field
+
+import torch
+from torch import nn
+
+from pyroset.base.messages import note
+from pyroset.base.torch_state import seeded
+from pyroset.data.dataset import Dataset, clean
+from pyroset.data.names import listed
+from pyroset.data.splits import Splits, divide, with_enough_groups
+from pyroset.encoders.catalogue import ready_made_encoder, trained_encoder
+from pyroset.encoders.features import FeatureStore
+from pyroset.predictive.conformal import check_rate, images_needed
+from pyroset.training.near_copies import with_groups, without_shared_groups
+from pyroset.training.settings import Settings
+
+CLASSES_NAMED = 100
+
+
+@dataclass(frozen=True, eq=False)
+class SetUp:
+    splits: Splits
+    features: FeatureStore
+    encoder_losses: list[float] = field(default_factory=list)
+
+
+def announce_classes(classes: list[str]) -> None:
+    count = f"{len(classes):,} classes" if len(classes) > 1 else "one class, so novelty detection"
+    note(f"{count}: {listed(classes, CLASSES_NAMED)}")
+
+
+def set_up(
+    data: Dataset, settings: Settings, device: torch.device, *, hold_out_test: bool, module: nn.Module | None = None
+) -> SetUp:
+    """`module` is the caller's own network. Settings that the data cannot honour are refused before any training."""
+    data, recipe, rate = clean(data), settings.recipe, settings.reject_rate
+    announce_classes(data.classes)
+    recipe.check_negatives(data.negatives)
+    hold_out = recipe.hold_out(data, encoder_learns_labels=settings.encoder.learns_labels)
+    needed = None if rate is None else images_needed(rate)
+
+    def divided(data: Dataset) -> Splits:
+        splits = divide(data, settings.seed, hold_out_test=hold_out_test, hold_out=hold_out, n_needed=needed)
+        if rate is not None:
+            check_rate(rate, splits.n_calibrating)
+        return splits
+
+    if needed and needed > len(data.train) + len(data.val):
+        divided(data)  # which refuses, before anything is downloaded or encoded
+    with seeded(settings.seed, device):
+        encoder = ready_made_encoder(settings.encoder, data, settings.seed, device, module)
+        features = None if encoder is None else FeatureStore(encoder)
+        if recipe.finds_near_copies:
+            data = with_groups(with_enough_groups(data, hold_out_test=hold_out_test), features)
+        splits = divided(without_shared_groups(data))
+    if features is not None:
+        return SetUp(splits, features)
+    encoder, losses = trained_encoder(settings.encoder, splits, settings.seed, device)
+    return SetUp(splits, FeatureStore(encoder), losses)
