@@ -11,7 +11,10 @@ from pyroset import PyrosetWarning
 
 def main() -> None:
     warnings.simplefilter("ignore", PyrosetWarning)
-    sets = photos.benchmarks() | {"Apple 3/1": photos.apple_benchmark()}
+    sets = photos.benchmarks() | {
+        "Apple 3/1": photos.apple_benchmark(),
+        "CIFAR-10, other images": photos.cifar_on_other_images(),
+    }
     results = {name: measuring.benchmark(name, [partial(replace, x) for x in cases]) for name, cases in sets.items()}
     sections = [
         "The defaults, with no negatives: DINOv2-small, the robust recipe and the dropout guide. Figures are percent: the "
@@ -22,7 +25,9 @@ def main() -> None:
         f"The unknown classes are {'; '.join(', '.join(x) for x in material.EUROSAT_UNKNOWNS)}.\n"
         f"- **Coffee 4/1:** leaves with at most one disease, {photos.COFFEE_PER_CLASS} a class at most, of which two thirds "
         "are to fit. Each class is unknown in turn.\n"
-        f"- **Apple 3/1:** {photos.APPLE_PER_CLASS} leaves a class, likewise. It was first run once the design was frozen.",
+        f"- **Apple 3/1:** {photos.APPLE_PER_CLASS} leaves a class, likewise. It was first run once the design was frozen.\n"
+        "- **CIFAR-10, other images:** the same class splits, each on a draw of its own. It shows how much the first row owes "
+        "to its one draw of images.",
         "## Beside the baselines",
         "Every baseline has the same features and training images. *Last layer* is the class token alone. Softmax and logit "
         "come from a MAP class head on what our class head reads.",

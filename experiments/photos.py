@@ -84,10 +84,16 @@ def _open_set(name: str, files: Files, known: Sequence[str], start: int, count: 
     return Dataset(name, take(known, to_fit=True), test=take(known, to_fit=False), unknown_tests={"others": others})
 
 
-def cifar(known: str) -> Dataset:
+def cifar(known: str, draw: int = 0) -> Dataset:
     files = class_folders("CIFAR-10-dataset/train")
     names = [list(files)[int(digit)] for digit in known]
-    return _open_set(f"CIFAR-10 {known}", files, names, 0, CIFAR_FITTED + CIFAR_TESTED)
+    count = CIFAR_FITTED + CIFAR_TESTED
+    return _open_set(f"CIFAR-10 {known}", files, names, draw * count, count)
+
+
+def cifar_on_other_images() -> list[Dataset]:
+    """The benchmark's splits share their images. Here each has its own, which development never used."""
+    return [cifar(known, draw) for draw, known in enumerate(CIFAR_SPLITS, start=10)]
 
 
 def coffee(unknown: str) -> Dataset:

@@ -30,7 +30,8 @@ def calibrate(
     """Give RUN a new, exact threshold from DATA, with no refit.
 
     DATA holds known images as the model will meet them, with or without class folders: 19 at least for a reject
-    rate of 5%, and 99 for 1%. Images that the model was fitted on are left out.
+    rate of 5%, and 99 for 1%. They must be new to the model. A run leaves out those it was fitted on; a model file
+    cannot tell.
     """
     from pyroset.analysis.diagnostics import diagnose
     from pyroset.data.location import Location

@@ -112,7 +112,9 @@ def _finish_and_publish(run: "Run", earlier: "Run | None", draft: "Draft", devic
         is_same_test = earlier.record["data"]["test"] == run.record["data"]["test"]
         results = before_and_after(earlier.metrics, run.metrics, is_same_test)
     calibration = calibration_lines(run.record["calibration"], run.metrics["reject_rate"])
-    results = "\n\n".join(filter(None, [results, calibration, forecast_table(run.record["forecast"])]))
+    results = "\n\n".join(
+        filter(None, [results, calibration, forecast_table(run.record["forecast"], run.metrics["reject_rate"])])
+    )
     folder = draft.publish()
     if run.record["about"]:
         click.echo(f"\n{textwrap.fill(run.record['about'], 80)}")

@@ -64,7 +64,7 @@ def metrics_table(metrics: dict[str, Any]) -> str:
     return "\n\n".join([*blocks, _wrapped(notes)])
 
 
-def forecast_table(forecast: dict[str, Any] | None) -> str:
+def forecast_table(forecast: dict[str, Any] | None, rate: float | None) -> str:
     if forecast is None:
         return _wrapped(
             ["No forecast: it needs the robust recipe, three classes, and an encoder that is not supervised."]
@@ -72,9 +72,9 @@ def forecast_table(forecast: dict[str, Any] | None) -> str:
     measures = [("AUROC", forecast["auroc"])]
     measures += [(f"caught at a rate of {100 * x['reject_rate']:.3g}%", x) for x in forecast["caught"]]
     rows = [[title, *(f"{100 * x[key]:.1f}" for key in ("mean", "lowest", "highest"))] for title, x in measures]
-    note = (
-        "From leaving out each of your classes in turn. A class nearer to a known one than any of these is caught less."
-    )
+    note = "From leaving your classes out in turns. A class nearer to a known one than any of these is caught less."
+    if rate not in [x["reject_rate"] for x in forecast["caught"]]:
+        note += " The images are too few to forecast at this model's own rate."
     return f"{table(['Forecast for a new, similar class', 'mean', 'lowest', 'highest'], rows)}\n\n{_wrapped([note])}"
 
 
@@ -85,7 +85,7 @@ def calibration_lines(calibration: dict[str, Any], rate: float | None) -> str:
     how = {"exact": "held-out images, so it is exact", "cross-fitted": "out-of-fold scores, so it is approximate"}
     notes = [f"The threshold for {100 * rate:.3g}% rests on {calibration['images']:,} {how[calibration['method']]}."]
     by_class = sorted(calibration["classes"].items(), key=lambda pair: -pair[1]["rejected"] / pair[1]["images"])
-    if worst := [f"{_short(name)} {x['rejected']:,} of {x['images']:,}" for name, x in by_class if x["rejected"]]:
+    if worst := [f"{_short(name)!r} ({x['rejected']:,} of {x['images']:,})" for name, x in by_class if x["rejected"]]:
         notes.append(
             f"Rejected among them: {', '.join(worst[:_CLASSES_SHOWN])}{', …' * (len(worst) > _CLASSES_SHOWN)}."
         )

@@ -68,11 +68,13 @@ def clean(data: Dataset, scale: InputScale | None = None, *, will_read: bool = T
     classes = data.classes
     warn_of_lookalikes(Images.join([data.train, data.val, data.test]).labels.tolist())
     if stray := sorted(set(data.val.labels.tolist()) - set(classes)):
-        warn(f"the training images lack these validation classes, which are tested on as unknown: {listed(stray)}")
+        warn(f"the training images lack these validation classes, which count as unknown: {listed(stray)}")
         is_stray = np.isin(data.val.labels, stray)
         data = replace(data, val=data.val[~is_stray], test=Images.join([data.test, data.val[is_stray]]))
     test, unknown_tests = separate_unknowns(data.test, classes)
     test, val, train, negatives = _distinct([test, data.val, data.train, data.negatives])
+    if len(data.train) and not len(train) and len(val) + len(test):
+        raise PyrosetError("every training image is also a validation or test image; give other images for those")
     _check_classes(train, classes)
     unknown_tests |= data.unknown_tests
     return replace(data, train=train, val=val, test=test, negatives=negatives, unknown_tests=unknown_tests)

@@ -13,7 +13,8 @@ from pyroset.data.images import Images
 Describe = Callable[[Images], Sequence[Tensor]]
 """Images to one or more descriptions [N, D]. Two images are near-copies if they are so in any."""
 
-_NEIGHBOUR = 25  # the largest burst that is found
+_NEIGHBOUR = 25
+_MIN_LONG_BURSTS = 5  # fewer tight clusters are more likely the kinds that a class comes in
 _BLOCK = 4096  # the most images that are all compared with each other
 _BY_CHANCE, _NARROW = 0.01, 8
 
@@ -22,18 +23,17 @@ def with_near_copies_grouped(images: Images, describe: Describe, nearness: float
     """The images with their groups joined wherever two of one class are near-copies, and how many such there are.
 
     Two images are near-copies if their distance is under `nearness` times the distance from either to its 25th
-    neighbour in the class, or to the class's median image if that is nearer.
+    neighbour in the class, or to the class's median image if that is nearer. A longer burst hides that neighbour,
+    so half of `nearness` times the distance to the median image counts too.
     """
     pairs = [np.zeros((0, 2), int)]
     for members in by_value(images.labels):
         for points in describe(images[members]):
             pairs += [members[block[_near_pairs(points[block], nearness)]] for block in _blocks(points)]
-    first, second = np.concatenate(pairs).T
-    names, old = np.unique(images.group_ids, return_inverse=True)
-    links = coo_array((np.ones(len(first)), (old[first], old[second])), (len(names), len(names)))
-    joined = connected_components(links, directed=False)[1]
+    linked, (names, old) = np.concatenate(pairs), np.unique(images.group_ids, return_inverse=True)
+    joined = _components(old[linked], len(names))
     new_names = names[np.unique(joined, return_index=True)[1]]
-    return images.with_group_ids(new_names[joined[old]]), len(np.union1d(first, second))
+    return images.with_group_ids(new_names[joined[old]]), len(np.unique(linked))
 
 
 def by_value(values: np.ndarray) -> list[np.ndarray]:
@@ -54,12 +54,27 @@ def _blocks(points: Tensor, indices: np.ndarray | None = None) -> Iterator[np.nd
 
 
 def _near_pairs(points: Tensor, nearness: float) -> np.ndarray:
-    """[pairs, 2] Among few features, near points are common by chance, and near-copies must be nearer still."""
-    nearness = min(nearness, (_BY_CHANCE / _NEIGHBOUR) ** (1 / points.shape[1]))
+    """[pairs, 2]"""
     centred = points - points.mean(0) if points.shape[1] > _NARROW else points.cpu().double()  # which needs the digits
-    distances = torch.cdist(centred, centred)
-    reach = nearness * distances.topk(min(_NEIGHBOUR, len(points) // 2) + 1, largest=False).values[:, -1]
-    return (distances < torch.minimum(reach[:, None], reach)).triu_(1).nonzero().cpu().numpy()
+    distances, half = torch.cdist(centred, centred), len(points) // 2
+
+    def are_near(ratio: float, rank: int, distance_at_rank: Tensor) -> Tensor:
+        """Among few features, near points are common by chance, and near-copies must be nearer still."""
+        reach = min(ratio, (_BY_CHANCE / rank) ** (1 / points.shape[1])) * distance_at_rank
+        return (distances < torch.minimum(reach[:, None], reach)).triu_(1).nonzero().cpu()
+
+    pairs = are_near(nearness, _NEIGHBOUR, distances.topk(min(_NEIGHBOUR, half) + 1, largest=False).values[:, -1])
+    if half > _NEIGHBOUR:
+        medians = distances[:, :: 1 + len(points) // 256].median(1).values
+        wider = torch.cat([pairs, are_near(nearness / 2, half, medians)])
+        if _components(wider.numpy(), len(points)).max() + 1 >= _MIN_LONG_BURSTS:
+            pairs = wider
+    return pairs.numpy()
+
+
+def _components(pairs: np.ndarray, count: int) -> np.ndarray:
+    """[count] A number from 0 for each set of things that `pairs` link."""
+    return connected_components(coo_array((np.ones(len(pairs)), tuple(pairs.T)), (count, count)), directed=False)[1]
 
 
 def assign_folds(images: Images, n_folds: int, random: np.random.Generator) -> np.ndarray:

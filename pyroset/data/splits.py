@@ -98,7 +98,7 @@ def divide(
         test, train = _hold_out(train, min(round(_SHARE * len(train)), _MAX_TESTED), random, "test", groups_left=2)
         note(f"no test split was given, so {len(test):,} images are held out as one")
     if hold_out_test and not unknown_tests and len(negatives) >= 1 / _SHARE:
-        unknown_tests[SEEN_KIND], negatives = stratified_sample(negatives, round(_SHARE * len(negatives)), random)
+        unknown_tests[SEEN_KIND], negatives = stratified_sample(negatives, round(_SHARE * len(negatives)), random, 1)
     enough = min(
         _n_held_out(len(val) + len(train)), _ENOUGH_TO_CALIBRATE * (1 + (hold_out is HoldOut.TUNING_AND_CALIBRATION))
     )
@@ -212,15 +212,18 @@ def stratified_sample(
 ) -> tuple[Images, Images]:
     """About `count` images, and the rest. Each class gives its share, and every image has the same chance.
 
-    Groups are taken whole, but not one whose loss would leave a class with fewer than `groups_left`.
+    Groups are taken whole, but not one of over twice `count` while there are smaller ones, nor one whose loss
+    would leave a class with fewer than `groups_left`.
     """
     first = _first_of_group(images)
-    leaders = np.unique(first)
-    count = min(count, max(1, round(count * len(leaders) / max(len(images), 1))))
+    leaders, sizes = np.unique(first, return_counts=True)
+    is_grouped, is_small_enough = len(leaders) < len(images), sizes <= max(2 * count, sizes.min(initial=len(images)))
+    leaders, n_images = leaders[is_small_enough], max(sizes[is_small_enough].sum(), 1)
+    count = min(count, len(leaders), max(1, round(count * len(leaders) / n_images)))
     shuffled = leaders[_shuffled(images[leaders], random)]
     by_class = shuffled[images.labels[shuffled].argsort(kind="stable")]
     picks = by_class[((np.arange(count) + random.random()) * len(leaders) / max(count, 1)).astype(int)]
-    if groups_left and len(leaders) < len(images):
+    if groups_left and is_grouped:
         picks = _spare(images, first, picks, groups_left)
     taken = np.isin(first, picks)
     return images[taken], images[~taken]

@@ -13,6 +13,7 @@ from pyroset.predictive import conformal
 
 EXACT, CROSS_FITTED = "exact", "cross-fitted"
 _PLAINLY_UNKNOWN = 9.2  # log odds: 99.99%
+_TOO_FAMILIAR, _ENOUGH_TO_JUDGE = 0.75, 19
 _TIMES_THE_RATE, _SIGNIFICANCE = 2.5, 0.01  # of a class that suffers
 
 
@@ -23,7 +24,7 @@ def choose_rate(requested: float | None, n_calibration: int, wanted: float = con
         return float(requested)
     if (rate := max(wanted, 1 / (n_calibration + 1))) > wanted:
         warn(
-            f"the reject rate is {rate:.1%}, the smallest that {n_calibration} calibration images can "
+            f"the reject rate is {100 * rate:.3g}%, the smallest that {n_calibration} calibration images can "
             f"honour; {100 * wanted:.3g}% needs {conformal.images_needed(wanted):,} of them"
         )
     return rate
@@ -53,6 +54,15 @@ def _warn_of_suffering(by_class: dict[str, dict[str, int]], rate: float) -> None
         warn(
             f"the reject rate of {100 * rate:.3g}% holds over all classes, but far more is rejected of "
             f"{listed(suffering)}; look for wrong labels there, or add images"
+        )
+
+
+def warn_if_too_familiar(p_values: np.ndarray) -> None:
+    """New images have p-values of about a half on average, or less."""
+    if len(p_values) >= _ENOUGH_TO_JUDGE and p_values.mean() > _TOO_FAMILIAR:
+        warn(
+            "these images look far more familiar than those that set the present threshold; if they are training "
+            "images or near-copies of some, the new threshold will reject too much"
         )
 
 

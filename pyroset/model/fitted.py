@@ -67,7 +67,8 @@ class FittedModel:
         if not len(images):
             raise PyrosetError("there is no image of a known class to calibrate on")
         rate = calibration.choose_rate(reject_rate, len(images), self.reject_rate or conformal.DEFAULT_RATE)
-        scores = torch.from_numpy(self.predict(images, None).unknown_score)
+        scores = torch.from_numpy((prediction := self.predict(images, None)).unknown_score)
+        calibration.warn_if_too_familiar(prediction.p_value)
         calibration.warn_of_strays(scores, images, rate)
         described = calibration.describe(scores, images, self.classes, rate, calibration.EXACT)
         provenance = self.provenance | {"calibration": described}

@@ -18,7 +18,7 @@ from pyroset.runs.run import Origin, Run
 from pyroset.runs.writing import Draft
 from pyroset.training.changed_data import divide_as_before, find_changes
 from pyroset.training.fitting import fit_model
-from pyroset.training.near_copies import group_near_copies, with_groups
+from pyroset.training.near_copies import regrouped, tell_of_shared_groups, with_groups
 from pyroset.training.refitting import add_labels, with_labelled
 from pyroset.training.setting_up import CLASSES_NAMED, SetUp, announce_classes, set_up
 from pyroset.training.settings import Settings
@@ -59,8 +59,8 @@ def refit_run(job: Job, earlier: Run, location: Location | None, labels: Path | 
             note(f"{len(new):,} new labels, {len(labelled):,} over all rounds; none is used for calibration")
             origin = replace(origin, labelled=labelled)
         if recipe.finds_near_copies and labels:
-            features.prepare(splits.train)
-            splits = replace(splits, train=group_near_copies(splits.train, features))
+            splits = regrouped(splits, features)
+        tell_of_shared_groups(splits)
         announce_classes(splits.classes)
         if not recipe.can_cross_fit:
             splits = with_calibration(splits, seed)

@@ -81,7 +81,9 @@ def fit_heads(data: TrainingData, splits: Splits, settings: Settings) -> Fit:
             seconds[name] = time.perf_counter() - started
         model = _calibrate(Network(data.encoder, data.neck, **heads), data, splits, settings)
         for name, (guide, _) in jobs.items():
-            warn_if_too_wide(name, guide, heads[name], infos[name].point, *_examples_to_check(name, data, splits))
+            inputs, labels = _examples_to_check(name, data, splits)
+            if labels.any():  # a set head may have no negative at all
+                warn_if_too_wide(name, guide, heads[name], infos[name].point, inputs, labels)
             warn_of_bad_chains(name, guide, infos[name])
     return Fit(model, data, infos, seconds)
 

@@ -15,9 +15,10 @@ from pyroset.predictive.conformal import p_values
 from pyroset.predictive.metrics import auroc
 from pyroset.predictive.posterior import Posterior
 from pyroset.training.recipes import HeadTask, TrainingData
-from pyroset.training.recipes.robust import set_head_task
+from pyroset.training.recipes.set_task import set_head_task
 
 RATES = (0.01, 0.05, 0.1, 0.2)
+_MIN_LEFT_OUT = 3  # images: a class that was added by labelling may have one
 
 
 def forecast(data: TrainingData, prior_scale: float, reject_rate: float | None) -> dict[str, Any] | None:
@@ -26,17 +27,19 @@ def forecast(data: TrainingData, prior_scale: float, reject_rate: float | None) 
     docs/formats.md describes the result. None if no classes could be left out.
     """
     rehearsals, head = [x for x in data.rehearsals if len(x.left_out)], data.set_task.head
-    if len(rehearsals) < 2 or not isinstance(head, ScoreHead):
+    telling = [x for x in rehearsals if len(x.left_out) >= _MIN_LEFT_OUT]
+    if len(telling) < 2 or not isinstance(head, ScoreHead):
         return None
     known, left_out = list[Tensor](), list[Tensor]()
-    for tested in rehearsals:
+    for tested in telling:
         task = set_head_task([x for x in rehearsals if x is not tested], data.neck.score_names, head.base_rate)
         mode = set_head_mode(task, prior_scale)
         known.append(mode(tested.known.to(CPU))[0, :, 1].double())
         left_out.append(mode(tested.left_out.to(CPU))[0, :, 1].double())
     # One rehearsal has too few known images for a threshold of its own.
     calibration_scores = torch.cat(known).sort().values
-    rates = sorted({x for x in (*RATES, reject_rate) if x is not None and x >= 1 / (len(calibration_scores) + 1)})
+    n_known = len(np.unique(np.concatenate([x.known_indices for x in telling])))  # few groups serve several times
+    rates = sorted({x for x in (*RATES, reject_rate) if x is not None and x >= 1 / (n_known + 1)})
 
     def caught(rate: float) -> list[float]:
         return [(p_values(calibration_scores, x) <= rate).double().mean().item() for x in left_out]
@@ -44,7 +47,7 @@ def forecast(data: TrainingData, prior_scale: float, reject_rate: float | None) 
     return {
         "auroc": _summary([auroc(a.numpy(), b.numpy()) for a, b in zip(known, left_out, strict=True)]),
         "caught": [{"reject_rate": rate} | _summary(caught(rate)) for rate in rates],
-        "rehearsals": len(rehearsals),
+        "rehearsals": len(telling),
     }
 
 

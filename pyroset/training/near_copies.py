@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from pyroset.data.groups import Describe, with_near_copies_grouped
 from pyroset.data.images import Images
 from pyroset.data.names import counted
 from pyroset.data.pixels import Frame
+from pyroset.data.splits import Splits
 from pyroset.encoders.features import FeatureStore
 from pyroset.encoders.framing import TypicalShape
 from pyroset.encoders.scaler import Scaler
@@ -35,7 +37,7 @@ def group_near_copies(images: Images, features: FeatureStore | None) -> Images:
     if n_found or (sizes > 1).any():
         note(
             f"{n_found:,} of {len(images):,} images have a near-copy; {counted(int((sizes > 1).sum()), 'group')} "
-            f"of up to {sizes.max():,} images will each stay on one side of every split"
+            f"of up to {sizes.max():,} images, which no new split will part"
         )
     return images
 
@@ -47,12 +49,25 @@ def _pixels(frame: Frame, images: Images) -> list[Tensor]:
 
 
 def with_groups(data: Dataset, features: FeatureStore | None) -> Dataset:
-    """Clean data, with near-copies grouped across its training, validation and test images."""
+    """Clean data, with near-copies grouped across its splits, and among its negatives."""
     if features is not None:
-        features.prepare(data.train, exact=Images.join([data.val, data.test]))
-    known = group_near_copies(Images.join([data.train, data.val, data.test]), features)
-    n_train, n_fitted = len(data.train), len(data.train) + len(data.val)
-    return replace(data, train=known[:n_train], val=known[n_train:n_fitted], test=known[n_fitted:])
+        features.prepare(Images.join([data.train, data.negatives]), exact=Images.join([data.val, data.test]))
+    return replace(data, **_grouped_parts(data, ("train", "val", "test", "negatives"), features))
+
+
+def regrouped(splits: Splits, features: FeatureStore) -> Splits:
+    """With the near-copies of images that have joined since the splits were made."""
+    features.prepare(
+        Images.join([splits.train, splits.tuning, splits.negatives]),
+        exact=Images.join([splits.calibration, splits.test]),
+    )
+    return replace(splits, **_grouped_parts(splits, ("train", "tuning", "calibration", "test", "negatives"), features))
+
+
+def _grouped_parts(whole: Dataset | Splits, names: tuple[str, ...], features: FeatureStore | None) -> dict[str, Any]:
+    parts = [getattr(whole, name) for name in names]
+    images, ends = group_near_copies(Images.join(parts), features), np.cumsum([len(part) for part in parts])
+    return {name: images[end - len(part) : end] for name, part, end in zip(names, parts, ends, strict=True)}
 
 
 def without_shared_groups(data: Dataset) -> Dataset:
@@ -64,6 +79,13 @@ def without_shared_groups(data: Dataset) -> Dataset:
         np.isin(data.test.group_ids, Images.join([data.train, data.val]).group_ids), "test", "they flatter the results"
     )
     return data
+
+
+def tell_of_shared_groups(splits: Splits) -> None:
+    """A refit keeps every image in its part, even if the groups have changed."""
+    for name, flattered in (("calibration", "the threshold"), ("test", "the results")):
+        is_shared = np.isin(getattr(splits, name).group_ids, splits.train.group_ids)
+        _say(is_shared, name, f"they flatter {flattered}; a fit without --from splits afresh")
 
 
 def _say(is_shared: np.ndarray, split: str, consequence: str) -> None:

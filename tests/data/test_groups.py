@@ -29,7 +29,7 @@ def bursts(count, size, width=32):
     return np.tile(random.normal(size=(count, width)), (size, 1)) + 0.1 * random.normal(size=(count * size, width))
 
 
-@pytest.mark.parametrize(("count", "size"), [(4, 5), (40, 4), (10, 20)])
+@pytest.mark.parametrize(("count", "size"), [(4, 5), (40, 4), (10, 20), (10, 60)])
 def test_bursts_are_found_whole_and_apart(count, size):
     origin = np.arange(count * size) % count
     images, n_found = find(labelled(bursts(count, size), origin % 2))
@@ -106,3 +106,13 @@ def test_a_table_gives_groups(tmp_path):
     (tmp_path / "table.csv").write_text("\n".join(["path,label,Group", *rows]))
     ids = clean(Location(str(tmp_path / "table.csv")).load()).train.group_ids.tolist()
     assert [ids.index(x) for x in ids] == [0, 1, 0, 3, 4, 1]
+
+
+def test_a_few_long_bursts_are_taken_as_the_kinds_of_a_class():
+    assert find(labelled(bursts(3, 60), [0] * 180))[1] == 0
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_group_that_holds_most_images_is_never_held_out(seed):
+    images = grouped(0, 9).in_groups(["a"] * 9 + ["b"] * 9 + ["c"] * 132)
+    assert len(divide(Dataset("", images), seed, hold_out_test=True, hold_out=HoldOut.NOTHING).train) == 141

@@ -1,5 +1,6 @@
 import json
 import shutil
+import warnings
 
 import numpy as np
 import pytest
@@ -8,7 +9,8 @@ from PIL import Image
 import pyroset
 from pyroset import PyrosetError, PyrosetWarning
 from pyroset.runs.run import Run
-from tests.synthetic import bars
+from tests.data.folders import save_tree
+from tests.synthetic import QUICK_OPTIONS, bars, blobs
 
 pytestmark = pytest.mark.usefixtures("quiet", "undrawn")
 
@@ -37,7 +39,7 @@ def test_labels_leave_out_strangers_and_few_images_raise_the_rate(model):
     with pytest.warns(PyrosetWarning) as caught:
         calibrated = model.calibrate(np.r_[images, images[:2]], [*labels[:9], "unknown", "owl", "owl", *labels[:2]])
     assert "left out 3 images whose label is not one of the model's classes: owl, unknown" in str(caught[0].message)
-    assert "the reject rate is 10.0%, the smallest that 9 calibration images can honour; 5% needs 19" in str(
+    assert "the reject rate is 10%, the smallest that 9 calibration images can honour; 5% needs 19" in str(
         caught[1].message
     )
     assert calibrated.reject_rate == 0.1
@@ -87,3 +89,22 @@ def test_a_model_file_gives_a_model_file_and_replaces_nothing_else(cli, robust_r
     cli("calibrate", file, folder, "--out", out, "--force")
     cli("calibrate", file, folder, "--out", folder / "0.png", "--force", code=1)
     assert Image.open(folder / "0.png").size == (12, 12)
+
+
+def test_near_copies_of_training_images_draw_a_warning():
+    features, labels = blobs(150, width=20)
+    model = pyroset.fit(features, labels, encoder="none", options={"guide.min_steps": 40})
+    with pytest.warns(PyrosetWarning, match="look far more familiar"):
+        model.calibrate(features + 0.01)
+    with warnings.catch_warnings(action="error"):
+        model.calibrate(blobs(150, seed=1, width=20)[0])
+
+
+def test_a_refit_tells_of_groups_that_straddle_its_parts(cli, tmp_path):
+    save_tree(tmp_path, *(files := [f"{number}.png" for number in range(40)]))
+    for name, days in (("plain.csv", 40), ("days.csv", 4)):
+        rows = [f"{file},{'ab'[number < 20]},{number % days}" for number, file in enumerate(files)]
+        (tmp_path / name).write_text("\n".join(["path,label,group", *rows]))
+    cli("fit", tmp_path / "plain.csv", "--out", tmp_path / "first", *QUICK_OPTIONS)
+    result = cli("fit", "--from", tmp_path / "first", tmp_path / "days.csv", "--out", tmp_path / "second")
+    assert "Warning: 8 of the 8 test images are near-copies of training images, or in a group" in result.stderr

@@ -17,7 +17,8 @@ from pyroset.training import forecast
 from pyroset.training.fitting import prepare_training_data
 from pyroset.training.near_copies import group_near_copies
 from pyroset.training.recipes import embedder
-from pyroset.training.recipes.cross_fitting import CrossFitting, Standardisation
+from pyroset.training.recipes.cross_fitting import CrossFitting, Rehearsal, Standardisation
+from pyroset.training.recipes.set_task import set_head_task
 from pyroset.training.setting_up import set_up
 from pyroset.training.settings import Settings
 from tests.synthetic import bars, blobs, speckles
@@ -208,3 +209,32 @@ def test_a_stray_that_lifts_the_threshold_is_named():
     features[7] += 300
     with pytest.warns(PyrosetWarning, match=r"such as images\[7\] look plainly unknown"):
         fit(features, labels)
+
+
+def test_a_stray_does_not_flatten_the_set_head():
+    known, left_out = torch.randn(2, 300, 2, generator=torch.Generator().manual_seed(0))
+    known[0] = 100
+    rehearsal = Rehearsal(known, left_out + 3, known[:0], known[:0], np.arange(300))
+    mode = forecast.set_head_mode(set_head_task([rehearsal], ["first", "second"], 0.5), 16.0)
+    assert mode(torch.full((1, 2), 3.0))[0, 0, 1] > 3
+
+
+def test_two_classes_and_no_negative_of_any_kind_rest_on_the_prior():
+    features, labels = blobs(200, classes=2)
+    assert rejected(fit(features, labels, options={"recipe.synthetic_negatives": False}), features + 9) == 1
+
+
+def test_fresh_wide_features_score_as_out_of_fold_ones_do():
+    (features, labels), fresh = blobs(60, width=1500), torch.from_numpy(blobs(200, seed=1, width=1500)[0])
+    neck = prepare(Dataset("", as_images(features).labelled(labels.astype(str)))).neck
+    assert neck(fresh).novelty_scores.median(0).values.max() < 0.6
+
+
+def test_near_copies_among_the_negatives_are_not_tested_on():
+    (features, labels), random = blobs(60, width=20), np.random.default_rng(0)
+    negatives = as_images(np.tile(random.normal(size=(15, 20)), (6, 1)) + random.normal(0, 0.02, (90, 20)))
+    data = Dataset("", as_images(features).labelled(labels.astype(str)), negatives=negatives)
+    splits = set_up(data, Settings.of(encoder="none"), CPU, hold_out_test=True).splits
+    (tested,) = splits.unknown_tests.values()
+    assert len(tested) == 18
+    assert {*tested.indices % 15}.isdisjoint(splits.negatives.indices % 15)

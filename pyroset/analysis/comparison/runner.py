@@ -67,6 +67,7 @@ def compare(plan: Plan, command: str, *, force: bool = False, client: Any = None
     """Write comparison.json and comparison.csv into the plan's folder, and return the former."""
     data, base = plan.location.load(), next(iter(plan.entries.values()))
     splits = split(data, plan.seeds[0], hold_out_test=True)  # identifies the data; each trial makes its own
+    note("every row is calibrated on the same held-out images, so none cross-fits its threshold as fit may")
     base.recipe.check_negatives(splits.negatives)
     if base.reject_rate is not None:
         check_rate(base.reject_rate, len(splits.tuning) + len(splits.calibration))

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from pyroset.base.batches import in_batches
 from pyroset.data.synthesis import Synthesiser
+from pyroset.encoders.scaler import Scaler
 from pyroset.model.novelty import NoveltyScores
 from pyroset.model.spaces import Labelled, Neighbours, Space
 from pyroset.training.recipes.embedder import Components, fit_embedder
@@ -77,8 +78,11 @@ class CrossFitting:
         embedder, losses = None, list[float]()
         if self.components is not None:
             embedder, losses = fit_embedder(examples, self.components, self.synthesiser.n_targets, thorough=thorough)
-        neck = NoveltyScores(scaler, self.n_classes, encoder.views, embedder, has_position=encoder.frame is None)
         known = examples[(examples.targets < self.n_classes).cpu()]
+        if embedder is None:  # on wide features, even a shared mean and variance would flatter the fold
+            own = known[known.kinds == ORIGINAL].sample_by_target(_MAX_COVARIANCE).features
+            scaler = Scaler.fit(own, share_unit=encoder.features_share_unit)
+        neck = NoveltyScores(scaler, self.n_classes, encoder.views, embedder, has_position=encoder.frame is None)
         # The bank holds originals alone: copies are a little blurred, and would vouch for faint images.
         originals = known[known.kinds == ORIGINAL].sample_by_target(_MAX_BANK)
         bank = originals if _MIN_BANK_PER_CLASS * self.n_classes <= _MAX_BANK else originals[:0]
@@ -86,7 +90,7 @@ class CrossFitting:
         negatives = self._labelled_negatives(examples)
         with torch.no_grad():
             points = (
-                neck.representations(x.features, scaled := x.scaled, neck.embed(scaled))
+                neck.representations(features := x.features, scaled := scaler(features), neck.embed(scaled))
                 for x in (known, bank, negatives.sample_by_target(_MAX_NEGATIVES))
             )
             for (_, a), (_, b), (_, c) in zip(*points, strict=True):
@@ -108,14 +112,14 @@ class CrossFitting:
         neck, _ = self.fit_scores(fitted_on)
         synthetic = examples[(examples.kinds == SYNTHETIC) & is_known[examples.sources]]
         labelled = self._labelled_negatives(originals[is_hidden[originals.sources]])
-        parts = (
-            known,
-            originals[torch.from_numpy(is_left_out)[originals.sources]],
-            synthetic.sample_by_target(1 + int(_SYNTHETIC_SHARE * len(known))),
-            labelled.sample_by_target(_MAX_NEGATIVES),
+        unscored = Rehearsal(
+            known=known.features,
+            left_out=originals[torch.from_numpy(is_left_out)[originals.sources]].features,
+            synthetic=synthetic.sample_by_target(1 + int(_SYNTHETIC_SHARE * len(known))).features,
+            labelled=labelled.sample_by_target(_MAX_NEGATIVES).features,
+            known_indices=known.sources.numpy(),
         )
-        first, second, third, fourth = (raw_scores(neck, part.features, names) for part in parts)
-        return Rehearsal(first, second, third, fourth, known.sources.numpy())
+        return unscored.map(lambda features: raw_scores(neck, features, names))
 
     def _labelled_negatives(self, examples: Examples) -> Examples:
         return examples[(examples.targets == self.synthesiser.negative_target).cpu() & (examples.kinds == ORIGINAL)]
