@@ -124,7 +124,9 @@ def comparison_table(record: dict[str, Any]) -> str:
         quality = [cell(values["closed_set_accuracy"]), cell(values.get("nll"), 1, 2), cell(values.get("ece"))]
         unknowns = [cell(overall.get("auroc"), spread=True), cell(overall.get("rejected"))]
         seconds, speed, size = (values[key]["mean"] for key in ("fit_seconds", "images_per_second", "megabytes"))
-        name = row["name"].replace(" alone, ", "/").replace(" on nuts subsample", "(sub)")
+        name = (
+            row["name"].replace(" alone, ", "/").replace(" on nuts subsample", "(sub)").replace("normalised", "norm.")
+        )
         rows.append([name, *quality, *unknowns, f"{seconds:.1f}", f"{speed:.0f}", f"{size:.1f}"])
     seeds, rate = len(record["seeds"]), f"{100 * record['reject_rate']:.3g}%"
     notes = [

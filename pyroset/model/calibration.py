@@ -13,7 +13,7 @@ from pyroset.predictive import conformal
 
 EXACT, CROSS_FITTED = "exact", "cross-fitted"
 _PLAINLY_UNKNOWN = 9.2  # log odds: 99.99%
-_TOO_FAMILIAR, _ENOUGH_TO_JUDGE = 0.75, 19
+_TOO_FAMILIAR = 0.7  # a mean p-value
 _TIMES_THE_RATE, _SIGNIFICANCE = 2.5, 0.01  # of a class that suffers
 
 
@@ -59,7 +59,7 @@ def _warn_of_suffering(by_class: dict[str, dict[str, int]], rate: float) -> None
 
 def warn_if_too_familiar(p_values: np.ndarray) -> None:
     """New images have p-values of about a half on average, or less."""
-    if len(p_values) >= _ENOUGH_TO_JUDGE and p_values.mean() > _TOO_FAMILIAR:
+    if p_values.mean() > max(_TOO_FAMILIAR, 0.5 + len(p_values) ** -0.5):
         warn(
             "these images look far more familiar than those that set the present threshold; if they are training "
             "images or near-copies of some, the new threshold will reject too much"

@@ -100,7 +100,8 @@ class NoveltyScores(Neck):
     @property
     def floats_per_image(self) -> int:
         parts: list[Any] = [*self.spaces, *self.class_modules()[1:]]
-        return 2 * len(self.scaler.mean) + max(part.floats_per_image for part in parts)
+        n_neighbours = 0 if self.neighbours is None else self.neighbours.bank.shape[1]
+        return 2 * len(self.scaler.mean) + max(n_neighbours, *(part.floats_per_image for part in parts))
 
     def spec(self) -> dict[str, Any]:
         return super().spec() | {

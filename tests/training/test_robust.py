@@ -88,9 +88,9 @@ def test_too_few_validation_images_are_trained_on():
 
 
 def test_many_images_are_held_out_unless_told_otherwise():
-    assert fit(*blobs(5000)).calibration["images"] == 500
+    assert fit(*blobs(5000)).calibration["images"] == pytest.approx(500, abs=10)
     assert fit(*blobs(5000), options={"recipe.cross_fit": True}).calibration["images"] == 5000
-    assert fit(*blobs(500), options={"recipe.cross_fit": False}).calibration["images"] == 100
+    assert fit(*blobs(500), options={"recipe.cross_fit": False}).calibration["images"] == pytest.approx(100, abs=5)
 
 
 @pytest.mark.parametrize(

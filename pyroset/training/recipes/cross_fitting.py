@@ -16,7 +16,7 @@ from pyroset.model.spaces import Labelled, Neighbours, Space
 from pyroset.training.recipes.embedder import Components, fit_embedder
 from pyroset.training.recipes.examples import ORIGINAL, SYNTHETIC, Examples
 
-_MAX_BANK, _MAX_NEGATIVES, _MAX_COVARIANCE = 2048, 256, 5000
+_MAX_BANK, _MAX_PLAIN_BANK, _MAX_NEGATIVES, _MAX_COVARIANCE = 2048, 8192, 256, 5000
 _MIN_BANK_PER_CLASS, _MIN_COVARIANCE_PER_CLASS, _NEIGHBOUR_AXES = 4, 20, 128
 _SYNTHETIC_SHARE = 0.25  # of a fold's known images
 _MIN_SCALE, _TRUSTED_FROM = 0.02, 10
@@ -84,8 +84,8 @@ class CrossFitting:
             scaler = Scaler.fit(own, share_unit=encoder.features_share_unit)
         neck = NoveltyScores(scaler, self.n_classes, encoder.views, embedder, has_position=encoder.frame is None)
         # The bank holds originals alone: copies are a little blurred, and would vouch for faint images.
-        originals = known[known.kinds == ORIGINAL].sample_by_target(_MAX_BANK)
-        bank = originals if _MIN_BANK_PER_CLASS * self.n_classes <= _MAX_BANK else originals[:0]
+        originals = known[known.kinds == ORIGINAL].sample_by_target(_MAX_PLAIN_BANK)
+        bank = originals[: _MAX_BANK if _MIN_BANK_PER_CLASS * self.n_classes <= _MAX_BANK else 0]
         known = known.sample_by_target(max(_MAX_COVARIANCE, _MIN_COVARIANCE_PER_CLASS * self.n_classes))
         negatives = self._labelled_negatives(examples)
         with torch.no_grad():
