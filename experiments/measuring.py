@@ -89,7 +89,7 @@ def _logistic_regressions(inputs: BaselineInputs, test: Tensor, truth: np.ndarra
     """On standardised features, with the penalty that five-fold cross-validation picks."""
     train, test = (inputs.neck.scaler(x).cpu() for x in (inputs.bank, test))
     widths = {"logistic regression": None, "logistic regression, last layer": next(iter(inputs.encoder.views.values()))}
-    machine = LogisticRegressionCV(Cs=np.logspace(-3, 2, 6), max_iter=500)
+    machine = LogisticRegressionCV(Cs=np.logspace(-3, 2, 6), scoring="accuracy", max_iter=500)
     return {
         name: float(machine.fit(train[:, :width], inputs.labels.cpu()).score(test[:, :width], truth))
         for name, width in widths.items()

@@ -88,6 +88,12 @@ class Synthesiser:
     n_classes: int
     label_preserving: tuple[str, ...] = ()
     label_changing: tuple[str, ...] = ()
+    extrapolates: bool = False
+    """Ready-made features have no bounds, and no mix of them would show what lies beyond the data."""
+
+    @property
+    def mixes(self) -> dict[str, Callable[[Tensor, Tensor], Tensor]]:
+        return MIXES | ({"extrapolation": lambda x, other: 2 * x - other} if self.extrapolates else {})
 
     @classmethod
     def fit(cls, values: Tensor, labels: Tensor, n_classes: int, embed: Callable[[Tensor], Tensor]) -> Self:
@@ -117,7 +123,7 @@ class Synthesiser:
     @property
     def n_targets(self) -> int:
         """The known classes, each class under each label-changing symmetry, each mix, and `negative_target`."""
-        return self.n_classes * (1 + len(self.label_changing)) + len(MIXES) + 1
+        return self.n_classes * (1 + len(self.label_changing)) + len(self.mixes) + 1
 
     @property
     def negative_target(self) -> int:
@@ -139,7 +145,7 @@ class Synthesiser:
         values = torch.where(_coin(values), self.augment(values, labels)[0], values)
         partners = values[choose_partners(labels) if mixed_with is None else mixed_with]
         negatives, targets = torch.empty_like(values), torch.empty_like(labels)
-        kinds = [*self.label_changing, *MIXES]
+        kinds = [*self.label_changing, *self.mixes]
         groups = torch.randperm(len(labels), device=labels.device).tensor_split(len(kinds))
         for number, indices in zip(torch.randperm(len(kinds)).tolist(), groups, strict=True):
             if not len(indices):
@@ -148,6 +154,6 @@ class Synthesiser:
                 negatives[indices] = SYMMETRIES[kind](values[indices])
                 targets[indices] = labels[indices] + self.n_classes * (number + 1)
             else:
-                negatives[indices] = MIXES[kind](values[indices], partners[indices])
+                negatives[indices] = self.mixes[kind](values[indices], partners[indices])
                 targets[indices] = self.negative_target - len(kinds) + number
         return negatives, targets

@@ -74,6 +74,7 @@ def test_far_clusters_behind_and_between_two_classes_are_rejected_among_two_feat
     fitted = pyroset.fit(known, labels, encoder="none", guide=MAP(min_steps=100), device="cpu")
     for centre in ((-4.6, -3.4), (0, 3.6)):
         assert (fitted.predict(random.normal(centre, 0.4, (200, 2))).label == "unknown").mean() > 0.9
+    assert (fitted.predict(np.array([[-4.8, 0.0], [4.8, 0.0]])).probs[:, -1] > 0.5).all()
 
 
 @pytest.mark.usefixtures("quiet")

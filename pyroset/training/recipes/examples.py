@@ -76,7 +76,7 @@ def shuffled(images: Images) -> np.ndarray:
 
 def fit_synthesiser(encoder: Encoder, scaler: Scaler, known: Images, classes: list[str]) -> Synthesiser:
     if encoder.is_ready_made:  # its negatives are made from features, which have no symmetries
-        return Synthesiser(len(classes))
+        return Synthesiser(len(classes), extrapolates=encoder.frame is None)
     sample = known[shuffled(known)[:_SYMMETRY_IMAGES]]
     values, labels = map(encoder.on_device, (sample.read(encoder.frame), class_indices(sample.labels, classes)))
     synthesiser = Synthesiser.fit(values, labels, len(classes), lambda x: scaler(encoder.encode(x)))
