@@ -86,7 +86,7 @@ def many_classes(n_classes: int, folder: Path) -> dict[str, float]:
         seconds.append(time.perf_counter() - started)
     network = read_model(path, "cpu").network
     *trunk, last = network.class_head.layers
-    every_class = Posterior([*trunk, Masked(**dict(last.named_buffers()))], "independent")
+    every_class = Posterior([*trunk, Masked(**last.state_dict())], "independent")
     ours, exact = (
         marginalise(x, network.neck.class_inputs(torch.from_numpy(test[:500])))
         for x in (network.class_head, every_class)

@@ -1,6 +1,5 @@
 """A saved model's metrics on test images: the run's own, or new ones."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +43,7 @@ def evaluate(path: Path, location: Location | None, unknown_paths: list[str], de
         known, truth, seen = saved.prediction, saved.truth, tuple(run.record["seen_kinds"])
         unknown = {name: results.prediction for name, results in others.items()}
     else:
-        data = _as_deep_as(model.classes, location).load()
+        data = location.as_deep_as(model.classes).load()
         images = readable(data.test if len(data.test) else Images.join([data.train, data.val]), location.data)
         images, sets = separate_unknowns(_in_models_terms(images, data, model.classes), model.classes)
         if not len(images):
@@ -58,11 +57,6 @@ def evaluate(path: Path, location: Location | None, unknown_paths: list[str], de
     unknown |= {source: predict(readable(read_inputs([source]), source), source) for source in unknown_paths}
     forecast = {key: x for key, x in model.provenance.items() if key == "forecast"}  # format 1 has none
     return {"reject_rate": model.reject_rate} | metrics.evaluate(known, truth, unknown, seen) | forecast
-
-
-def _as_deep_as(classes: list[str], location: Location) -> Location:
-    """Classes such as Birds/Robin come from folders two deep."""
-    return replace(location, class_depth=max(location.class_depth, *(1 + name.count("/") for name in classes)))
 
 
 def _in_models_terms(images: Images, data: Dataset, classes: list[str]) -> Images:

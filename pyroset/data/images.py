@@ -58,10 +58,7 @@ class Images:
     @classmethod
     def of(cls, store: Store, labels: np.ndarray | None = None) -> Self:
         count = len(store)
-        if labels is None:
-            labels = np.full(count, "")
-        if len(labels) != count:
-            raise PyrosetError(f"there are {count:,} images but {len(labels):,} labels")
+        labels = np.full(count, "") if labels is None else one_label_each(labels, count)
         digests, shapes = np.zeros(count, np.int64), np.zeros((count, 3), np.int64)
         return cls((store,), np.zeros(count, int), np.arange(count), labels, digests, shapes, np.zeros_like(digests))
 
@@ -194,6 +191,13 @@ class Images:
 
     def without(self, digests: np.ndarray) -> Self:
         return self[~np.isin(self.digests, digests)]
+
+
+def one_label_each(labels: np.ndarray, count: int, name: str = "images") -> np.ndarray:
+    """`labels`, if they are as many as the images, which the error calls `name`."""
+    if len(labels) != count:
+        raise PyrosetError(f"there are {count:,} {name} but {len(labels):,} labels")
+    return labels
 
 
 def _no_values(frame: Frame | None) -> np.ndarray:

@@ -62,6 +62,10 @@ class Location:
             raise PyrosetError(f"the run's negatives are no longer at {self.unknown}; name them again with --unknown")
         return self.of(data, **kept | {name: value for name, value in changes.items() if value})
 
+    def as_deep_as(self, classes: list[str]) -> Self:
+        """Classes such as Birds/Robin come from folders two deep."""
+        return replace(self, class_depth=max(self.class_depth, *(1 + name.count("/") for name in classes)))
+
     def load(self) -> Dataset:
         data = self._load_built_in() if self.data in BUILT_IN else self._load_path()
         if self.unknown:

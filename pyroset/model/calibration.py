@@ -22,7 +22,7 @@ def choose_rate(requested: float | None, n_calibration: int, wanted: float = con
     if requested is not None:
         conformal.check_rate(requested, n_calibration)
         return float(requested)
-    if (rate := max(wanted, 1 / (n_calibration + 1))) > wanted:
+    if (rate := conformal.default_rate(n_calibration, wanted)) > wanted:
         warn(
             f"the reject rate is {100 * rate:.3g}%, the smallest that {n_calibration} calibration images can "
             f"honour; {100 * wanted:.3g}% needs {conformal.images_needed(wanted):,} of them"

@@ -10,7 +10,7 @@ from torch import nn
 
 from pyroset.base.errors import PyrosetError, require_count
 from pyroset.base.messages import warn
-from pyroset.data.images import Images
+from pyroset.data.images import Images, one_label_each
 from pyroset.data.inputs import ImageInput, LabelInput, as_images, as_labels
 from pyroset.model.fitted import FittedModel
 from pyroset.model.selection import MAX_COUNT
@@ -87,9 +87,7 @@ class OpenSetClassifier:
         """
         field = self._as_images(images)
         if labels is not None:
-            if len(names := as_labels(labels)) != len(field):
-                raise PyrosetError(f"there are {len(field):,} images but {len(names):,} labels")
-            field = field.labelled(names)
+            field = field.labelled(one_label_each(as_labels(labels), len(field)))
         return OpenSetClassifier(self._model.calibrated_on(self._model.known_among(field), reject_rate))
 
     def suggest(self, pool: ImageInput, *, count: int = 50) -> np.ndarray:

@@ -28,9 +28,9 @@ def threshold(calibration_scores: Tensor, rate: float) -> float:
     return calibration_scores[-rejectable_ranks].item()
 
 
-def default_rate(n_calibration: int) -> float:
-    """1%, or the smallest rate at which this many calibration images can reject anything."""
-    return max(DEFAULT_RATE, 1 / (n_calibration + 1))
+def default_rate(n_calibration: int, wanted: float = DEFAULT_RATE) -> float:
+    """`wanted`, or the smallest rate at which this many calibration images can reject anything."""
+    return max(wanted, 1 / (n_calibration + 1))
 
 
 def images_needed(rate: float) -> int:

@@ -69,6 +69,11 @@ class Shortlisted(Masked):
     """`Masked` for very many classes. Only an image's likeliest vary by draw, and the others keep their mean logit."""
 
     LENGTH = 16
+    by_class: Tensor  # [outputs, inputs]
+
+    def __init__(self, **buffers: Tensor) -> None:
+        super().__init__(**buffers)
+        self.register_buffer("by_class", self.weight.T.contiguous(), persistent=False)
 
     @property
     def floats_per_draw(self) -> int:
@@ -79,7 +84,7 @@ class Shortlisted(Masked):
         kept = hidden.transpose(0, 1) * self.mask  # [N, T, inputs]
         mean = torch.addmm(self.bias, kept.mean(1), self.weight)
         likeliest = mean.topk(self.LENGTH, sorted=False).indices
-        drawn = torch.baddbmm(self.bias[likeliest][:, None], kept, self.weight.T.contiguous()[likeliest].mT)
+        drawn = torch.baddbmm(self.bias[likeliest][:, None], kept, self.by_class[likeliest].mT)
         return mean, likeliest, drawn.transpose(0, 1)
 
     def forward(self, hidden: Tensor) -> Tensor:

@@ -44,7 +44,7 @@ def _field_images(model: FittedModel, location: Location) -> Images:
     """Of every split. Folders whose names are none of the model's classes, such as dates, are no labels."""
     if location.data in BUILT_IN:
         return model.known_among(location.load().test)
-    depth = max(location.class_depth, *(1 + name.count("/") for name in model.classes))
+    depth = location.as_deep_as(model.classes).class_depth
     images = Images.join(x for _, x in read_labelled(location.data, depth, location.label_column))
     if (others := set(images.labels.tolist()) - {"", UNKNOWN}) and others.isdisjoint(model.classes):
         warn(

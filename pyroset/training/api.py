@@ -10,7 +10,7 @@ from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import note
 from pyroset.base.torch_state import seeded
 from pyroset.data.dataset import Dataset
-from pyroset.data.images import NO_IMAGES, Images
+from pyroset.data.images import NO_IMAGES, Images, one_label_each
 from pyroset.data.inputs import ImageInput, LabelInput, as_images, as_labels, is_data_frame
 from pyroset.data.tables import MISSING
 from pyroset.encoders import own
@@ -78,7 +78,7 @@ def fit(
         guide, set_guide, name, _as_options(options), recipe, draws=draws, reject_rate=reject_rate, seed=seed
     )
     target = resolve_device(device)
-    known = _labelled(known, names, "images")
+    known = known.labelled(one_label_each(names, len(known)))
     data = Dataset(
         "images",
         known if groups is None else known.in_groups(_as_groups(groups, len(known))),
@@ -95,16 +95,11 @@ def fit(
     return model
 
 
-def _labelled(images: Images, labels: np.ndarray, name: str) -> Images:
-    if len(labels) != len(images):
-        raise PyrosetError(f"there are {len(images):,} {name} but {len(labels):,} labels")
-    return images.labelled(labels)
-
-
 def _as_validation(validation: "tuple[ImageInput, LabelInput]") -> Images:
     if not isinstance(validation, tuple | list) or len(validation) != 2:
         raise PyrosetError("validation must be a pair: (images, labels)")
-    return _labelled(as_images(validation[0], "validation"), as_labels(validation[1]), "validation images")
+    images = as_images(validation[0], "validation")
+    return images.labelled(one_label_each(as_labels(validation[1]), len(images), "validation images"))
 
 
 def _as_groups(groups: LabelInput, count: int) -> list[str]:
