@@ -87,8 +87,7 @@ def main() -> None:
         "on the stored encoder after each. The data sets' public labels stand in for a person, who answers `unknown` for any "
         f"other class. {starts} "
         "Seed *i* uses class split *i* of the benchmarks on [digits](benchmarks.md) and [photos](photos.md). AUROC, in percent, is on separate test images. "
-        f"To save time, every fit has `--option {' --option '.join(OPTIONS)}`. "
-        "The aim is to reach with half the labels what random picks reach with all.",
+        f"To save time, every fit has `--option {' --option '.join(OPTIONS)}`.",
         "![AUROC against the number of labels, for suggested and random picks](active.png)",
     ]
     for axes, (case, seeds) in zip(figure.subplots(1, 2), results.items(), strict=True):
@@ -104,8 +103,7 @@ def main() -> None:
         goal = curves["random"].mean(0)[-1]
         reached = counts[curves["suggest"].mean(0) >= goal]
         outcome = f"first reaches it at {reached[0]} labels" if len(reached) else "does not reach it"
-        met = "met" if len(reached) and reached[0] <= counts[-1] / 2 else "**missed**"
-        text = f"Random picks end at {100 * goal:.1f}, and `suggest` {outcome}: the aim is {met}."
+        text = f"Random picks end at {100 * goal:.1f}, and `suggest` {outcome}."
         sections += [f"## {case}", table(["Labels", *map(str, counts), "Unknowns found"], rows), text]
     figure.savefig(REPORTS / "active.png", dpi=110)
     credit = "Data: MNIST (LeCun, Cortes and Burges), EuroSAT (Helber et al.; Copernicus Sentinel data)."

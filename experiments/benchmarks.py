@@ -24,7 +24,7 @@ def main() -> None:
         HELD_OUT_DIGITS: benchmark(HELD_OUT_DIGITS, digits),
         f"{HELD_OUT_DIGITS}, supervised": benchmark("supervised", digits, "supervised"),
     }
-    paper = material.paper()
+    paper, by_table = material.paper(), [["Paper's data"], ["No negatives"], list(results)[2:]]
     sections = [
         "The defaults, which give digits the autoencoder. Figures are percent: the mean and standard deviation over "
         f"seeds 0 to {N_SEEDS - 1}, or over the class splits, where split *i* has seed *i*. Held-out images calibrate.",
@@ -36,8 +36,9 @@ def main() -> None:
         measuring.accuracies(results),
         measuring.rejections(results),
         "## Beside the baselines",
-        f"Softmax and logit come from a MAP class head on what our class head reads. The distances use {BANK:,} training images.",
-        measuring.against_baselines(results),
+        f"Softmax and logit come from a MAP class head on what our class head reads. The distances use {BANK:,} training "
+        "images, in the embedding unless a row says otherwise.",
+        *(measuring.against_baselines({name: results[name] for name in names}) for names in by_table),
         "## The forecast",
         measuring.forecasts({HELD_OUT_DIGITS: results[HELD_OUT_DIGITS]}),
         material.CREDITS,

@@ -1,7 +1,6 @@
 """One default fit, measured beside each baseline on the same features and the same training images."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,7 +10,7 @@ from sklearn.linear_model import LogisticRegressionCV
 from torch import Tensor
 
 from experiments.output import percent, resumable, table
-from pyroset.analysis.comparison.baselines import BANK, BASELINES, BaselineInputs
+from pyroset.analysis.comparison.baselines import BANK, BaselineInputs, baselines
 from pyroset.base.devices import resolve_device
 from pyroset.base.torch_state import seeded
 from pyroset.data.dataset import Dataset
@@ -26,7 +25,6 @@ from pyroset.training.settings import Settings
 Results = dict[str, list[dict[str, Any]]]
 """By benchmark, `measure` of each case."""
 OURS, RATES = "pyroset", (0.01, 0.05)
-_LAST_LAYER_BASELINES = ("normalised Mahalanobis", "nearest neighbour")
 
 
 def benchmark(name: str, cases: list[Callable[[], Dataset]], encoder: str = "auto") -> list[dict[str, Any]]:
@@ -73,15 +71,10 @@ def _baseline_inputs(fit: Fit, splits: Splits, seed: int) -> BaselineInputs:
 @torch.no_grad()
 def _baseline_scores(inputs: BaselineInputs, sets: list[Images], features: list[Tensor]) -> dict[str, list[np.ndarray]]:
     encoder, scores = inputs.encoder, {}
-    jobs = {name: (build(inputs), features) for name, build in BASELINES.items()}
-    if (width := next(iter(encoder.views.values()))) < encoder.width:
-        last_layer = replace(inputs, bank=inputs.bank[:, :width])
-        for name in _LAST_LAYER_BASELINES:
-            jobs[f"{name}, last layer"] = BASELINES[name](last_layer), [x[:, :width] for x in features]
-    for name, (baseline, values) in jobs.items():
-        if baseline is not None:
-            values = [encoder.on_device(x.read(encoder.frame)) for x in sets] if baseline.reads_pixels else values
-            scores[name] = [torch.cat([baseline.score(batch) for batch in x.split(512)]).cpu().numpy() for x in values]
+    for name, fit in baselines(inputs).items():
+        baseline = fit()
+        values = [encoder.on_device(x.read(encoder.frame)) for x in sets] if baseline.reads_pixels else features
+        scores[name] = [torch.cat([baseline.score(batch) for batch in x.split(512)]).cpu().numpy() for x in values]
     return scores
 
 
@@ -106,11 +99,9 @@ def against_baselines(results: Results) -> str:
         for unknown, found in cases[0]["unknown"].items()
     }
     methods = list(dict.fromkeys(method for column in columns.values() for method in column))
-    rows = []
-    for title, x in columns.items():
-        lead = x[OURS] - max(value for method, value in x.items() if method != OURS)
-        rows.append([title, *(f"{x[method]:.2f}" if method in x else "" for method in methods), f"{lead:+.2f}"])
-    return table(["AUROC", *methods, "Lead over the best"], rows)
+    rows = [[method, *(f"{x[method]:.2f}" if method in x else "" for x in columns.values())] for method in methods]
+    leads = (x[OURS] - max(value for method, value in x.items() if method != OURS) for x in columns.values())
+    return table(["AUROC", *columns], [*rows, ["Lead over the best", *(f"{lead:+.2f}" for lead in leads)]])
 
 
 def rejections(results: Results) -> str:

@@ -8,8 +8,9 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 import numpy as np
@@ -23,13 +24,30 @@ import pyroset
 from experiments.output import publish, table
 from pyroset.base.devices import has_fast_bfloat16
 from pyroset.base.optimiser import Schedule
+from pyroset.base.torch_state import isolated
 from pyroset.data.pixels import Frame
 from pyroset.encoders.autoencoder import Autoencoder
 from pyroset.guides import Dropout, Laplace
 
-IMAGES, DRAWS, MCD_IMAGES, FITTED, EPOCH_IMAGES, MEMORY_IMAGES = 10_000, 100, 500, 640, 3840, 2000
-SIDE, SQUARE, PLAIN_BATCH_SIZES = 28, 2048, (32, 64, 128, 256, 1024, 4096)
+DRAWS, SIDE, FITTED, EPOCH_IMAGES = 100, 28, 640, 3840
+FILLS_THE_BANKS = 11_000  # images: the default recipe's cost grows with them up to here
 Work = Callable[[], object]
+
+
+class Sizes(NamedTuple):
+    """Large enough to keep the device busy."""
+
+    images: int
+    mcd_images: int
+    memory_images: int
+    square: int
+    plain_batches: tuple[int, ...]
+
+
+SIZES = {
+    "cpu": Sizes(10_000, 500, 2000, 2048, (32, 64, 128, 256, 1024, 4096)),
+    "cuda": Sizes(100_000, 16_384, 50_000, 8192, (512, 1024, 2048, 4096, 8192, 16_384)),
+}
 
 
 def digits(count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -103,19 +121,22 @@ def measure(device: torch.device) -> dict[str, Any]:
     from laplace import Laplace as PeerLaplace
     from pytorch_ood.detector import MCD
 
-    many, labels = digits(10 * IMAGES)
-    images = many[:IMAGES]
+    sizes = SIZES[device.type]
+    many, labels = digits(10 * sizes.images)
+    images = many[: sizes.images]
     quick: dict[str, Any] = {"epochs": 1, "min_steps": 30}
 
     def fit(guide: Dropout | Laplace, recipe: str, draws: int = DRAWS) -> pyroset.OpenSetClassifier:
+        count = FITTED if recipe == "paper" else FILLS_THE_BANKS
         return pyroset.fit(
-            many[:FITTED],
-            labels[:FITTED],
+            many[:count],
+            labels[:count],
             unknown=255 - many[:64],
             guide=guide,
             recipe=recipe,
             draws=draws,
             device=device.type,
+            options={} if recipe == "paper" else {"recipe.near_copies": False, "recipe.augmented_copies": False},
         )
 
     dropout, laplace = fit(Dropout(**quick), "paper"), fit(Laplace(**quick), "paper")
@@ -130,8 +151,9 @@ def measure(device: torch.device) -> dict[str, Any]:
         return batched(lambda x: network(x).softmax(1), source, size)
 
     # The plain pass and the peers get whichever batch size suits the plain pass best.
-    sizes = race(device, 3, **{str(n): lambda n=n: plain(images[:4096], n) for n in PLAIN_BATCH_SIZES})  # type: ignore[misc]
-    size = int(min(sizes, key=sizes.__getitem__))
+    sample = images[: max(sizes.plain_batches)]
+    by_size = race(device, 3, **{str(n): partial(plain, sample, n) for n in sizes.plain_batches})
+    size = int(min(by_size, key=by_size.__getitem__))
     peer = PeerLaplace(
         copy.deepcopy(network), "classification", subset_of_weights="last_layer", hessian_structure="kron"
     )
@@ -139,7 +161,8 @@ def measure(device: torch.device) -> dict[str, Any]:
         torch.from_numpy(many[:FITTED, None]) / 255, torch.from_numpy(labels[:FITTED])
     )
     peer.fit(torch.utils.data.DataLoader(pairs, 128))
-    mcd, square = MCD(copy.deepcopy(network), samples=DRAWS, mode="mean"), torch.randn(SQUARE, SQUARE, device=device)
+    mcd = MCD(copy.deepcopy(network), samples=DRAWS, mode="mean")
+    square = torch.randn(sizes.square, sizes.square, device=device)
 
     seconds = race(
         device,
@@ -153,8 +176,8 @@ def measure(device: torch.device) -> dict[str, Any]:
         ),
         product=lambda: square @ square,
     )
-    seconds |= race(device, 1, mcd=lambda: batched(mcd, images[:MCD_IMAGES], size))
-    seconds["mcd"] *= IMAGES / MCD_IMAGES
+    seconds |= race(device, 1, mcd=lambda: batched(mcd, images[: sizes.mcd_images], size))
+    seconds["mcd"] *= sizes.images / sizes.mcd_images
     seconds |= race(device, 300, plain_one=lambda: plain(images[:1], 1), one=lambda: dropout.predict(images[:1]))
     seconds |= race(
         device,
@@ -164,10 +187,10 @@ def measure(device: torch.device) -> dict[str, Any]:
         more_draws=lambda: tenfold.predict(images),
     )
     seconds |= training(device, torch.from_numpy(images[:EPOCH_IMAGES]).to(device))
-    few = images[:MEMORY_IMAGES]
+    few = images[: sizes.memory_images]
     memory = {
         "base": lambda: dropout.predict(few),
-        "more_images": lambda: dropout.predict(many[: 10 * MEMORY_IMAGES]),
+        "more_images": lambda: dropout.predict(many[: 10 * len(few)]),
         "more_draws": lambda: tenfold.predict(few),
     }
     return {
@@ -198,58 +221,51 @@ def products_per_image(model: pyroset.OpenSetClassifier, images: np.ndarray) -> 
 @click.option("--device", default="cpu", type=click.Choice(["cpu", "cuda"]))
 def main(device: str) -> None:
     warnings.simplefilter("ignore")  # the models are barely trained, and say so
-    results = measure(torch.device(device))
+    with isolated(torch.device(device)):  # float32 for all, where torch would give the plain pass TF32
+        results, sizes = measure(torch.device(device)), SIZES[device]
     s, memory = results["seconds"], results["working_megabytes"]
 
-    def row(title: str, ours: str, theirs: str, target: float, faster: bool = False) -> list[str]:
-        ratio = s[theirs] / s[ours] if faster else s[ours] / s[theirs]
-        met, word = ratio >= target if faster else ratio <= target, "faster" if faster else "the time"
+    def row(title: str, ours: str, theirs: str, faster: bool = False) -> list[str]:
+        ratio = f"{s[theirs] / s[ours]:.2f}× faster" if faster else f"{s[ours] / s[theirs]:.2f}× the time"
         times = [f"{1e3 * s[name]:,.2f}" if s[name] < 0.01 else f"{1e3 * s[name]:,.0f}" for name in (ours, theirs)]
-        return [
-            title,
-            *times,
-            f"{ratio:.2f}× {word}",
-            f"{'≥' if faster else '≤'} {target:g}×",
-            "met" if met else "**missed**",
-        ]
+        return [title, *times, ratio]
 
     s["hundred_passes"] = DRAWS * s["plain"]
     rows = [
-        row("`dropout`, paper recipe / one plain pass", "dropout", "plain", 1.25),
-        row(f"The same / {DRAWS} plain passes", "dropout", "hundred_passes", 30, True),
-        row("The same / pytorch-ood `MCD`", "dropout", "mcd", 100, True),
-        row("`laplace`, paper recipe / laplace-torch, last-layer Kronecker", "laplace", "peer_laplace", 2, True),
-        row("`dropout`, default recipe / one plain pass", "robust", "plain", 2),
-        row("One image / one plain pass on one image", "one", "plain_one", 5),
-        row(f"Autoencoder epoch on {EPOCH_IMAGES:,} images / a plain loop", "our_epoch", "plain_epoch", 1.5, True),
-        row(f"Ten times the images / {IMAGES:,}", "more_images", "base", 10),
-        row(f"Ten times the draws / {DRAWS}", "more_draws", "base", 10),
+        row("`dropout`, paper recipe / one plain pass", "dropout", "plain"),
+        row(f"The same / {DRAWS} plain passes", "dropout", "hundred_passes", faster=True),
+        row("The same / pytorch-ood `MCD`", "dropout", "mcd", faster=True),
+        row("`laplace`, paper recipe / laplace-torch, last-layer Kronecker", "laplace", "peer_laplace", faster=True),
+        row("`dropout`, default recipe / one plain pass", "robust", "plain"),
+        row("One image / one plain pass on one image", "one", "plain_one"),
+        row(f"Autoencoder epoch on {EPOCH_IMAGES:,} images / a plain loop", "our_epoch", "plain_epoch", faster=True),
+        row(f"Ten times the images / {sizes.images:,}", "more_images", "base"),
+        row(f"Ten times the draws / {DRAWS}", "more_draws", "base"),
     ]
-    rate = SQUARE**3 / s["product"]
-    floor = IMAGES * results["products_per_image"] / rate
+    rate = sizes.square**3 / s["product"]
+    floor = sizes.images * results["products_per_image"] / rate
     sections = [
-        f"The whole of `predict`, both heads, on {IMAGES:,} images of {SIDE}×{SIDE} pixels with T={DRAWS} and {results['threads']} "
-        "threads. The images are scikit-learn's digits, enlarged. Times are medians of rounds taken in turn, but for `MCD`, "
-        f"which runs once. `MCD` is timed on {MCD_IMAGES} images and scaled up, and {DRAWS} passes are {DRAWS} "
+        f"The whole of `predict`, both heads, on {sizes.images:,} images of {SIDE}×{SIDE} pixels with T={DRAWS} and {results['threads']} "
+        "threads. The images are scikit-learn's digits, enlarged, and the default recipe is fitted on enough to fill its banks. "
+        "Every prediction starts and ends in the host's memory, and is in float32. Times are medians of rounds taken in turn, but for `MCD`, "
+        f"which runs once. `MCD` is timed on {sizes.mcd_images:,} images and scaled up, and {DRAWS} passes are {DRAWS} "
         "times one. The plain pass and the peers run the encoder and the class head only, in batches of "
-        f"{results['plain_batch_size']}, the fastest of {len(PLAIN_BATCH_SIZES)} sizes for the plain pass."
+        f"{results['plain_batch_size']}, the fastest of {len(sizes.plain_batches)} sizes for the plain pass."
         + (
             " Our autoencoder trains with bfloat16 products here, and the plain loop in float32."
             if results["bfloat16_training"]
             else ""
         ),
-        table(["Ours / theirs", "Ours, ms", "Theirs, ms", "Ratio", "Target", ""], rows),
-        f"**Throughput.** {IMAGES / s['dropout']:,.0f} images a second with the paper recipe, and {IMAGES / s['robust']:,.0f} "
+        table(["Ours / theirs", "Ours, ms", "Theirs, ms", "Ratio"], rows),
+        f"**Throughput.** {sizes.images / s['dropout']:,.0f} images a second with the paper recipe, and {sizes.images / s['robust']:,.0f} "
         "with the default.",
-        f"**Floor.** An image needs {results['products_per_image'] / 1e6:.1f} million multiply-adds. A {SQUARE}² float32 product ran at "
+        f"**Floor.** An image needs {results['products_per_image'] / 1e6:.1f} million multiply-adds. A {sizes.square}² float32 product ran at "
         f"{rate / 1e9:,.0f} billion a second, which puts the floor at {1e3 * floor:,.0f} ms. The paper recipe takes "
         f"{s['dropout'] / floor:.1f} times that.",
-        f"**Working memory.** torch's allocations peak at {memory['base']:.0f} MB on {MEMORY_IMAGES:,} images, {memory['more_images']:.0f} MB "
+        f"**Working memory.** torch's allocations peak at {memory['base']:.0f} MB on {sizes.memory_images:,} images, {memory['more_images']:.0f} MB "
         f"on ten times the images, and {memory['more_draws']:.0f} MB with ten times the draws.",
         "**Model file** for ten classes at this size: {robust:.1f} MB by default, and {paper:.1f} MB with the paper "
-        "recipe. These are fitted on {fitted} images; the default's banks fill up to the size in [the guides](guides.md).".format(
-            fitted=FITTED, **results["model_megabytes"]
-        ),
+        "recipe.".format(**results["model_megabytes"]),
     ]
     publish(f"speed-{device}", f"Speed on {device.upper()}", sections, results, device)
 

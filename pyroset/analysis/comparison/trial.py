@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pyroset.analysis.comparison.baselines import BANK, BASELINES, Baseline, BaselineInputs
+from pyroset.analysis.comparison.baselines import BANK, Baseline, BaselineInputs, baselines
 from pyroset.base.batches import in_batches
 from pyroset.base.torch_state import seeded
 from pyroset.data.dataset import Dataset
@@ -101,11 +101,10 @@ class Trial:
         inputs = BaselineInputs(self.encoder, self.data.neck, class_head, self.data.features.for_training(bank), labels)
         probs = [self._class_marginal(class_head, x).in_float64().probs.numpy() for x in self.features]
         rows = []
-        for name, build in BASELINES.items():
+        for name, build in baselines(inputs).items():
             with seeded(seed, self.encoder.device):
-                baseline, seconds = _timed(partial(build, inputs))
-            if baseline is not None:
-                rows.append(self._baseline_row(name, baseline, inputs, probs, head_seconds + seconds))
+                baseline, seconds = _timed(build)
+            rows.append(self._baseline_row(name, baseline, inputs, probs, head_seconds + seconds))
         return rows
 
     def _class_marginal(self, class_head: Posterior, features: Tensor) -> Marginal:
