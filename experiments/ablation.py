@@ -46,7 +46,7 @@ def _variants(data: TrainingData, tests: list[torch.Tensor], seed: int, *, only_
         columns: list[int], some: list[Rehearsal] = rehearsals, prior_scale: float = MAP.prior_scale
     ) -> list[np.ndarray]:
         narrowed = [x.map(lambda scores: scores[:, columns]) for x in some]
-        mode = set_head_mode(set_head_task(narrowed, [names[i] for i in columns], 0.1), prior_scale)
+        mode = set_head_mode(set_head_task(narrowed, [names[i] for i in columns], 0.1), MAP(prior_scale=prior_scale))
         return [mode(x[:, columns].cpu())[0, :, 1].numpy() for x in tests]
 
     scores = {WHOLE: at_mode(every)}

@@ -1,86 +1,134 @@
-"""Every guide on the paper's data over three seeds: `pyroset compare mnist` with NUTS too, as Markdown."""
+"""Every guide on a thousand digits and on a few hundred photos, where the weights are really uncertain."""
 
 import sys
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from experiments import material
 from experiments.output import REPORTS, publish, table
+from pyroset import PyrosetWarning
 from pyroset.analysis.comparison import runner
+from pyroset.analysis.comparison.plan import DEFAULT_GUIDES, Plan
+from pyroset.analysis.comparison.record import Record
 from pyroset.base.files import cache_folder
-from pyroset.data.location import Location
+from pyroset.data.dataset import Dataset
+from pyroset.data.images import NO_IMAGES
+from pyroset.report import comparison_figures
 
-MARKS = {"best": " ★", "tie": " ="}
-
-
-def comparison(guides: list[str], seeds: int = 3, afresh: bool = True) -> dict[str, Any]:
-    folder = cache_folder() / "experiments" / "compare"
-    plan = runner.Plan(Location("mnist"), runner.entries_for(guides, []), tuple(range(seeds)), folder)
-    return runner.compare(plan, "", force=afresh and "--resume" not in sys.argv)
+N_SEEDS, N_DIGITS, PHOTOS_PER_CLASS, REJECT_RATE = 3, 1200, 50, 0.05
+MARKS = {"best": " ★", "tie": " =", "inconclusive": " ?"}
+OPTIONS = ("nuts.samples=100",)
 
 
-def cell(x: dict[str, Any] | None, scale: float = 100, digits: int = 2) -> str:
+def digits() -> Dataset:
+    data = material.digits(material.DIGIT_SPLITS[0])
+    return replace(data, train=data.train[:N_DIGITS], val=NO_IMAGES)
+
+
+def photos() -> Dataset:
+    data, (images, numbers) = material.eurosat(material.EUROSAT_UNKNOWNS[0]), material.eurosat_files()
+    first = images[numbers <= PHOTOS_PER_CLASS]
+    return replace(data, train=data.train[np.isin(data.train.digests, first.digests)])
+
+
+def comparison(name: str, load: Callable[[], Dataset]) -> Record:
+    folder = cache_folder() / "experiments" / f"guides-{name}"
+    plan = Plan.of(load, DEFAULT_GUIDES, OPTIONS, {"reject_rate": REJECT_RATE}, N_SEEDS, "nuts", folder=folder)
+    return runner.compare(plan, "", force="--resume" not in sys.argv)
+
+
+def cell(x: dict[str, Any] | None, scale: float = 100, digits: int = 1) -> str:
     if x is None:
         return ""
-    spread = "" if x["std"] is None else f" ± {scale * x['std']:.{digits}f}"
-    return f"{scale * x['mean']:.{digits}f}{spread}{MARKS.get(x.get('standing', ''), '')}"
+    return f"{scale * x['mean']:.{digits}f} ± {scale * x['std']:.{digits}f}{MARKS.get(x['standing'], '')}"
 
 
-def results_table(record: dict[str, Any]) -> str:
-    rows = []
-    for row in record["rows"]:
-        values, overall = row["values"], row["overall"]
-        quality = [cell(values["closed_set_accuracy"]), cell(values.get("nll"), 1, 3), cell(values.get("ece"))]
-        cost = [f"{values[key]['mean']:,.0f}" for key in ("fit_seconds", "images_per_second", "megabytes")]
-        rows.append([row["name"], *quality, cell(overall["auroc"]), cell(overall["rejected"]), *cost])
-    header = ["", "Closed-set accuracy", "NLL", "ECE", "AUROC", "Caught", "Fit, s", "Images/s", "MB"]
-    notes = sorted({f"- {x['name']}: {x['message'].partition(' (')[0].partition(';')[0]}." for x in record["warnings"]})
-    notes += [f"- {x['name']} failed on seed {x['seed']}: {x['error']}" for x in record["failures"]]
-    shared = np.mean(list(record["shared_seconds"].values()))
-    text = f"Fit times are the heads' alone; the work that all rows share took {shared:.0f} s a seed, which includes training the encoder unless it was cached."
-    return "\n\n".join([table(header, rows), text, *(["Warnings:", "\n".join(notes)] if notes else [])])
+def results_table(record: Record) -> str:
+    rows = [
+        [
+            row["name"],
+            cell(row["values"]["closed_set_accuracy"]),
+            cell(row["values"].get("closed_set_nll"), 1, 3),
+            cell(row["values"].get("closed_set_ece")),
+            *(cell(row["overall"][key]) for key in ("auroc", "rejected")),
+            *(f"{row['values'][key]['mean']:,.1f}" for key in ("fit_seconds", "megabytes")),
+        ]
+        for row in record["rows"]
+    ]
+    notes = [f"- {x['name']}, seed {x['seed']}: {x['message'].partition(';')[0]}." for x in record["warnings"]]
+    header = ["", "Closed-set accuracy", "NLL", "ECE", "AUROC", "Caught", "Fit, s", "MB"]
+    return "\n\n".join([table(header, rows), *(["Warnings:", "\n".join(notes)] if notes else [])])
 
 
-def plot(record: dict[str, Any]) -> None:
-    figure = Figure(figsize=(8, 6), layout="constrained")
-    axes, colours = figure.subplots(), {"guide": "#0072B2", "alone": "#E69F00", "baseline": "#777777"}
-    for place, row in enumerate(record["rows"]):
-        missed = 100 * (1 - np.array(row["overall"]["auroc"]["values"]))
-        axes.plot(missed, [place] * len(missed), "o", color=colours[row["kind"]], alpha=0.7)
-    axes.set_yticks(range(len(record["rows"])), [row["name"] for row in record["rows"]], fontsize=8)
-    axes.set(xscale="log", xlabel="100 − AUROC, a dot a seed (lower is better)")
-    axes.invert_yaxis()
-    axes.grid(alpha=0.3)
-    figure.savefig(REPORTS / "guides.png", dpi=110)
+def fidelity_table(record: Record) -> str:
+    heads = {name.replace("_", " "): x for name, x in record["fidelity"].items()}
+    rows = [
+        [
+            f"{head}: {name}",
+            f"{100 * (1 - x['labels_differ']):.1f}",
+            f"{x['mean']:.4f}",
+            f"{x['spread_ratio']:.2f}",
+            f"{x['seconds']:.1f}",
+        ]
+        for head, numbers in heads.items()
+        for name, x in comparison_figures.with_ceiling(numbers).items()
+    ]
+    chains = (
+        f"R-hat {x['chains']['rhat']:.3f} and {x['chains']['divergences']} divergences on the {head}"
+        for head, x in heads.items()
+    )
+    header = ["Against NUTS", "Agreement", "Total variation", "Spread ratio", "Fit, s"]
+    return f"{table(header, rows)}\n\nNUTS had {', and '.join(chains)}."
+
+
+def section(name: str, about: str, record: Record) -> list[str]:
+    figure = comparison_figures.fidelities(record["fidelity"])["fidelity-class-head"]
+    figure.savefig(REPORTS / (picture := f"guides-{name}.png"), dpi=110)
+    images = {key: part["images"] for key, part in record["data"].items()}
+    n_unknown = sum(count for key, count in images.items() if key.startswith("unknown"))
+    counts = f"{images['train']:,} images train and {images['calibration']:,} calibrate; {images['test']:,} known and {n_unknown:,} unknown ones test."
+    return [
+        f"## {name.capitalize()}",
+        f"{about} {counts}",
+        results_table(record),
+        fidelity_table(record),
+        f"![The class head's fidelity to NUTS against fit time]({picture})",
+    ]
+
+
+def without_curves(record: Record) -> Record:
+    return record | {
+        "rows": [
+            {key: x for key, x in row.items() if key not in ("entropy", "reliability", "unknown")}
+            for row in record["rows"]
+        ]
+    }
 
 
 def main() -> None:
-    first = comparison([*runner.DEFAULT_GUIDES, "nuts"], seeds=1)
-    record = comparison(list(runner.DEFAULT_GUIDES), afresh=False)
-    # NUTS is slow, so it gets one seed, and no standing among the others.
-    for row in (row for row in first["rows"] if "nuts" in row["name"] and row["kind"] == "guide"):
-        for statistics in (*row["values"].values(), *row["overall"].values()):
-            statistics["standing"] = "untested"
-        record["rows"].insert(sum(x["kind"] == "guide" for x in record["rows"]), row)
-    record["warnings"] += [x for x in first["warnings"] if x["name"] == "nuts"]
-    plot(record)
-    seeds = ", ".join(map(str, record["seeds"]))
+    warnings.simplefilter("ignore", PyrosetWarning)
+    records = {load.__name__: comparison(load.__name__, load) for load in (digits, photos)}
     sections = [
-        f"Each guide fits both heads of the default recipe on the same features and splits of `mnist`, over seeds {seeds}. "
-        "Rows marked *alone* drop the set head and score by entropy or mutual information (MI). AUROC and the share "
-        f"caught, at a reject rate of {record['reject_rate']:.0%}, are means over the never-seen {', '.join(record['headline_sets'])}. Figures are "
-        f"percent, but for NLL. ★ is the best row, and = ties with it by a paired 95% interval. NUTS has seed {first['seeds'][0]} only, and sees a subsample of "
-        "the class head's images, so read it against *laplace on nuts subsample*.",
-        results_table(record),
-        "![Each row's distance from a perfect AUROC](guides.png)",
-        material.CREDITS.partition(", EuroSAT")[0] + ".",
+        f"`pyroset compare --reference nuts --reject-rate {REJECT_RATE} --option {OPTIONS[0]}`, with the default recipe and guides. "
+        f"Figures are the mean and standard deviation over {N_SEEDS} seeds, in percent but for NLL. ★ is a column's best, = ties with it within "
+        "one point, ? is inconclusive, and no mark is worse. Rows marked *alone* drop the set head, and score by entropy or mutual "
+        "information (MI). Fit times leave out the encoder and the novelty scores, which all guides share. "
+        "[Comparing](../docs/comparing.md) explains the intervals, the baselines and the fidelity.",
+        *section(
+            "digits", f"MNIST with the autoencoder. The known digits are {material.DIGIT_SPLITS[0]}.", records["digits"]
+        ),
+        *section(
+            "photos",
+            f"EuroSAT with DINOv2-small. The unknown classes are {', '.join(material.EUROSAT_UNKNOWNS[0])}.",
+            records["photos"],
+        ),
+        "Data: MNIST (LeCun, Cortes and Burges), EuroSAT (Helber et al.; Copernicus Sentinel data).",
     ]
-    record["rows"] = [
-        {key: x for key, x in row.items() if key not in ("entropy", "reliability")} for row in record["rows"]
-    ]
-    publish("guides", "The guides compared", sections, record)
+    publish("guides", "The guides compared", sections, {name: without_curves(x) for name, x in records.items()})
 
 
 if __name__ == "__main__":

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+from scipy import stats
 
 from experiments import material
 from experiments.output import REPORTS, percent, publish, resumable, table
-from pyroset.analysis.comparison.summary import paired_interval
 from pyroset.base.devices import resolve_device
 from pyroset.data.images import NO_IMAGES
 from pyroset.data.splits import Splits
@@ -109,7 +109,7 @@ def figures(digits: Results, fashion: Results) -> None:
 
 
 def _interval(differences: list[float], scale: float = 1) -> tuple[str, float, float]:
-    low, high = paired_interval(scale * np.array(differences)) or (-np.inf, np.inf)
+    low, high = stats.ttest_1samp(scale * np.array(differences), 0).confidence_interval()
     return f"{scale * np.mean(differences):+.2f} (95% interval {low:+.2f} to {high:+.2f})", low, high
 
 

@@ -9,14 +9,29 @@ if TYPE_CHECKING:
     from pyroset import guides
     from pyroset.model.classifier import OpenSetClassifier, load
     from pyroset.predictive.prediction import Prediction
+    from pyroset.report.api import compare, diagnose, evaluate
     from pyroset.training.api import fit
 
 __version__ = "0.2.0.dev0"
-__all__ = ["OpenSetClassifier", "Prediction", "PyrosetError", "PyrosetWarning", "fit", "guides", "load"]
+__all__ = [
+    "OpenSetClassifier",
+    "Prediction",
+    "PyrosetError",
+    "PyrosetWarning",
+    "compare",
+    "diagnose",
+    "evaluate",
+    "fit",
+    "guides",
+    "load",
+]
 
 # Imported on first use, so that `--help` needs no torch, and predicting needs no Pyro.
 _HOMES = {
     "fit": "training.api",
+    "compare": "report.api",
+    "diagnose": "report.api",
+    "evaluate": "report.api",
     "load": "model.classifier",
     "OpenSetClassifier": "model.classifier",
     "Prediction": "predictive.prediction",

@@ -89,4 +89,14 @@ def test_each_library_stays_in_its_home(library, home):
 def test_the_public_surface_is_the_contracts():
     assert all(getattr(pyroset, name) for name in pyroset.__all__)
     public = {name for name in dir(pyroset.OpenSetClassifier) if not name.startswith("_")}
-    assert public == {"calibrate", "calibration", "classes", "forecast", "predict", "reject_rate", "save", "suggest"}
+    assert public == {
+        "calibrate",
+        "calibration",
+        "classes",
+        "forecast",
+        "predict",
+        "reject_rate",
+        "save",
+        "suggest",
+        "to_arviz",
+    }

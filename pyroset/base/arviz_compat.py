@@ -1,4 +1,4 @@
-"""The only module that calls ArviZ, limited to the calls that mean the same in 0.23 and 1.x. It imports no torch."""
+"""The only module that calls ArviZ, which hides what differs between 0.23 and 1.x. It imports no torch."""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -13,7 +13,7 @@ from pyroset.base.files import atomic_file
 MIN_DRAWS = 4  # a chain; ArviZ gives NaN below it
 
 Variables = Mapping[str, tuple[Sequence[str], np.ndarray]]
-"""Each variable's values [chain, draw, ...], after the names of the axes that follow those two."""
+"""Each variable's values [chain, draw, ...], after the names of the axes that follow those two. Data lacks them."""
 
 
 def import_arviz() -> Any:
@@ -29,7 +29,7 @@ def import_arviz() -> Any:
 def _dataset(variables: Variables, coords: Mapping[str, Sequence[Any]]) -> Any:
     import xarray
 
-    data = xarray.Dataset({name: (("chain", "draw", *axes), values) for name, (axes, values) in variables.items()})
+    data = xarray.Dataset({name: (("chain", "draw", *axes)[-x.ndim :], x) for name, (axes, x) in variables.items()})
     return data.assign_coords({axis: list(coords.get(str(axis), range(size))) for axis, size in data.sizes.items()})
 
 
@@ -51,6 +51,16 @@ def convergence(values: np.ndarray) -> dict[str, np.ndarray]:
         "ess_bulk": _statistic("ess", values, method="bulk"),
         "ess_tail": _statistic("ess", values, method="tail", prob=(0.05, 0.95)),
     }
+
+
+def inference_data(groups: Mapping[str, Variables], coords: Mapping[str, Sequence[Any]]) -> Any:
+    """What the installed ArviZ's functions take."""
+    import xarray
+
+    arviz, datasets = import_arviz(), {name: _dataset(variables, coords) for name, variables in groups.items()}
+    return (
+        arviz.InferenceData(**datasets) if arviz.__version__.startswith("0.") else xarray.DataTree.from_dict(datasets)
+    )
 
 
 def write_netcdf(path: Path, groups: Mapping[str, Variables], coords: Mapping[str, Sequence[Any]], about: str) -> None:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import progress
 
-_LOSS_POINTS = 40
+LOSS_POINTS = 40
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def minimise(
         optimiser.step()
         scheduler.step()
         stretch.append(value.detach())
-        if len(stretch) * _LOSS_POINTS >= steps or step == steps:
+        if len(stretch) * LOSS_POINTS >= steps or step == steps:
             require_finite(mean := torch.stack(stretch).mean(), name, owner)
             losses.append(mean.item())
             stretch.clear()

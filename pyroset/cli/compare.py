@@ -5,10 +5,9 @@ from typing import Any
 
 import click
 
-from pyroset.base.errors import PyrosetError
 from pyroset.cli import options as shared
+from pyroset.cli.comparison_tables import comparison_tables
 from pyroset.cli.report import report_line, try_to_write_report
-from pyroset.cli.tables import comparison_table
 
 
 @click.command(short_help="Compare guides and baselines on the same features.")
@@ -27,6 +26,12 @@ from pyroset.cli.tables import comparison_table
     metavar="N",
     help="How many seeds, counting from --seed.",
 )
+@click.option(
+    "--reference",
+    type=click.Choice(["nuts"]),
+    help="Also fit the guides to one posterior, and measure how near they come to NUTS. This takes minutes.",
+)
+@click.option("--margin", default=0.01, type=shared.RATE, metavar="M", help="Within which two methods tie.")
 @shared.fitting
 @click.option(
     "--out",
@@ -40,6 +45,8 @@ def compare(
     data: str,
     guides: tuple[str, ...],
     seeds: int,
+    reference: str | None,
+    margin: float,
     options: tuple[str, ...],
     device: str,
     out: Path | None,
@@ -55,17 +62,17 @@ def compare(
     """
     shared.require_one_cluster(workers, scheduler)
     from pyroset.analysis.comparison import runner
+    from pyroset.analysis.comparison.plan import DEFAULT_GUIDES, Plan
     from pyroset.base.cluster import connect
     from pyroset.data.location import Location
 
     location = Location.of(data, **shared.take_location_options(choices))
-    with shared.as_misuse():
-        entries = runner.entries_for(list(guides or runner.DEFAULT_GUIDES), list(options), **choices)
     out = out or Path("runs", f"compare-{Path(location.data).stem}-{choices['recipe']}")
-    plan = runner.Plan(location, entries, tuple(range(choices["seed"], choices["seed"] + seeds)), out.resolve(), device)
+    with shared.as_misuse():
+        others = {"folder": out.resolve(), "device": device, "margin": margin}
+        plan = Plan.of(location.load, guides or DEFAULT_GUIDES, options, choices, seeds, reference, **others)
     with connect(workers, scheduler) as client:
         record = runner.compare(plan, shared.command_line(), force=force, client=client)
     report = report_line(out, try_to_write_report(out))
-    click.echo(f"{comparison_table(record)}\n\nEvery column: {out / 'comparison.csv'}\n{report}")
-    if not any(row["kind"] == "guide" for row in record["rows"]):
-        raise PyrosetError("every guide failed")
+    click.echo(f"{comparison_tables(record)}\n\nEvery column: {out / 'comparison.csv'}\n{report}")
+    runner.require_a_guide(record)

@@ -14,7 +14,7 @@ from pyroset.base.errors import PyrosetError
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 PATH = click.Path(path_type=Path)
-GUIDES = "dropout, meanfield, laplace, sgld, ensemble, map or nuts"
+GUIDES = "dropout, meanfield, laplace, sgld, swag, ensemble, map or nuts"
 RATE = click.FloatRange(0, 1, min_open=True, max_open=True)
 
 

@@ -1,15 +1,19 @@
 """What every guide is, what it returns, and the registry that finds one by name."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
-from typing import ClassVar
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from torch import Tensor
+from torch.distributions import Distribution
 
 from pyroset.base.errors import PyrosetError, require_count, require_positive
 from pyroset.guides.head import DEFAULT_PRIOR_SCALE, Head
+from pyroset.guides.priors import as_prior, as_text, normal_scale
 from pyroset.predictive.posterior import Posterior
+
+_Kind = TypeVar("_Kind", bound="Guide")
 
 GUIDES: dict[str, type["Guide"]] = {}
 """Every subclass of `Guide` that has a `name` of its own, however far down it is."""
@@ -43,8 +47,11 @@ class Guide(ABC):
     """A sampler's settings to raise for longer chains."""
     unseen_bias: ClassVar[str] = ""
     """What may still be wrong with a sampler whose chains have mixed."""
+    needs_normal_prior: ClassVar[bool] = False
 
     prior_scale: float = DEFAULT_PRIOR_SCALE
+    prior: Distribution | str | None = None
+    """Of each weight, in units of its layer's scale. None is a standard normal."""
     epochs: int = 8
     min_steps: int = 400
     batch_size: int = 512
@@ -52,7 +59,9 @@ class Guide(ABC):
 
     def __init_subclass__(cls, **arguments: object) -> None:
         super().__init_subclass__(**arguments)
-        if "name" not in vars(cls):
+        if not hasattr(cls, "name"):
+            cls.name = cls.__name__
+        if not isinstance(vars(cls).get("name"), str):
             return
         taken_by = GUIDES.get(cls.name, cls)  # a notebook may define the same class twice
         if (taken_by.__module__, taken_by.__name__) != (cls.__module__, cls.__name__):
@@ -64,6 +73,38 @@ class Guide(ABC):
             require_positive(name, getattr(self, name))
         for name in ("epochs", "min_steps", "batch_size"):
             require_count(name, getattr(self, name))
+        if not self.has_normal_prior and self.needs_normal_prior:
+            prior = self.to_json()["prior"]
+            raise PyrosetError(f"the {self.name} guide needs a normal prior about zero, not {prior}; use another guide")
+
+    @property
+    def has_normal_prior(self) -> bool:
+        return normal_scale(self._distribution()) is not None
+
+    def _distribution(self) -> Distribution | None:
+        return None if self.prior is None else as_prior(self.prior)
+
+    def under_prior(self, head: Head) -> Head:
+        """`head` with this guide's prior."""
+        if (scale := normal_scale(prior := self._distribution())) is not None:
+            return replace(head, prior_scale=scale * self.prior_scale, prior=None)
+        return replace(head, prior_scale=self.prior_scale, prior=prior)
+
+    def but(self, **changes: object) -> Self:
+        """With those of the `changes` that are settings of this guide."""
+        names = {setting.name for setting in fields(self)}
+        return replace(self, **{name: value for name, value in changes.items() if name in names})  # type: ignore[arg-type]
+
+    def as_guide_of(self, kind: type[_Kind]) -> _Kind:
+        """A guide of another `kind`, with this one's prior and training."""
+        return kind(**{setting.name: getattr(self, setting.name) for setting in fields(Guide)})
+
+    def to_json(self) -> dict[str, Any]:
+        """A setting that is not plain data is described in text."""
+        values = {setting.name: getattr(self, setting.name) for setting in fields(self) if setting.name != "prior"}
+        if prior := self._distribution():
+            values["prior"] = as_text(prior)
+        return {"name": self.name} | {name: _as_plain_data(value) for name, value in values.items()}
 
     @abstractmethod
     def fit(self, head: Head, inputs: Tensor, labels: Tensor, draws: int) -> tuple[Posterior, FitInfo]:
@@ -71,6 +112,21 @@ class Guide(ABC):
 
         It runs on the inputs' device, and takes its random numbers from torch's own generator, which is seeded.
         """
+
+
+def _as_plain_data(value: object) -> object:
+    if isinstance(value, np.generic):
+        return value.item()
+    return (
+        value
+        if isinstance(value, bool | int | float | str | None)
+        else getattr(value, "__name__", type(value).__name__)
+    )
+
+
+def guide_type(name: str) -> type[Guide]:
+    """Of a saved model, whose guide may be one that this process never defined."""
+    return GUIDES.get(name, Guide)  # type: ignore[type-abstract]
 
 
 def as_guide(guide: str | Guide) -> Guide:

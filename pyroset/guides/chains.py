@@ -1,5 +1,7 @@
 """What the samplers share: the quantities they trace, the one test of mixing, and thinning to the frozen draws."""
 
+from typing import Any
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -40,6 +42,24 @@ def convergence(traces: np.ndarray) -> dict[str, np.ndarray]:
     """ArviZ's `rhat`, `ess_bulk` and `ess_tail` of each quantity, and NaN for one in which a chain never moved."""
     is_stuck = (traces == traces[:, :1]).all(1).any(0)
     return {name: np.where(is_stuck, np.nan, values) for name, values in arviz_compat.convergence(traces).items()}
+
+
+def describe_chains(traces: np.ndarray, diverging: np.ndarray | None) -> dict[str, Any]:
+    """The worst over the traced quantities, with None where a chain never moved, and each one's own figures."""
+
+    def finite(value: float) -> float | None:  # JSON has neither NaN nor infinity
+        return float(value) if np.isfinite(value) else None
+
+    statistics = convergence(traces)
+    return {
+        "chains": traces.shape[0],
+        "samples": traces.shape[1],
+        "rhat": finite(statistics["rhat"].max()),
+        "ess_bulk": finite(statistics["ess_bulk"].min()),
+        "ess_tail": finite(statistics["ess_tail"].min()),
+        "divergences": None if diverging is None else int(diverging.sum()),
+        "by_quantity": {name: [finite(x) for x in values] for name, values in statistics.items()},
+    }
 
 
 def why_not_mixed(worst_rhat: float | None) -> str | None:

@@ -52,7 +52,8 @@ class Dropout(Guide):
         keep_probs[-1] = 1 - self.hidden_rate
         q = DropoutQ(head.initial_weights(inputs.device), keep_probs)
         losses = train(self, head, q, inputs, labels)
-        return freeze(q.weights(), keep_probs, draws, head.shortlists), FitInfo(losses, Posterior.point(q.weights()))
+        layers = frozen_layers(q.weights(), keep_probs, draws, head.shortlists)
+        return head.assemble(layers, "independent"), FitInfo(losses, head.point(q.weights()))
 
 
 class DropoutQ(PointQ):
@@ -83,7 +84,7 @@ def _mask(like: Tensor, keep_prob: float) -> Tensor:
     return (uniform <= max(round(keep_prob * 2**16), 1) - 2**15 - 1).view(torch.uint8).to(like.dtype)
 
 
-def freeze(weights: Weights, keep_probs: list[float], draws: int, shortlists: bool = False) -> Posterior:
+def frozen_layers(weights: Weights, keep_probs: list[float], draws: int, shortlists: bool = False) -> list[Layer]:
     layers: list[Layer] = []
     for (weight, bias), keep_prob in zip(weights, keep_probs, strict=True):
         if keep_prob == 1:
@@ -94,7 +95,7 @@ def freeze(weights: Weights, keep_probs: list[float], draws: int, shortlists: bo
             mask = torch.rand(draws, len(weight), device=weight.device) < keep_prob
             kind = Shortlisted if shortlists and len(layers) == len(weights) - 1 else Masked
             layers.append(kind(weight=weight / keep_prob, bias=bias, mask=mask))
-    return Posterior(layers, "independent")
+    return layers
 
 
 def _bucketed(weight: Tensor, bias: Tensor, draws: int) -> Bucketed:

@@ -1,14 +1,13 @@
-"""The last layer as a problem of its own, on a fixed trunk: its mode, curvature and prior.
+"""The last layer as a problem of its own, on a fixed trunk: its mode, its prior, and a normal that is fitted to it.
 
-The bias is the last row of the weights, so θ is [H+1, K]. Everything is float64. A head that pools
-novelty scores has no trunk, and is taken whole.
+The bias is the last row of the weights, so θ is [H+1, K]. A head that pools novelty scores has no trunk, and is
+taken whole.
 """
 
-import copy
 import math
-from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import pyro
 import torch
@@ -16,176 +15,156 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pyroset.base.devices import float64_device
+from pyroset.guides.curvature import Curvature, curvature_of
 from pyroset.guides.head import Head, NetworkHead, Weights
-from pyroset.guides.score_head import ScoreHead
 from pyroset.predictive.posterior import Dense, Kind, Posterior
 
-_FULL_UP_TO = 3000  # weights
 _BATCH_SIZE = 4096
+_TUNING_ROUNDS, _SETTLED = 4, 0.2  # the latter is a change of the log precision
+_PAIRS, _FEWER_PAIRS, _MANY_OUTPUTS = 8, 2, 1_000_000  # of draws; the last is of images times classes
 
 
-class Curvature(ABC):
-    """The Gauss-Newton matrix of the likelihood, which for a linear layer is its Hessian, as V·diag(e)·Vᵀ."""
+class Normal(NamedTuple):
+    """Of θ: N(centre, (curvature + prior_precision·I)⁻¹)."""
 
-    eigenvalues: Tensor  # [H+1, K]
+    centre: Tensor
+    curvature: Curvature
+    prior_precision: float
 
-    @abstractmethod
-    def rotate(self, coordinates: Tensor) -> Tensor:
-        """From the eigenbasis to weights, [..., H+1, K]."""
+    def from_white(self, white: Tensor) -> Tensor:
+        """Coordinates [..., H+1, K] in which it is standard, to θ."""
+        return self.centre + self.curvature.apply_covariance_sqrt(white, self.prior_precision)
 
-    def apply_covariance_sqrt(self, noise: Tensor, prior_precision: float) -> Tensor:
-        """Standard normal noise [..., H+1, K] to N(0, (curvature + prior_precision·I)⁻¹)."""
-        return self.rotate(noise * (self.eigenvalues + prior_precision).rsqrt())
+    def noise(self, *shape: int) -> Tensor:
+        return torch.randn(*shape, *self.centre.shape, dtype=self.centre.dtype, device=self.centre.device)
 
-    def to(self, device: torch.device, dtype: torch.dtype) -> Self:
-        moved = copy.copy(self)
-        vars(moved).update({name: tensor.to(device, dtype) for name, tensor in vars(self).items()})
-        return moved
-
-
-class FullCurvature(Curvature):
-    def __init__(self, matrix: Tensor, shape: tuple[int, int]) -> None:
-        self.matrix = matrix
-        values, self.vectors = torch.linalg.eigh(matrix)
-        self.eigenvalues = values.clamp(min=0).view(shape)
-
-    @classmethod
-    def of_linear_layer(cls, inputs: Tensor, probs: Tensor) -> Self:
-        """Σ_n φφᵀ ⊗ (diag(p) − ppᵀ)."""
-        width, classes = inputs.shape[1], probs.shape[1]
-        matrix = inputs.new_zeros(width * classes, width * classes)
-        for phi, p in zip(inputs.split(_BATCH_SIZE), probs.split(_BATCH_SIZE), strict=True):
-            outer = (phi[:, :, None] * p[:, None]).flatten(1)
-            matrix.addmm_(outer.T, outer, alpha=-1)
-            blocks = (phi.T @ outer).view(width, width, classes)
-            matrix.view(width, classes, width, classes).diagonal(dim1=1, dim2=3).add_(blocks)
-        return cls(matrix, (width, classes))
-
-    def rotate(self, coordinates: Tensor) -> Tensor:
-        return (coordinates.flatten(-2) @ self.vectors.T).view(coordinates.shape)
-
-
-class KroneckerCurvature(Curvature):
-    """(Σ_n φφᵀ) ⊗ mean_n(diag(p) − ppᵀ)."""
-
-    def __init__(self, inputs: Tensor, probs: Tensor) -> None:
-        left, self.left = torch.linalg.eigh(inputs.T @ inputs)
-        right, self.right = torch.linalg.eigh((probs.sum(0).diag() - probs.T @ probs) / len(probs))
-        self.eigenvalues = left.clamp(min=0).outer(right.clamp(min=0))
-
-    def rotate(self, coordinates: Tensor) -> Tensor:
-        return self.left @ coordinates @ self.right.T
+    def to(self, device: torch.device, dtype: torch.dtype) -> "Normal":
+        return Normal(self.centre.to(device, dtype), self.curvature.to(device, dtype), self.prior_precision)
 
 
 @dataclass(frozen=True, eq=False)
 class LastLayer:
-    """`hidden` [N, H] is the trunk's output, and `prior_precision` that of each entry of θ."""
+    """`head` is the same Pyro model with no hidden layer, and `hidden` [N, H] is the output of the `trunk`."""
 
+    head: Head
+    trunk: Weights
     hidden: Tensor
     labels: Tensor
     theta: Tensor
-    prior_precision: float
 
-    @staticmethod
-    def of(head: Head, weights: Weights, inputs: Tensor, labels: Tensor, max_points: int | None) -> "LastLayer":
-        device = float64_device(inputs.device)
-        indices = subsample(labels, max_points)
-        trunk = head.point(weights)
-        hidden = torch.cat([trunk.hidden(inputs[part].float())[0] for part in indices.split(_BATCH_SIZE)])
+    @classmethod
+    def of(cls, head: Head, weights: Weights, inputs: Tensor, labels: Tensor, max_points: int | None = None) -> Self:
+        """In float64."""
+        device, indices, point = float64_device(inputs.device), subsample(labels, max_points), head.point(weights)
+        hidden = torch.cat([point.hidden(inputs[part].float())[0] for part in indices.split(_BATCH_SIZE)])
         theta = torch.cat([weights[-1][0], weights[-1][1][None]])
-        problem = hidden.to(device).double(), labels[indices].to(device), theta.to(device).double()
-        precision = head.prior_std(len(weights) - 1) ** -2
-        return WholeHead(*problem, precision, head) if isinstance(head, ScoreHead) else LastLayer(*problem, precision)
+        return cls(head.last_layer(), weights[:-1], hidden, labels[indices], theta).to(device, torch.float64)
 
     @property
-    def head(self) -> Head:
-        """The same Pyro model, with no hidden layer and this prior."""
-        width = self.hidden.shape[1]
-        return NetworkHead((width, self.theta.shape[1]), math.sqrt(width / self.prior_precision))
+    def prior_precision(self) -> float:
+        """Of each entry of θ. For a prior that is not normal, this is only a guide to its scale."""
+        return self.head.prior_std(0) ** -2
+
+    def with_prior_precision(self, precision: float) -> Self:
+        scale = self.head.prior_scale * math.sqrt(self.prior_precision / precision)
+        return replace(self, head=replace(self.head, prior_scale=scale))
 
     def to(self, device: torch.device, dtype: torch.dtype) -> Self:
-        hidden, theta = self.hidden.to(device, dtype), self.theta.to(device, dtype)
+        hidden, theta = self.hidden.to(device).to(dtype), self.theta.to(device).to(dtype)
         return replace(self, hidden=hidden, labels=self.labels.to(device), theta=theta)
 
     def log_joint(self, theta: Tensor) -> Tensor:
         with pyro.validation_enabled(False):
-            return self.head.log_joint([(theta[:-1], theta[-1])], self.hidden, self.labels)
+            return self.head.log_joint(as_weights(theta), self.hidden, self.labels)
 
-    def curvature(self) -> Curvature:
-        inputs = F.pad(self.hidden, (0, 1), value=1.0)
-        structure = FullCurvature.of_linear_layer if self.theta.numel() <= _FULL_UP_TO else KroneckerCurvature
-        return structure(inputs, (inputs @ self.theta).softmax(1))
+    def normal(self) -> Normal:
+        """About θ, with the curvature there."""
+        return Normal(self.theta, curvature_of(self.head, self.theta, self.hidden), self.prior_precision)
 
-    def with_tuned_prior(self, curvature: Curvature) -> Self:
-        """MacKay's fixed point for the precision that maximises the Laplace marginal likelihood."""
-        values, prior_precision = curvature.eigenvalues.cpu(), self.prior_precision
-        squared_norm = self.theta.square().sum().item()
-        for _ in range(100):
-            effective_weights = (values / (values + prior_precision)).sum().item()
-            prior_precision = min(max(effective_weights / (squared_norm + 1e-12), 1e-2), 1e6)
-        return replace(self, prior_precision=prior_precision)
+    def at_mode(self, nearby: Normal) -> Self:
+        start = Normal(self.theta, nearby.curvature, self.prior_precision)
+        return replace(self, theta=_maximise(lambda theta: [self.log_joint(theta)], start, steps=50))
 
-    def at_mode(self, curvature: Curvature) -> Self:
-        """L-BFGS in coordinates whitened by a nearby curvature, where it needs few steps."""
-        step = torch.zeros_like(self.theta, requires_grad=True)
-        optimiser = torch.optim.LBFGS([step], max_iter=50, tolerance_change=1e-4, line_search_fn="strong_wolfe")
+    def recentred(self, normal: Normal) -> Normal:
+        """With the centre that maximises the evidence lower bound, given the covariance.
 
-        def loss() -> Tensor:
-            optimiser.zero_grad()
-            value = -self.log_joint(self.theta + curvature.apply_covariance_sqrt(step, self.prior_precision))
-            value.backward()
-            return value.detach()
+        Where the classes can be separated, the posterior is skewed, and the mode lies at its edge. Half of a normal
+        about the mode then misclassifies training images, and its predictions are far too unsure.
+        """
+        layer, quick = self.to(self.hidden.device, torch.float32), normal.to(self.hidden.device, torch.float32)
+        pairs = _PAIRS if len(self.labels) * self.theta.shape[1] <= _MANY_OUTPUTS else _FEWER_PAIRS
+        offsets = quick.from_white(quick.noise(pairs)) - quick.centre
 
-        optimiser.step(loss)
-        theta = self.theta + curvature.apply_covariance_sqrt(step.detach(), self.prior_precision)
-        return replace(self, theta=theta)
+        def terms(centre: Tensor) -> Iterable[Tensor]:
+            return (layer.log_joint(centre + x) / (2 * pairs) for x in (*offsets, *-offsets))
 
-    def laplace(self, tune_prior: bool) -> tuple[Self, Curvature]:
-        """The layer at its mode, and the curvature there."""
-        start = self.curvature()
-        layer = (self.with_tuned_prior(start) if tune_prior else self).at_mode(start)
-        return layer, layer.curvature()
+        return normal._replace(centre=_maximise(terms, quick, steps=25).to(normal.centre))
 
-    def normal_draws(self, curvature: Curvature, draws: int) -> Tensor:
-        noise = torch.randn(draws, *self.theta.shape, dtype=self.theta.dtype, device=self.theta.device)
-        return self.theta + curvature.apply_covariance_sqrt(noise, self.prior_precision)
+    def laplace(self, *, tune_prior: bool, recentre: bool = True) -> tuple[Self, Normal]:
+        """The layer at its mode, and the normal with the curvature there. Only a network's normal prior is tuned."""
+        is_tunable = tune_prior and self.head.prior is None and isinstance(self.head, NetworkHead)
+        layer, normal = self, self.normal()
+        for rounds_left in reversed(range(_TUNING_ROUNDS if is_tunable else 1)):
+            layer = layer.at_mode(normal)
+            normal = layer.recentred(layer.normal()) if recentre else layer.normal()
+            if not rounds_left or abs(math.log((tuned := best_precision(normal)) / normal.prior_precision)) < _SETTLED:
+                break
+            layer = layer.with_prior_precision(tuned)
+        return layer, normal
+
+    def nll(self, thetas: Tensor) -> float:
+        """Of the training labels, under the mean of the predictions of `thetas` [T, H+1, K]."""
+        hidden = self.hidden.float()
+        losses = (
+            F.cross_entropy(self.head.logits(as_weights(x), hidden), self.labels, reduction="none")
+            for x in thetas.float()
+        )
+        return math.log(len(thetas)) - torch.stack([-x for x in losses]).logsumexp(0).mean().item()
 
     @property
     def facts(self) -> dict[str, float]:
         return {"prior_precision": self.prior_precision, "points": len(self.labels)}
 
-    def on_trunk(self, weights: Weights, thetas: Tensor, kind: Kind, chains: int = 1) -> Posterior:
-        """Draws of this layer, `thetas` [T, H+1, K], on the earlier layers of `weights`."""
-        thetas = thetas.float().to(weights[0][0].device)
-        last = Dense(weight=thetas[:, :-1], bias=thetas[:, -1])
-        return Posterior([*(Dense.shared(*pair) for pair in weights[:-1]), last], kind, chains)
+    def freeze(self, thetas: Tensor, kind: Kind, chains: int = 1) -> Posterior:
+        """The whole head, with draws `thetas` [T, H+1, K] of this layer."""
+        return self.on_trunk(self.head.freeze([as_weights(theta) for theta in thetas.float()], kind, chains))
+
+    def on_trunk(self, last: Posterior) -> Posterior:
+        """On the trunk's device, if there is one."""
+        last = last.to(self.trunk[0][0].device) if self.trunk else last
+        return Posterior([*(Dense.shared(*pair) for pair in self.trunk), *last.layers], last.kind, last.chains)
 
 
-@dataclass(frozen=True, eq=False)
-class WholeHead(LastLayer):
-    score_head: ScoreHead
+def as_weights(theta: Tensor) -> Weights:
+    return [(theta[:-1], theta[-1])]
 
-    @property
-    def head(self) -> Head:
-        return self.score_head
 
-    def curvature(self) -> Curvature:
-        """Σ_n p(1−p)·JJᵀ, where J is the gradient of the log odds."""
+def best_precision(normal: Normal) -> float:
+    """MacKay's fixed point for the prior precision that maximises the marginal likelihood, with the centre held."""
+    values, precision = normal.curvature.eigenvalues.cpu(), normal.prior_precision
+    squared_norm = normal.centre.square().sum().item()
+    for _ in range(100):
+        effective_weights = (values / (values + precision)).sum().item()
+        precision = min(max(effective_weights / (squared_norm + 1e-12), 1e-2), 1e6)
+    return precision
 
-        def log_odds(theta: Tensor, scores: Tensor) -> Tensor:
-            return self.head.logits([(theta[:-1], theta[-1])], scores[None])[0, 1]
 
-        gradients, values = torch.func.vmap(torch.func.grad_and_value(log_odds), (None, 0))(self.theta, self.hidden)
-        jacobian, p = gradients[..., 0], values.sigmoid()
-        return FullCurvature(jacobian.T * (p * (1 - p)) @ jacobian, (len(self.theta), 1))
+def _maximise(terms: Callable[[Tensor], Iterable[Tensor]], nearby: Normal, steps: int) -> Tensor:
+    """The θ with the greatest sum of `terms`. L-BFGS needs few steps in the coordinates of a `nearby` normal."""
+    white = torch.zeros_like(nearby.centre, requires_grad=True)
+    optimiser = torch.optim.LBFGS([white], max_iter=steps, tolerance_change=1e-4, line_search_fn="strong_wolfe")
 
-    def with_tuned_prior(self, curvature: Curvature) -> Self:
-        """This prior is a statement about novelty scores, and stays."""
-        return self
+    def loss() -> Tensor:
+        optimiser.zero_grad()
+        theta, total = nearby.from_white(white), white.new_zeros(())
+        for term in terms(leaf := theta.detach().requires_grad_()):  # one at a time, to save memory
+            term.neg().backward()
+            total -= term.detach()
+        theta.backward(leaf.grad)
+        return total
 
-    def on_trunk(self, weights: Weights, thetas: Tensor, kind: Kind, chains: int = 1) -> Posterior:
-        thetas = thetas.float().to(weights[0][0].device)
-        return self.head.freeze([[(theta[:-1], theta[-1])] for theta in thetas], kind, chains)
+    optimiser.step(loss)
+    return nearby.from_white(white.detach())
 
 
 def subsample(labels: Tensor, limit: int | None) -> Tensor:

@@ -77,7 +77,7 @@ class MeanFieldQ(PointQ):
             noise = torch.randn(draws, len(bias), device=bias.device)
             variances = {"weight_variance": weight_scale.square(), "bias_variance": bias_scale.square()}
             layers.append(Gaussian(weight=weight, bias=bias, noise=noise, **variances))
-        return Posterior(layers, "independent")
+        return head.assemble(layers, "independent")
 
     def _draw(self) -> Weights:
         scales = map(self.scales, range(len(self.matrices)))

@@ -14,7 +14,7 @@ from pyroset.base.messages import note, progress
 from pyroset.guides.base import FitInfo, Guide
 from pyroset.guides.chains import TracedQuantities, kept_positions
 from pyroset.guides.head import Head
-from pyroset.guides.last_layer import Curvature, LastLayer
+from pyroset.guides.last_layer import LastLayer, Normal
 from pyroset.guides.variational import fit_point
 from pyroset.predictive.posterior import Posterior
 
@@ -39,37 +39,33 @@ class NUTS(Guide):
         weights, losses = fit_point(self, head, inputs, labels)
         if len(labels) > self.max_points:
             note(f"NUTS samples the last layer on a subsample: {self.max_points:,} of {len(labels):,} images")
-        layer, curvature = LastLayer.of(head, weights, inputs, labels, self.max_points).laplace(self.tune_prior)
-        thetas, diverging = self.sample(layer, curvature)
+        layer, normal = LastLayer.of(head, weights, inputs, labels, self.max_points).laplace(tune_prior=self.tune_prior)
+        thetas, diverging = self._sample(layer, normal)
 
         point = head.point(weights)
-        every_draw = layer.on_trunk(weights, thetas.flatten(0, 1), "chains", self.chains)
+        every_draw = layer.freeze(thetas.flatten(0, 1), "chains", self.chains).to(inputs.device)
         traces = TracedQuantities(point, inputs, labels)(every_draw).unflatten(0, (self.chains, -1)).cpu().numpy()
         kept = thetas[:, kept_positions(self.samples, self.chains, draws)].flatten(0, 1)
         info = FitInfo(losses, point, layer.facts, traces, diverging)
-        return layer.on_trunk(weights, kept, "chains", self.chains), info
+        return layer.freeze(kept, "chains", self.chains), info
 
-    def sample(self, layer: LastLayer, curvature: Curvature) -> tuple[Tensor, np.ndarray]:
+    def _sample(self, layer: LastLayer, normal: Normal) -> tuple[Tensor, np.ndarray]:
         """θ [chain, sample, H+1, K], and which transitions diverged [chain, sample].
 
         It runs on the CPU: NUTS branches on every leapfrog step, so a GPU would wait for the host at each.
         """
-        layer, curvature = layer.to(CPU, torch.float32), curvature.to(CPU, torch.float32)
-
-        def theta(white: Tensor) -> Tensor:
-            return layer.theta + curvature.apply_covariance_sqrt(white, layer.prior_precision)
-
+        layer, normal = layer.to(CPU, torch.float32), normal.to(CPU, torch.float32)
         chains, diverging = [], np.zeros((self.chains, self.samples), bool)
         for chain in progress(range(self.chains), "nuts chains"):
             kernel = Kernel(
-                potential_fn=lambda sites: -layer.log_joint(theta(sites["white"])),
+                potential_fn=lambda sites: -layer.log_joint(normal.from_white(sites["white"])),
                 step_size=0.2,
                 adapt_mass_matrix=False,  # whitening has done that
                 max_tree_depth=6,
             )
-            start = {"white": torch.randn_like(layer.theta)}
+            start = {"white": normal.noise()}
             mcmc = MCMC(kernel, self.samples, self.warmup, start, disable_progbar=True)
             mcmc.run()
-            chains.append(theta(mcmc.get_samples()["white"]))
+            chains.append(normal.from_white(mcmc.get_samples()["white"]))
             diverging[chain, mcmc.diagnostics()["divergences"]["chain 0"]] = True
         return torch.stack(chains), diverging

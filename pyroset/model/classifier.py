@@ -2,6 +2,7 @@
 
 import copy
 import os
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -64,7 +65,7 @@ class OpenSetClassifier:
             array(['cat', 'unknown'], dtype='<U7')
         """
         rate = self._model.resolve_rate(reject_rate)
-        prediction = self._model.in_precision(precision).predict(self._as_images(images), rate)
+        prediction = self._model.in_precision(precision).predict(model_images(self._model, images), rate)
         if rate and (message := excess_rejections(int((prediction.class_index < 0).sum()), len(prediction), rate)):
             warn(message)
         return prediction
@@ -85,9 +86,7 @@ class OpenSetClassifier:
         Example:
             >>> model = model.calibrate(photos_from_the_field, reject_rate=0.05)
         """
-        field = self._as_images(images)
-        if labels is not None:
-            field = field.labelled(one_label_each(as_labels(labels), len(field)))
+        field = model_images(self._model, images) if labels is None else labelled_images(self._model, images, labels)
         return OpenSetClassifier(self._model.calibrated_on(self._model.known_among(field), reject_rate))
 
     def suggest(self, pool: ImageInput, *, count: int = 50) -> np.ndarray:
@@ -104,7 +103,25 @@ class OpenSetClassifier:
             >>> to_label = [paths[index] for index in model.suggest(paths, count=20)]
         """
         require_count("count", count, 1, MAX_COUNT)
-        return self._model.suggest(self._as_images(pool), count)
+        return self._model.suggest(model_images(self._model, pool), count)
+
+    def to_arviz(self, images: ImageInput, labels: LabelInput, *, head: str = "class", all_layers: bool = False) -> Any:
+        """One head's weight draws, prior, predictions and pointwise log likelihood, for ArviZ.
+
+        Args:
+            images: In any form that `pyroset.fit` takes. `arviz.loo` expects those of the fit.
+            labels: For the set head, an image whose label is not one of the model's classes is unknown.
+            head: "class" or "set".
+            all_layers: Whether to give the weights of every uncertain layer, and not of the last alone.
+
+        Returns:
+            An `InferenceData` under ArviZ 0.23, and a `DataTree` under 1.x.
+
+        Example:
+            >>> arviz.loo(model.to_arviz(images, labels))
+        """
+        inference_data = import_module("pyroset.analysis.inference_data")  # only now, since it needs Pyro
+        return inference_data.to_arviz(self._model, labelled_images(self._model, images, labels), head, all_layers)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one safetensors file, which is all that `pyroset.load` needs.
@@ -124,11 +141,24 @@ class OpenSetClassifier:
             f"{settings['guide']['name']} guide, {self._model.encoder.name} encoder>"
         )
 
-    def _as_images(self, images: ImageInput) -> Images:
-        frame, shape = self._model.encoder.frame, list(getattr(images, "shape", ()))
-        if frame is not None and frame.channels == 3 and len(shape) == 3 and shape[0] == 3:
-            raise PyrosetError(f"shape {shape} could be one colour image or three grey ones; use [N, C, H, W]")
-        return as_images(images)
+
+def fitted_model(model: OpenSetClassifier) -> FittedModel:
+    """For the package's own functions that take the public face."""
+    if not isinstance(model, OpenSetClassifier):
+        raise PyrosetError(f"model must come from pyroset.fit or pyroset.load; got a {type(model).__name__}")
+    return model._model  # noqa: SLF001
+
+
+def model_images(model: FittedModel, images: ImageInput) -> Images:
+    frame, shape = model.encoder.frame, list(getattr(images, "shape", ()))
+    if frame is not None and frame.channels == 3 and len(shape) == 3 and shape[0] == 3:
+        raise PyrosetError(f"shape {shape} could be one colour image or three grey ones; use [N, C, H, W]")
+    return as_images(images)
+
+
+def labelled_images(model: FittedModel, images: ImageInput, labels: LabelInput) -> Images:
+    found = model_images(model, images)
+    return found.labelled(one_label_each(as_labels(labels), len(found)))
 
 
 def load(path: str | os.PathLike[str], *, device: str = "auto", encoder: nn.Module | None = None) -> OpenSetClassifier:

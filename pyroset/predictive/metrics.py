@@ -46,20 +46,30 @@ def separation(known: np.ndarray, correct: np.ndarray, unknown: np.ndarray) -> d
     }
 
 
+def confidence_bins(probs: np.ndarray) -> np.ndarray:
+    return np.minimum((probs.max(1) * ECE_BINS).astype(int), ECE_BINS - 1)
+
+
+def log_losses(probs: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    return -np.log(np.maximum(probs[np.arange(len(truth)), truth], np.finfo(float).tiny))
+
+
+def squared_errors(probs: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    return np.square(probs).sum(1) - 2 * probs[np.arange(len(truth)), truth] + 1
+
+
 def reliability(probs: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Count, mean top-label confidence and accuracy of each bin that is not empty."""
-    confidence = probs.max(1)
-    bins = np.minimum((confidence * ECE_BINS).astype(int), ECE_BINS - 1)
+    confidence, bins = probs.max(1), confidence_bins(probs)
     count, stated, right = (np.bincount(bins, x) for x in (None, confidence, probs.argmax(1) == truth))
     return count[count > 0], stated[count > 0] / count[count > 0], right[count > 0] / count[count > 0]
 
 
 def probability_scores(probs: np.ndarray, truth: np.ndarray) -> dict[str, float]:
-    of_truth = probs[np.arange(len(truth)), truth]
     count, stated, right = reliability(probs, truth)
     return {
-        "nll": float(-np.log(np.maximum(of_truth, np.finfo(float).tiny)).mean()),
-        "brier": float((np.square(probs).sum(1) - 2 * of_truth + 1).mean()),
+        "nll": float(log_losses(probs, truth).mean()),
+        "brier": float(squared_errors(probs, truth).mean()),
         "ece": float(count @ np.abs(stated - right) / len(truth)),
     }
 

@@ -3,6 +3,7 @@
 Activations are [T, N, width] for T draws and N images, with T = 1 until the first uncertain layer.
 """
 
+import math
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any, Literal, Self, get_args
@@ -44,6 +45,10 @@ class Dense(Layer):
     @classmethod
     def shared(cls, weight: Tensor, bias: Tensor) -> Self:
         return cls(weight=weight[None], bias=bias[None])
+
+    @classmethod
+    def stacked(cls, draws: Sequence[tuple[Tensor, Tensor]]) -> Self:
+        return cls(weight=torch.stack([w for w, _ in draws]), bias=torch.stack([b for _, b in draws]))
 
     def forward(self, hidden: Tensor) -> Tensor:
         if len(self.weight) == 1:
@@ -173,6 +178,30 @@ class SoftMaximum(Layer):
         return F.pad(torch.addcmul(self.bias[:, None], self.gain[:, None], pooled)[..., None], (1, 0))
 
 
+def log_mean_softmax(outputs: Tensor, noise: Tensor) -> Tensor:
+    """log mean_s softmax(mean + scale·noise_s), from `outputs` [..., 2K] and `noise` [S, K]."""
+    mean, raw_scale = outputs[..., None, :].chunk(2, -1)
+    return (mean + F.softplus(raw_scale) * noise).log_softmax(-1).logsumexp(-2) - math.log(len(noise))
+
+
+class NoisyLogits(Layer):
+    """Follows the last layer of a heteroscedastic head, and averages each draw over the noise on its logits."""
+
+    SHAPES = (("noise", "samples outputs"),)
+    noise: Tensor
+
+    def __init__(self, **buffers: Tensor) -> None:
+        super().__init__(**buffers)
+        self.sizes |= {"inputs": 2 * self.sizes["outputs"], "draws": 1}
+
+    @property
+    def floats_per_draw(self) -> int:
+        return 3 * self.noise.numel()
+
+    def forward(self, outputs: Tensor) -> Tensor:
+        return log_mean_softmax(outputs, self.noise)
+
+
 _LAYERS: dict[str, type[Layer]] = {
     "dense": Dense,
     "masked": Masked,
@@ -180,6 +209,7 @@ _LAYERS: dict[str, type[Layer]] = {
     "bucketed": Bucketed,
     "gaussian": Gaussian,
     "soft maximum": SoftMaximum,
+    "noisy logits": NoisyLogits,
 }
 
 
@@ -193,6 +223,7 @@ class Posterior(nn.Module):
         super().__init__()
         self.layers: Sequence[Layer] = nn.ModuleList(layers)  # type: ignore[assignment]
         self.kind, self.chains = kind, chains
+        self.n_hidden = len(layers) - 1 - isinstance(layers[-1], NoisyLogits)
         self.draws = max(layer.sizes["draws"] for layer in layers)
         self.widths = (layers[0].sizes["inputs"], *(layer.sizes["outputs"] for layer in layers))
         if [layer.sizes["inputs"] for layer in layers] != list(self.widths[:-1]):
@@ -204,15 +235,6 @@ class Posterior(nn.Module):
     def point(cls, weights: Sequence[tuple[Tensor, Tensor]]) -> Self:
         return cls([Dense.shared(*pair) for pair in weights], "point")
 
-    @classmethod
-    def stacked(cls, draws: Sequence[Sequence[tuple[Tensor, Tensor]]], kind: Kind, chains: int = 1) -> Self:
-        """From whole networks, one a draw."""
-        layers = [
-            Dense(weight=torch.stack([w for w, _ in layer]), bias=torch.stack([b for _, b in layer]))
-            for layer in zip(*draws, strict=True)
-        ]
-        return cls(layers, kind, chains)
-
     @property
     def floats_per_image(self) -> int:
         """The activations that one image keeps alive."""
@@ -222,12 +244,15 @@ class Posterior(nn.Module):
     def hidden(self, features: Tensor) -> Tensor:
         """The last layer's input, [T or 1, N, width]."""
         hidden = features[None]
-        for layer in list(self.layers)[:-1]:
+        for layer in list(self.layers)[: self.n_hidden]:
             hidden = layer(hidden).relu_()
         return hidden
 
     def forward(self, features: Tensor) -> Tensor:
-        return self.layers[-1](self.hidden(features))
+        values = self.hidden(features)
+        for layer in list(self.layers)[self.n_hidden :]:
+            values = layer(values)
+        return values
 
     def spec(self) -> dict[str, Any]:
         names = {layer: name for name, layer in _LAYERS.items()}

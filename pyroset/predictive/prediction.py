@@ -1,11 +1,15 @@
 """What `predict` returns."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pyroset.data.names import UNKNOWN
 from pyroset.predictive.decision import VERDICTS, Decision
+
+if TYPE_CHECKING:
+    import pandas
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +41,13 @@ class Prediction:
     def confidence(self) -> np.ndarray:
         """[N] The probability of `label`."""
         return self.probs[np.arange(len(self)), self.class_index]
+
+    def to_frame(self) -> "pandas.DataFrame":
+        """A row for each image, with every field that has one number or word for it, `confidence` and `p_unknown`."""
+        import pandas
+
+        columns = {name: values for name, values in vars(self).items() if values.ndim == 1}
+        return pandas.DataFrame(columns | {"confidence": self.confidence, "p_unknown": self.probs[:, -1]})
 
     def __len__(self) -> int:
         return len(self.label)

@@ -1,7 +1,8 @@
 """The look that all figures share, and names from the data made safe to draw."""
 
+import io
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,14 @@ _LONGEST_NAME = 24
 _MIN_JOINED = 10  # images in a bin of a reliability diagram; with fewer, a line would draw the eye to noise
 
 
+class ShownFigure(Figure):
+    """A notebook displays it, even one that has never imported pyplot."""
+
+    def _repr_png_(self) -> bytes:
+        self.savefig(content := io.BytesIO(), format="png", dpi=110)
+        return content.getvalue()
+
+
 def drawable(text: str) -> bool:
     """Whether the font has every character. Older versions of matplotlib draw right-to-left scripts backwards."""
     font = get_font(findfont(FONT))
@@ -36,7 +45,7 @@ def plot_names(names: Sequence[str], prefix: str) -> list[str]:
 
 
 def canvas(xlabel: str, ylabel: str, height: float = 3.4) -> tuple[Figure, Axes]:
-    figure = Figure((WIDTH, height), layout="constrained")
+    figure = ShownFigure((WIDTH, height), layout="constrained")
     return figure, dress(figure.add_subplot(), xlabel, ylabel)
 
 
@@ -80,7 +89,7 @@ def histograms(xlabel: str, edges: np.ndarray, counts: dict[str, np.ndarray], co
     return figure
 
 
-def reliability_diagram(curves: dict[str, Sequence[Any]], columns: int = 1) -> Figure:
+def reliability_diagram(curves: Mapping[str, Sequence[Any]], columns: int = 1) -> Figure:
     """From `metrics.reliability`. A marker's area grows with the images in its bin."""
     figure, axes = canvas("Stated confidence", "Share right")
     axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.8)

@@ -52,6 +52,11 @@ def _save(figure: Figure, stem: Path) -> str:
     return _data_uri(png.read_bytes(), "png")
 
 
+def inline_figure(figure: Figure) -> str:
+    figure.savefig(content := io.BytesIO(), format="png", dpi=110)
+    return f'<img src="{_data_uri(content.getvalue(), "png")}">'
+
+
 def _thumbnail(pixels: np.ndarray) -> str:
     kind, content = "png" if max(pixels.shape[:2]) <= _LOSSLESS_UP_TO else "jpeg", io.BytesIO()
     Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).save(content, kind, quality=90)

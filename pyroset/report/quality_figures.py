@@ -7,14 +7,15 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from pyroset.predictive import metrics
+from pyroset.predictive.prediction import Prediction
 from pyroset.report.drawing import GREY, canvas, histograms, in_percent, legend, line_style
 from pyroset.runs.results import Results
 
 _MAX_ANNOTATED, _MAX_TICKS = 12, 20
 
 
-def _rejected(results: Results) -> float:
-    return float((results.prediction.class_index < 0).mean())
+def _rejected(prediction: Prediction) -> float:
+    return float((prediction.class_index < 0).mean())
 
 
 def _curve(axes: Axes, index: int, label: str, curve: tuple[np.ndarray, ...], in_use: tuple[float, float]) -> None:
@@ -30,12 +31,12 @@ def _stretch_low_rates(axes: Axes) -> None:
     in_percent(axes, "xy")
 
 
-def roc(known: Results, unknown: dict[str, Results]) -> Figure:
+def roc(known: Prediction, unknown: dict[str, Prediction]) -> Figure:
     figure, axes = canvas("Known images rejected", "Unknown images caught")
     chance = np.linspace(0, 1, 500)
     axes.plot(chance, chance, color=GREY, linewidth=0.8)
     for index, (label, other) in enumerate(unknown.items()):
-        curve = metrics.roc(known.prediction.unknown_score, other.prediction.unknown_score)
+        curve = metrics.roc(known.unknown_score, other.unknown_score)
         _curve(axes, index, label, curve, (_rejected(known), _rejected(other)))
     _stretch_low_rates(axes)
     legend(figure)
@@ -48,15 +49,15 @@ def oscr(known: Results, unknown: dict[str, Results]) -> Figure:
     accuracy = float((known.prediction.class_index == known.truth).mean())
     for index, (label, other) in enumerate(unknown.items()):
         curve = metrics.oscr_curve(known.prediction.unknown_score, correct, other.prediction.unknown_score)
-        _curve(axes, index, label, curve, (1 - _rejected(other), accuracy))
+        _curve(axes, index, label, curve, (1 - _rejected(other.prediction), accuracy))
     _stretch_low_rates(axes)
     legend(figure)
     return figure
 
 
-def scores(known: Results, unknown: dict[str, Results], threshold: float | None) -> Figure:
+def scores(known: Prediction, unknown: dict[str, Prediction], threshold: float | None) -> Figure:
     groups = [("Known test images", known), *unknown.items()]
-    values = {label: results.prediction.unknown_score for label, results in groups}
+    values = {label: prediction.unknown_score for label, prediction in groups}
     line = 0.0 if threshold is None else threshold
     # A few far outliers would squeeze everything else into one bin.
     ends = [line, *(end for x in values.values() for end in np.quantile(x, [0.005, 0.995]))]

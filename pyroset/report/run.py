@@ -68,13 +68,14 @@ class _RunReport:
 
     def figures(self) -> Iterator[tuple[str, Figure]]:
         known, overlaid = self.known, self.overlaid
+        predictions = {name: x.prediction for name, x in overlaid.items()}
         for study in self.studies:
             yield from _study_figures(study, self.class_labels)
         yield "fig4c-known-entropy", paper_figures.entropy_histograms(self.entropies)
         if overlaid:
-            yield "roc", quality_figures.roc(known, overlaid)
+            yield "roc", quality_figures.roc(known.prediction, predictions)
             yield "oscr", quality_figures.oscr(known, overlaid)
-        yield "scores", quality_figures.scores(known, overlaid, self.record["threshold"])
+        yield "scores", quality_figures.scores(known.prediction, predictions, self.record["threshold"])
         curves = [metrics.reliability(x.probs, known.truth) for x in (known.prediction, known.point)]
         yield "reliability", reliability_diagram(dict(zip(self.passes, curves, strict=True)), 2)
         set_labels = list(self.set_labels.values())[: len(overlaid)]

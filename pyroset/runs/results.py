@@ -80,6 +80,10 @@ def _spaced(indices: np.ndarray, count: int) -> np.ndarray:
     return indices[np.linspace(0, len(indices) - 1, min(count, len(indices))).astype(int)]
 
 
+def evenly_spaced_probes(n_images: int) -> np.ndarray:
+    return _spaced(np.arange(n_images), _PROBES)
+
+
 def score_test_sets(fit: Fit, splits: Splits) -> tuple[Results, dict[str, Results]]:
     """The known test images, and each unknown set."""
     with isolated(fit.model.encoder.device), torch.no_grad():
@@ -111,7 +115,7 @@ def _score(
         example_names=np.array(images[examples].names(), str),
         example_pixels=_thumbnails(pixels),
         example_reconstructions=_thumbnails(reconstructions),
-        probe_features=store.exact(images[_spaced(np.arange(len(images)), _PROBES)]).cpu().numpy(),
+        probe_features=store.exact(images[evenly_spaced_probes(len(images))]).cpu().numpy(),
     )
 
 

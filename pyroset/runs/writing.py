@@ -132,7 +132,6 @@ def _record(fit: Fit, splits: Splits, origin: Origin, warnings: list[str]) -> di
         "threshold": model.threshold,
         "warnings": warnings,
         "losses": fit.data.losses | {name: info.losses for name, info in fit.infos.items()},
-        "facts": {name: info.facts for name, info in fit.infos.items()},
         "device": model.encoder.device.type,
         **model.provenance,
     }

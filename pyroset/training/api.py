@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 from torch import nn
+from torch.distributions import Distribution
 
 from pyroset.base.devices import resolve_device
 from pyroset.base.errors import PyrosetError
@@ -15,6 +16,7 @@ from pyroset.data.inputs import ImageInput, LabelInput, as_images, as_labels, is
 from pyroset.data.tables import MISSING
 from pyroset.encoders import own
 from pyroset.guides import Guide
+from pyroset.guides.priors import as_text
 from pyroset.model.classifier import OpenSetClassifier
 from pyroset.training.fitting import fit_model
 from pyroset.training.forecast import in_words
@@ -70,22 +72,12 @@ def fit(
         >>> model = pyroset.fit(images, labels, guide="laplace", reject_rate=0.05)
         >>> model.predict(new_images).label
     """
-    known, names = as_images(images), as_labels(labels)
-    if encoder == "auto" and is_data_frame(images) and len(known) and known.holds_features:
-        encoder = "none"
-    name, module = (own.NAME, encoder) if isinstance(encoder, nn.Module) else (encoder, None)
+    data = as_dataset(images, labels, unknown=unknown, unlabeled=unlabeled, validation=validation, groups=groups)
+    name, module = as_encoder(encoder, images, data)
     settings = Settings.of(
-        guide, set_guide, name, _as_options(options), recipe, draws=draws, reject_rate=reject_rate, seed=seed
+        guide, set_guide, name, as_options(options), recipe, draws=draws, reject_rate=reject_rate, seed=seed
     )
     target = resolve_device(device)
-    known = known.labelled(one_label_each(names, len(known)))
-    data = Dataset(
-        "images",
-        known if groups is None else known.in_groups(_as_groups(groups, len(known))),
-        val=NO_IMAGES if validation is None else _as_validation(validation),
-        negatives=NO_IMAGES if unknown is None else as_images(unknown, "unknown"),
-        unlabeled=NO_IMAGES if unlabeled is None else as_images(unlabeled, "unlabeled"),
-    )
     with seeded(settings.seed, target):
         model = OpenSetClassifier(
             fit_model(set_up(data, settings, target, hold_out_test=False, module=module), settings).model
@@ -95,11 +87,43 @@ def fit(
     return model
 
 
-def _as_validation(validation: "tuple[ImageInput, LabelInput]") -> Images:
-    if not isinstance(validation, tuple | list) or len(validation) != 2:
-        raise PyrosetError("validation must be a pair: (images, labels)")
-    images = as_images(validation[0], "validation")
-    return images.labelled(one_label_each(as_labels(validation[1]), len(images), "validation images"))
+def as_dataset(
+    images: ImageInput,
+    labels: LabelInput,
+    *,
+    unknown: "ImageInput | None",
+    unlabeled: "ImageInput | None",
+    validation: "tuple[ImageInput, LabelInput] | None",
+    groups: "LabelInput | None",
+    test: "tuple[ImageInput, LabelInput] | None" = None,
+) -> Dataset:
+    known = as_images(images)
+    known = known.labelled(one_label_each(as_labels(labels), len(known)))
+    return Dataset(
+        "images",
+        known if groups is None else known.in_groups(_as_groups(groups, len(known))),
+        val=_as_labelled(validation, "validation"),
+        test=_as_labelled(test, "test"),
+        negatives=NO_IMAGES if unknown is None else as_images(unknown, "unknown"),
+        unlabeled=NO_IMAGES if unlabeled is None else as_images(unlabeled, "unlabeled"),
+    )
+
+
+def as_encoder(encoder: str | nn.Module, images: ImageInput, data: Dataset) -> tuple[str, nn.Module | None]:
+    """Its name, and the module if it is the caller's own."""
+    if isinstance(encoder, nn.Module):
+        return own.NAME, encoder
+    is_table = is_data_frame(images) and len(data.train) and data.train.holds_features
+    return "none" if encoder == "auto" and is_table else encoder, None
+
+
+def _as_labelled(pair: "tuple[ImageInput, LabelInput] | None", name: str) -> Images:
+    if pair is None:
+        return NO_IMAGES
+    if not isinstance(pair, tuple | list) or len(pair) != 2:
+        raise PyrosetError(f"{name} must be a pair: (images, labels)")
+    images = as_images(pair[0], name)
+    return images.labelled(one_label_each(as_labels(pair[1]), len(images), f"{name} images"))
 
 
 def _as_groups(groups: LabelInput, count: int) -> list[str]:
@@ -110,10 +134,10 @@ def _as_groups(groups: LabelInput, count: int) -> list[str]:
     return ["" if name is None or str(name) in MISSING | {"NaT"} else str(name) for name in names]
 
 
-def _as_options(options: Mapping[str, object] | Sequence[str] | None) -> list[str]:
+def as_options(options: Mapping[str, object] | Sequence[str] | None) -> list[str]:
     """As KEY=VALUE."""
     if isinstance(options, Mapping):
-        return [f"{key}={value}" for key, value in options.items()]
+        return [f"{key}={as_text(x) if isinstance(x, Distribution) else x}" for key, x in options.items()]
     if not isinstance(options, list | tuple | None):
         raise PyrosetError(f'options must be a dictionary such as {{"encoder.size": 448}}; got {options!r}')
     return [str(option) for option in options or ()]

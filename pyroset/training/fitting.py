@@ -18,7 +18,7 @@ from pyroset.model.fitted import FittedModel
 from pyroset.model.network import Network
 from pyroset.predictive.conformal import check_rate
 from pyroset.predictive.posterior import Posterior
-from pyroset.training.checks import warn_if_too_wide, warn_of_bad_chains
+from pyroset.training.checks import check_chains, warn_if_too_wide
 from pyroset.training.forecast import forecast
 from pyroset.training.recipes import HeadTask, TrainingData
 from pyroset.training.setting_up import SetUp
@@ -67,25 +67,29 @@ def fit_head(guide: Guide, task: HeadTask, draws: int, seed: int) -> tuple[Poste
     device, task = task.inputs.device, task.on_best_device()
     guide = replace(guide, learning_rate=task.lr_multiplier * guide.learning_rate)
     with seeded(seed, task.inputs.device), isolated_pyro():
-        posterior, info = guide.fit(replace(task.head, prior_scale=guide.prior_scale), task.inputs, task.labels, draws)
+        result = guide.fit(guide.under_prior(task.head), task.inputs, task.labels, draws)
+    if not isinstance(result, tuple) or [type(x) for x in result] != [Posterior, FitInfo]:
+        raise PyrosetError(f"the {guide.name} guide's fit must return head.freeze(...) and a FitInfo")
+    posterior, info = result
     return posterior.to(device), replace(info, point=info.point.to(device))
 
 
 def fit_heads(data: TrainingData, splits: Splits, settings: Settings) -> Fit:
-    jobs = {"class_head": (settings.guide, data.class_task), "set_head": (settings.set_guide, data.set_task)}
-    heads, infos, seconds = {}, {}, {}
+    heads, infos, seconds, chains = {}, {}, {}, {}
     with seeded(settings.seed, data.encoder.device):
-        for name, (guide, task) in jobs.items():
+        for name, guide in settings.guides.items():
             started = time.perf_counter()
-            heads[name], infos[name] = fit_head(guide, task, settings.draws, head_seed(settings.seed, name))
+            heads[name], infos[name] = fit_head(guide, data.tasks[name], settings.draws, head_seed(settings.seed, name))
             seconds[name] = time.perf_counter() - started
         model = _calibrate(Network(data.encoder, data.neck, **heads), data, splits, settings)
-        for name, (guide, _) in jobs.items():
+        for name, guide in settings.guides.items():
             inputs, labels = _examples_to_check(name, data, splits)
             if labels.any():  # a set head may have no negative at all
                 warn_if_too_wide(name, guide, heads[name], infos[name].point, inputs, labels)
-            warn_of_bad_chains(name, guide, infos[name])
-    return Fit(model, data, infos, seconds)
+            if described := check_chains(name, guide, infos[name]):
+                chains[name] = described
+    learnt = {"facts": {name: info.facts for name, info in infos.items()}, "chains": chains}
+    return Fit(replace(model, provenance=model.provenance | learnt), data, infos, seconds)
 
 
 def _calibrate(network: Network, data: TrainingData, splits: Splits, settings: Settings) -> FittedModel:
@@ -103,7 +107,7 @@ def _calibrate(network: Network, data: TrainingData, splits: Splits, settings: S
         "versions": versions(),
         "data": splits.summary(),
         "calibration": calibration.describe(scores, images, splits.classes, rate, method),
-        "forecast": forecast(data, settings.set_guide.prior_scale, rate),
+        "forecast": forecast(data, settings.set_guide, rate),
     }
     return FittedModel(network, splits.classes, scores.sort().values, rate, splits.scale, provenance)
 

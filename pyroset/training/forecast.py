@@ -1,6 +1,5 @@
 """How much of a new, similar class the model would catch, estimated with no unknown image at all."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,6 +7,7 @@ import torch
 from torch import Tensor
 
 from pyroset.base.devices import CPU
+from pyroset.guides import Guide
 from pyroset.guides.last_layer import LastLayer
 from pyroset.guides.pyro_state import isolated_pyro
 from pyroset.guides.score_head import ScoreHead
@@ -21,7 +21,7 @@ RATES = (0.01, 0.05, 0.1, 0.2)
 _MIN_LEFT_OUT = 3  # images: a class that was added by labelling may have one
 
 
-def forecast(data: TrainingData, prior_scale: float, reject_rate: float | None) -> dict[str, Any] | None:
+def forecast(data: TrainingData, guide: Guide, reject_rate: float | None) -> dict[str, Any] | None:
     """Each set of left-out classes is scored by the mode of a set head that learnt from the other sets alone.
 
     docs/formats.md describes the result. None if no classes could be left out.
@@ -33,7 +33,7 @@ def forecast(data: TrainingData, prior_scale: float, reject_rate: float | None) 
     known, left_out = list[Tensor](), list[Tensor]()
     for tested in telling:
         task = set_head_task([x for x in rehearsals if x is not tested], data.neck.score_names, head.base_rate)
-        mode = set_head_mode(task, prior_scale)
+        mode = set_head_mode(task, guide)
         known.append(mode(tested.known.to(CPU))[0, :, 1].double())
         left_out.append(mode(tested.left_out.to(CPU))[0, :, 1].double())
     # One rehearsal has too few known images for a threshold of its own.
@@ -51,12 +51,12 @@ def forecast(data: TrainingData, prior_scale: float, reject_rate: float | None) 
     }
 
 
-def set_head_mode(task: HeadTask, prior_scale: float) -> Posterior:
-    """On the CPU. So few weights need no minibatches, and are found many times faster than by a guide."""
-    head, start = replace(task.head, prior_scale=prior_scale), [(torch.zeros(task.head.shapes[0]), torch.zeros(1))]
-    layer = LastLayer.of(head, start, task.inputs.to(CPU), task.labels.to(CPU), None)
+def set_head_mode(task: HeadTask, guide: Guide) -> Posterior:
+    """Under the guide's prior, on the CPU. So few weights need no minibatches, and are found quickly."""
+    head, start = guide.under_prior(task.head), [(torch.zeros(task.head.shapes[0]), torch.zeros(1))]
+    layer = LastLayer.of(head, start, task.inputs.to(CPU), task.labels.to(CPU))
     with isolated_pyro():
-        return layer.on_trunk(start, layer.at_mode(layer.curvature()).theta[None], "point")
+        return layer.freeze(layer.at_mode(layer.normal()).theta[None], "point")
 
 
 def _summary(values: list[float]) -> dict[str, float]:

@@ -13,7 +13,9 @@ from pyroset.base.messages import note
 from pyroset.base.torch_state import seeded
 from pyroset.data.dataset import Dataset, clean
 from pyroset.data.names import listed
+from pyroset.data.scale import InputScale
 from pyroset.data.splits import Splits, divide, with_enough_groups
+from pyroset.encoders.base import Encoder
 from pyroset.encoders.catalogue import ready_made_encoder, trained_encoder
 from pyroset.encoders.features import FeatureStore
 from pyroset.predictive.conformal import check_rate, images_needed
@@ -36,10 +38,20 @@ def announce_classes(classes: list[str]) -> None:
 
 
 def set_up(
-    data: Dataset, settings: Settings, device: torch.device, *, hold_out_test: bool, module: nn.Module | None = None
+    data: Dataset,
+    settings: Settings,
+    device: torch.device,
+    *,
+    hold_out_test: bool,
+    module: nn.Module | None = None,
+    earlier: tuple[Encoder, InputScale] | None = None,
 ) -> SetUp:
-    """`module` is the caller's own network. Settings that the data cannot honour are refused before any training."""
-    data, recipe, rate = clean(data), settings.recipe, settings.reject_rate
+    """Settings that the data cannot honour are refused before any training.
+
+    `module` is the caller's own network. The encoder and scale of an `earlier` fit are used in place of new ones.
+    """
+    encoder, scale = earlier or (None, None)
+    data, recipe, rate = clean(data, scale), settings.recipe, settings.reject_rate
     announce_classes(data.classes)
     recipe.check_negatives(data.negatives)
     hold_out = recipe.hold_out(data, encoder_learns_labels=settings.encoder.learns_labels)
@@ -54,7 +66,7 @@ def set_up(
     if needed and needed > len(data.train) + len(data.val):
         divided(data)  # which refuses, before anything is downloaded or encoded
     with seeded(settings.seed, device):
-        encoder = ready_made_encoder(settings.encoder, data, settings.seed, device, module)
+        encoder = encoder or ready_made_encoder(settings.encoder, data, settings.seed, device, module)
         features = None if encoder is None else FeatureStore(encoder)
         if recipe.finds_near_copies:
             data = with_groups(with_enough_groups(data, hold_out_test=hold_out_test), features)

@@ -13,9 +13,7 @@ from pyroset.predictive.conformal import check_rate
 from pyroset.training.recipes import Recipe, as_recipe
 
 MAX_DRAWS = 10_000
-# Settings that are meant for the class head alone, and what the set head has instead when it shares the guide.
-_SET_HEAD_VALUES = {"input_rate": 0.0}
-_Part = TypeVar("_Part", Guide, EncoderSettings, Recipe)
+_Part = TypeVar("_Part", bound=Guide | EncoderSettings | Recipe)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,18 +66,21 @@ class Settings:
             kept["set_guide"] = self.set_guide
         return replace(self.of(**kept | changes), encoder=self.encoder)
 
+    @property
+    def guides(self) -> dict[str, Guide]:
+        return {"class_head": self.guide, "set_head": self.set_guide}
+
     def to_json(self) -> dict[str, Any]:
-        saved: dict[str, Any] = asdict(self) | {"recipe": self.recipe.name}
+        saved = vars(self) | {"guide": self.guide.to_json(), "set_guide": self.set_guide.to_json()}
+        saved |= {"recipe": self.recipe.name, "encoder": asdict(self.encoder)}
         if changed := {key: x for key, x in asdict(self.recipe).items() if x != getattr(type(self.recipe), key)}:
             saved["recipe_options"] = changed
-        for key, guide in (("guide", self.guide), ("set_guide", self.set_guide)):
-            saved[key] = {"name": guide.name} | saved[key]
         return json.loads(json.dumps(saved, default=lambda numpy_number: numpy_number.item()))
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Self:
         values: dict[str, Any] = saved | {
-            "recipe": replace(as_recipe(saved["recipe"]), **saved.get("recipe_options", {})),
+            "recipe": saved_recipe(saved),
             "encoder": EncoderSettings(**saved["encoder"]),
         }
         values.pop("recipe_options", None)
@@ -89,9 +90,12 @@ class Settings:
         return cls(**values)
 
 
+def saved_recipe(saved: dict[str, Any]) -> Recipe:
+    return replace(as_recipe(saved["recipe"]), **saved.get("recipe_options", {}))
+
+
 def _for_set_head(guide: Guide) -> Guide:
-    changes: dict[str, Any] = {key: value for key, value in _SET_HEAD_VALUES.items() if key in option_keys(guide)}
-    return replace(guide, **changes)
+    return guide.but(input_rate=0.0)  # which is meant for the class head alone
 
 
 def option_keys(part: Guide | EncoderSettings | Recipe) -> list[str]:
@@ -106,13 +110,12 @@ def with_options(part: _Part, prefix: str, options: Sequence[str]) -> _Part:
         owner, _, key = name.strip().partition(".")
         if owner != prefix:
             continue
-        if not option_keys(part):
-            raise PyrosetError(f"option {option!r} cannot apply: this {prefix} has no settings")
         if not equals or key not in option_keys(part):
             raise PyrosetError(
                 f"option {option!r} must be {prefix}.KEY=VALUE, with KEY one of {', '.join(option_keys(part))}"
             )
-        changes[key] = _value(text.strip().lower(), option, types[key] in (bool, bool | None))
+        text, is_text = text.strip(), types[key] is str or (key == "prior" and text.strip().lower() != "none")
+        changes[key] = text if is_text else _value(text.lower(), option, types[key] in (bool, bool | None))
     return replace(part, **changes)
 
 

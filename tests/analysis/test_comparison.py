@@ -4,14 +4,17 @@ import shutil
 
 import numpy as np
 import pytest
-from scipy import stats
+import torch
 
+import pyroset
 from pyroset import PyrosetError
-from pyroset.analysis.comparison.runner import entries_for
-from pyroset.analysis.comparison.summary import paired_interval, summarise
+from pyroset.analysis.comparison.baselines import BaselineInputs, baselines
+from pyroset.analysis.comparison.plan import entries_for
 from pyroset.analysis.comparison.trial import Trial
-from pyroset.cli.tables import comparison_table
-from tests.synthetic import blobs
+from pyroset.cli.comparison_tables import comparison_tables
+from pyroset.data.inputs import as_images
+from pyroset.guides import MAP, SGLD
+from tests.synthetic import bars, blobs
 
 QUICK = ["--recipe", "paper", "--encoder", "none", "--draws", 8, "--option", "guide.min_steps=10"]
 
@@ -127,31 +130,14 @@ def test_the_table_fits_a_terminal(finished):
         row["values"][key]["mean"] = mean
     row["overall"]["auroc"] |= {"mean": 1, "std": 0.2}
     record["failures"] = [{"name": "sgld", "seed": 0, "error": "long " * 40}]
-    assert max(map(len, comparison_table(record).splitlines())) <= 80
-
-
-def test_the_interval_is_student_s():
-    first, second = np.random.default_rng(0).normal(size=(2, 4))
-    np.testing.assert_allclose(paired_interval(first - second), stats.ttest_rel(first, second).confidence_interval())
-    assert paired_interval(first[:1]) is None
-
-
-def test_pairing_tells_a_small_steady_gap_from_a_large_noisy_one():
-    nll = {"best": [0.1, 0.5, 0.9], "steady": [0.11, 0.511, 0.909], "noisy": [0.6, 0.4, 1.0], "once": [2.0]}
-    by_seed = {
-        seed: [
-            {"name": k, "kind": "guide", "values": {"nll": x[seed]}, "unknown": {}} for k, x in nll.items() if x[seed:]
-        ]
-        for seed in range(3)
-    }
-    assert [row["values"]["nll"]["standing"] for row in summarise(by_seed, [])] == ["best", "worse", "tie", "untested"]
+    assert max(map(len, comparison_tables(record).splitlines())) <= 80
 
 
 def test_options_go_to_the_guides_that_have_them():
-    entries = entries_for(["map", "sgld"], ["sgld.epochs=3", "guide.epochs=2", "guide.chains=3"])
+    entries = entries_for({"map": MAP(), "sgld": SGLD()}, ["sgld.epochs=3", "guide.epochs=2", "guide.chains=3"])
     assert (entries["map"].guide.epochs, entries["sgld"].guide.epochs, entries["sgld"].guide.chains) == (2, 3, 3)
     with pytest.raises(PyrosetError, match="not a setting of any guide"):
-        entries_for(["map"], ["guide.chains=3"])
+        entries_for({"map": MAP()}, ["guide.chains=3"])
 
 
 def test_nothing_is_reused_from_other_code_or_from_other_training(compare, finished, tmp_path, monkeypatch):
@@ -164,3 +150,27 @@ def test_nothing_is_reused_from_other_code_or_from_other_training(compare, finis
     assert reused("--option", "guide.prior_scale=2") == []  # the baselines' class head has that prior too
     monkeypatch.setattr("pyroset.analysis.comparison.runner.fingerprint", lambda: "other code")
     assert reused("--option", "guide.prior_scale=2") == []
+
+
+def test_the_reference_holds_every_guide_against_nuts_and_is_not_sampled_twice(compare, finished, tmp_path):
+    folder = shutil.copytree(finished, tmp_path / "copy")
+    options = ["--reference", "nuts", *(f"--option=nuts.{x}" for x in ("chains=2", "warmup=2", "samples=4"))]
+    output, fidelity = compare(folder, *options).stdout, record_in(folder)["fidelity"]
+    assert {head: list(x["guides"]) for head, x in fidelity.items()} == {
+        x: ["map", "dropout"] for x in ("class_head", "set_head")
+    }
+    assert fidelity["set_head"]["chains"]["samples"] == 4
+    assert "Against NUTS: set head" in output
+    assert max(len(line) for line in output.splitlines() if str(folder) not in line) <= 80
+    assert "nuts reference: done already" in compare(folder, *options).stderr
+    assert scores(folder) == scores(finished)
+
+
+def test_a_distance_is_taken_in_the_embedding_where_the_encoder_was_trained_here(robust_run):
+    model, (images, _) = pyroset.load(robust_run, device="cpu")._model, bars(90, seed=5)
+    network, features = model.network, model.encoder.features(as_images(images))
+    inputs = BaselineInputs(model.encoder, network.neck, network.class_head, features[:60], torch.arange(60) % 3)
+    embedding = network.neck.embed(network.neck.scaler(features)).embedding
+    scores = {name: fit().score(features[60:]) for name, fit in baselines(inputs).items() if "neighbour" in name}
+    torch.testing.assert_close(scores["nearest neighbour"], 1 - (embedding[60:] @ embedding[:60].T).amax(1))
+    assert not torch.allclose(scores["nearest neighbour, raw features"], scores["nearest neighbour"], atol=1e-3)

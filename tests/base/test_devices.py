@@ -1,12 +1,12 @@
 """One code path for every device. The meta device stands in for a GPU: mixing it with the CPU is an error."""
 
 import copy
-from dataclasses import replace
 
 import numpy as np
 import pyro
 import pytest
 import torch
+from pyro.infer.autoguide import AutoNormal
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -16,8 +16,9 @@ from pyroset.base.devices import mixed_precision, resolve_device, to_device, wor
 from pyroset.base.torch_state import seeded
 from pyroset.data.inputs import as_images
 from pyroset.data.synthesis import SYMMETRIES, Synthesiser
+from pyroset.guides import MeanField, PyroGuide
 from pyroset.guides.base import GUIDES
-from pyroset.guides.dropout import DropoutQ, _mask, freeze
+from pyroset.guides.dropout import DropoutQ, _mask, frozen_layers
 from pyroset.guides.head import NetworkHead
 from pyroset.guides.meanfield import MeanFieldQ
 from pyroset.guides.variational import PointQ
@@ -85,7 +86,11 @@ def test_training_and_freezing_stay_on_the_device(kind):
         with pyro.validation_enabled(False):
             model = pyro.poutine.replay(head, pyro.poutine.trace(q[kind]).get_trace())
             model(features, torch.zeros(5, dtype=torch.int64, device=META), 50, q[kind].affine).sum().backward()
-        posterior = q[kind].freeze(head, 4) if kind == "meanfield" else freeze(weights, [0.5, 0.75], 4)
+        posterior = (
+            q[kind].freeze(head, 4)
+            if kind == "meanfield"
+            else head.assemble(frozen_layers(weights, [0.5, 0.75], 4), "independent")
+        )
         assert marginalise(posterior, features).log_probs.device == META
 
 
@@ -157,10 +162,14 @@ def test_only_a_tiny_head_leaves_the_gpu():
 @pytest.mark.cuda
 @pytest.mark.usefixtures("quiet")
 @pytest.mark.parametrize("recipe", ["robust", "paper"])
-@pytest.mark.parametrize("guide", GUIDES.values())
+@pytest.mark.parametrize(
+    "guide",
+    [*(kind() for kind in GUIDES.values()), PyroGuide(AutoNormal, last_layer=False), MeanField(prior="StudentT(3)")],
+    ids=lambda guide: guide.name,
+)
 def test_a_model_fitted_on_cuda_predicts_alike_on_the_cpu(guide, recipe, tmp_path):
     images, labels = bars(300)
-    settings = replace(guide(min_steps=100), **{"warmup": 10, "samples": 10} if hasattr(guide, "chains") else {})
+    settings = guide.but(min_steps=100, warmup=10, samples=10, svi_steps=100)
     state = torch.cuda.get_rng_state()
     model = pyroset.fit(images, labels, unknown=speckles(60), guide=settings, recipe=recipe, device="cuda")
     assert torch.equal(torch.cuda.get_rng_state(), state)

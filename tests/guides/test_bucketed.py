@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from pyroset.base.torch_state import seeded
-from pyroset.guides.dropout import freeze
+from pyroset.guides.dropout import frozen_layers
 from pyroset.guides.head import NetworkHead
 from pyroset.predictive.marginal import standard_error
 from pyroset.predictive.posterior import Bucketed, Masked, Posterior
@@ -25,7 +25,7 @@ class Problem:
         return posterior(self.features).softmax(2)
 
     def bucketed(self, draws):
-        posterior = freeze(self.weights, [0.5, 1], draws)
+        posterior = Posterior(frozen_layers(self.weights, [0.5, 1], draws), "independent")
         assert isinstance(posterior.layers[0], Bucketed)
         return posterior
 

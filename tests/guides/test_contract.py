@@ -14,7 +14,7 @@ from pyroset import PyrosetError
 from pyroset.guides.base import GUIDES, as_guide
 from pyroset.predictive.marginal import marginalise
 from pyroset.predictive.posterior import Posterior
-from pyroset.training.checks import warn_of_bad_chains
+from pyroset.training.checks import check_chains
 from pyroset.training.fitting import fit_head
 from tests.guides.tiny import fitted, quick, task
 
@@ -86,7 +86,7 @@ def test_one_class_is_certain_and_raises_no_alarm(name):
     marginal = marginalise(posterior, DATA.inputs)
     np.testing.assert_array_equal(marginal.probs, np.ones((90, 1)))
     np.testing.assert_array_equal(marginal.mc_error, 0)
-    warn_of_bad_chains("class_head", as_guide(name), replace(info, diverging=None))  # a warning would be an error
+    check_chains("class_head", as_guide(name), replace(info, diverging=None))  # a warning would be an error
 
 
 def test_a_loss_that_is_not_finite_is_a_clear_error(name):
@@ -103,3 +103,21 @@ def test_bad_settings_are_refused_by_name(name):
     for key, value in (("prior_scale", 0), ("learning_rate", float("nan")), ("epochs", 1.5), ("batch_size", 0)):
         with pytest.raises(PyrosetError, match=key):
             GUIDES[name](**{key: value})
+
+
+def test_a_heteroscedastic_head_learns_and_is_rebuilt(name):
+    noisy = replace(DATA, head=replace(DATA.head, heteroscedastic=True))
+    posterior, info = fit_head(quick(GUIDES[name]), noisy, 8, 0)
+    rebuilt = Posterior.from_spec(posterior.spec(), posterior.state_dict())
+    assert posterior.widths == info.point.widths == (6, 8, 6, 3)
+    assert (marginalise(rebuilt, DATA.inputs).probs.argmax(1) == DATA.labels).float().mean() > 0.9
+
+
+def test_another_prior_changes_the_fit_or_is_refused_in_words(name):
+    if name == "laplace":
+        with pytest.raises(PyrosetError, match=r"laplace guide needs a normal prior about zero, not StudentT\(df=2"):
+            quick(GUIDES[name], prior="StudentT(2)")
+        return
+    logits = fitted(quick(GUIDES[name], prior=pyro.distributions.StudentT(2.0)))[0](DATA.inputs)
+    assert (logits.softmax(2).mean(0).argmax(1) == DATA.labels).float().mean() > 0.9
+    assert not torch.allclose(logits, first_fit(name)[0](DATA.inputs), atol=1e-2)

@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from pyroset.guides.dropout import DropoutQ, _mask, freeze
+from pyroset.guides.dropout import DropoutQ, _mask, frozen_layers
 from pyroset.guides.head import NetworkHead
 from pyroset.guides.variational import elbo_loss
 from pyroset.predictive.posterior import Bucketed, Dense, Masked, Posterior
@@ -73,7 +73,7 @@ def bucketed_masks(layer):
 def test_frozen_draws_are_the_pyro_model_under_their_explicit_masks(inputs, keeps, kinds, images):
     head = NetworkHead((inputs, 6, 5, 3), 1.0)
     weights, features = random_weights(head), torch.randn(images, inputs)
-    posterior = freeze(weights, keeps, 140)
+    posterior = Posterior(frozen_layers(weights, keeps, 140), "independent")
     assert [type(layer) for layer in posterior.layers] == kinds
     masks = [
         bucketed_masks(x) if kind is Bucketed else x.mask if kind is Masked else torch.ones(140, 1)

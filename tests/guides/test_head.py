@@ -38,3 +38,15 @@ def test_prior_draws_shrink_with_the_layers_inputs_and_are_the_only_sites():
 def test_labels_that_would_broadcast_are_refused_even_without_validation():
     with pyro.validation_enabled(False), pytest.raises(PyrosetError, match=r"labels must have shape \[10\]"):
         HEAD.log_joint(WEIGHTS, FEATURES, LABELS[:, None])
+
+
+def test_a_heteroscedastic_head_averages_the_softmax_over_normal_noise_on_the_logits():
+    head, means = NetworkHead((1, 3), heteroscedastic=True), torch.tensor([2.0, 0.0, -1.0])
+    scales = torch.tensor([0.5, 3.0, 1.0])
+    weights = [(torch.zeros(1, 6), torch.cat([means, scales.expm1().log()]))]
+    with seeded(0):
+        expected = (means + scales * torch.randn(100_000, 3)).softmax(1).mean(0)
+    probs = model_logits(head, weights, torch.zeros(1, 1)).softmax(1)
+    torch.testing.assert_close(probs[0], expected, atol=0.02, rtol=0)
+    assert (expected - means.softmax(0)).abs().max() > 0.15
+    torch.testing.assert_close(head.point(weights)(torch.zeros(1, 1))[0].softmax(1), probs)

@@ -14,6 +14,7 @@ from pyroset.guides.chains import convergence, kept_positions
 from pyroset.guides.head import NetworkHead
 from pyroset.training.fitting import fit_head
 from pyroset.training.recipes import HeadTask
+from tests.guides.tiny import fitted, quick
 
 X = torch.tensor([-1.2, -0.9, -0.6, -0.3, 0.2, 0.5, 0.9, 1.3])
 Y = torch.tensor([0, 0, 0, 0, 1, 1, 1, 1])  # separable, so the posterior is skewed and far from normal
@@ -53,19 +54,39 @@ def test_nuts_agrees_with_the_grid():
     assert info.diverging.sum() == 0
 
 
-def test_the_normal_approximation_that_nuts_starts_from_does_not():
-    assert not agrees(sample(Laplace(**START, tune_prior=False), 800)[0], *grid_moments())
+def test_the_normal_about_the_mode_does_not_and_recentring_brings_it_nearer():
+    plain, recentred = (
+        sample(Laplace(**START, tune_prior=False, temperature=1.0, recentre=x), 800)[0] for x in (False, True)
+    )
+    (slope, _), _ = grid_moments()
+    assert not agrees(plain, *grid_moments())
+    assert abs(recentred[..., 0].mean() - slope) < 0.7 * abs(plain[..., 0].mean() - slope)
 
 
-def test_sgld_agrees_with_the_grid_up_to_its_step_size():
-    # A step of s, in units of the largest curvature, widens a normal by 1/√(1 − s/2): 12% at s = 0.4.
-    step, settings = 0.4, START | {"batch_size": 4}
-    guide = SGLD(**settings, chains=2, warmup=100, samples=400, thin=8, kept=1000, step_size=step, temperature=1.0)
+@pytest.mark.parametrize(("last_layer", "step"), [(True, 0.3), (False, 0.5)])
+def test_sgld_agrees_with_the_grid_up_to_its_step_size(last_layer, step):
+    guide = SGLD(
+        **START,
+        chains=16,
+        warmup=100,
+        samples=60,
+        thin=10,
+        step_size=step,
+        kept=1000,
+        last_layer=last_layer,
+        sampling_batch_size=4,
+    )
     draws, _ = sample(guide, 1000)
-    allowance = (1 - step / 2) ** -0.5 - 1
+    allowance = 0.1  # minibatch noise heats the chain a little
     assert agrees(draws, *grid_moments(), allowance)
     assert not agrees(draws, *grid_moments(temperature=0.5), allowance)  # noise without its factor of two
     assert not agrees(draws, *grid_moments(likelihood_weight=0.5), allowance)  # minibatches not scaled up
+
+
+@pytest.mark.parametrize("last_layer", [True, False])
+def test_sgld_starts_its_chains_apart_so_that_r_hat_sees_them_stand_still(last_layer):
+    _, info = fitted(quick(SGLD, step_size=1e-4, warmup=0, chains=4, last_layer=last_layer))
+    assert info.traces[:, 0, 1].std() > 100 * info.traces[..., 1].std(1).max()
 
 
 @pytest.mark.parametrize(

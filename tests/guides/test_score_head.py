@@ -93,7 +93,8 @@ def test_the_curvature_is_the_fisher_information():
         return -(logits.softmax(1).detach() * logits.log_softmax(1)).sum()
 
     expected = torch.autograd.functional.hessian(cross_entropy, layer.theta[:, 0])
-    torch.testing.assert_close(layer.curvature().matrix, expected)
+    curvature = layer.normal().curvature
+    torch.testing.assert_close(curvature.vectors * curvature.eigenvalues.T @ curvature.vectors.T, expected)
 
 
 @pytest.mark.parametrize("guide", [Laplace, NUTS])

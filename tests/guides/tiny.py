@@ -11,7 +11,7 @@ from pyroset.training.recipes import HeadTask
 from tests.synthetic import blobs
 
 _QUICK = {"prior_scale": 2.0, "epochs": 1, "min_steps": 30, "batch_size": 64, "learning_rate": 0.05}
-_QUICK |= {"chains": 2, "warmup": 5, "samples": 6, "thin": 2, "members": 2}
+_QUICK |= {"chains": 2, "warmup": 5, "samples": 6, "thin": 2, "members": 2, "snapshots": 5}
 
 
 def quick(guide_type, **changes):

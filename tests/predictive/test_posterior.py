@@ -13,11 +13,12 @@ from tests.guides.tiny import model_logits, random_weights
 HEAD = NetworkHead((4, 6, 5, 3), 1.0)
 with seeded(0):
     DRAWS, FEATURES = [random_weights(HEAD) for _ in range(4)], torch.randn(7, 4)
+STACKED = [Dense.stacked(layer) for layer in zip(*DRAWS, strict=True)]
 
 
 def test_whole_network_draws_are_the_pyro_model_at_their_weights():
     expected = torch.stack([model_logits(HEAD, weights, FEATURES) for weights in DRAWS])
-    torch.testing.assert_close(Posterior.stacked(DRAWS, "chains", 2)(FEATURES), expected)
+    torch.testing.assert_close(Posterior(STACKED, "chains", 2)(FEATURES), expected)
     torch.testing.assert_close(Posterior.point(DRAWS[0])(FEATURES), expected[:1])
 
 
@@ -36,8 +37,8 @@ def test_last_layer_draws_are_too_and_their_trunk_runs_once():
     [
         (lambda: Dense(weight=torch.zeros(2, 4, 3), bias=torch.zeros(2, 5)), "bias has 5 outputs, not 3"),
         (lambda: Posterior.point([DRAWS[0][0], DRAWS[0][2]]), "do not fit together"),
-        (lambda: Posterior.stacked(DRAWS, "chains", 3), "4 draws cannot be 3 chains"),
-        (lambda: Posterior.stacked(DRAWS, "other"), "of kind 'other'"),
+        (lambda: Posterior(STACKED, "chains", 3), "4 draws cannot be 3 chains"),
+        (lambda: Posterior(STACKED, "other"), "of kind 'other'"),
     ],
 )
 def test_inconsistent_parts_are_refused(make, message):

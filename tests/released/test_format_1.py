@@ -99,7 +99,8 @@ def test_suggest_and_refit_a_run(cli, copy, name, monkeypatch):
     cli("fit", "--from", run, "--labels", "labels.csv", "--out", "refit")
 
     before, after = read(run / "run.json"), read("refit/run.json")
-    assert after["settings"] == before["settings"]
+    for key, value in before["settings"].items():  # a guide may have gained settings
+        assert after["settings"][key] == (after["settings"][key] | value if "guide" in key else value)
     assert after["data"]["train"]["images"] == before["data"]["train"]["images"] + 1
     assert after["data"]["test"] == before["data"]["test"]
     assert pyroset.load("refit").classes == classes
@@ -110,6 +111,8 @@ def test_a_comparison_is_reported_and_run_again(cli, copy, undrawn):
     saved = read(folder / "comparison.json")
     auroc = saved["rows"][0]["overall"]["auroc"]["mean"]
     assert report(folder).get("quality").rows()["map"][0].startswith(f"{100 * auroc:.2f}")
+    rows = report(folder).get("quality").rows()
+    assert rows["dropout"][3].split()[0] == rows["dropout alone, MI"][3].split()[0]  # NLL over the same labels
     options = ["--encoder", "none", "--recipe", "paper", "--seeds", 1, "--draws", 8, "--option", "guide.min_steps=30"]
     cli("compare", "data/features.npz", "--out", folder, "--guide", "map", *options)
     assert read(folder / "comparison.json")["data"] == saved["data"]

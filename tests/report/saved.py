@@ -59,6 +59,7 @@ def _row(name, auroc, seconds, sets):
     row = {"name": name, "kind": kind, "values": values, "unknown": {x: dict.fromkeys(measures, auroc) for x in sets}}
     if kind != "baseline":
         values |= {"nll": 1 - auroc, "brier": 0.1, "ece": 0.02}
+        values |= {f"closed_set_{key}": values[key] for key in ("nll", "brier", "ece")}
         row["reliability"] = [[20, 300], [0.6, 0.98], [0.5, auroc]]
         row["entropy"] = {key: [30, 9, round(seconds), 0] for key in ("known", *(f"unknown: {x}" for x in sets))}
     return row
@@ -71,7 +72,11 @@ def save_comparison(folder, aurocs, sets=("photos",), **record):
         for seed, auroc in enumerate(values):
             by_seed.setdefault(seed, []).append(_row(name, auroc, 30 / (1 + place), sets))
     record = {
-        "format": 1,
+        "format": 2,
+        "margin": 0.02,
+        "bootstrapped": True,
+        "left_out": {},
+        "fidelity": {},
         "command": "pyroset compare bars",
         "name": "bars",
         "about": "",
@@ -87,7 +92,9 @@ def save_comparison(folder, aurocs, sets=("photos",), **record):
         "failures": [],
         "warnings": [],
         "shared_seconds": {"0": 4.0},
-        "rows": summarise_rows(by_seed, list(sets)),
+        "rows": summarise_rows(
+            by_seed, list(sets), dict.fromkeys(["test", *map("unknown: {}".format, sets)], 3000), 0.02
+        ),
     } | record
     write_json(folder / "comparison.json", record)
     return record

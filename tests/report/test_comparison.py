@@ -21,18 +21,24 @@ def test_the_table_and_the_conclusion_follow_the_intervals(tmp_path):
     table, summary = page.get("quality").rows(), page.get("summary").text
     low, high = (100 * x for x in record["rows"][1]["overall"]["auroc"]["interval"])
     assert table["dropout"][0] == "96.00 ± 1.00 best"
-    assert table["laplace"][0] == f"95.67 ± 1.53 tie [{low:+.2f}, {high:+.2f}]"
-    assert table["map"][0].startswith("86.00 ± 0.95 [-10.")
+    assert table["laplace"][0] == f"95.67 ± 1.53 inconclusive [{low:+.2f}, {high:+.2f}]"
+    assert table["map"][0].startswith("86.00 ± 0.95 worse [-10.")
     assert table["Mahalanobis"][-2:] == ["–", "–"]
     assert (
-        "96.00%, from dropout. It ties with laplace and 1 method without a set head. Among the guides, it beats map."
-        in summary
+        "96.00%, from dropout. It beats map and 3 methods without a set head. "
+        "The data is inconclusive between it and laplace and 1 method without a set head." in summary
     )
-    assert "91.00%, from dropout. But these seeds cannot tell any other method from it." in summary
+    assert "91.00%, from dropout. It ties with laplace, map and 4 methods without a set head." in summary
     assert "It helps dropout. It hurts map. Its effect is not established for laplace." in summary
-    assert "laplace is the quickest to fit, at 15.0 seconds" in summary  # map is quicker, but worse
+    assert "No guide is recommended" in summary
+    assert "quickest" not in summary
     assert not page.all("u")
     assert all(page.get(name) for name in ("quality-fit-time", "quality-speed", "reliability", "entropy-unknown-1"))
+
+
+def test_the_quickest_guide_that_is_shown_to_tie_is_recommended(tmp_path, undrawn):
+    save_comparison(tmp_path, AUROCS | {"laplace": [0.948, 0.957, 0.969]})
+    assert "laplace is the quickest to fit, at 15.0 seconds" in report(tmp_path).get("summary").text  # map is worse
 
 
 def test_one_seed_supports_no_verdict(tmp_path, undrawn):

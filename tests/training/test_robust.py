@@ -215,7 +215,7 @@ def test_a_stray_does_not_flatten_the_set_head():
     known, left_out = torch.randn(2, 300, 2, generator=torch.Generator().manual_seed(0))
     known[0] = 100
     rehearsal = Rehearsal(known, left_out + 3, known[:0], known[:0], np.arange(300))
-    mode = forecast.set_head_mode(set_head_task([rehearsal], ["first", "second"], 0.5), 16.0)
+    mode = forecast.set_head_mode(set_head_task([rehearsal], ["first", "second"], 0.5), pyroset.guides.MAP())
     assert mode(torch.full((1, 2), 3.0))[0, 0, 1] > 3
 
 

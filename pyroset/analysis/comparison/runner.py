@@ -1,16 +1,18 @@
-"""Run a comparison. Each guide's rows are saved as soon as they exist, so an interrupted one resumes."""
+"""Run a comparison: every guide and the baselines, on every seed."""
 
 import json
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from pyroset.analysis.comparison.summary import summarise, write_csv
-from pyroset.analysis.comparison.trial import Trial, map_like
+from pyroset.analysis.comparison.leaving_out import LEFT_OUT, MIN_CLASSES, classes_to_leave_out, without_classes
+from pyroset.analysis.comparison.plan import Plan
+from pyroset.analysis.comparison.record import FORMAT, Record, summarised, write_record
+from pyroset.analysis.comparison.trial import Trial
 from pyroset.base.cluster import ordered_map, worker_number
 from pyroset.base.devices import resolve_device, worker_device
 from pyroset.base.errors import PyrosetError, first_line
@@ -18,92 +20,74 @@ from pyroset.base.files import read_json, write_json
 from pyroset.base.messages import collect_warnings, note, warn
 from pyroset.base.provenance import fingerprint, versions
 from pyroset.base.torch_state import seeded
-from pyroset.data.location import Location
 from pyroset.data.splits import split
-from pyroset.guides import NUTS, Laplace
-from pyroset.guides.base import GUIDES, as_guide
+from pyroset.guides import MAP, NUTS, Laplace
 from pyroset.predictive.conformal import check_rate
 from pyroset.runs.writing import require_free
-from pyroset.training.settings import Settings, option_keys
+from pyroset.training.settings import Settings
 
-FORMAT = 1
-DEFAULT_GUIDES = ("dropout", "meanfield", "laplace", "sgld", "ensemble", "map")
-_BASELINES, _SUBSAMPLED, _PLAN = "baselines", "laplace on nuts subsample", "progress/plan.json"
-_Cells = dict[str, dict[str, Any]]
-"""By name. A cell is what one guide, or the baselines, gave on one seed."""
-
-
-@dataclass(frozen=True)
-class Plan:
-    location: Location
-    entries: dict[str, Settings]
-    """By row name. They differ in their guides alone."""
-    seeds: tuple[int, ...]
-    folder: Path
-    device: str = "auto"
+_BASELINES, _SUBSAMPLED, _FIDELITY = "baselines", "laplace on nuts subsample", "nuts reference"
+_PLAN = "progress/plan.json"
+_Cells = list[dict[str, Any]]
+"""A cell is what one guide, the baselines or the reference gave on one seed."""
 
 
-def entries_for(guides: list[str], options: list[str], **shared: Any) -> dict[str, Settings]:
-    """`guide.KEY` goes to every guide that has the setting, and `sgld.KEY`, say, to that guide alone."""
-    entries, used = {}, set()
-    for name in guides:
-        own, heads = [], {"guide": as_guide(name), "set_guide": as_guide(shared.get("set_guide") or name)}
-        for option in sorted(options, key=lambda x: x.partition(".")[0] in GUIDES):  # a guide's own wins
-            owner, _, rest = option.partition(".")
-            key = rest.partition("=")[0].strip()
-            if owner in GUIDES and owner != name:
-                continue
-            if owner in heads and key not in option_keys(heads[owner]):
-                continue
-            own.append(f"guide.{rest}" if owner == name else option)
-            used.add(option)
-        entries[name] = Settings.of(name, options=own, **shared)
-    if unused := [option for option in options if option not in used]:
-        raise PyrosetError(f"option {unused[0]!r} is not a setting of any guide in the comparison")
-    return entries
-
-
-def compare(plan: Plan, command: str, *, force: bool = False, client: Any = None) -> dict[str, Any]:
-    """Write comparison.json and comparison.csv into the plan's folder, and return the former."""
-    data, base = plan.location.load(), next(iter(plan.entries.values()))
+def compare(plan: Plan, command: str, *, force: bool = False, client: Any = None) -> Record:
+    """What comparison.json holds. It is written, with comparison.csv, if the plan has a folder."""
+    data, base = plan.load(), next(iter(plan.entries.values()))
     splits = split(data, plan.seeds[0], hold_out_test=True)  # identifies the data; each trial makes its own
     note("every row is calibrated on the same held-out images, so none cross-fits its threshold as fit may")
     base.recipe.check_negatives(splits.negatives)
     if base.reject_rate is not None:
         check_rate(base.reject_rate, len(splits.tuning) + len(splits.calibration))
-    shared = {key: x for key, x in base.to_json().items() if key not in ("guide", "set_guide", "seed")}
-    _claim(plan.folder, {"settings": shared, "first_seed": plan.seeds[0], "data": splits.summary()}, force)
+    if plan.folder:
+        shared = {key: x for key, x in base.to_json().items() if key not in ("guide", "set_guide", "seed")}
+        _claim(plan.folder, {"settings": shared, "first_seed": plan.seeds[0], "data": splits.summary()}, force)
+    unknown_sets, left_out = list(splits.unknown_tests), dict[int, list[str]]()
+    if not unknown_sets and len(splits.classes) >= MIN_CLASSES:
+        note("the data has no unknown test images, so each seed leaves some classes out to serve as those")
+        unknown_sets, left_out = [LEFT_OUT], {seed: classes_to_leave_out(splits.classes, seed) for seed in plan.seeds}
 
-    by_seed: dict[int, list[dict[str, Any]]] = {}
-    record: dict[str, Any] = {"failures": [], "warnings": [], "shared_seconds": {}}
-    for seed, cells in zip(plan.seeds, _run_seeds(plan, client), strict=True):
-        for name, cell in cells.items():
-            by_seed.setdefault(seed, []).extend(cell.get("rows", []))
-            record["warnings"] += [{"name": name, "seed": seed, "message": text} for text in cell["warnings"]]
-            record.setdefault("reject_rate", cell["reject_rate"])
-            record.setdefault("data", cell["data"])
-            record["shared_seconds"].setdefault(str(seed), cell["shared_seconds"])
-            if "error" in cell:
-                record["failures"].append({"name": name, "seed": seed, "error": cell["error"]})
-    headline = [name for name in splits.unknown_tests if name not in splits.seen_kinds] or list(splits.unknown_tests)
-    record = {
+    record: Record = {
         "format": FORMAT,
         "command": command,
         "name": data.name,
         "about": data.about,
         "classes": splits.classes,
         "seeds": list(plan.seeds),
-        "unknown_sets": list(splits.unknown_tests),
+        "unknown_sets": unknown_sets,
         "seen_kinds": list(splits.seen_kinds),
-        "headline_sets": headline,
+        "headline_sets": [name for name in unknown_sets if name not in splits.seen_kinds] or unknown_sets,
+        "left_out": {str(seed): names for seed, names in left_out.items()},
+        "margin": plan.margin,
+        "bootstrapped": True,
         "settings": {name: settings.to_json() for name, settings in plan.entries.items()},
         "versions": versions(),
-        **record,
-        "rows": summarise(by_seed, headline),
     }
-    write_json(plan.folder / "comparison.json", record)
-    write_csv(plan.folder / "comparison.csv", record["rows"])
+    record = _with_results(record, dict(zip(plan.seeds, _run_seeds(plan, left_out, client), strict=True)))
+    if plan.folder:
+        write_record(plan.folder, record)
     return record
+
+
+def require_a_guide(record: Record) -> None:
+    if not any(row["kind"] == "guide" for row in record["rows"]):
+        raise PyrosetError(f"every guide failed, the first because {record['failures'][0]['error']}")
+
+
+def _with_results(record: Record, by_seed: dict[int, _Cells]) -> Record:
+    cells: _Cells = [cell | {"seed": seed} for seed, some in by_seed.items() for cell in some]
+    record = record | {
+        "failures": [{key: x[key] for key in ("name", "seed", "error")} for x in cells if "error" in x],
+        "warnings": [{"name": x["name"], "seed": x["seed"], "message": text} for x in cells for text in x["warnings"]],
+        "shared_seconds": {str(seed): some[0]["shared_seconds"] for seed, some in by_seed.items()},
+        "reject_rate": cells[0]["reject_rate"],
+        "data": cells[0]["data"],
+        "fidelity": next((x["fidelity"] for x in cells if "fidelity" in x), {}),
+    }
+    return summarised(
+        record, {seed: [row for x in some for row in x.get("rows", [])] for seed, some in by_seed.items()}
+    )
 
 
 def _claim(folder: Path, identity: dict[str, Any], force: bool) -> None:
@@ -123,65 +107,65 @@ def _comparable(identity: dict[str, Any]) -> dict[str, Any]:
     return identity | {"settings": settings | {"encoder": encoder}}
 
 
-def _run_seeds(plan: Plan, client: Any) -> Iterator[_Cells]:
+def _run_seeds(plan: Plan, left_out: dict[int, list[str]], client: Any) -> Iterator[_Cells]:
     if client is None:
-        yield from (_run_seed(plan, seed, resolve_device(plan.device)) for seed in plan.seeds)
+        yield from (_run_seed(plan, left_out, seed, resolve_device(plan.device)) for seed in plan.seeds)
         return
-    for seed, cells in zip(plan.seeds, ordered_map(client, partial(_on_worker, plan), plan.seeds), strict=True):
+    results = ordered_map(client, partial(_on_worker, plan, left_out), plan.seeds)
+    for seed, cells in zip(plan.seeds, results, strict=True):
         note(f"seed {seed} is done")
         yield cells
 
 
-def _on_worker(plan: Plan, seed: int) -> _Cells:
-    return _run_seed(plan, seed, worker_device(plan.device, worker_number()))
+def _on_worker(plan: Plan, left_out: dict[int, list[str]], seed: int) -> _Cells:
+    return _run_seed(plan, left_out, seed, worker_device(plan.device, worker_number()))
 
 
-def _run_seed(plan: Plan, seed: int, device: torch.device) -> _Cells:
-    """A cell for each guide and one for the baselines."""
+def _run_seed(plan: Plan, left_out: dict[int, list[str]], seed: int, device: torch.device) -> _Cells:
     entries = {name: replace(settings, seed=seed) for name, settings in plan.entries.items()}
-    base, cells = next(iter(entries.values())), {}
+    base, cells = next(iter(entries.values())), _Cells()
 
     @cache
     def trial() -> Trial:
-        return Trial(plan.location.load(), base, device)
+        data = without_classes(plan.load(), left_out[seed]) if left_out else plan.load()
+        return Trial(data, base, device, plan.module)
 
-    def resume_or_run(name: str, settings: Settings | None) -> dict[str, Any]:
-        """A saved cell serves only if the same code and settings made it."""
-        path = plan.folder / "progress" / f"seed-{seed}-{name.replace(' ', '-')}.json"
-        made_by = {"code": fingerprint(), "device": device.type} | _settings_behind(settings, base)
-        if path.is_file() and "rows" in (cell := read_json(path)) and cell.get("made_by") == made_by:
+    def resume_or_run(name: str, behind: dict[str, Any], work: Callable[..., Any], *arguments: Any) -> None:
+        """A saved cell serves only if the same code made it, with the same settings `behind` it."""
+        path = plan.folder and plan.folder / "progress" / f"seed-{seed}-{name.replace(' ', '-')}.json"
+        made_by = {"code": fingerprint(), "device": device.type} | behind
+        if path and path.is_file() and "error" not in (cell := read_json(path)) and cell.get("made_by") == made_by:
             note(f"seed {seed}, {name}: done already")
-            return cell
-        note(f"seed {seed}, {name}")
-        write_json(path, cell := _run_cell(trial(), name, settings) | {"made_by": made_by})
-        return cell
+        else:
+            note(f"seed {seed}, {name}")
+            cell = _run_cell(trial(), name, partial(work, trial(), *arguments)) | {"made_by": made_by}
+            if path:
+                write_json(path, cell)
+        cells.append(cell)
 
     with seeded(seed, device):
         for name, settings in entries.items():
-            cells[name] = resume_or_run(name, settings)
-            if matched := _on_same_subsample(settings, cells[name]["n_examples"]):
-                cells[_SUBSAMPLED] = resume_or_run(_SUBSAMPLED, matched)
-        cells[_BASELINES] = resume_or_run(_BASELINES, None)
+            resume_or_run(name, settings.to_json(), Trial.guide_rows, name, settings)
+            if matched := _on_same_subsample(settings, cells[-1]["n_examples"]):
+                resume_or_run(_SUBSAMPLED, matched.to_json(), Trial.guide_rows, _SUBSAMPLED, matched)
+        point = base.guide.as_guide_of(MAP)  # the baselines' class head trains as the first guide does
+        resume_or_run(_BASELINES, replace(base, guide=point, set_guide=point).to_json(), Trial.baseline_rows, point)
+        if plan.reference and seed == plan.seeds[0]:
+            behind = {"samplers": {head: x.to_json() for head, x in plan.reference.items()}}
+            behind["guides"] = {name: x.to_json() for name, x in entries.items()}
+            resume_or_run(_FIDELITY, behind, Trial.fidelity, plan.reference, entries)
     return cells
 
 
-def _settings_behind(settings: Settings | None, base: Settings) -> dict[str, Any]:
-    """Of a guide's cell, or with no `settings`, of the baselines, whose MAP head trains as the first guide does."""
-    if settings is None:
-        guide = map_like(base.guide)
-        settings = replace(base, guide=guide, set_guide=guide)
-    return settings.to_json()
-
-
-def _run_cell(trial: Trial, name: str, settings: Settings | None) -> dict[str, Any]:
-    n_examples = max(len(task.labels) for task in (trial.data.class_task, trial.data.set_task))
+def _run_cell(trial: Trial, name: str, work: Callable[[], Any]) -> dict[str, Any]:
+    """`work` gives a list of rows, or else the fidelity."""
+    n_examples = max(len(task.labels) for task in trial.data.tasks.values())
     with collect_warnings() as warnings:
-        cell: dict[str, Any] = {"warnings": warnings, "shared_seconds": trial.shared_seconds, "n_examples": n_examples}
-        cell |= {"reject_rate": trial.rate, "data": trial.splits.summary()}
+        cell: dict[str, Any] = {"name": name, "warnings": warnings, "shared_seconds": trial.shared_seconds}
+        cell |= {"n_examples": n_examples, "reject_rate": trial.rate, "data": trial.splits.summary()}
         try:
-            results = trial.guide_rows(name, settings) if settings else trial.baseline_rows()
-            json.dumps(results, allow_nan=False)  # a measure that is not finite is this guide's failure too
-            return cell | {"rows": results}
+            json.dumps(result := work(), allow_nan=False)  # a measure that is not finite is this guide's failure too
+            return cell | {"rows" if isinstance(result, list) else "fidelity": result}
         except Exception as error:  # whatever one guide does, the others' results must survive
             cause = first_line(error)
     warn(f"{name} failed on seed {trial.settings.seed}: {cause}")
@@ -190,10 +174,12 @@ def _run_cell(trial: Trial, name: str, settings: Settings | None) -> dict[str, A
 
 def _on_same_subsample(settings: Settings, n_examples: int) -> Settings | None:
     """If NUTS saw only a subsample, Laplace on the same trunk, prior and subsample."""
-    if not isinstance(settings.guide, NUTS) or n_examples <= settings.guide.max_points:
+    guides = settings.guides.values()
+    if (
+        not isinstance(settings.guide, NUTS)
+        or n_examples <= settings.guide.max_points
+        or not all(x.has_normal_prior for x in guides)
+    ):
         return None
-    first, second = (
-        Laplace(**{key: getattr(guide, key) for key in option_keys(Laplace())}) if isinstance(guide, NUTS) else guide
-        for guide in (settings.guide, settings.set_guide)
-    )
+    first, second = (Laplace().but(**vars(x)) if isinstance(x, NUTS) else x for x in guides)
     return replace(settings, guide=first, set_guide=second)

@@ -1,92 +1,121 @@
-"""Rows over seeds: means, spreads, and paired intervals against the best row."""
+"""Rows over seeds: means, spreads, and each row's standing against the best one."""
 
-import csv
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy import stats
 
-from pyroset.base.files import atomic_file
-from pyroset.data.tables import as_text
-
-_COSTS = ("fit_seconds", "megabytes")
-_LOWER_IS_BETTER = {"nll", "brier", "ece", "fpr95_knowns_rejected", "fpr95_unknowns_accepted", *_COSTS}
+MARGIN = 0.01
+"""Within which two methods tie: a point of a share, or a hundredth of a nat."""
+_UNRANKED = ("fit_seconds", "images_per_second", "megabytes")  # they have no test images to vary over
+_OWN_LABELS = ("nll", "brier", "ece")  # over K + 1 labels for a row with a set head, and over K for the others
+_LOWER_IS_BETTER = (*_OWN_LABELS, "fpr95_knowns_rejected", "fpr95_unknowns_accepted", "fit_seconds", "megabytes")
 _ORDER = ("guide", "alone", "baseline")
 
-Measured = dict[str, dict[int, float]]
-"""Row name, then seed."""
+Row = dict[str, Any]
+Column = tuple[str, ...]
+"""The path to a measure within a row."""
+BySeed = dict[int, np.ndarray]
+"""A measure, followed by any bootstrap replicates of it."""
 
 
-def paired_interval(differences: np.ndarray) -> list[float] | None:
-    """Student's 95% interval for the mean. One seed gives none."""
-    if len(differences) < 2:
+def paired_interval(row: BySeed, other: BySeed, n_images: int) -> list[float] | None:
+    """The 95% interval of the mean difference, over seeds and test images. One seed gives none.
+
+    Its half-width joins three in quadrature: Student's over the seeds; the bootstrap's over the images; and the rule
+    of three, since two methods that agree on n images may still differ on 3 in every n others.
+    """
+    differences = np.array([row[seed] - other[seed] for seed in row if seed in other])
+    if (n_seeds := len(differences)) < 2:
         return None
-    half = stats.t.ppf(0.975, len(differences) - 1) * differences.std(ddof=1) / np.sqrt(len(differences))
-    return [float(differences.mean() - half), float(differences.mean() + half)]
+    mean, *replicates = differences.mean(0)
+    over_seeds = stats.t.ppf(0.975, n_seeds - 1) * stats.sem(differences[:, 0])
+    over_images = stats.norm.ppf(0.975) * np.std(replicates) if replicates else 0
+    half = np.linalg.norm([over_seeds, over_images, 3 / n_images])
+    return [float(mean - half), float(mean + half)]
 
 
-def _statistics(measured: Measured, lower_is_better: bool, ranked: bool = True) -> dict[str, dict[str, Any]]:
-    means = {name: float(np.mean(list(seeds.values()))) for name, seeds in measured.items()}
-    best = (min if lower_is_better else max)(means, key=means.__getitem__)
-    result: dict[str, dict[str, Any]] = {}
-    for name, seeds in measured.items():
-        values = list(seeds.values())
-        result[name] = {
-            "mean": means[name],
-            "std": float(np.std(values, ddof=1)) if len(values) > 1 else None,
-            "values": values,
-        }
-        if ranked:
-            differences = [x - measured[best][seed] for seed, x in seeds.items() if seed in measured[best]]
-            interval, standing = paired_interval(np.array(differences)), "best" if name == best else "untested"
-            if name != best and interval is not None:
-                standing = "tie" if interval[0] <= 0 <= interval[1] else "worse"
-            result[name] |= {"best": best, "interval": interval, "standing": standing}
-    return result
+def standing(interval: list[float] | None, margin: float) -> str:
+    """Of a row that is not the best."""
+    if interval is None:
+        return "untested"
+    low, high = interval
+    if -margin <= low and high <= margin:
+        return "tie"
+    return "inconclusive" if low <= 0 <= high else "worse"
 
 
-def summarise(by_seed: dict[int, list[dict[str, Any]]], headline_sets: list[str]) -> list[dict[str, Any]]:
-    """One row for each name. Its "overall" measures are means over `headline_sets`."""
-    columns: dict[tuple[str, ...], Measured] = {}
-    rows: dict[str, dict[str, Any]] = {}
+def summarise(
+    by_seed: dict[int, list[Row]], headline_sets: list[str], n_images: dict[str, int], margin: float
+) -> list[Row]:
+    """One row for each name. Its "overall" measures are means over `headline_sets`.
+
+    `n_images` counts each part of the data, under the keys of `Splits.parts`.
+    """
+    rows, columns = _by_column(by_seed, headline_sets)
+
+    def fewest_images(column: Column) -> int:
+        sets = {"values": [], "overall": headline_sets, "unknown": column[1:2]}[column[0]]
+        return min([n_images["test"], *(n_images[f"unknown: {name}"] for name in sets)])
+
+    for column, measured in columns.items():
+        for name, seeds in measured.items():
+            values = [float(x[0]) for x in seeds.values()]
+            cell: dict[str, Any] = {
+                "mean": _mean(seeds),
+                "std": float(np.std(values, ddof=1)) if values[1:] else None,
+                "values": values,
+            }
+            if column != ("values", "rejected"):  # every row aims at the same rate
+                best = _best_rival(name, column, measured, rows)
+                is_tested = name != best and column[-1] not in _UNRANKED
+                interval = paired_interval(seeds, measured[best], fewest_images(column)) if is_tested else None
+                cell |= {
+                    "best": best,
+                    "interval": interval,
+                    "standing": "best" if name == best else standing(interval, margin),
+                }
+            place = rows[name]
+            for key in column[:-1]:
+                place = place.setdefault(key, {})
+            place[column[-1]] = cell
+
+    auroc = columns.get(column := ("overall", "auroc"), {})
+    for name, both in auroc.items():
+        if alone := auroc.get(f"{name} alone, entropy"):
+            interval = paired_interval(both, alone, fewest_images(column))
+            rows[name]["set_head_gain"] = {"mean": _mean(both) - _mean(alone), "interval": interval}
+    return sorted(rows.values(), key=lambda row: _ORDER.index(row["kind"]))
+
+
+def _mean(seeds: BySeed) -> float:
+    return float(np.mean([x[0] for x in seeds.values()]))
+
+
+def _best_rival(name: str, column: Column, measured: dict[str, BySeed], rows: dict[str, Row]) -> str:
+    """Among the rows whose measure means the same, and that finished most seeds."""
+    rivals = list(measured)
+    if column[-1] in _OWN_LABELS:
+        rivals = [x for x in rivals if (rows[x]["kind"] == "guide") == (rows[name]["kind"] == "guide")]
+    sign = -1 if column[-1].removeprefix("closed_set_") in _LOWER_IS_BETTER else 1
+    return max(rivals, key=lambda x: (len(measured[x]), sign * round(_mean(measured[x]), 9)))
+
+
+def _by_column(
+    by_seed: dict[int, list[Row]], headline_sets: list[str]
+) -> tuple[dict[str, Row], dict[Column, dict[str, BySeed]]]:
+    """The rows, as yet without measures, and each column's measures by row."""
+    rows, columns = dict[str, Row](), dict[Column, dict[str, BySeed]]()
     for seed, seed_rows in sorted(by_seed.items()):
         for row in seed_rows:
             first = {key: row[key] for key in ("name", "kind", "reliability", "entropy") if key in row}
             merged = rows.setdefault(row["name"], first | {"seeds": [], "values": {}, "overall": {}, "unknown": {}})
             merged["seeds"].append(seed)
-            cells: dict[tuple[str, ...], float] = {("values", key): value for key, value in row["values"].items()}
+            cells: dict[Column, Any] = {("values", key): value for key, value in row["values"].items()}
             for set_name, measures in row["unknown"].items():
-                cells |= {("unknown", set_name, key): value for key, value in measures.items()}
-                cells |= {
-                    ("overall", key): float(np.mean([row["unknown"][x][key] for x in headline_sets]))
-                    for key in measures
-                }
+                for key, value in measures.items():
+                    cells["unknown", set_name, key] = value
+                    cells["overall", key] = np.mean([row["unknown"][x][key] for x in headline_sets], 0)
             for column, value in cells.items():
-                columns.setdefault(column, {}).setdefault(row["name"], {})[seed] = value
-    for column, measured in columns.items():
-        ranked = column != ("values", "rejected")  # every row aims at the same rate
-        for name, statistics in _statistics(measured, column[-1] in _LOWER_IS_BETTER, ranked).items():
-            place = rows[name]
-            for key in column[:-1]:
-                place = place.setdefault(key, {})
-            place[column[-1]] = statistics
-    return sorted(rows.values(), key=lambda row: _ORDER.index(row["kind"]))
-
-
-def write_csv(path: Path, rows: list[dict[str, Any]]) -> None:
-    """A line for each row, with each measure's mean, deviation and interval against the best row."""
-    lines = []
-    for row in rows:
-        line = {"row": as_text(row["name"]), "kind": row["kind"], "seeds": len(row["seeds"])}
-        groups = {"": row["values"], "overall ": row["overall"]} | {f"{name} ": x for name, x in row["unknown"].items()}
-        for prefix, measures in groups.items():
-            for key, x in measures.items():
-                low, high = x.get("interval") or (None, None)
-                cells = {"": x["mean"], " std": x["std"], " vs best low": low, " vs best high": high}
-                line |= {as_text(f"{prefix}{key}{suffix}"): value for suffix, value in cells.items()}
-        lines.append(line)
-    with atomic_file(path) as scratch, scratch.open("w", newline="", encoding="utf-8-sig") as file:
-        writer = csv.DictWriter(file, list(dict.fromkeys(key for line in lines for key in line)))
-        writer.writeheader()
-        writer.writerows(lines)
+                columns.setdefault(column, {}).setdefault(row["name"], {})[seed] = np.atleast_1d(value)
+    return rows, columns

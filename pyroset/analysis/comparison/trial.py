@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -10,23 +10,27 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from pyroset.analysis.comparison import bootstrap
 from pyroset.analysis.comparison.baselines import BANK, Baseline, BaselineInputs, baselines
+from pyroset.analysis.comparison.summary import Row
+from pyroset.analysis.fidelity import against_nuts
 from pyroset.base.batches import in_batches
+from pyroset.base.messages import note
 from pyroset.base.torch_state import seeded
 from pyroset.data.dataset import Dataset
 from pyroset.data.splits import class_indices
-from pyroset.guides import MAP, Guide
+from pyroset.guides import MAP, NUTS
 from pyroset.predictive import metrics
 from pyroset.predictive.conformal import default_rate, p_values
 from pyroset.predictive.marginal import Marginal, marginalise
 from pyroset.predictive.posterior import Posterior
+from pyroset.training.checks import HEAD_TITLES
 from pyroset.training.fitting import fit_head, fit_heads, head_seed, prepare_training_data
 from pyroset.training.setting_up import set_up
 from pyroset.training.settings import Settings
 
 R = TypeVar("R")
-Row = dict[str, Any]
-_BATCH_SIZE, _TIMED_IMAGES, _ENTROPY_BINS = 256, 2048, 30
+_BATCH_SIZE, _TIMED_IMAGES, _ENTROPY_BINS, _MAX_PROBES = 256, 2048, 30, 4000
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,11 +49,6 @@ class _Cost:
     nbytes: int
 
 
-def map_like(guide: Guide) -> MAP:
-    """MAP with the prior and training of `guide`."""
-    return MAP(**{field.name: getattr(guide, field.name) for field in fields(Guide)})
-
-
 def _timed(work: Callable[[], R]) -> tuple[R, float]:
     started = time.perf_counter()
     return work(), time.perf_counter() - started
@@ -59,16 +58,26 @@ def _nbytes(*modules: nn.Module) -> int:
     return sum(tensor.nbytes for module in modules for tensor in module.state_dict().values())
 
 
+def _as_lists(measures: bootstrap.Measures) -> dict[str, Any]:
+    return {key: x.round(10).tolist() for key, x in measures.items()}
+
+
 class Trial:
     """Every row rejects by its own conformal threshold at one rate, so that shares rejected can be compared.
 
     The same held-out images set every row's threshold, so cross-fitting calibrates none.
     """
 
-    def __init__(self, data: Dataset, settings: Settings, device: torch.device) -> None:
+    def __init__(
+        self, data: Dataset, settings: Settings, device: torch.device, module: nn.Module | None = None
+    ) -> None:
         started, self.settings = time.perf_counter(), settings
         start = set_up(
-            data, replace(settings, recipe=settings.recipe.without_cross_fitting()), device, hold_out_test=True
+            data,
+            replace(settings, recipe=settings.recipe.without_cross_fitting()),
+            device,
+            hold_out_test=True,
+            module=module,
         )
         self.splits = splits = start.splits
         self.rate = settings.reject_rate or default_rate(len(splits.calibration))
@@ -77,6 +86,7 @@ class Trial:
         self.encoder, self.truth = self.data.encoder, class_indices(splits.test.labels, splits.classes)
         self.sets = [splits.calibration, splits.test, *splits.unknown_tests.values()]
         self.features = [self.data.features.exact(images) for images in self.sets]
+        self.weights = [bootstrap.image_weights(images) for images in self.sets[1:]]
         n_timed = 16 if self.encoder.is_expensive else min(_TIMED_IMAGES, 16 * self.encoder.batch_size)
         self.timed_pixels = self.encoder.on_device(splits.test[:n_timed].read(self.encoder.frame))
 
@@ -92,9 +102,9 @@ class Trial:
         marginals = [output.class_head.in_float64() for output in outputs]
         return [both, *self._class_head_rows(name, network.class_head, marginals, fit.seconds["class_head"])]
 
-    def baseline_rows(self) -> list[Row]:
+    def baseline_rows(self, guide: MAP) -> list[Row]:
         seed, train = self.settings.seed, self.splits.train
-        fit = partial(fit_head, map_like(self.settings.guide), self.data.class_task, 2, head_seed(seed, "class_head"))
+        fit = partial(fit_head, guide, self.data.class_task, 2, head_seed(seed, "class_head"))
         (class_head, _), head_seconds = _timed(fit)
         bank = train[np.random.default_rng(seed).permutation(len(train))[:BANK]]
         labels = self.encoder.on_device(class_indices(bank.labels, self.splits.classes))
@@ -106,6 +116,19 @@ class Trial:
                 baseline, seconds = _timed(build)
             rows.append(self._baseline_row(name, baseline, inputs, probs, head_seconds + seconds))
         return rows
+
+    def fidelity(self, samplers: dict[str, NUTS], entries: dict[str, Settings]) -> dict[str, Any]:
+        """By head. The class head is probed on the known test images, and the set head on the unknown ones too."""
+        numbers, neck = {}, self.data.neck
+        for head, features in (("class_head", self.features[1]), ("set_head", torch.cat(self.features[1:]))):
+            if (task := self.data.tasks[head]).head.widths[-1] > 1:
+                note(f"sampling the {HEAD_TITLES[head]} with NUTS")
+                probes = getattr(in_batches(neck, features[:: 1 + len(features) // _MAX_PROBES], _BATCH_SIZE), head)
+                guides = {name: x.guides[head] for name, x in entries.items() if not isinstance(x.guides[head], NUTS)}
+                numbers[head], _ = against_nuts(
+                    samplers[head], guides, task, probes, head_seed(self.settings.seed, head)
+                )
+        return numbers
 
     def _class_marginal(self, class_head: Posterior, features: Tensor) -> Marginal:
         return in_batches(lambda x: marginalise(class_head, self.data.neck.class_inputs(x)), features, _BATCH_SIZE)
@@ -148,27 +171,29 @@ class Trial:
         return len(self.timed_pixels) / min(_timed(once)[1] for _ in range(2))
 
     def _row(self, name: str, kind: str, scored: list[_Scored], cost: _Cost) -> Row:
-        """`scored` has an entry for each of `self.sets`."""
+        """`scored` has an entry for each of `self.sets`. Each measure but the costs is followed by its replicates."""
         calibration, test, *others = scored
         calibration_scores = torch.from_numpy(np.sort(calibration.score))
 
         def is_rejected(x: _Scored) -> np.ndarray:
             return p_values(calibration_scores, torch.from_numpy(x.score)).numpy() <= self.rate
 
-        correct = test.known_probs.argmax(1) == self.truth
-        values = {
-            "accuracy": float((correct & ~is_rejected(test)).mean()),
-            "closed_set_accuracy": float(correct.mean()),
-            "rejected": float(is_rejected(test).mean()),
-            **({} if test.probs is None else metrics.probability_scores(test.probs, self.truth)),
-            "fit_seconds": cost.fit_seconds,
-            "images_per_second": cost.images_per_second,
-            "megabytes": cost.nbytes / 1e6,
+        (weights, *of_others), correct = self.weights, test.known_probs.argmax(1) == self.truth
+        measures = {
+            "accuracy": (correct & ~is_rejected(test)) @ weights,
+            "closed_set_accuracy": correct @ weights,
+            "rejected": is_rejected(test) @ weights,
         }
-        unknown = {
-            set_name: metrics.separation(test.score, correct, x.score) | {"rejected": float(is_rejected(x).mean())}
-            for set_name, x in zip(self.splits.unknown_tests, others, strict=True)
-        }
+        if test.probs is not None:
+            measures |= bootstrap.probability_scores(test.probs, self.truth, weights)
+            closed_set = bootstrap.probability_scores(test.known_probs, self.truth, weights)
+            measures |= {f"closed_set_{key}": x for key, x in closed_set.items()}
+        costs = {"fit_seconds": cost.fit_seconds, "images_per_second": cost.images_per_second}
+        known, unknown = bootstrap.Scores(test.score, weights), {}
+        for set_name, x, of_set in zip(self.splits.unknown_tests, others, of_others, strict=True):
+            separation = bootstrap.separation(known, correct, bootstrap.Scores(x.score, of_set))
+            unknown[set_name] = _as_lists(separation | {"rejected": is_rejected(x) @ of_set})
+        values = _as_lists(measures) | costs | {"megabytes": cost.nbytes / 1e6}
         row: Row = {"name": name, "kind": kind, "values": values, "unknown": unknown}
         if test.probs is not None:
             row["reliability"] = [x.tolist() for x in metrics.reliability(test.probs, self.truth)]

@@ -1,87 +1,130 @@
-"""Checks of a run's approximate inference, each of which can fail."""
+"""Checks of a model's approximate inference, each of which can fail."""
 
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from pyroset.analysis.diagnostics import chains, monte_carlo, quality
 from pyroset.analysis.diagnostics import reference as nuts_reference
 from pyroset.analysis.diagnostics.monte_carlo import Errors, HeadErrors
+from pyroset.analysis.diagnostics.quality import Tested
+from pyroset.analysis.evaluation import labelled_sets
+from pyroset.analysis.fidelity import require_known_reference
+from pyroset.analysis.weights import mean_network
 from pyroset.base import arviz_compat
 from pyroset.base.batches import in_batches
 from pyroset.base.errors import PyrosetError
 from pyroset.base.files import read_json, write_json
 from pyroset.base.torch_state import seeded
+from pyroset.data.dataset import Dataset
+from pyroset.data.images import Images
+from pyroset.data.splits import class_indices
+from pyroset.guides.chains import describe_chains
+from pyroset.model.fitted import FittedModel
 from pyroset.model.network import Network
 from pyroset.model.storage import read_model
+from pyroset.runs.finding import find_splits
+from pyroset.runs.results import evenly_spaced_probes
 from pyroset.runs.run import Run
 from pyroset.training.checks import GUIDE_OF, HEAD_TITLES
 
 FOLDER = "diagnostics"
+Diagnosis = dict[str, Any]
+"""What diagnostics.json holds."""
 
 
-def diagnose(
-    run: Run, *, reference: str | None = None, device: str = "auto", data_dir: str | None = None
-) -> dict[str, Any]:
-    """Write RUN/diagnostics, and return what its diagnostics.json holds.
+def diagnose(run: Run, *, reference: str | None = None, device: str = "auto", data_dir: str | None = None) -> Diagnosis:
+    """On the run's test images. It writes RUN/diagnostics.
 
     Only `reference="nuts"` needs the training data. Its result is kept, and later calls report it again.
     """
-    if reference not in (None, "nuts"):
-        raise PyrosetError(f"the reference must be nuts; got {reference!r}")
-    folder, network = run.folder / FOLDER, read_model(run.folder, device).network
+    require_known_reference(reference)
+    folder, model = run.folder / FOLDER, read_model(run.folder, device)
     known, unknown = run.results()
-    probes = [x.probe_features for x in (known, *unknown.values())]
-    sizes = [len(x) for x in probes]
-    with seeded(0, network.encoder.device):
-        features = network.encoder.on_device(np.concatenate(probes))
-        if reference:
-            measured = nuts_reference.measure(run, network.encoder, features, data_dir, folder)
-            write_json(folder / "reference.json", measured)
-        inputs = in_batches(network.neck, features, network.batch_size)
-        errors = {name: HeadErrors.of(getattr(network, name), getattr(inputs, name)) for name in HEAD_TITLES}
-    _save_draws(run, network, errors, sizes)
-
-    heads = {name: _describe_head(run, network, name, errors[name]) for name in HEAD_TITLES}
-    result: dict[str, Any] = {
-        "heads": heads,
-        "monte_carlo": _monte_carlo_errors(run, network, errors, sizes),
-        "quality": quality.measure(known, unknown),
-        "chains": _measure_and_save_chains(run, network),
+    probes = [model.encoder.on_device(x.probe_features) for x in (known, *unknown.values())]
+    if reference:
+        measured, infos = nuts_reference.measure(model, run.record["facts"], find_splits(run, data_dir), probes)
+        for name, info in infos.items():
+            chains.save(folder / f"{name}_reference.nc", info.traces, info.diverging)  # type: ignore[arg-type]
+        write_json(folder / "reference.json", measured)
+    numbers = {
+        "quality": quality.measure([Tested(x.prediction, x.point, x.truth) for x in (known, *unknown.values())]),
+        "chains": _measure_and_save_chains(run, model.network),
         "reference": read_json(folder / "reference.json") if (folder / "reference.json").exists() else None,
     }
-    sections = [
-        monte_carlo.describe(result["monte_carlo"], heads),
-        quality.describe(result["quality"], heads),
-        chains.describe(result["chains"], heads),
-        nuts_reference.describe(result["reference"] or {}, heads),
-    ]
-    result["tables"] = [table for section in sections for table in section.tables]
-    result["findings"] = [finding for section in sections for finding in section.findings]
+    result, errors = _with_findings(model, probes, list(unknown), numbers)
+    _save_draws(run, model.network, errors, [len(x) for x in probes])
     write_json(folder / "diagnostics.json", result)
     return result
 
 
-def _describe_head(run: Run, network: Network, name: str, errors: HeadErrors) -> dict[str, Any]:
-    guide, posterior = run.record["settings"][GUIDE_OF[name]]["name"], getattr(network, name)
-    return {"guide": guide, "kind": posterior.kind, "draws": posterior.draws, "effective_draws": errors.effective_draws}
+def diagnose_on(model: FittedModel, images: Images, reference: str | None) -> tuple[Diagnosis, Tested]:
+    """On labelled `images`, which a reference also takes as its training set. The known ones' results come back too."""
+    require_known_reference(reference)
+    known, unknown = labelled_sets(model, images, "images")
+    if not len(known):
+        raise PyrosetError("there is no image of a known class to diagnose the model on")
+    network, tested, probes = model.network, [], []
+    single = Network(network.encoder, network.neck, mean_network(network.class_head), mean_network(network.set_head))
+    with seeded(0, model.encoder.device), torch.no_grad():
+        for part in (known, *unknown.values()):
+            features = model.encoder.features(part)
+            drawn, point = (model.decide(x.outputs(features), model.reject_rate) for x in (network, single))
+            truth = class_indices(part.labels, model.classes) if part is known else np.full(len(part), -1)
+            tested.append(Tested(drawn, point, truth))
+            probes.append(features[evenly_spaced_probes(len(part))])
+    numbers = {"quality": quality.measure(tested), "chains": model.provenance.get("chains", {}), "reference": None}
+    if reference:
+        splits = nuts_reference.splits_as_in_fit(
+            model, Dataset("images", known, negatives=Images.join(unknown.values()))
+        )
+        numbers["reference"], _ = nuts_reference.measure(model, model.provenance.get("facts", {}), splits, probes)
+    return _with_findings(model, probes, list(unknown), numbers)[0], tested[0]
 
 
-def _monte_carlo_errors(run: Run, network: Network, errors: dict[str, HeadErrors], sizes: list[int]) -> dict[str, Any]:
-    """`sizes` counts the probes of the known test images, and then of each unknown set."""
-    joint = Errors.of(errors["class_head"], errors["set_head"], run.record["threshold"])
+def _with_findings(
+    model: FittedModel, probes: list[Tensor], unknown_sets: list[str], numbers: dict[str, Any]
+) -> tuple[Diagnosis, dict[str, HeadErrors]]:
+    """`probes` are the features of some known images, and then of some of each unknown set."""
+    network = model.network
+    with seeded(0, model.encoder.device):
+        inputs = in_batches(network.neck, torch.cat(probes), network.batch_size)
+        errors = {name: HeadErrors.of(getattr(network, name), getattr(inputs, name)) for name in HEAD_TITLES}
+    heads = {name: _describe_head(model, name, errors[name]) for name in HEAD_TITLES}
+    joint = Errors.of(errors["class_head"], errors["set_head"], model.threshold)
     draws = max(network.class_head.draws, network.set_head.draws)
-    known, *unknown = (joint.summary(slice(*ends), draws) for ends in pairwise(np.cumsum([0, *sizes])))
-    by_name = dict(zip(run.record["unknown_sets"], unknown, strict=True))
-    return {"known": known, "unknown": by_name, "all": joint.summary(slice(None), draws)}
+    known, *unknown = (joint.summary(slice(*ends), draws) for ends in pairwise(np.cumsum([0, *map(len, probes)])))
+    by_set = {
+        "known": known,
+        "unknown": dict(zip(unknown_sets, unknown, strict=True)),
+        "all": joint.summary(slice(None), draws),
+    }
+    sections = [
+        monte_carlo.describe(by_set, heads),
+        quality.describe(numbers["quality"], heads),
+        chains.describe(numbers["chains"], heads),
+        nuts_reference.describe(numbers["reference"] or {}, heads),
+    ]
+    described = {
+        "tables": [table for section in sections for table in section.tables],
+        "findings": [finding for section in sections for finding in section.findings],
+    }
+    return {"heads": heads, "monte_carlo": by_set} | numbers | described, errors
+
+
+def _describe_head(model: FittedModel, name: str, errors: HeadErrors) -> dict[str, Any]:
+    guide, posterior = model.provenance["settings"][GUIDE_OF[name]]["name"], getattr(model.network, name)
+    return {"guide": guide, "kind": posterior.kind, "draws": posterior.draws, "effective_draws": errors.effective_draws}
 
 
 def _measure_and_save_chains(run: Run, network: Network) -> dict[str, dict[str, Any]]:
     measured = {}
     for name, saved in run.chains().items():
         if getattr(network, name).widths[-1] > 1:  # with one class, every draw predicts the same
-            measured[name] = chains.measure(saved["traces"], saved.get("diverging"))
+            measured[name] = describe_chains(saved["traces"], saved.get("diverging"))
             chains.save(run.folder / FOLDER / f"{name}_chains.nc", saved["traces"], saved.get("diverging"))
     return measured
 

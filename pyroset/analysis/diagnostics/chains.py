@@ -5,27 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from pyroset.analysis.diagnostics.section import Section, cell, finite
+from pyroset.analysis.diagnostics.section import Section, cell
 from pyroset.base import arviz_compat
-from pyroset.guides.base import GUIDES
-from pyroset.guides.chains import convergence, why_not_mixed
+from pyroset.guides.base import guide_type
+from pyroset.guides.chains import why_not_mixed
 from pyroset.training.checks import GUIDE_OF, HEAD_TITLES, lengthening_advice
 
 MIN_ESS = 100
-
-
-def measure(traces: np.ndarray, diverging: np.ndarray | None) -> dict[str, Any]:
-    """The worst over the traced quantities, with None where a chain never moved, and each one's own figures."""
-    statistics = convergence(traces)
-    return {
-        "chains": traces.shape[0],
-        "samples": traces.shape[1],
-        "rhat": finite(statistics["rhat"].max()),
-        "ess_bulk": finite(statistics["ess_bulk"].min()),
-        "ess_tail": finite(statistics["ess_tail"].min()),
-        "divergences": None if diverging is None else int(diverging.sum()),
-        "by_quantity": {name: [finite(x) for x in values] for name, values in statistics.items()},
-    }
 
 
 def save(path: Path, traces: np.ndarray, diverging: np.ndarray | None) -> None:
@@ -47,6 +33,10 @@ def describe(numbers: dict[str, dict[str, Any]], heads: dict[str, dict[str, Any]
         _add_findings(section, name, heads[name]["guide"], x)
     header = ["Head", "chains × samples", "R-hat", "bulk ESS", "tail ESS", "divergences"]
     section.table("Chains: the worst of the traced predictive quantities", header, rows)
+    if names := [HEAD_TITLES[name] for name, head in heads.items() if head["kind"] == "chains" and name not in numbers]:
+        section.note(
+            f"The chains of the {' and '.join(names)} are not judged: there is one class, or no record of them."
+        )
     if names := [HEAD_TITLES[name] for name, head in heads.items() if head["kind"] == "independent"]:
         section.ok(
             f"The draws of the {' and '.join(names)} are independent, so no R-hat is given: any such draws pass it. "
@@ -57,7 +47,7 @@ def describe(numbers: dict[str, dict[str, Any]], heads: dict[str, dict[str, Any]
 
 def _add_findings(section: Section, head: str, guide: str, x: dict[str, Any]) -> None:
     subject, prefix = f"The {HEAD_TITLES[head]}'s {guide} chains", GUIDE_OF[head]
-    longer = f"With --option, {lengthening_advice(head, GUIDES[guide])}"
+    longer = f"With --option, {lengthening_advice(head, guide_type(guide))}"
     ess = min(x["ess_bulk"] or 0, x["ess_tail"] or 0)
     if cause := why_not_mixed(x["rhat"]):
         section.warning(
@@ -67,7 +57,7 @@ def _add_findings(section: Section, head: str, guide: str, x: dict[str, Any]) ->
     elif ess < MIN_ESS:
         section.warning(f"{subject} are worth only {ess:.0f} independent draws; aim for {MIN_ESS}.", f"{longer}.")
     elif not x["divergences"]:
-        section.ok(f"{subject} agree (R-hat {x['rhat']:.3f}, ESS {ess:,.0f} or more).", GUIDES[guide].unseen_bias)
+        section.ok(f"{subject} agree (R-hat {x['rhat']:.3f}, ESS {ess:,.0f} or more).", guide_type(guide).unseen_bias)
     if x["divergences"]:
         section.warning(
             f"{subject} diverged {x['divergences']:,} time(s), so they may miss part of the posterior.",

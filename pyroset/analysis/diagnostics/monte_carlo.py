@@ -17,7 +17,7 @@ from pyroset.analysis.diagnostics.section import Section, cell
 from pyroset.base import arviz_compat
 from pyroset.base.batches import in_batches, map_tensors
 from pyroset.base.devices import batch_size_for
-from pyroset.guides.base import GUIDES
+from pyroset.guides.base import guide_type
 from pyroset.predictive.marginal import standard_error
 from pyroset.predictive.posterior import Posterior
 from pyroset.training.checks import GUIDE_OF, HEAD_TITLES
@@ -210,7 +210,7 @@ def _more(heads: dict[str, dict[str, Any]], draws: int) -> str:
     """The options that give these heads this many draws."""
     options = [f"--draws {draws}"]
     for name, head in heads.items():
-        if key := GUIDES[head["guide"]].draws_setting:
+        if key := guide_type(head["guide"]).draws_setting:
             options.append(f"--option {GUIDE_OF[name]}.{key}={draws}")
     if any(head["kind"] == "chains" for head in heads.values()):
         return " ".join(options) + ", and chains long enough to supply them"

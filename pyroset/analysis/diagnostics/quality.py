@@ -1,25 +1,31 @@
 """Whether averaging over the draws does worse than the single network behind them: the mark of too wide a guide."""
 
 from dataclasses import asdict
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pyroset.analysis.diagnostics.section import Section
-from pyroset.guides.base import GUIDES
-from pyroset.runs.results import Results
+from pyroset.guides.base import guide_type
+from pyroset.predictive.prediction import Prediction
 from pyroset.training.checks import HEAD_TITLES, WIDTH_MEASURES, WidthCheck, narrowing_advice
 
 
-def measure(known: Results, unknown: dict[str, Results]) -> dict[str, dict[str, Any]]:
-    """On all the test images. The set head can be scored only if some of them are unknown."""
-    checks = {
-        "class_head": WidthCheck.of_class_head(known.prediction.known_probs, known.point.known_probs, known.truth)
-    }
+class Tested(NamedTuple):
+    """One set of images, under the draws and under the single network. `truth` is -1 in an unknown set."""
+
+    draws: Prediction
+    point: Prediction
+    truth: np.ndarray
+
+
+def measure(sets: list[Tested]) -> dict[str, dict[str, Any]]:
+    """The known images come first. The set head can be scored only if unknown ones follow."""
+    known, *unknown = sets
+    checks = {"class_head": WidthCheck.of_class_head(known.draws.known_probs, known.point.known_probs, known.truth)}
     if unknown:
-        sets = [known, *unknown.values()]
         checks["set_head"] = WidthCheck.of_set_head(
-            draws=np.concatenate([x.prediction.unknown_score for x in sets]),
+            draws=np.concatenate([x.draws.unknown_score for x in sets]),
             point=np.concatenate([x.point.unknown_score for x in sets]),
             is_unknown=np.concatenate([x.truth < 0 for x in sets]),
         )
@@ -33,9 +39,12 @@ def describe(numbers: dict[str, dict[str, Any]], heads: dict[str, dict[str, Any]
             continue
         check, guide = WidthCheck(**values), heads[name]["guide"]
         rows.append([HEAD_TITLES[name], WIDTH_MEASURES[name], f"{check.draws:.2%}", f"{check.point:.2%}"])
-        if check.is_too_wide:
-            advice = f"With --option, {narrowing_advice(name, GUIDES[guide])}; or use another guide."
-            section.warning(f"The {check.describe(name, guide)}.", advice)
+        if check.nll and check.ece:
+            rows.append([HEAD_TITLES[name], "NLL", *(f"{x:.3f}" for x in check.nll)])
+            rows.append([HEAD_TITLES[name], "ECE", *(f"{x:.2%}" for x in check.ece)])
+        if fault := check.fault(name, guide):
+            advice = f"With --option, {narrowing_advice(name, guide_type(guide))}; or use another guide."
+            section.warning(f"The {fault}.", advice)
     if rows and not section.findings:
         section.ok("Averaging over the draws does not score clearly below the single network behind them.")
     section.table("The draws against the single network behind them", ["Head", "measure", "draws", "single"], rows)

@@ -1,6 +1,5 @@
 """What each diagnostic hands to the reader: tables of text, and findings that say what to do."""
 
-import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,11 +22,6 @@ class Section:
 
     def warning(self, text: str, advice: str) -> None:
         self.findings.append({"level": "warning", "text": text, "advice": advice})
-
-
-def finite(value: float) -> float | None:
-    """JSON has neither NaN nor infinity."""
-    return float(value) if math.isfinite(value) else None
 
 
 def cell(value: float | None, style: str) -> str:

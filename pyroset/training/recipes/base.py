@@ -73,6 +73,10 @@ class TrainingData:
     def encoder(self) -> Encoder:
         return self.features.encoder
 
+    @property
+    def tasks(self) -> dict[str, HeadTask]:
+        return {"class_head": self.class_task, "set_head": self.set_task}
+
 
 @dataclass(frozen=True)
 class Recipe(ABC):
@@ -83,6 +87,9 @@ class Recipe(ABC):
     """Whether it has one by default. Otherwise it rejects by the argmax of Eq. 4."""
     warns_of_strays: ClassVar[bool] = False
     """Whether a calibration image that the set head is sure of is likely to be of no class."""
+
+    heteroscedastic: bool = False
+    """Whether the class head learns a noise on its logits."""
 
     @property
     def finds_near_copies(self) -> bool:

@@ -15,7 +15,9 @@ _REDUNDANT_WIDTH = 256  # from here, half the features can be dropped
 
 
 @torch.no_grad()
-def class_head_task(neck: NoveltyScores, examples: Examples, tuning: Images, classes: list[str]) -> HeadTask:
+def class_head_task(
+    neck: NoveltyScores, examples: Examples, tuning: Images, classes: list[str], *, heteroscedastic: bool
+) -> HeadTask:
     """It also gives the `neck` its feature weights, if it needs them.
 
     There are at most two examples an image, so that copies do not narrow the class head's posterior much.
@@ -37,6 +39,7 @@ def class_head_task(neck: NoveltyScores, examples: Examples, tuning: Images, cla
     head = NetworkHead(
         (inputs.shape[1], 128, len(classes)),
         input_dropout=0.5 if is_redundant else 0.0,
-        shortlists=len(classes) > _MAX_CLASSES_ALL_DRAWN,
+        shortlists=len(classes) > _MAX_CLASSES_ALL_DRAWN and not heteroscedastic,
+        heteroscedastic=heteroscedastic,
     )
     return HeadTask(inputs, labels, head)

@@ -34,9 +34,8 @@ class Paper(Recipe):
         train_set.add(splits.train, class_indices(splits.train.labels, splits.classes))
         train_set.add(splits.negatives, np.full(len(splits.negatives), n_classes))
         inputs, labels = train_set.inputs, train_set.labels
-        class_task = HeadTask(
-            inputs[:n_known], labels[:n_known], NetworkHead((width, 128, n_classes), input_dropout=0.5)
-        )
+        class_head = NetworkHead((width, 128, n_classes), input_dropout=0.5, heteroscedastic=self.heteroscedastic)
+        class_task = HeadTask(inputs[:n_known], labels[:n_known], class_head)
         set_task = HeadTask(inputs, (labels == n_classes).long(), NetworkHead((width, 256, 64, 2)))
         neck = SharedFeatures(scaler)
         return TrainingData(features, neck, class_task, set_task, Calibration.held_out(features, neck, splits))

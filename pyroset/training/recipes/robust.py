@@ -75,7 +75,9 @@ class Robust(Recipe):
         fitting = self._cross_fitting(features, scaler, splits, random)
         neck, losses = fitting.fit_scores(fitting.examples, thorough=len(splits.tuning) > 0)
         neck.score_names = names = list(neck.raw_scores(scaler.mean[None]))
-        class_task = class_head_task(neck, fitting.examples, splits.tuning, classes)
+        class_task = class_head_task(
+            neck, fitting.examples, splits.tuning, classes, heteroscedastic=self.heteroscedastic
+        )
 
         if len(splits.tuning):
             rehearsals = [_on_tuning_images(fitting, neck, splits)]

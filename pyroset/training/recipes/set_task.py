@@ -19,7 +19,10 @@ def set_head_task(rehearsals: list[Rehearsal], score_names: list[str], base_rate
     unknown = [*(x.left_out for x in rehearsals), *(x.synthetic for x in rehearsals), labelled.repeat(repeats, 1)]
     inputs = torch.cat([known.clamp(max=_MAX_SCORE), *unknown])
     is_unknown = torch.arange(len(inputs), device=inputs.device) >= len(known)
-    views = np.unique([view_and_kind(name)[0] for name in score_names], return_inverse=True)[1]
     example_rate = (len(inputs) - len(known) + 0.5) / (len(inputs) + 1)
-    head = ScoreHead((len(score_names), 2), views=tuple(views.tolist()), base_rate=base_rate, example_rate=example_rate)
-    return HeadTask(inputs, is_unknown.long(), head, lr_multiplier=20)
+    return HeadTask(inputs, is_unknown.long(), score_head(score_names, base_rate, example_rate), lr_multiplier=20)
+
+
+def score_head(score_names: list[str], base_rate: float, example_rate: float) -> ScoreHead:
+    views = np.unique([view_and_kind(name)[0] for name in score_names], return_inverse=True)[1]
+    return ScoreHead((len(score_names), 2), views=tuple(views.tolist()), base_rate=base_rate, example_rate=example_rate)

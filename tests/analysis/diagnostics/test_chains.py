@@ -5,6 +5,7 @@ import pytest
 
 from pyroset.analysis.diagnostics import chains
 from pyroset.base import arviz_compat
+from pyroset.guides.chains import describe_chains
 
 HEADS = {"class_head": {"guide": "nuts", "kind": "chains"}, "set_head": {"guide": "map", "kind": "point"}}
 
@@ -14,7 +15,7 @@ def healthy(samples=300):
 
 
 def finding(traces, diverging):
-    numbers = chains.measure(traces, diverging)
+    numbers = describe_chains(traces, diverging)
     json.dumps(numbers, allow_nan=False)
     (only,) = chains.describe({"class_head": numbers}, HEADS).findings
     return f"{only['level']}: {only['text']} {only['advice']}"
@@ -60,4 +61,4 @@ def test_arviz_reads_the_saved_chains_and_finds_the_same_rhat(tmp_path):
     assert data.posterior["log_odds"].dims == ("chain", "draw", "hard_image")
     np.testing.assert_array_equal(data.posterior["mean_log_likelihood"], traces[..., 0])
     np.testing.assert_array_equal(data.sample_stats["diverging"], diverging)
-    np.testing.assert_allclose(arviz.rhat(data)["log_odds"], chains.measure(traces, None)["by_quantity"]["rhat"][1:])
+    np.testing.assert_allclose(arviz.rhat(data)["log_odds"], describe_chains(traces, None)["by_quantity"]["rhat"][1:])

@@ -71,7 +71,7 @@ def test_real_flips_lie_among_the_open_decisions_and_the_stated_draws_settle_the
     assert errors(*many).summary(slice(None), 1)["could_flip"] < 0.025
 
 
-def test_autocorrelation_widens_the_error_throughimport_arviz():
+def test_autocorrelation_widens_the_error_through_arviz():
     logits = np.random.default_rng(0).normal(size=(200, 40, 2))
     fresh, sticky = (HeadErrors.of(*with_logits(x, "chains", 2)) for x in (logits, logits[:20].repeat(10, 0)))
     assert fresh.effective_draws > 160

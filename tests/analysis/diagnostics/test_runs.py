@@ -112,19 +112,36 @@ def test_one_class_has_no_chains_to_judge(make_run):
 def test_the_reference_shares_the_fits_trunk_says_its_limits_and_is_kept(make_run, monkeypatch):
     like = reference._sampler_like
     monkeypatch.setattr(reference, "_sampler_like", lambda guide: replace(like(guide), chains=2, warmup=3, samples=5))
-    monkeypatch.setattr(reference, "_MEANFIELD", quick(MeanField))
     run = make_run(quick(Laplace, max_points=60), GOOD)
     result = diagnose(run, reference="nuts")
-    # The tuned prior depends on the trunk and on the subsample.
     tuned = run.record["facts"]["class_head"]["prior_precision"]
+    assert tuned != pytest.approx(128 / 2**2)
     assert result["reference"]["class_head"]["prior_precision"] == pytest.approx(tuned, rel=1e-6)
     assert list(result["reference"]) == ["class_head", "set_head"]
-    assert list(result["reference"]["set_head"]["guides"]) == ["map", "laplace", "meanfield"]
+    assert list(result["reference"]["set_head"]["guides"]) == ["map", "laplace", "meanfield", "dropout"]
     assert "class head's reference uses a subsample, 60 of" in said(result, "note")
     assert "set head's reference uses a subsample" not in said(result, "note")
-    assert "no reference for this run's dropout" in said(result, "note")
+    assert "no verdict on this run's dropout" in said(result, "note")
     assert "NUTS reference is itself in doubt" in said(result, "warning")
     assert diagnose(run) == result
+
+
+def test_the_reference_takes_the_prior_that_the_run_tuned_on_all_its_examples(make_run, monkeypatch):
+    like = reference._sampler_like
+    small = {"chains": 2, "warmup": 1, "samples": 4, "max_points": 40}
+    monkeypatch.setattr(reference, "_sampler_like", lambda guide: replace(like(guide), **small))
+    run = make_run(POINT, quick(Laplace), classes=1)
+    found = diagnose(run, reference="nuts")["reference"]["set_head"]
+    assert found["points"] < run.record["facts"]["set_head"]["points"]
+    assert found["prior_precision"] == run.record["facts"]["set_head"]["prior_precision"]
+
+
+def test_draws_that_are_right_but_far_too_unsure_fire_in_fit_and_in_diagnose(make_run):
+    run = make_run(Laplace(min_steps=100, recentre=False, temperature=1.0, tune_prior=False, max_points=30), draws=300)
+    result = diagnose(run)
+    assert result["quality"]["class_head"]["draws"] > 0.98
+    assert "laplace draws have ECE" in run.record["warnings"][0]
+    assert "laplace draws have ECE" in said(result, "warning")
 
 
 def test_an_unknown_reference_is_refused(make_run):

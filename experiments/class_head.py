@@ -1,0 +1,127 @@
+"""Two questions of the class head: does learnt noise on the logits help under occlusion, and is Laplace calibrated on few rows?"""
+
+import warnings
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from experiments import material
+from experiments.output import percent, publish, resumable, table
+from pyroset import PyrosetWarning
+from pyroset.base.devices import resolve_device
+from pyroset.data.dataset import Dataset
+from pyroset.data.images import Images
+from pyroset.data.inputs import as_images
+from pyroset.data.pixels import Frame
+from pyroset.data.splits import class_indices
+from pyroset.guides import MAP, Dropout, Guide, Laplace
+from pyroset.predictive.marginal import marginalise
+from pyroset.predictive.metrics import auroc, probability_scores
+from pyroset.training.fitting import fit_head, prepare_training_data
+from pyroset.training.setting_up import set_up
+from pyroset.training.settings import Settings
+
+SEEDS, N_FITTED, N_TESTED, SQUARE, SIDE = range(3), 4000, 4000, 14, 28
+WIDTH, ROWS, CLASSES = 64, (10, 50), (10, 100)
+LAPLACES = {"MAP": MAP(), "Laplace": Laplace(), "Textbook Laplace": Laplace(recentre=False, temperature=1.0)}
+Scores = dict[str, dict[str, float]]
+
+
+def occluded(images: Images, random: np.random.Generator) -> Images:
+    """Every second one gets a grey square, somewhere over the middle."""
+    pixels = images.read(Frame(SIDE, SIDE, 1)).copy()
+    for image in pixels[1::2]:
+        top, left = random.integers(3, SIDE - SQUARE - 2, 2)
+        image[top : top + SQUARE, left : left + SQUARE] = 128
+    return as_images(pixels).labelled(images.labels)
+
+
+def class_heads(
+    data: Dataset, settings: Settings, guides: dict[str, tuple[Guide, bool]]
+) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """Each guide's probabilities for the test images, with a heteroscedastic head or not, and the true classes."""
+    start = set_up(data, settings, resolve_device("auto"), hold_out_test=True)
+    prepared, probs = prepare_training_data(start, settings), {}
+    task, inputs = prepared.class_task, prepared.neck.class_inputs(start.features.exact(start.splits.test))
+    for name, (guide, is_noisy) in guides.items():
+        head, _ = fit_head(
+            guide, replace(task, head=replace(task.head, heteroscedastic=is_noisy)), settings.draws, settings.seed
+        )  # type: ignore[call-arg]
+        probs[name] = torch.cat([marginalise(head, x).probs for x in inputs.split(128)]).cpu().double().numpy()
+    return probs, class_indices(start.splits.test.labels, start.splits.classes)
+
+
+def scores(probs: np.ndarray, truth: np.ndarray) -> dict[str, float]:
+    return {"accuracy": float((probs.argmax(1) == truth).mean())} | probability_scores(probs, truth)
+
+
+def under_occlusion(seed: int) -> Scores:
+    paper, random = material.paper(), np.random.default_rng(seed)
+    train, test = paper.train[random.permutation(len(paper.train))[:N_FITTED]], paper.test[:N_TESTED]
+    data = Dataset("occluded", occluded(train, random), test=occluded(test, random), negatives=paper.negatives[:100])
+    guides = {f"{x.name}{', heteroscedastic' if y else ''}": (x, y) for x in (MAP(), Dropout()) for y in (False, True)}
+    probs, truth = class_heads(data, Settings.of(recipe="paper", seed=seed), guides)
+    found = {}
+    for name, x in probs.items():
+        is_right, doubt = x.argmax(1) == truth, -x.max(1)
+        found[f"Clear: {name}"], found[f"Occluded: {name}"] = (
+            scores(x[part], truth[part]) | {"errors": auroc(doubt[part][is_right[part]], doubt[part][~is_right[part]])}
+            for part in (slice(0, None, 2), slice(1, None, 2))
+        )
+    return dict(sorted(found.items()))
+
+
+def on_few_rows(n_classes: int, n_rows: int, seed: int) -> Scores:
+    random = np.random.default_rng(seed)
+    centres = random.normal(size=(n_classes, WIDTH))
+
+    def rows(count: int) -> Images:
+        labels = np.arange(count) % n_classes
+        return as_images(centres[labels] + random.normal(size=(count, WIDTH))).labelled(labels.astype(str))
+
+    data, guides = (
+        Dataset("clusters", rows(n_classes * n_rows), test=rows(1000)),
+        {name: (x, False) for name, x in LAPLACES.items()},
+    )
+    probs, truth = class_heads(data, Settings.of(encoder="none", seed=seed), guides)
+    return {name: scores(x, truth) for name, x in probs.items()}
+
+
+def row(title: str, seeds: list[Scores], name: str) -> list[str]:
+    nll = [x[name]["nll"] for x in seeds]
+    shares = (percent((x[name][key] for x in seeds), 1) for key in seeds[0][name] if key not in ("nll", "brier"))
+    return [title, f"{np.mean(nll):.3f} ± {np.std(nll, ddof=1):.3f}", *shares]
+
+
+def main() -> None:
+    warnings.simplefilter("ignore", PyrosetWarning)
+    occlusion = [resumable(f"occlusion-{seed}", partial(under_occlusion, seed)) for seed in SEEDS]
+    few: dict[str, Any] = {
+        f"{k} classes of {n} rows": [
+            resumable(f"rows-{k}-{n}-{seed}", partial(on_few_rows, k, n, seed)) for seed in SEEDS
+        ]
+        for k in CLASSES
+        for n in ROWS
+    }
+    sections = [
+        f"Figures are the mean and standard deviation over {len(SEEDS)} seeds, in percent but for NLL.",
+        "## Learnt noise on the logits",
+        f"The paper's recipe on {N_FITTED:,} MNIST digits, tested on {N_TESTED:,}. Half of each have a grey square of {SQUARE} pixels over "
+        "them. The last column is how well low confidence marks the wrong answers.",
+        table(["", "NLL", "Accuracy", "ECE", "AUROC of errors"], [row(name, occlusion, name) for name in occlusion[0]]),
+        "## Laplace on few rows",
+        f"Normal clusters in {WIDTH} dimensions, as ready-made features. The textbook's has `recentre=False` and `temperature=1`.",
+        table(
+            ["", "NLL", "Accuracy", "ECE"],
+            [row(f"{case}: {name}", seeds, name) for case, seeds in few.items() for name in LAPLACES],
+        ),
+        "Data: MNIST (LeCun, Cortes and Burges), notMNIST (Bulatov).",
+    ]
+    publish("class-head", "The class head", sections, {"occlusion": occlusion, "few rows": few})
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,59 @@
+"""A row's measures under the Bayesian bootstrap of the test images.
+
+Each is an array [1 + REPLICATES]: the measure itself, and then its value under random weights on the images.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pyroset.data.images import Images
+from pyroset.predictive.metrics import confidence_bins, log_losses, squared_errors
+
+REPLICATES = 200
+_ROUNDING = 1e-9
+
+Measures = dict[str, np.ndarray]
+
+
+def image_weights(images: Images) -> np.ndarray:
+    """[N, 1 + REPLICATES] Columns sum to 1, and the first is even.
+
+    They follow from an image's group, so an image has the same ones in every row and seed, as has a near-copy of it.
+    """
+    seeds = images.group_ids.astype(np.uint64).tolist()
+    weights = np.array([np.r_[1, np.random.default_rng(seed).exponential(size=REPLICATES)] for seed in seeds])
+    return weights / weights.sum(0)
+
+
+def probability_scores(probs: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> Measures:
+    bins, error = confidence_bins(probs), probs.max(1) - (probs.argmax(1) == truth)
+    return {
+        "nll": log_losses(probs, truth) @ weights,
+        "brier": squared_errors(probs, truth) @ weights,
+        "ece": np.abs((error * (bins == np.unique(bins)[:, None])) @ weights).sum(0),
+    }
+
+
+class Scores(NamedTuple):
+    values: np.ndarray
+    weights: np.ndarray
+
+    def share_up_to(self, thresholds: np.ndarray) -> np.ndarray:
+        """[thresholds, 1 + REPLICATES]"""
+        order = self.values.argsort()
+        cumulative = np.pad(self.weights[order].cumsum(0), ((1, 0), (0, 0)))
+        return cumulative[np.searchsorted(self.values[order], thresholds, side="right")]
+
+
+def separation(known: Scores, correct: np.ndarray, unknown: Scores) -> Measures:
+    """As `metrics.separation`."""
+    thresholds = np.unique(np.concatenate([[-np.inf], known.values, unknown.values]))
+    kept, missed = known.share_up_to(thresholds), unknown.share_up_to(thresholds)
+    right = Scores(known.values[correct], known.weights[correct]).share_up_to(thresholds)
+    return {
+        "auroc": np.trapezoid(kept, missed, axis=0),
+        "fpr95_knowns_rejected": 1 - kept.max(0, where=missed <= 0.05 + _ROUNDING, initial=0),
+        "fpr95_unknowns_accepted": missed.min(0, where=kept >= 0.95 - _ROUNDING, initial=1),
+        "oscr": np.trapezoid(right, missed, axis=0),
+    }

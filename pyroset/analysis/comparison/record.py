@@ -1,0 +1,65 @@
+"""comparison.json and comparison.csv. docs/formats.md describes them."""
+
+import csv
+from pathlib import Path
+from typing import Any
+
+from pyroset.analysis.comparison.summary import MARGIN, Row, summarise
+from pyroset.base.errors import PyrosetError
+from pyroset.base.files import atomic_file, read_json, write_json
+from pyroset.data.tables import as_text
+
+FORMAT, RECORD_FILE = 2, "comparison.json"
+Record = dict[str, Any]
+
+
+def write_record(folder: Path, record: Record) -> None:
+    write_json(folder / RECORD_FILE, record)
+    lines = [_line(row) for row in record["rows"]]
+    with atomic_file(folder / "comparison.csv") as scratch, scratch.open("w", newline="", encoding="utf-8-sig") as file:
+        writer = csv.DictWriter(file, list(dict.fromkeys(key for line in lines for key in line)))
+        writer.writeheader()
+        writer.writerows(lines)
+
+
+def _line(row: Row) -> dict[str, Any]:
+    """Each measure's mean, deviation and interval against the best row. Columns that are newer go last."""
+    line = {"row": as_text(row["name"]), "kind": row["kind"], "seeds": len(row["seeds"])}
+    newer = dict[str, Any]()
+    groups = {"": row["values"], "overall ": row["overall"]} | {f"{name} ": x for name, x in row["unknown"].items()}
+    for prefix, measures in groups.items():
+        for key, x in measures.items():
+            low, high = x.get("interval") or (None, None)
+            cells = {"": x["mean"], " std": x["std"], " vs best low": low, " vs best high": high}
+            columns = newer if key in ("closed_set_nll", "closed_set_brier", "closed_set_ece") else line
+            columns |= {as_text(f"{prefix}{key}{suffix}"): value for suffix, value in cells.items()}
+            newer[as_text(f"{prefix}{key} standing")] = x.get("standing")
+    return line | newer
+
+
+def read_record(folder: Path) -> Record:
+    """In the present format, whatever it is on disk."""
+    record = read_json(path := folder / RECORD_FILE)
+    if not isinstance(record, dict) or not isinstance(record.get("format"), int):
+        raise PyrosetError(f"{path} is not the record of a pyroset comparison")
+    if record["format"] > FORMAT:
+        raise PyrosetError(f"{folder} has the newer format {record['format']}, not {FORMAT}; upgrade pyroset")
+    return _upgraded(record) if record["format"] == 1 else record
+
+
+def summarised(record: Record, by_seed: dict[int, list[Row]]) -> Record:
+    n_images = {name: part["images"] for name, part in record["data"].items()}
+    return record | {"rows": summarise(by_seed, record["headline_sets"], n_images, record["margin"])}
+
+
+def _upgraded(record: Record) -> Record:
+    """Format 1 is judged again from its seeds' values. It kept nothing of single images, so it has no bootstrap."""
+    by_name, by_seed = {row["name"]: row for row in record["rows"]}, dict[int, list[Row]]()
+    for name, row in by_name.items():
+        closed_set = by_name.get(f"{name} alone, entropy", {"values": {}}) if row["kind"] == "guide" else row
+        scores = {f"closed_set_{key}": x for key, x in closed_set["values"].items() if key in ("nll", "brier", "ece")}
+        for index, seed in enumerate(row["seeds"]):
+            values = {key: x["values"][index] for key, x in (row["values"] | scores).items()}
+            unknown = {title: {key: x["values"][index] for key, x in y.items()} for title, y in row["unknown"].items()}
+            by_seed.setdefault(seed, []).append(row | {"values": values, "unknown": unknown})
+    return summarised(record | {"margin": MARGIN, "bootstrapped": False, "left_out": {}, "fidelity": {}}, by_seed)

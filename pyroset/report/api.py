@@ -1,0 +1,118 @@
+"""`pyroset.evaluate`, `compare` and `diagnose`: the commands' own steps, from what a Python caller has."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+from pyroset.analysis import diagnostics, evaluation
+from pyroset.analysis.comparison import runner
+from pyroset.analysis.comparison.plan import DEFAULT_GUIDES, Guides, Plan
+from pyroset.analysis.comparison.summary import MARGIN
+from pyroset.base.errors import PyrosetError, require_count
+from pyroset.data.inputs import ImageInput, LabelInput
+from pyroset.model.classifier import OpenSetClassifier, fitted_model, labelled_images, model_images
+from pyroset.report.notebook import Comparison, Diagnosis, Evaluation
+from pyroset.training.api import as_dataset, as_encoder, as_options, fit
+
+_DATA_ARGUMENTS = ("unknown", "unlabeled", "validation", "groups")
+
+
+def evaluate(
+    model: OpenSetClassifier,
+    images: ImageInput,
+    labels: LabelInput,
+    *,
+    unknown: "ImageInput | Mapping[str, ImageInput] | None" = None,
+) -> Evaluation:
+    """Measure a model on test images.
+
+    Args:
+        model: From `pyroset.fit` or `pyroset.load`.
+        images: In any form that `pyroset.fit` takes, and none that the model was fitted on.
+        labels: An image whose label is not one of the model's classes is unknown.
+        unknown: More images that belong to no class, or a dictionary of such sets by name.
+
+    Returns:
+        A dictionary, as in a run's metrics.json, that also has a `table` and `figures`.
+
+    Example:
+        >>> pyroset.evaluate(model, test_images, test_labels)["known"]["accuracy"]
+    """
+    fitted = fitted_model(model)
+    known, sets = evaluation.labelled_sets(fitted, labelled_images(fitted, images, labels), "images")
+    named = unknown if isinstance(unknown, Mapping) else {} if unknown is None else {"unknown": unknown}
+    sets = evaluation.with_more_sets(fitted, sets, {str(name): model_images(fitted, x) for name, x in named.items()})
+    return Evaluation(fitted, evaluation.predict_sets(fitted, known, sets))
+
+
+def diagnose(
+    model: OpenSetClassifier, images: ImageInput, labels: LabelInput, *, reference: str | None = None
+) -> Diagnosis:
+    """Check whether a model has enough draws, whether they are too wide, and whether its chains have mixed.
+
+    Args:
+        model: From `pyroset.fit` or `pyroset.load`.
+        images: In any form that `pyroset.fit` takes. Test images are best, but a `reference` needs those of the fit.
+        labels: An image whose label is not one of the model's classes is unknown.
+        reference: "nuts" also samples each head's last layer, given these images, and holds guides against it.
+
+    Returns:
+        A dictionary, as in a run's diagnostics.json, that also has a `table` of its findings, and `figures`.
+
+    Example:
+        >>> pyroset.diagnose(model, test_images, test_labels)["findings"]
+    """
+    fitted = fitted_model(model)
+    return Diagnosis(*diagnostics.diagnose_on(fitted, labelled_images(fitted, images, labels), reference))
+
+
+def compare(
+    images: ImageInput,
+    labels: LabelInput,
+    *,
+    test: "tuple[ImageInput, LabelInput] | None" = None,
+    guides: Guides | None = None,
+    seeds: int = 3,
+    reference: str | None = None,
+    margin: float = MARGIN,
+    **fit_arguments: Any,
+) -> Comparison:
+    """Fit guides and baselines on the same features and splits, and say which differences the data supports.
+
+    Args:
+        images: As for `pyroset.fit`.
+        labels: As for `pyroset.fit`.
+        test: `(images, labels)`, where a label that training lacks is unknown. With none, a fifth of the images are
+            held out. With no unknown images, each seed leaves some classes out to serve as those.
+        guides: Names or settings objects, or a dictionary of them by the name of their row. None is all but "nuts".
+        seeds: How many, counting from `seed`.
+        reference: "nuts" also fits the guides to one posterior, and measures how near they come to NUTS.
+        margin: Within which two methods tie. 0.01 is one point of a share.
+        **fit_arguments: Any other argument of `pyroset.fit` but `guide`.
+
+    Returns:
+        The comparison, with a `table`, `figures`, the `fidelity` to any reference, and `report(folder)`.
+
+    Example:
+        >>> pyroset.compare(images, labels, guides=["dropout", "laplace"]).table["auroc"]
+    """
+    defaults = {name: x.default for name, x in inspect.signature(fit).parameters.items() if x.kind is x.KEYWORD_ONLY}
+    del defaults["guide"]
+    if stray := [name for name in fit_arguments if name not in defaults]:
+        raise PyrosetError(
+            f"compare has no argument {stray[0]!r}; it takes guides, and these of fit: {', '.join(defaults)}"
+        )
+    require_count("seeds", seeds, 1, 1000)
+    settings = defaults | fit_arguments
+    data = as_dataset(images, labels, test=test, **{name: settings.pop(name) for name in _DATA_ARGUMENTS})
+    settings["encoder"], module = as_encoder(settings["encoder"], images, data)
+    options, others = (
+        as_options(settings.pop("options")),
+        {"device": settings.pop("device"), "margin": margin, "module": module},
+    )
+    plan = Plan.of(
+        lambda: data, DEFAULT_GUIDES if guides is None else guides, options, settings, seeds, reference, **others
+    )
+    record = runner.compare(plan, "pyroset.compare(...)")
+    runner.require_a_guide(record)
+    return Comparison(record)

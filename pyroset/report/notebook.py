@@ -1,0 +1,184 @@
+"""What `evaluate`, `diagnose` and `compare` return: results with a table and figures, which a notebook displays."""
+
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from pyroset.analysis.comparison.record import RECORD_FILE, Record, write_record
+from pyroset.analysis.diagnostics.quality import Tested
+from pyroset.analysis.evaluation import Predicted
+from pyroset.base.errors import PyrosetError
+from pyroset.base.files import read_json, writing_to
+from pyroset.model.fitted import FittedModel
+from pyroset.predictive import metrics
+from pyroset.report import comparison_figures, quality_figures, write_report
+from pyroset.report.drawing import plot_names, reliability_diagram
+from pyroset.report.page import inline_figure
+from pyroset.runs.writing import require_free
+
+_MAX_OVERLAID = 5
+_SHOWN = {
+    "auroc": "AUROC",
+    "caught": "Caught",
+    "closed_set_accuracy": "Closed-set accuracy",
+    "closed_set_nll": "NLL",
+    "closed_set_ece": "ECE",
+}
+_MARKS = {"best": " ★", "tie": " =", "inconclusive": " ?"}
+
+
+def _html(tables: list[pd.DataFrame], figures: dict[str, Figure], note: str = "") -> str:
+    """`note` is ours, and pandas escapes all else."""
+    with pd.option_context("display.max_colwidth", None):
+        blocks = [table.to_html(na_rep="", float_format="{:.4g}".format) for table in tables if len(table)]
+    return "\n".join([*blocks, f"<p>{note}</p>", *map(inline_figure, figures.values())])
+
+
+class Evaluation(dict[str, Any]):
+    """The content of metrics.json."""
+
+    def __init__(self, model: FittedModel, predicted: Predicted) -> None:
+        super().__init__(predicted.metrics(model))
+        self._predicted, self._threshold = predicted, model.threshold
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row for the known images, and one for each unknown set."""
+        sets = [*([("known", self["known"])] if self["known"] else []), *self["unknown"].items()]
+        return pd.DataFrame([x for _, x in sets], [name for name, _ in sets])
+
+    @cached_property
+    def figures(self) -> dict[str, Figure]:
+        known, truth, sets = self._predicted
+        if not len(truth):
+            return {}
+        names = list(sets)[:_MAX_OVERLAID]
+        unknown = dict(zip(plot_names(names, "set "), sets.values(), strict=False))
+        figures = {"roc": quality_figures.roc(known, unknown)} if unknown else {}
+        return figures | {
+            "scores": quality_figures.scores(known, unknown, self._threshold),
+            "reliability": reliability_diagram({"Known images": metrics.reliability(known.probs, truth)}),
+        }
+
+    def _repr_html_(self) -> str:
+        return _html([self.table], self.figures)
+
+
+class Diagnosis(dict[str, Any]):
+    """The content of diagnostics.json."""
+
+    def __init__(self, result: dict[str, Any], known: Tested) -> None:
+        super().__init__(result)
+        self._known = known
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row for each finding, with its `level`, `text` and `advice`."""
+        return pd.DataFrame(self["findings"])
+
+    @cached_property
+    def figures(self) -> dict[str, Figure]:
+        drawn, single, truth = self._known
+        passes = {"Mean of the draws": drawn, "Single network": single}
+        curves = {name: metrics.reliability(x.known_probs, truth) for name, x in passes.items()}
+        return {"reliability": reliability_diagram(curves)} | comparison_figures.fidelities(self["reference"] or {})
+
+    def _repr_html_(self) -> str:
+        tables = (
+            pd.DataFrame(x["rows"], columns=x["header"]).set_index(x["header"][0]).rename_axis(columns=x["title"])
+            for x in self["tables"]
+        )
+        return _html([self.table.set_index("level"), *tables], self.figures)
+
+
+class Comparison:
+    """`record` is the content of comparison.json."""
+
+    def __init__(self, record: Record) -> None:
+        self.record = record
+
+    def _cells(self, field: str) -> pd.DataFrame:
+        def of(row: dict[str, Any]) -> dict[str, Any]:
+            overall = {"caught" if key == "rejected" else key: x for key, x in row["overall"].items()}
+            return {key: x.get(field) for key, x in (overall | row["values"]).items()}
+
+        rows = self.record["rows"]
+        return pd.DataFrame(map(of, rows), pd.Index([row["name"] for row in rows], name="method"))
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row for each method: its `kind`, and each measure's mean over the seeds. Shares lie in 0..1."""
+        return self._cells("mean").assign(kind=[row["kind"] for row in self.record["rows"]])
+
+    @property
+    def spreads(self) -> pd.DataFrame:
+        """The standard deviations over the seeds."""
+        return self._cells("std").astype(float)
+
+    @property
+    def standings(self) -> pd.DataFrame:
+        """Against each measure's best row: "best", "tie", "worse", "inconclusive" or "untested"."""
+        return self._cells("standing")
+
+    @property
+    def fidelity(self) -> pd.DataFrame:
+        """With a `reference`, a row for each head and guide, and one for NUTS's chains against each other."""
+        rows = [
+            (head.removesuffix("_head"), name, 1 - x["labels_differ"], x["mean"], x["spread_ratio"], x["seconds"])
+            for head, numbers in self.record["fidelity"].items()
+            for name, x in comparison_figures.with_ceiling(numbers).items()
+        ]
+        columns = ["head", "guide", "agreement", "total_variation", "spread_ratio", "fit_seconds"]
+        return pd.DataFrame(rows, columns=columns).set_index(columns[:2])
+
+    @cached_property
+    def figures(self) -> dict[str, Figure]:
+        """By the names that they have in a report."""
+        return dict(comparison_figures.every_figure(self.record))
+
+    def report(self, folder: str | os.PathLike[str], *, force: bool = False) -> Path:
+        """Write comparison.json, comparison.csv, report.html and figures/.
+
+        Args:
+            folder: A new or empty one, or one that holds this very comparison.
+            force: Whether to replace another comparison there.
+
+        Returns:
+            The path of report.html.
+
+        Example:
+            >>> comparison.report("runs/guides")
+        """
+        require_free(folder := Path(folder), True, RECORD_FILE)
+        if not force and (folder / RECORD_FILE).is_file() and read_json(folder / RECORD_FILE) != self.record:
+            raise PyrosetError(f"{folder} holds another comparison; name a new folder, or pass force=True")
+        with writing_to(folder):
+            write_record(folder, self.record)
+            return write_report(folder)
+
+    def _shown(self) -> pd.DataFrame:
+        means, spreads, standings, shown = self.table, self.spreads, self.standings, {}
+        for key in (key for key in _SHOWN if key in means):
+            shown[_SHOWN[key]] = [
+                ""
+                if pd.isna(mean)
+                else f"{mean:.3f}{'' if pd.isna(std) else f' ± {std:.3f}'}{_MARKS.get(standing, '')}"
+                for mean, std, standing in zip(means[key], spreads[key], standings[key], strict=True)
+            ]
+        return pd.DataFrame(shown, means.index).assign(**{"Fit, s": means["fit_seconds"].round(1)})
+
+    def _key(self) -> str:
+        if len(self.record["seeds"]) == 1:
+            return "★ best on one seed, which may be chance."
+        return f"★ best; = within {self.record['margin']:g} of it; ? inconclusive; no mark, worse."
+
+    def __repr__(self) -> str:
+        return f"{self._shown().to_string()}\n{self._key()}"
+
+    def _repr_html_(self) -> str:
+        figures = {name: x for name, x in self.figures.items() if name == "ranking" or name.startswith("fidelity")}
+        return _html([self._shown(), self.fidelity], figures, self._key())
