@@ -1,6 +1,7 @@
 """Two questions of the class head: does learnt noise on the logits help under occlusion, and is Laplace calibrated on few rows?"""
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -18,6 +19,7 @@ from pyroset.data.inputs import as_images
 from pyroset.data.pixels import Frame
 from pyroset.data.splits import class_indices
 from pyroset.guides import MAP, Dropout, Guide, Laplace
+from pyroset.guides.head import NetworkHead
 from pyroset.predictive.marginal import marginalise
 from pyroset.predictive.metrics import auroc, probability_scores
 from pyroset.training.fitting import fit_head, prepare_training_data
@@ -40,16 +42,16 @@ def occluded(images: Images, random: np.random.Generator) -> Images:
 
 
 def class_heads(
-    data: Dataset, settings: Settings, guides: dict[str, tuple[Guide, bool]]
+    data: Dataset, settings: Settings, guides: Mapping[str, tuple[Guide, bool]]
 ) -> tuple[dict[str, np.ndarray], np.ndarray]:
     """Each guide's probabilities for the test images, with a heteroscedastic head or not, and the true classes."""
     start = set_up(data, settings, resolve_device("auto"), hold_out_test=True)
     prepared, probs = prepare_training_data(start, settings), {}
     task, inputs = prepared.class_task, prepared.neck.class_inputs(start.features.exact(start.splits.test))
+    assert isinstance(task.head, NetworkHead)
     for name, (guide, is_noisy) in guides.items():
-        head, _ = fit_head(
-            guide, replace(task, head=replace(task.head, heteroscedastic=is_noisy)), settings.draws, settings.seed
-        )  # type: ignore[call-arg]
+        variant = replace(task, head=replace(task.head, heteroscedastic=is_noisy))
+        head, _ = fit_head(guide, variant, settings.draws, settings.seed)
         probs[name] = torch.cat([marginalise(head, x).probs for x in inputs.split(128)]).cpu().double().numpy()
     return probs, class_indices(start.splits.test.labels, start.splits.classes)
 

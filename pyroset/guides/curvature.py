@@ -23,6 +23,9 @@ class Curvature(ABC):
     def rotate(self, coordinates: Tensor) -> Tensor:
         """From the eigenbasis to weights, [..., H+1, K]."""
 
+    @abstractmethod
+    def rotate_back(self, weights: Tensor) -> Tensor: ...
+
     def apply_covariance_sqrt(self, noise: Tensor, prior_precision: float) -> Tensor:
         """Standard normal noise [..., H+1, K] to N(0, (curvature + prior_precision·I)⁻¹)."""
         return self.rotate(noise * (self.eigenvalues + prior_precision).rsqrt())
@@ -53,6 +56,9 @@ class FullCurvature(Curvature):
     def rotate(self, coordinates: Tensor) -> Tensor:
         return (coordinates.flatten(-2) @ self.vectors.T).view(coordinates.shape)
 
+    def rotate_back(self, weights: Tensor) -> Tensor:
+        return (weights.flatten(-2) @ self.vectors).view(weights.shape)
+
 
 class KroneckerCurvature(Curvature):
     """(Σ_n φφᵀ) ⊗ the mean Fisher information of the layer's outputs."""
@@ -68,6 +74,9 @@ class KroneckerCurvature(Curvature):
 
     def rotate(self, coordinates: Tensor) -> Tensor:
         return self.left @ coordinates @ self.right.T
+
+    def rotate_back(self, weights: Tensor) -> Tensor:
+        return self.left.T @ weights @ self.right
 
 
 def curvature_of(head: Head, theta: Tensor, hidden: Tensor) -> Curvature:

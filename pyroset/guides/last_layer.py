@@ -36,7 +36,8 @@ class Normal(NamedTuple):
         return self.centre + self.curvature.apply_covariance_sqrt(white, self.prior_precision)
 
     def noise(self, *shape: int) -> Tensor:
-        return torch.randn(*shape, *self.centre.shape, dtype=self.centre.dtype, device=self.centre.device)
+        """Standard normal. It is drawn among the weights, since rounding decides which eigenvectors are found."""
+        return self.curvature.rotate_back(self.centre.new_empty(*shape, *self.centre.shape).normal_())
 
     def to(self, device: torch.device, dtype: torch.dtype) -> "Normal":
         return Normal(self.centre.to(device, dtype), self.curvature.to(device, dtype), self.prior_precision)

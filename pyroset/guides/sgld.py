@@ -41,6 +41,7 @@ class _Target(NamedTuple):
     starts: Tensor
     """[chains, ...]"""
     weights_of: Callable[[Tensor], Weights]
+    noise_like: Callable[[Tensor], Tensor] = torch.randn_like
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,7 +59,7 @@ class SGLD(Guide):
 
     chains: int = 4
     warmup: int = 300
-    samples: int = 200
+    samples: int = 150
     thin: int = 10
     kept: int | None = None
     step_size: float = 0.1
@@ -92,9 +93,13 @@ class SGLD(Guide):
         """The chains start at draws of the normal about the mode, which is wider than the posterior."""
         device = layer.hidden.device
         normal = layer.laplace(tune_prior=False, recentre=False)[1].to(device, torch.float32)
-        starts = normal.noise(self.chains)
         return _Target(
-            layer.head, layer.hidden.float(), layer.labels, starts, lambda z: as_weights(normal.from_white(z))
+            layer.head,
+            layer.hidden.float(),
+            layer.labels,
+            starts=normal.noise(self.chains),
+            weights_of=lambda z: as_weights(normal.from_white(z)),
+            noise_like=lambda z: normal.noise(len(z)),
         )
 
     def _whole_network(self, head: Head, first: Weights, inputs: Tensor, labels: Tensor) -> _Target:
@@ -130,22 +135,19 @@ class SGLD(Guide):
 
     def _steps(self, target: _Target) -> Iterator[Tensor]:
         """z [chains, ...] at every `thin`-th step after the warm-up. The chains share each minibatch."""
-        head, inputs, labels, z, weights_of = target
+        head, inputs, labels, z, weights_of, noise_like = target
         # Minibatch noise heats the chain by ε·(N/B)/friction, so both make way for it.
         noisiness = math.sqrt(max(1, len(labels) / self.sampling_batch_size))
         epsilon, decay = self.step_size / noisiness, math.exp(-_FRICTION * self.step_size)
-        spread, steps, momentum = (
-            math.sqrt(self.temperature),
-            self.warmup + self.samples * self.thin,
-            torch.zeros_like(z),
-        )
+        spread, steps = math.sqrt(self.temperature), self.warmup + self.samples * self.thin
+        momentum = torch.zeros_like(z)
         log_joints = torch.vmap(lambda z, x, y: head.log_joint(weights_of(z), x, y, len(labels)), (0, None, None))
         batches = minibatches(len(labels), self.sampling_batch_size, steps, labels.device)
         for step, indices in enumerate(progress(batches, self.name, steps), 1):
             with pyro.validation_enabled(False):
                 total = log_joints(leaf := z.detach().requires_grad_(), inputs[indices].float(), labels[indices]).sum()
             momentum = decay * momentum + epsilon * torch.autograd.grad(total, leaf)[0]
-            momentum += spread * math.sqrt(1 - decay**2) * torch.randn_like(z)
+            momentum += spread * math.sqrt(1 - decay**2) * noise_like(z)
             z = z + epsilon * momentum.clamp_(-_MAX_MOMENTUM * spread, _MAX_MOMENTUM * spread)
             if step > self.warmup and (step - self.warmup) % self.thin == 0:
                 yield z

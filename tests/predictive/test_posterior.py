@@ -24,9 +24,7 @@ def test_whole_network_draws_are_the_pyro_model_at_their_weights():
 
 def test_last_layer_draws_are_too_and_their_trunk_runs_once():
     thetas = torch.stack([torch.cat([weight, bias[None]]) for *_, (weight, bias) in DRAWS])
-    posterior = LastLayer.of(HEAD, DRAWS[0], FEATURES, torch.zeros(7).long(), None).on_trunk(
-        DRAWS[0], thetas, "independent"
-    )
+    posterior = LastLayer.of(HEAD, DRAWS[0], FEATURES, torch.zeros(7).long()).freeze(thetas, "independent")
     expected = torch.stack([model_logits(HEAD, [*DRAWS[0][:-1], weights[-1]], FEATURES) for weights in DRAWS])
     torch.testing.assert_close(posterior(FEATURES), expected)
     assert posterior.hidden(FEATURES).shape == (1, 7, 5)

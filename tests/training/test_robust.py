@@ -101,7 +101,7 @@ def test_many_images_are_held_out_unless_told_otherwise():
         ({"validation": (blobs(9)[0], [0])}, "9 validation images but 1 labels"),
         ({"options": {"recipe.base_rate": 1}}, "base_rate must lie between 0 and 1"),
         ({"options": {"recipe.cross_fit": 2}}, "needs true or false"),
-        ({"options": {"recipe.base_rate": 0.5}, "recipe": "paper"}, "this recipe has no settings"),
+        ({"options": {"recipe.base_rate": 0.5}, "recipe": "paper"}, "KEY one of heteroscedastic"),
         ({"reject_rate": 0.01}, "needs 99 calibration images and there are 30"),
     ],
 )
@@ -186,7 +186,7 @@ def test_the_forecasts_heads_never_learn_from_the_classes_that_they_score(monkey
     monkeypatch.setattr(
         forecast, "set_head_task", lambda some, *rest: learnt_from.append(some) or make_task(some, *rest)
     )
-    forecast.forecast(data, 16.0, None)
+    forecast.forecast(data, MAP(), None)
     for tested, others in zip(data.rehearsals, learnt_from, strict=True):
         assert len(others) == 3
         assert not any(x is tested for x in others)
