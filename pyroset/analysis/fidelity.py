@@ -13,7 +13,7 @@ from torch import Tensor
 
 from pyroset.base.batches import in_batches
 from pyroset.base.devices import batch_size_for
-from pyroset.base.errors import PyrosetError, first_line
+from pyroset.base.errors import PyrosetError, cause_of
 from pyroset.guides import MAP, NUTS, FitInfo, Guide
 from pyroset.guides.chains import describe_chains
 from pyroset.guides.head import NetworkHead
@@ -101,5 +101,5 @@ def against_nuts(
             posterior, _, seconds = fit(guide, _DRAWS)
             numbers["guides"][name] = distance(Predictive.of(posterior, probes), reference) | {"seconds": seconds}
         except Exception as error:  # whatever one guide does, the minutes of NUTS must not be lost
-            numbers["failures"][name] = first_line(error)
+            numbers["failures"][name] = cause_of(error)
     return numbers, info

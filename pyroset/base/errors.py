@@ -1,6 +1,8 @@
 """The exception and the warning that callers see, and the check that raises the former."""
 
 import math
+import os
+import traceback
 from numbers import Integral, Real
 
 
@@ -26,3 +28,11 @@ def require_positive(name: str, value: object) -> None:
 def first_line(error: BaseException) -> str:
     """Another library's error, short enough to quote inside one of ours."""
     return (str(error).strip().splitlines() or [type(error).__name__])[0][:200]
+
+
+def cause_of(error: Exception) -> str:
+    """Our own message, or else the error with its type and place, since it may be a bug in the caller's code."""
+    if isinstance(error, PyrosetError):
+        return str(error)
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{first_line(error)} ({type(error).__name__} in {os.path.basename(place.filename)}, line {place.lineno})"

@@ -17,9 +17,12 @@ _LONGEST_NAME = 20
 
 
 def comparison_tables(record: dict[str, Any]) -> str:
+    from pyroset.analysis.comparison.record import fidelity_cautions
+
     fidelity = (_fidelity(head.replace("_", " "), numbers) for head, numbers in record["fidelity"].items())
     failures = [f"FAILED: {x['name']}, seed {x['seed']}: {x['error']}" for x in record["failures"]]
-    blocks = [_quality(record), _notes(record), _costs(record), *fidelity, wrapped(failures)]
+    cautions = [f"Warning: {x}" for x in fidelity_cautions(record)]
+    blocks = [_quality(record), _notes(record), _costs(record), *fidelity, wrapped(failures + cautions)]
     return "\n\n".join(filter(None, blocks))
 
 
@@ -93,8 +96,7 @@ def _fidelity(head: str, numbers: dict[str, Any]) -> str:
     rhat = "a chain that never moved" if chains["rhat"] is None else f"R-hat {chains['rhat']:.3f}"
     notes = [
         f"One posterior, of {numbers['points']:,} examples. NUTS had {rhat}, and {chains['divergences']} divergences. "
-        "The last row is half its chains against the others.",
-        *(f"FAILED: {name}: {cause}" for name, cause in numbers["failures"].items()),
+        "The last row is half its chains against the others."
     ]
     header = [f"Against NUTS: {head}", "agreement", "total variation", "spread ratio", "fit, s"]
     return f"{table(header, rows)}\n\n{wrapped(notes)}"

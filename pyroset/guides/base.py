@@ -41,6 +41,8 @@ class Guide(ABC):
     name: ClassVar[str]
     width_settings: ClassVar[tuple[str, ...]] = ("prior_scale",)
     """The settings to lower if the approximate posterior is too wide."""
+    steps_setting: ClassVar[str | None] = None
+    """One to raise first, where too little training leaves it wide."""
     draws_setting: ClassVar[str | None] = None
     """A setting that limits the draws, besides the number asked for."""
     length_settings: ClassVar[tuple[str, ...]] = ("samples",)
@@ -75,7 +77,9 @@ class Guide(ABC):
             require_count(name, getattr(self, name))
         if not self.has_normal_prior and self.needs_normal_prior:
             prior = self.to_json()["prior"]
-            raise PyrosetError(f"the {self.name} guide needs a normal prior about zero, not {prior}; use another guide")
+            raise PyrosetError(
+                f"the {self.name} guide needs a normal prior about zero, not {prior}; use only other guides"
+            )
 
     @property
     def has_normal_prior(self) -> bool:
@@ -132,6 +136,12 @@ def guide_type(name: str) -> type[Guide]:
 def as_guide(guide: str | Guide) -> Guide:
     if isinstance(guide, Guide):
         return guide
+    if callable(guide):
+        is_ours = isinstance(guide, type) and issubclass(guide, Guide)
+        name = getattr(guide, "__name__", "factory")
+        raise PyrosetError(
+            f"guide must be a name or an object, such as {f'{name}()' if is_ours else f'PyroGuide({name})'}"
+        )
     if not isinstance(guide, str) or guide not in GUIDES:
         raise PyrosetError(f"guide must be one of {', '.join(sorted(GUIDES))}; got {guide!r}")
     return GUIDES[guide]()

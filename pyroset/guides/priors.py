@@ -64,7 +64,7 @@ def _parse(text: str) -> Distribution:
             case ast.Call(ast.Name(name), args, keywords) if _is_distribution(kind := getattr(dist, name, None)):
                 numbers = [float(ast.literal_eval(x)) for x in args]
                 return kind(*numbers, **{str(x.arg): float(ast.literal_eval(x.value)) for x in keywords})  # type: ignore[misc]
-        cause = "Pyro has no such distribution"
+        cause = "its numbers are missing" if hasattr(dist, text.strip()) else "Pyro has no such distribution"
     except (SyntaxError, TypeError, ValueError) as error:
         cause = first_line(error)
     raise PyrosetError(f"prior must be a distribution with its numbers, such as StudentT(3); got {text!r}: {cause}")

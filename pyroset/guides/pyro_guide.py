@@ -1,5 +1,6 @@
 """Any Pyro guide, trained by Pyro's own SVI on a head's model."""
 
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -37,6 +38,7 @@ class PyroGuide(Guide):
     """
 
     width_settings = ("temperature",)
+    steps_setting = "svi_steps"
 
     factory: Callable[[Model], Model] = field(kw_only=False)
     last_layer: bool = True
@@ -48,6 +50,12 @@ class PyroGuide(Guide):
         super().__post_init__()
         if not callable(self.factory) or isinstance(self.factory, torch.nn.Module):
             raise PyrosetError(f"factory must make a guide from a model, as AutoNormal does; got {self.factory!r}")
+        try:
+            inspect.signature(self.factory).bind("model")
+        except TypeError as error:
+            raise PyrosetError(
+                f"factory must take the model alone, as `lambda model: my_guide` does: {error}"
+            ) from None
         require_count("svi_steps", self.svi_steps)
         for name in ("svi_learning_rate", "temperature"):
             require_positive(name, getattr(self, name))

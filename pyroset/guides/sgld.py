@@ -62,7 +62,7 @@ class SGLD(Guide):
     samples: int = 150
     thin: int = 10
     kept: int | None = None
-    step_size: float = 0.1
+    step_size: float = 0.2
     temperature: float = 1.0
     last_layer: bool = True
     sampling_batch_size: int = 4096

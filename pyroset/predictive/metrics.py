@@ -81,6 +81,7 @@ def known_metrics(prediction: Prediction, truth: np.ndarray) -> dict[str, float]
         "closed_set_accuracy": float((prediction.known_probs.argmax(1) == truth).mean()),
         "rejected": float((prediction.class_index < 0).mean()),
         **probability_scores(prediction.probs, truth),
+        **{f"closed_set_{key}": x for key, x in probability_scores(prediction.known_probs, truth).items()},
     }
 
 

@@ -228,8 +228,10 @@ class Posterior(nn.Module):
         self.widths = (layers[0].sizes["inputs"], *(layer.sizes["outputs"] for layer in layers))
         if [layer.sizes["inputs"] for layer in layers] != list(self.widths[:-1]):
             raise ValueError("its layers do not fit together")
-        if kind not in get_args(Kind) or chains < 1 or self.draws % chains:
-            raise ValueError(f"{self.draws} draws cannot be {chains} chains of kind {kind!r}")
+        if kind not in get_args(Kind):
+            raise ValueError(f"the kind of draws must be one of {', '.join(get_args(Kind))}; got {kind!r}")
+        if chains < 1 or self.draws % chains:
+            raise ValueError(f"{self.draws} draws cannot be {chains} chains")
 
     @classmethod
     def point(cls, weights: Sequence[tuple[Tensor, Tensor]]) -> Self:

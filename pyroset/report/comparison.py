@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pyroset.analysis.comparison.record import read_record
+from pyroset.analysis.comparison.record import fidelity_cautions, read_record
 from pyroset.analysis.comparison.summary import Row, standing
-from pyroset.guides.chains import RHAT_LIMIT
 from pyroset.report import comparison_figures
 from pyroset.report.page import Page
 
@@ -70,7 +69,7 @@ def comparison_page(folder: Path) -> Page:
         "nll": standings(rows, "values", "closed_set_nll"),
         "gains": set_head_gains(rows, record["margin"]),
         "contender": cheapest_contender(guides) if len(record["seeds"]) > 1 else None,
-        "rhat_limit": RHAT_LIMIT,
+        "cautions": fidelity_cautions(record),
         "with_ceiling": comparison_figures.with_ceiling,
     }
     return Page("comparison.html", values, comparison_figures.every_figure(record))

@@ -14,6 +14,7 @@ from matplotlib.font_manager import findfont, get_font
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#888888")
 DASHES = ("-", "--", "-.", ":")
 MARKERS = "os^DvPX*"
+_LETTERS_PER_INCH = 14
 GREY = "#666666"
 FONT = "DejaVu Sans"  # it comes with matplotlib
 WIDTH = 4.6  # inches: still legible on a phone, and in one column of a paper
@@ -65,6 +66,8 @@ def line_style(index: int, width: float = 1.6) -> dict[str, Any]:
 def legend(figure: Figure, columns: int = 1) -> None:
     """Above the first axes, where it hides no data. Matplotlib's own would drop `_name` and typeset `$x$`."""
     artists = [x for x in figure.axes[0].get_children() if x.get_gid()]
+    longest = max((len(x.get_gid() or "") for x in artists), default=0)
+    columns = max(1, min(columns, int(_LETTERS_PER_INCH * figure.get_figwidth() / (longest + 7))))  # 7 for the marker
     box = figure.legend(artists, ["-"] * len(artists), loc="outside upper left", ncols=columns, frameon=False)
     figure.set_figheight(figure.get_figheight() + 0.2 * max(0, len(artists) / columns - 3))
     for text, artist in zip(box.get_texts(), artists, strict=True):

@@ -1,6 +1,8 @@
 """What `evaluate`, `diagnose` and `compare` return: results with a table and figures, which a notebook displays."""
 
+import html
 import os
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -8,7 +10,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from pyroset.analysis.comparison.record import RECORD_FILE, Record, write_record
+from pyroset.analysis.comparison.record import RECORD_FILE, Record, fidelity_cautions, write_record
 from pyroset.analysis.diagnostics.quality import Tested
 from pyroset.analysis.evaluation import Predicted
 from pyroset.base.errors import PyrosetError
@@ -31,11 +33,10 @@ _SHOWN = {
 _MARKS = {"best": " ★", "tie": " =", "inconclusive": " ?"}
 
 
-def _html(tables: list[pd.DataFrame], figures: dict[str, Figure], note: str = "") -> str:
-    """`note` is ours, and pandas escapes all else."""
+def _html(tables: list[pd.DataFrame], figures: dict[str, Figure], notes: Sequence[str] = ()) -> str:
     with pd.option_context("display.max_colwidth", None):
         blocks = [table.to_html(na_rep="", float_format="{:.4g}".format) for table in tables if len(table)]
-    return "\n".join([*blocks, f"<p>{note}</p>", *map(inline_figure, figures.values())])
+    return "\n".join([*blocks, *(f"<p>{html.escape(x)}</p>" for x in notes), *map(inline_figure, figures.values())])
 
 
 class Evaluation(dict[str, Any]):
@@ -176,9 +177,14 @@ class Comparison:
             return "★ best on one seed, which may be chance."
         return f"★ best; = within {self.record['margin']:g} of it; ? inconclusive; no mark, worse."
 
+    def _cautions(self) -> list[str]:
+        failures = [f"{x['name']} failed on seed {x['seed']}: {x['error']}" for x in self.record["failures"]]
+        return [f"Warning: {x}" for x in failures + fidelity_cautions(self.record)]
+
     def __repr__(self) -> str:
-        return f"{self._shown().to_string()}\n{self._key()}"
+        fidelity = [self.fidelity.round(4).to_string()] if self.record["fidelity"] else []
+        return "\n".join([self._shown().to_string(), self._key(), *fidelity, *self._cautions()])
 
     def _repr_html_(self) -> str:
         figures = {name: x for name, x in self.figures.items() if name == "ranking" or name.startswith("fidelity")}
-        return _html([self._shown(), self.fidelity], figures, self._key())
+        return _html([self._shown(), self.fidelity], figures, [self._key(), *self._cautions()])

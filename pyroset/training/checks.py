@@ -68,13 +68,14 @@ class WidthCheck:
         else:
             return None
         return (
-            f"{HEAD_TITLES[head]}'s {guide_name} draws have {drawn}, where its single best network has {single}: "
+            f"{HEAD_TITLES[head]}'s {guide_name} draws have {drawn}, where the network behind them has {single}: "
             "the approximate posterior is too wide"
         )
 
 
 def narrowing_advice(head: str, guide: type[Guide]) -> str:
-    return "lower " + " or ".join(f"{GUIDE_OF[head]}.{name}" for name in guide.width_settings)
+    lowering = "lower " + " or ".join(f"{GUIDE_OF[head]}.{name}" for name in guide.width_settings)
+    return f"raise {GUIDE_OF[head]}.{guide.steps_setting}, or {lowering}" if guide.steps_setting else lowering
 
 
 def lengthening_advice(head: str, guide: type[Guide]) -> str:

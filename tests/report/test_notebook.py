@@ -9,11 +9,13 @@ from pathlib import Path
 import matplotlib
 import numpy as np
 import pytest
+from pyro.infer.autoguide import AutoNormal
 
 import pyroset
 from pyroset import PyrosetError, PyrosetWarning
 from pyroset.analysis.diagnostics import reference
-from pyroset.guides import MAP, SGLD, Laplace
+from pyroset.cli.comparison_tables import comparison_tables
+from pyroset.guides import MAP, SGLD, Laplace, PyroGuide
 from tests.guides.tiny import quick
 from tests.report.pages import report
 from tests.synthetic import bars, blobs, speckles
@@ -35,6 +37,7 @@ def test_evaluate_gives_what_the_command_gives(cli, robust_run, tmp_path):
 
     found = pyroset.evaluate(model, images, labels, unknown={"<b>dots</b>": speckles(20, 4)})
     assert found.table["auroc"]["<b>dots</b>"] == found["unknown"]["other classes"]["auroc"] > 0.9
+    assert found["known"]["closed_set_nll"] < found["known"]["nll"]
     assert found._repr_html_().count("<img") == 3
     assert "<b>" not in found._repr_html_()
     assert found.figures["roc"]._repr_png_().startswith(b"\x89PNG")
@@ -98,6 +101,21 @@ def test_a_comparison_displays_itself(comparison):
     assert "<i>" not in comparison._repr_html_()
 
 
+def test_a_doubtful_reference_and_a_bug_in_a_guide_are_said_in_every_output(tmp_path, undrawn):
+    def buggy(model):
+        return {}["oops"]
+
+    guides = {"map": MAP(), "mine": PyroGuide(buggy)}
+    settings = QUICK | {"options": QUICK["options"] | SHORT_CHAINS}
+    with pytest.warns(PyrosetWarning) as caught:
+        found = pyroset.compare(FEATURES, LABELS, guides=guides, seeds=1, reference="nuts", **settings)
+    outputs = [repr(found), found._repr_html_(), found.report(tmp_path).read_text(encoding="utf-8")]
+    for text in (*outputs, " ".join(str(x.message) for x in caught), " ".join(comparison_tables(found.record).split())):
+        assert "reference is itself in doubt" in text
+        assert "mine failed on the class head" in text
+        assert "KeyError in test_notebook.py" in text
+
+
 def test_its_report_replaces_nothing_unasked(comparison, tmp_path, undrawn):
     assert comparison.report(tmp_path) == comparison.report(tmp_path) == tmp_path / "report.html"
     page = report(tmp_path)
@@ -125,6 +143,9 @@ def test_a_test_label_that_training_lacks_is_unknown_and_like_guides_are_numbere
         ({"guide": "map"}, "no argument 'guide'"),
         ({"guides": "map"}, "must be a list"),
         ({"guides": []}, "must be a list"),
+        ({"guides": {"Mahalanobis": "map"}}, "how a baseline's row is named"),
+        ({"guides": [Laplace]}, r"such as Laplace\(\)"),
+        ({"guides": [AutoNormal]}, r"such as PyroGuide\(AutoNormal\)"),
         ({"seeds": 0}, "seeds"),
         ({"margin": 0}, "margin"),
         ({"reference": "hmc"}, "must be nuts"),

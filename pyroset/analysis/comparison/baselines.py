@@ -128,6 +128,7 @@ _DISTANCES = {
     "nearest neighbour": nearest_neighbour,
     "one-class SVM": one_class_svm,
 }
+BASELINE_NAMES = ("max softmax", "max logit", "reconstruction", *_DISTANCES)
 
 
 def baselines(inputs: BaselineInputs) -> dict[str, Callable[[], Baseline]]:

@@ -8,10 +8,12 @@ from typing import Any
 
 from torch import nn
 
+from pyroset.analysis.comparison.baselines import BASELINE_NAMES
 from pyroset.analysis.comparison.summary import MARGIN
 from pyroset.analysis.fidelity import require_known_reference
 from pyroset.base.errors import PyrosetError
 from pyroset.data.dataset import Dataset
+from pyroset.data.names import listed
 from pyroset.guides import NUTS, Guide
 from pyroset.guides.base import GUIDES, as_guide
 from pyroset.training.settings import Settings, option_keys, with_options
@@ -71,6 +73,8 @@ def _by_name(guides: Guides) -> dict[str, Guide]:
     if isinstance(guides, str | Guide) or not guides:
         raise PyrosetError(f'guides must be a list such as ["dropout", "laplace"], or a dictionary; got {guides!r}')
     if isinstance(guides, Mapping):
+        if taken := [x for x in map(str, guides) if x.partition(",")[0] in BASELINE_NAMES or " alone, " in x]:
+            raise PyrosetError(f"{taken[0]!r} is how a baseline's row is named; give the guide another name")
         return {str(name): as_guide(guide) for name, guide in guides.items()}
     named = dict[str, Guide]()
     for guide in map(as_guide, guides):
@@ -96,5 +100,7 @@ def entries_for(guides: dict[str, Guide], options: Sequence[str], **shared: Any)
             used.add(option)
         entries[name] = Settings.of(guide, options=own, **shared)
     if unused := [option for option in options if option not in used]:
-        raise PyrosetError(f"option {unused[0]!r} is not a setting of any guide in the comparison")
+        raise PyrosetError(
+            f"option {unused[0]!r} is not a setting of any guide in the comparison: {listed(list(guides))}"
+        )
     return entries

@@ -8,6 +8,8 @@ from pyroset.analysis.comparison.summary import MARGIN, Row, summarise
 from pyroset.base.errors import PyrosetError
 from pyroset.base.files import atomic_file, read_json, write_json
 from pyroset.data.tables import as_text
+from pyroset.guides.chains import why_not_mixed
+from pyroset.training.checks import HEAD_TITLES
 
 FORMAT, RECORD_FILE = 2, "comparison.json"
 Record = dict[str, Any]
@@ -50,6 +52,19 @@ def read_record(folder: Path) -> Record:
 def summarised(record: Record, by_seed: dict[int, list[Row]]) -> Record:
     n_images = {name: part["images"] for name, part in record["data"].items()}
     return record | {"rows": summarise(by_seed, record["headline_sets"], n_images, record["margin"])}
+
+
+def fidelity_cautions(record: Record) -> list[str]:
+    """What a reader of the fidelity tables must know."""
+    found = []
+    for head, numbers in record["fidelity"].items():
+        title, chains = HEAD_TITLES[head], numbers["chains"]
+        if cause := why_not_mixed(chains["rhat"]) or (chains["divergences"] and f"{chains['divergences']} divergences"):
+            found.append(
+                f"the {title}'s NUTS reference is itself in doubt ({cause}); raise nuts.warmup and nuts.samples"
+            )
+        found += [f"{name} failed on the {title}'s reference: {cause}" for name, cause in numbers["failures"].items()]
+    return found
 
 
 def _upgraded(record: Record) -> Record:

@@ -11,11 +11,11 @@ import torch
 
 from pyroset.analysis.comparison.leaving_out import LEFT_OUT, MIN_CLASSES, classes_to_leave_out, without_classes
 from pyroset.analysis.comparison.plan import Plan
-from pyroset.analysis.comparison.record import FORMAT, Record, summarised, write_record
+from pyroset.analysis.comparison.record import FORMAT, Record, fidelity_cautions, summarised, write_record
 from pyroset.analysis.comparison.trial import Trial
 from pyroset.base.cluster import ordered_map, worker_number
 from pyroset.base.devices import resolve_device, worker_device
-from pyroset.base.errors import PyrosetError, first_line
+from pyroset.base.errors import PyrosetError, cause_of
 from pyroset.base.files import read_json, write_json
 from pyroset.base.messages import collect_warnings, note, warn
 from pyroset.base.provenance import fingerprint, versions
@@ -47,6 +47,8 @@ def compare(plan: Plan, command: str, *, force: bool = False, client: Any = None
     if not unknown_sets and len(splits.classes) >= MIN_CLASSES:
         note("the data has no unknown test images, so each seed leaves some classes out to serve as those")
         unknown_sets, left_out = [LEFT_OUT], {seed: classes_to_leave_out(splits.classes, seed) for seed in plan.seeds}
+    elif not unknown_sets:
+        warn("there is no AUROC: the data has no unknown test images, and too few classes to leave one out")
 
     record: Record = {
         "format": FORMAT,
@@ -65,6 +67,8 @@ def compare(plan: Plan, command: str, *, force: bool = False, client: Any = None
         "versions": versions(),
     }
     record = _with_results(record, dict(zip(plan.seeds, _run_seeds(plan, left_out, client), strict=True)))
+    for caution in fidelity_cautions(record):
+        warn(caution)
     if plan.folder:
         write_record(plan.folder, record)
     return record
@@ -167,7 +171,7 @@ def _run_cell(trial: Trial, name: str, work: Callable[[], Any]) -> dict[str, Any
             json.dumps(result := work(), allow_nan=False)  # a measure that is not finite is this guide's failure too
             return cell | {"rows" if isinstance(result, list) else "fidelity": result}
         except Exception as error:  # whatever one guide does, the others' results must survive
-            cause = first_line(error)
+            cause = cause_of(error)
     warn(f"{name} failed on seed {trial.settings.seed}: {cause}")
     return cell | {"error": cause}
 

@@ -24,7 +24,7 @@ from pyroset.training.fitting import head_seed
 from pyroset.training.setting_up import set_up
 from pyroset.training.settings import Settings
 
-NOISE_FACTOR, SMALL_DISTANCE = 2.0, 0.01
+NOISE_FACTOR, SMALL_DISTANCE = 2.0, 0.02
 _LAST_LAYER_GUIDES = ("map", "laplace", "nuts")
 
 
@@ -57,7 +57,7 @@ def measure(
         data = settings.recipe.prepare(FeatureStore(model.encoder), splits, settings.seed)
         for name, features in (("class_head", probes[0]), ("set_head", torch.cat(probes))):
             if (task := data.tasks[name]).head.widths[-1] > 1:
-                note(f"sampling the {HEAD_TITLES[name]}'s last layer with NUTS")
+                note(f"sampling the {HEAD_TITLES[name]} with NUTS")
                 inputs = getattr(
                     in_batches(data.neck, features, batch_size_for(device, data.neck.floats_per_image)), name
                 )
@@ -112,7 +112,7 @@ def describe(numbers: dict[str, dict[str, Any]], heads: dict[str, dict[str, Any]
             section.note(f"{guide} could not be fitted to the {title}'s reference: {cause}.")
         limit = max(NOISE_FACTOR * noise, SMALL_DISTANCE)
         distances = ", ".join(f"{guide} {d['mean']:.4f}" for guide, d in x["guides"].items())
-        text = f"The {title}'s last layer lies this far from NUTS: {distances}; NUTS's own noise is {noise:.4f}."
+        text = f"On the {title}, the guides lie this far from NUTS: {distances}; NUTS's own noise is {noise:.4f}."
         if own not in _LAST_LAYER_GUIDES:
             section.note(text)
         elif own in x["guides"] and x["guides"][own]["mean"] > limit:
