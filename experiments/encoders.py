@@ -49,6 +49,7 @@ class SomeViews(Encoder):
     """Chosen views of one or more encoders, side by side."""
 
     is_expensive = True
+    sees_whole_picture = False  # so that no patch bank is made
 
     def __init__(self, data: Dataset, wanted: dict[str, list[str]]) -> None:
         device, parts = resolve_device("auto"), {}
@@ -61,7 +62,7 @@ class SomeViews(Encoder):
         self.parts = parts
         self.to(device)
 
-    def features(self, images: Images, *, bfloat16: bool = False) -> Tensor:
+    def features(self, images: Images, *, bfloat16: bool = False, keep: object = None) -> Tensor:
         by_part = {x: x.split_views(x.features(images, bfloat16=x.can_use_bfloat16)) for x in self.parts}
         return torch.cat([by_part[part][view] for part, views in self.parts.items() for view in views], 1)
 

@@ -27,3 +27,16 @@ def blobs(count, seed=0, width=6, classes=3):
     """Ready-made features [count, width] and integer labels."""
     labels = np.arange(count) % classes
     return (np.random.default_rng(seed).normal(size=(count, width)) + 5 * np.eye(width)[labels]).astype("f4"), labels
+
+
+def cloths(count, seed=0, *, flawed=False):
+    """uint8 [count, 24, 32] of dark and light threads, and their masks. A flaw is a patch woven the other way."""
+    random = np.random.default_rng(seed + 2000 * flawed)
+    down, across = np.indices((24, 32))
+    images, masks = np.zeros((count, 24, 32)), np.zeros((count, 24, 32), bool)
+    for image, mask in zip(images, masks, strict=True):
+        top, left = random.integers(0, 19), random.integers(0, 27)
+        mask[top : top + 6, left : left + 6] = flawed
+        threads = random.choice([-50, 50], 32)[across]
+        image += 128 + np.where(mask, 90 * (-1) ** (down // 2), threads) + random.normal(0, 4, image.shape)
+    return images.astype(np.uint8), masks

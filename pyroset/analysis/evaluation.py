@@ -1,16 +1,20 @@
 """A saved model's metrics on test images: the run's own, or new ones."""
 
 import copy
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from pyroset.analysis import localisation
+from pyroset.analysis.explanation import has_heat_maps, heat_maps
 from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import warn
 from pyroset.data.dataset import Dataset, separate_unknowns
 from pyroset.data.images import NO_IMAGES, Images
 from pyroset.data.location import Location
+from pyroset.data.masks import Mask, masks_in, mvtec_masks
 from pyroset.data.names import UNKNOWN, listed, warn_of_lookalikes
 from pyroset.data.sources import read_inputs
 from pyroset.data.splits import class_indices
@@ -18,6 +22,7 @@ from pyroset.model.fitted import FittedModel
 from pyroset.model.storage import read_model
 from pyroset.predictive import metrics
 from pyroset.predictive.prediction import Prediction
+from pyroset.runs.finding import find_splits
 from pyroset.runs.run import Run, is_run
 
 _NAMES_OF_GOOD = ("good", "normal", "ok")
@@ -27,11 +32,14 @@ class Predicted(NamedTuple):
     known: Prediction
     truth: np.ndarray
     unknown: dict[str, Prediction]
+    pixel_auroc: float | None = None
 
     def metrics(self, model: FittedModel, seen_kinds: tuple[str, ...] = ()) -> dict[str, Any]:
         """What metrics.json holds."""
         forecast = {key: x for key, x in model.provenance.items() if key == "forecast"}  # format 1 has none
-        return {"reject_rate": model.reject_rate} | metrics.evaluate(*self, seen_kinds) | copy.deepcopy(forecast)
+        measures = metrics.evaluate(self.known, self.truth, self.unknown, seen_kinds)
+        located = {} if self.pixel_auroc is None else {"pixel_auroc": self.pixel_auroc}
+        return {"reject_rate": model.reject_rate} | measures | located | copy.deepcopy(forecast)
 
 
 def _readable(model: FittedModel, images: Images, name: str) -> Images:
@@ -63,22 +71,67 @@ def predict_sets(model: FittedModel, known: Images, unknown: dict[str, Images]) 
     return Predicted(model.predict(known, model.reject_rate), class_indices(known.labels, model.classes), others)
 
 
-def evaluate(path: Path, location: Location | None, unknown_paths: list[str], device: str) -> dict[str, Any]:
-    """Without a `location`, the run's saved test results stand for the known images."""
+def predict_and_locate(
+    model: FittedModel, known: Images, unknown: dict[str, Images], masks: Mapping[str, Mask]
+) -> Predicted:
+    """`predict_sets` with the pixel AUROC. `masks` are of unknown images, by name; known ones have no flaw."""
+    if not has_heat_maps(model):
+        raise PyrosetError("this model has no heat maps to hold against masks; fit it anew, on images")
+    flaws = localisation.read_masks(Images.join(unknown.values()), masks)
+    predictions, maps = [], []
+    for images in (known, *unknown.values()):
+        if not len(images):
+            predictions.append(model.predict(images, model.reject_rate))
+            continue
+        outputs, distances, _ = model.inspect(images)
+        predictions.append(model.decide(outputs, model.reject_rate))
+        heat = heat_maps(model, images, distances)
+        assert heat is not None
+        maps.append(heat if images is known else heat[[name in masks for name in images.names()]])
+    return Predicted(
+        predictions[0],
+        class_indices(known.labels, model.classes),
+        dict(zip(unknown, predictions[1:], strict=True)),
+        localisation.pixel_auroc(np.concatenate(maps), [None] * len(known) + flaws),
+    )
+
+
+def evaluate(
+    path: Path, location: Location | None, unknown_paths: list[str], masks: Path | None, device: str
+) -> dict[str, Any]:
+    """Without a `location`, the run's test images are used. Without `masks`, any that the data brings are."""
     if location is None and path.is_file():
         raise PyrosetError(f"{path} is a model file alone, which has no test split; give DATA, or the run's folder")
-    model, name, known, sets = read_model(path, device), "", NO_IMAGES, dict[str, Images]()
+    model = read_model(path, device)
+    if masks is None and (own_masks := mvtec_masks((location or Run.open(path).origin().location).data)):
+        try:
+            return _evaluate(model, path, location, unknown_paths, own_masks)
+        except PyrosetError as error:
+            warn(f"the masks in {own_masks} are not used: {error}")
+    return _evaluate(model, path, location, unknown_paths, masks)
+
+
+def _evaluate(
+    model: FittedModel, path: Path, location: Location | None, unknown_paths: list[str], masks: Path | None
+) -> dict[str, Any]:
+    name, known, sets = "", NO_IMAGES, dict[str, Images]()
     if location is not None:
         data = location.as_deep_as(model.classes).load()
         images = data.test if len(data.test) else Images.join([data.train, data.val])
         known, sets = labelled_sets(model, _in_models_terms(images, data, model.classes), name := data.name)
         sets = with_more_sets(model, sets, data.unknown_tests)
         seen = (*data.seen_kinds, UNKNOWN) if "negatives" in model.provenance["data"] else ()
+    elif masks:  # a run keeps its test results, but few of their heat maps
+        splits = find_splits(Run.open(path))
+        name, known, sets, seen = "the test split", splits.test, splits.unknown_tests, splits.seen_kinds
     sets = with_more_sets(model, sets, {source: read_inputs([source]) for source in unknown_paths})
     fitted = Run.open(path).fitted_digests() if is_run(path) else np.zeros(0)
     for title, images in [(name, known), *sets.items()]:
         if count := int(np.isin(images.digests, fitted).sum()):
             warn(f"the model was trained, tuned or calibrated on {count:,} images of {title}, which flatters it")
+    if masks:
+        by_name = masks_in(masks, Images.join(sets.values()).names())
+        return predict_and_locate(model, known, sets, by_name).metrics(model, seen)
     predicted = predict_sets(model, known, sets)
     if location is None:
         saved, others = (run := Run.open(path)).results()

@@ -55,7 +55,7 @@ def to_arviz(model: FittedModel, images: Images, head: str, all_layers: bool) ->
         )
 
     with seeded(0, device := model.encoder.device), isolated_pyro(), torch.no_grad():
-        features = model.encoder.features(images[positions].with_scale(model.input_scale))
+        features = network.features(images[positions].with_scale(model.input_scale))
         size = min(network.batch_size, batch_size_for(device, 2 * posterior.draws * len(outcomes)))
         logits = in_batches(lambda x: posterior(getattr(network.neck(x), name)).transpose(0, 1).cpu(), features, size)
         log_probs = logits.transpose(0, 1).log_softmax(2)

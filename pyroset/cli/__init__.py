@@ -18,6 +18,7 @@ from pyroset.cli.calibrate import calibrate
 from pyroset.cli.compare import compare
 from pyroset.cli.diagnose import diagnose
 from pyroset.cli.evaluate import evaluate
+from pyroset.cli.explain import explain
 from pyroset.cli.fit import fit
 from pyroset.cli.inspect import inspect
 from pyroset.cli.predict import predict
@@ -93,7 +94,7 @@ class _Group(click.Group):
 
 @click.group(
     cls=_Group,
-    commands=[inspect, fit, predict, calibrate, evaluate, compare, diagnose, report, suggest],
+    commands=[inspect, fit, predict, explain, calibrate, evaluate, compare, diagnose, report, suggest],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="pyroset")

@@ -111,14 +111,15 @@ def _finish_and_publish(run: "Run", earlier: "Run | None", draft: "Draft", devic
     if earlier:
         is_same_test = earlier.record["data"]["test"] == run.record["data"]["test"]
         results = before_and_after(earlier.metrics, run.metrics, is_same_test)
-    calibration = calibration_lines(run.record["calibration"], run.metrics["reject_rate"])
-    results = "\n\n".join(
-        filter(None, [results, calibration, forecast_table(run.record["forecast"], run.metrics["reject_rate"])])
-    )
+    rate, is_one_class = run.metrics["reject_rate"], len(run.record["classes"]) == 1
+    forecast = "" if is_one_class else forecast_table(run.record["forecast"], rate)
+    results = "\n\n".join(filter(None, [results, calibration_lines(run.record["calibration"], rate), forecast]))
     folder = draft.publish()
     if run.record["about"]:
         click.echo(f"\n{textwrap.fill(run.record['about'], 80)}")
     click.echo(f"\n{results}\n\n{report_line(folder, has_report)}")
     click.echo(f"Next:   pyroset predict {shlex.quote(str(folder))} IMAGES...")
+    if is_one_class and run.record["heat_scale"]:
+        click.echo(f"        pyroset explain {shlex.quote(str(folder))} IMAGES...")
     if run.record["location"]["data"] == "demo":
         click.echo("The paper's benchmark: pyroset fit mnist --guide dropout --recipe paper")

@@ -59,6 +59,8 @@ def metrics_table(metrics: dict[str, Any]) -> str:
         ]
     else:
         notes.append("To test on unknown images: pyroset evaluate RUN --unknown PATH")
+    if "pixel_auroc" in metrics:
+        blocks.append(f"Pixel AUROC: {percent(metrics['pixel_auroc'])}")
     if any(x["seen_in_training"] for x in unknown.values()):
         notes.append("* Of the same kind as the training negatives.")
     return "\n\n".join([*blocks, wrapped(notes)])

@@ -89,3 +89,11 @@ def assign_folds(images: Images, n_folds: int, random: np.random.Generator) -> n
         np.add.at(counts[:, fold], labels[members], 1)
         sizes[fold] += len(members)
     return folds
+
+
+def evenly_by_class(images: Images) -> Images:
+    """In an order that is as good as random, and takes the classes in turn."""
+    images, ranks = images[images.digests.argsort()], np.zeros(len(images), int)
+    for members in by_value(images.labels):
+        ranks[members] = np.arange(len(members))
+    return images[ranks.argsort(kind="stable")]

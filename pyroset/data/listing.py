@@ -18,8 +18,8 @@ from pyroset.data.tables import is_table
 
 CLUTTER = "a hidden or system file"
 _CLUTTER_NAMES = {"__macosx", "@eadir", "thumbs.db", "desktop.ini", "__pycache__"}
-# A run or a comparison inside the data holds arrays and figures, which are not examples.
-_OUR_FOLDERS = ({"run.json", "results.npz"}, {"comparison.json", "progress"})
+# A run, a comparison or an explanation inside the data holds arrays and figures, which are not examples.
+_OUR_FOLDERS = ({"run.json", "results.npz"}, {"comparison.json", "progress"}, {"explanation.html", "explanation.csv"})
 
 
 def is_clutter(name: str) -> bool:

@@ -14,9 +14,10 @@ from torch import Tensor, nn
 from pyroset.base.batches import Concatenation, in_batches
 from pyroset.base.devices import batch_size_for, has_fast_bfloat16, mixed_precision, to_device
 from pyroset.base.errors import PyrosetError
-from pyroset.data.images import Images
+from pyroset.data.images import Batch, Images
 from pyroset.data.pixels import Frame
-from pyroset.encoders.cache import cached_features
+from pyroset.encoders.cache import cached_rows
+from pyroset.encoders.patches import cell_statistics, in_context
 
 _IMAGES_PER_READ, _EXPENSIVE_IMAGES_PER_READ = 256, 32  # the latter is also the most that an interrupt loses
 
@@ -44,7 +45,6 @@ class Encoder(nn.Module):
     """From augmented training images, so more copies add little, and no training image or class is new to it."""
     features_share_unit: ClassVar[bool] = False
     """All features come from one layer, so their variances can be compared."""
-    has_patches = False
 
     anchor: Tensor
 
@@ -72,8 +72,19 @@ class Encoder(nn.Module):
         return batch_size_for(self.device, self.floats_per_image)
 
     @property
+    def images_per_read(self) -> int:
+        if self.is_expensive:
+            return self.batch_size * ceil(_EXPENSIVE_IMAGES_PER_READ / self.batch_size)
+        return _IMAGES_PER_READ
+
+    @property
     def can_use_bfloat16(self) -> bool:
         return self.tolerates_bfloat16 and has_fast_bfloat16(self.device)
+
+    @property
+    def sees_whole_picture(self) -> bool:
+        """Not so for ready-made features, or the centre crops of format 1."""
+        return self.frame is not None and self.frame.short_side is None
 
     @property
     def cache_key(self) -> object:
@@ -96,21 +107,43 @@ class Encoder(nn.Module):
         with mixed_precision(self.device) if bfloat16 else nullcontext():
             return in_batches(self, values, self.batch_size)
 
-    def features(self, images: Images, *, bfloat16: bool = False) -> Tensor:
-        """[N, width], through the cache if the encoder has a key for it."""
-        encode: Callable[[Tensor], Tensor] = partial(self.encode, bfloat16=bfloat16)
-        if self.cache_key is not None:
-            encode = partial(cached_features, (self.cache_key, bfloat16), encode=encode)
-        size, features = _IMAGES_PER_READ, Concatenation[Tensor](len(images))
-        if self.is_expensive:
-            size = self.batch_size * ceil(_EXPENSIVE_IMAGES_PER_READ / self.batch_size)
-        for batch in images.read_ahead(self.frame, size, "encoding"):
-            features.append(encode(self.on_device(batch.whole())), len(batch.images))
+    @torch.no_grad()
+    def encode_with_patches(self, pixels: Tensor, *, bfloat16: bool = False) -> Encoded:
+        """`with_patches`, in batches that suit the device, and with each patch in its context."""
+
+        def of_batch(batch: Tensor) -> Encoded:
+            with mixed_precision(self.device) if bfloat16 else nullcontext():
+                features, patches = self.with_patches(batch)
+            return Encoded(features, in_context(patches))
+
+        return in_batches(of_batch, pixels, self.batch_size)
+
+    def features(
+        self, images: Images, *, bfloat16: bool = False, keep: Callable[[Images, Tensor], None] | None = None
+    ) -> Tensor:
+        """[N, width], through the cache. `keep` is given the images that had to be encoded, with their patches."""
+
+        def encode(batch: Batch, which: np.ndarray | slice) -> Tensor:
+            values = self.on_device(batch.whole()[which])
+            if keep is None:
+                return self.encode(values, bfloat16=bfloat16)
+            features, patches = self.encode_with_patches(values, bfloat16=bfloat16)
+            keep(batch.images[which], patches)
+            return features
+
+        features = Concatenation[Tensor](len(images))
+        for batch in images.read_ahead(self.frame, self.images_per_read, "encoding"):
+            if self.cache_key is None:
+                rows = encode(batch, slice(None))
+            else:
+                contents = [x.tobytes() for x in batch.whole()]
+                rows = cached_rows((self.cache_key, bfloat16), contents, self.device, partial(encode, batch))
+            features.append(rows, len(rows))
         return features.joined() if len(images) else self.anchor.new_empty(0, self.width)
 
     def with_patches(self, pixels: Tensor) -> Encoded:
-        """`forward` and the patch features, in one pass. Only if `has_patches`."""
-        raise NotImplementedError(f"the {self.name} encoder gives no patch features")
+        """`forward` and the patch features, in one pass."""
+        return Encoded(self(pixels), cell_statistics(as_float(pixels)))
 
     def reconstruct(self, pixels: Tensor) -> Tensor:
         """Pixels to pixels, by way of the features. Only if `can_reconstruct`."""

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from safetensors.torch import load, save
 from torch import Tensor, nn
@@ -34,14 +35,19 @@ def cached_training(key: object, encoder: nn.Module, train: Callable[[], list[fl
     return losses
 
 
-def cached_features(encoder: object, pixels: Tensor, encode: Callable[[Tensor], Tensor]) -> Tensor:
-    """`encode(pixels)`, computed only for images that the cache lacks. `encoder` covers the weights and settings."""
-    prefix = _hash(encoder, pixels.device, "encoders/base.py", "encoders/pretrained.py", "base/devices.py")
-    keys = [hashlib.sha256(prefix + image.tobytes()).digest() for image in pixels.cpu().numpy()]
-    entries = read_entries(keys)
-    if missing := [index for index, key in enumerate(keys) if key not in entries]:
-        features = encode(pixels[missing]).cpu().numpy()
-        write_entries(new := {keys[index]: x.tobytes() for index, x in zip(missing, features, strict=True)})
-        entries |= new
-    content = bytearray().join(entries[key] for key in keys)
-    return torch.frombuffer(content, dtype=torch.float32).view(len(keys), -1).to(pixels.device)
+def cached_rows(
+    key: object, contents: list[bytes], device: torch.device, compute: Callable[[np.ndarray], Tensor]
+) -> Tensor:
+    """A row for each image, which its entry of `contents` identifies. `key` covers the weights and settings.
+
+    `compute` is given the positions of those that the cache lacks.
+    """
+    code = ("encoders/base.py", "encoders/patches.py", "encoders/pretrained.py", "data/pixels.py", "base/devices.py")
+    prefix = _hash(key, device, *code)
+    keys = [hashlib.sha256(prefix + content).digest() for content in contents]
+    rows = {key: load(content)["row"] for key, content in read_entries(keys).items()}
+    if missing := [index for index, key in enumerate(keys) if key not in rows]:
+        computed = compute(np.array(missing)).cpu().contiguous()
+        rows |= (new := {keys[index]: row for index, row in zip(missing, computed, strict=True)})
+        write_entries({key: save({"row": row}) for key, row in new.items()})
+    return torch.stack([rows[key] for key in keys]).to(device)

@@ -1,12 +1,22 @@
 """The features of a fit's images, so that an expensive encoder sees each image once."""
 
+import io
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+
 import numpy as np
 import torch
+from safetensors.torch import load, save
 from torch import Tensor
 
 from pyroset.base.messages import note
 from pyroset.data.images import NO_IMAGES, Images
+from pyroset.data.spool import Spool
 from pyroset.encoders.base import Encoder
+from pyroset.encoders.cache import cached_rows
+
+_MAX_PATCH_BYTES = 1 << 30  # on disk
 
 
 class FeatureStore:
@@ -15,6 +25,8 @@ class FeatureStore:
     def __init__(self, encoder: Encoder) -> None:
         self.encoder = encoder
         self._rows: dict[bool, dict[int, Tensor]] = {False: {}, True: {}}  # by bfloat16, and then by digest
+        self._patches: dict[tuple[bool, int], Callable[[], bytes]] = {}
+        self._spool: Spool | None = None
 
     def exact(self, images: Images) -> Tensor:
         """[N, width] as `predict` computes them. Calibration needs these, for the reject rate to hold there."""
@@ -29,6 +41,17 @@ class FeatureStore:
         is_exact = np.array([digest in self._rows[False] for digest in images.digests.tolist()], bool)
         both = torch.cat([self.exact(images[is_exact]), self.for_training(images[~is_exact])])
         return both[torch.from_numpy((~is_exact).argsort(kind="stable").argsort())]
+
+    def patches(self, images: Images, *, exact: bool = False) -> Iterator[Tensor]:
+        """[n, h, w, P] bfloat16, a batch at a time. An image's patches come from the pass that gave its features."""
+        encoder, bfloat16 = self.encoder, self.encoder.can_use_bfloat16 and not exact
+        for batch in images.batches(encoder.images_per_read):
+            compute = partial(self._kept_or_new, bfloat16, batch)
+            if encoder.cache_key is None:
+                yield compute(slice(None))
+            else:
+                key, contents = (encoder.cache_key, bfloat16, "patches"), [x.tobytes() for x in batch.digests]
+                yield cached_rows(key, contents, encoder.device, compute)
 
     def prepare(self, for_training: Images, exact: Images = NO_IMAGES) -> None:
         """Encode these now, so that the time left is shown for all of them, and not for each part."""
@@ -55,6 +78,22 @@ class FeatureStore:
 
     def _fill(self, images: Images, bfloat16: bool) -> None:
         new = self._missing(images, bfloat16)
-        self._rows[bfloat16].update(
-            zip(new.digests.tolist(), self.encoder.features(new, bfloat16=bfloat16), strict=True)
-        )
+        keep = partial(self._keep, bfloat16) if self.encoder.sees_whole_picture else None
+        features = self.encoder.features(new, bfloat16=bfloat16, keep=keep)
+        self._rows[bfloat16].update(zip(new.digests.tolist(), features, strict=True))
+
+    def _keep(self, bfloat16: bool, images: Images, patches: Tensor) -> None:
+        """A lack of room only costs a second pass."""
+        with suppress(OSError):
+            self._spool = self._spool or Spool()
+            for digest, row in zip(images.digests.tolist(), patches.bfloat16().cpu(), strict=True):
+                if self._spool.n_bytes < _MAX_PATCH_BYTES:
+                    self._patches[bfloat16, digest] = self._spool.add(io.BytesIO(save({"row": row})))
+
+    def _kept_or_new(self, bfloat16: bool, images: Images, which: np.ndarray | slice) -> Tensor:
+        encoder, images = self.encoder, images[which]
+        kept = [self._patches.get((bfloat16, digest)) for digest in images.digests.tolist()]
+        if None in kept:
+            pixels = encoder.on_device(images.read(encoder.frame))
+            return encoder.encode_with_patches(pixels, bfloat16=bfloat16).patches.bfloat16()
+        return torch.stack([load(read())["row"] for read in kept if read]).to(encoder.device)

@@ -24,7 +24,7 @@ def layers_of_blocks(n_blocks: int, output: str) -> Layers:
 
     means, spreads = at_depths(1 / 2, 3 / 4), at_depths(1 / 4)
     names = [output, *(f"block {x + 1} mean" for x in means), *(f"block {x + 1} spread" for x in spreads)]
-    return Layers(means, spreads, at_depths(1 / 2, 2 / 3, 5 / 6, 1), names)
+    return Layers(means, spreads, at_depths(1 / 3, 1 / 2, 2 / 3, 5 / 6), names)
 
 
 def layers_of_stages(sizes: list[tuple[int, ...]]) -> Layers:

@@ -37,7 +37,7 @@ class Own(Encoder):
         self.network = module
         outputs, self.floats_per_image = measure(module, self._outputs, frame)
         self.views = {name: _as_view(x).shape[1] for name, x in outputs.items()}
-        self.has_patches = any(x.dim() == 4 for x in outputs.values())
+        self._has_map = any(x.dim() == 4 for x in outputs.values())
         self.register_buffer("probe_features", self.encode(probe_pixels(frame)))
 
     @classmethod
@@ -96,7 +96,7 @@ class Own(Encoder):
         return torch.cat([_as_view(x) for x in self._outputs(pixels).values()], 1)
 
     def with_patches(self, pixels: Tensor) -> Encoded:
-        if not self.has_patches:
+        if not self._has_map:
             return super().with_patches(pixels)
         outputs = list(self._outputs(pixels).values())
         first_map = next(x for x in outputs if x.dim() == 4)

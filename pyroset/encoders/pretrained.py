@@ -58,7 +58,7 @@ class Pretrained(Encoder):
     def __init__(self, name: str, frame: Frame, blueprint: Blueprint, network: nn.Module) -> None:
         super().__init__(name, frame)
         self.network: Any = network.float().to(memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
-        self.blueprint, self.has_patches = blueprint, bool(blueprint.patch_layers)
+        self.blueprint = blueprint
         for key, values in (("mean", blueprint.mean), ("std", blueprint.std)):
             self.register_buffer(key, torch.tensor(values, dtype=torch.float32).view(-1, 1, 1), persistent=False)
         (views, _), self.floats_per_image = measure(self.network, lambda pixels: self._pass(pixels, []), frame)
@@ -78,7 +78,7 @@ class Pretrained(Encoder):
         return torch.cat(self._pass(pixels, [])[0], 1)
 
     def with_patches(self, pixels: Tensor) -> Encoded:
-        if not self.has_patches:
+        if not self.blueprint.patch_layers:
             return super().with_patches(pixels)
         views, maps = self._pass(pixels, self.blueprint.patch_layers)
         return Encoded(torch.cat(views, 1), _as_patches(maps))

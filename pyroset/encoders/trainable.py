@@ -16,7 +16,7 @@ from pyroset.encoders.base import Encoded, Encoder
 
 
 class Trainable(Encoder, ABC):
-    features_share_unit = has_patches = True
+    features_share_unit = True
     is_ready_made = False
     default_epochs: ClassVar[int]
     stride: ClassVar[int]

@@ -23,8 +23,8 @@ from pyroset.predictive.prediction import Prediction
 class OpenSetClassifier:
     """An encoder, two frozen posteriors, class names and calibration. `pyroset.fit` and `pyroset.load` make one."""
 
-    def __init__(self, model: FittedModel) -> None:
-        self._model = model
+    def __init__(self, model: FittedModel, opened_from: Path | None = None) -> None:
+        self._model, self._opened_from = model, opened_from
 
     @property
     def classes(self) -> list[str]:
@@ -70,6 +70,24 @@ class OpenSetClassifier:
             warn(message)
         return prediction
 
+    def explain(self, images: ImageInput, *, reject_rate: float | None = None) -> Any:
+        """Say why each image gets its decision, and where it is odd.
+
+        Args:
+            images: In any form that `pyroset.fit` takes. An unreadable one raises `PyrosetError`.
+            reject_rate: As for `predict`.
+
+        Returns:
+            An explanation, with `sentences`, `heat_maps`, `scores` and `report(folder)`. A notebook displays it.
+            It has the `nearest` training images if the model was loaded from a run's folder.
+
+        Example:
+            >>> model.explain(["dented.jpg"]).heat_maps.shape
+            (1, 16, 16)
+        """
+        explanation = import_module("pyroset.report.explanation")  # only now, since it needs matplotlib
+        return explanation.explain(self._model, model_images(self._model, images), reject_rate, self._opened_from)
+
     def calibrate(
         self, images: ImageInput, labels: "LabelInput | None" = None, *, reject_rate: float | None = None
     ) -> "OpenSetClassifier":
@@ -87,7 +105,9 @@ class OpenSetClassifier:
             >>> model = model.calibrate(photos_from_the_field, reject_rate=0.05)
         """
         field = model_images(self._model, images) if labels is None else labelled_images(self._model, images, labels)
-        return OpenSetClassifier(self._model.calibrated_on(self._model.known_among(field), reject_rate))
+        return OpenSetClassifier(
+            self._model.calibrated_on(self._model.known_among(field), reject_rate), self._opened_from
+        )
 
     def suggest(self, pool: ImageInput, *, count: int = 50) -> np.ndarray:
         """Pick the images whose labels would teach the model most.
@@ -176,4 +196,4 @@ def load(path: str | os.PathLike[str], *, device: str = "auto", encoder: nn.Modu
     Example:
         >>> model = pyroset.load("runs/first")
     """
-    return OpenSetClassifier(read_model(Path(path), device, encoder))
+    return OpenSetClassifier(read_model(Path(path), device, encoder), Path(path).resolve())

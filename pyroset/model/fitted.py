@@ -1,7 +1,8 @@
 """The fitted model as the rest of the package uses it. `OpenSetClassifier` is its public face."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -17,12 +18,20 @@ from pyroset.data.scale import InputScale
 from pyroset.encoders.base import Encoder
 from pyroset.model import calibration
 from pyroset.model.network import Network, Outputs
+from pyroset.model.patch_bank import HeatScale
 from pyroset.model.selection import acquisition_scores, diverse_subset, shortlist
 from pyroset.predictive import conformal
 from pyroset.predictive.decision import VERDICTS, decide, verdict_index
 from pyroset.predictive.prediction import Prediction, as_prediction
 
 _ENCODER_BATCHES_PER_READ, _POOL_BATCH_SIZE = 8, 1024
+
+
+class Inspection(NamedTuple):
+    outputs: Outputs
+    distances: Tensor
+    """[N, h, w] From the patch bank, smoothed. h is 0 without one."""
+    descriptions: Tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +46,8 @@ class FittedModel:
     input_scale: InputScale
     provenance: dict[str, Any]
     """Settings, library versions, data hashes, the calibration and the forecast. Prediction reads none of it."""
+    heat_scale: HeatScale | None = None
+    """With a patch bank."""
     bfloat16: bool = False
     """Whether `predict` runs the encoder in it. This is the caller's choice, and is not saved."""
 
@@ -67,12 +78,20 @@ class FittedModel:
         if not len(images):
             raise PyrosetError("there is no image of a known class to calibrate on")
         rate = calibration.choose_rate(reject_rate, len(images), self.reject_rate or conformal.DEFAULT_RATE)
-        scores = torch.from_numpy((prediction := self.predict(images, None)).unknown_score)
+        outputs, distances, _ = self.inspect(images)
+        prediction, heat_scale = self.decide(outputs, None), self.heat_scale and HeatScale.of(distances)
+        scores = torch.from_numpy(prediction.unknown_score)
         calibration.warn_if_too_familiar(prediction.p_value)
         calibration.warn_of_strays(scores, images, rate)
         described = calibration.describe(scores, images, self.classes, rate, calibration.EXACT)
         provenance = self.provenance | {"calibration": described}
-        return replace(self, calibration_scores=scores.sort().values, reject_rate=rate, provenance=provenance)
+        return replace(
+            self,
+            calibration_scores=scores.sort().values,
+            reject_rate=rate,
+            provenance=provenance,
+            heat_scale=heat_scale,
+        )
 
     def resolve_rate(self, requested: float | None) -> float | None:
         """`requested` if the calibration images can honour it, or with none, the model's own rate."""
@@ -134,11 +153,30 @@ class FittedModel:
         pool = pool.with_scale(self.input_scale)
         with isolated(self.encoder.device), torch.inference_mode():
             # `features` goes through the cache, since the same pool comes back in every round.
-            outputs = (self.network.outputs(self.encoder.features(batch)) for batch in pool.batches(_POOL_BATCH_SIZE))
+            outputs = (self.network.outputs(self.network.features(batch)) for batch in pool.batches(_POOL_BATCH_SIZE))
             scores = np.concatenate([acquisition_scores(self.decide(x, None)) for x in outputs])
             indices = shortlist(scores)
             points = self.network.neck.scaler(self.encoder.features(pool[indices]))
             return indices[diverse_subset(points.cpu(), scores[indices], count)]
+
+    def inspect(self, images: Images, describe: Callable[[Tensor], Tensor] = lambda x: x[:, :0]) -> Inspection:
+        """Some images, in one pass. `describe` takes what the class head reads."""
+        network, encoder, found = self.network, self.encoder, Concatenation[Inspection](len(images))
+        with isolated(encoder.device), torch.inference_mode():
+            images = images.with_scale(self.input_scale)
+            for batch in images.read_ahead(encoder.frame, self._images_per_read, "predicting"):
+                values = encoder.on_device(batch.whole())
+                if network.patch_bank is None:
+                    features, distances = encoder.encode(values), torch.empty(len(values), 0, 0)
+                else:
+                    features, distances = network.encode_with_distances(values)
+                described = describe(network.neck.class_inputs(features))
+                found.append(Inspection(network.outputs(features), distances.cpu(), described.cpu()), len(values))
+            return found.joined()
+
+    @property
+    def _images_per_read(self) -> int:
+        return min(self.network.batch_size, _ENCODER_BATCHES_PER_READ * self.encoder.batch_size)
 
     def _predict(
         self, images: Images, reject_rate: float | None, *, skip_unreadable: bool
@@ -146,15 +184,14 @@ class FittedModel:
         images = images.with_scale(self.input_scale)
         encoder, outputs, errors = self.encoder, Concatenation[Outputs](len(images)), dict[int, str]()
         with isolated(encoder.device), torch.inference_mode():
-            batch_size = min(self.network.batch_size, _ENCODER_BATCHES_PER_READ * encoder.batch_size)
-            for number, batch in enumerate(images.read_ahead(encoder.frame, batch_size, "predicting")):
+            for number, batch in enumerate(images.read_ahead(encoder.frame, self._images_per_read, "predicting")):
                 values = batch.values if skip_unreadable else batch.whole()
-                errors |= {number * batch_size + position: cause for position, cause in batch.errors.items()}
+                errors |= {number * self._images_per_read + position: cause for position, cause in batch.errors.items()}
                 if len(values):
-                    features = encoder.encode(encoder.on_device(values), bfloat16=self.bfloat16)
+                    features = self.network.encode(encoder.on_device(values), bfloat16=self.bfloat16)
                     outputs.append(self.network.outputs(features), len(values))
             return self.decide(outputs.joined() if len(outputs) else self._no_outputs(), reject_rate), errors
 
     def _no_outputs(self) -> Outputs:
         """With the right widths, for no images."""
-        return map_tensors(lambda x: x[:0], self.network(self.network.neck.scaler.mean[None]))
+        return map_tensors(lambda x: x[:0], self.network(self.network.neck.typical_input()))

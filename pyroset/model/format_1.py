@@ -75,6 +75,7 @@ def upgrade_record(record: dict[str, Any]) -> dict[str, Any]:
         "input_scale": _INPUT_SCALE,
         "forecast": None,
         "score_weights": None,
+        "heat_scale": None,
         "calibration": calibration,
     }
 

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar, NamedTuple, Self
 
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pyroset.encoders.scaler import Scaler
@@ -23,6 +24,9 @@ class Neck(nn.Module, ABC):
     kind: ClassVar[str]
     """Its name in the model file."""
 
+    reads_patch_score = False
+    """If so, `forward` takes it as one more column after the features."""
+
     def __init__(self, scaler: Scaler, score_names: list[str]) -> None:
         super().__init__()
         self.scaler, self.score_names = scaler, score_names
@@ -34,6 +38,13 @@ class Neck(nn.Module, ABC):
     @abstractmethod
     def class_inputs(self, features: Tensor) -> Tensor:
         """`forward(features).class_head`, without the work that only the set head needs."""
+
+    def typical_input(self) -> Tensor:
+        """[1, D] for `forward`."""
+        return F.pad(self.scaler.mean[None], (0, int(self.reads_patch_score)))
+
+    def without_patch_score(self, features: Tensor) -> Tensor:
+        return features[:, : len(self.scaler.mean)] if self.reads_patch_score else features
 
     def class_modules(self) -> list[nn.Module]:
         """The parts that `class_inputs` runs."""

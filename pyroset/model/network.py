@@ -3,12 +3,15 @@
 from functools import partial
 from typing import NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from pyroset.base.batches import in_batches
 from pyroset.base.devices import batch_size_for
+from pyroset.data.images import Images
 from pyroset.encoders.base import Encoder
 from pyroset.model.neck import Neck
+from pyroset.model.patch_bank import PatchBank, smoothed
 from pyroset.predictive.decision import unknown_score
 from pyroset.predictive.marginal import Marginal, marginalise
 from pyroset.predictive.posterior import Posterior
@@ -25,11 +28,23 @@ class Outputs(NamedTuple):
         return Outputs(self.class_head.in_float64(), self.set_head.in_float64(), self.novelty_scores.cpu())
 
 
-class Network(nn.Module):
-    """Encoder, neck and two heads. `forward` starts from the features, which callers often have already."""
+class Located(NamedTuple):
+    features: Tensor
+    distances: Tensor
+    """[N, h, w] From the patch bank, smoothed."""
 
-    def __init__(self, encoder: Encoder, neck: Neck, class_head: Posterior, set_head: Posterior) -> None:
+
+class Network(nn.Module):
+    """Encoder, neck and two heads. `forward` starts from the features, which callers often have already.
+
+    Where the neck reads a patch score, that is the last column of the features here.
+    """
+
+    def __init__(
+        self, encoder: Encoder, neck: Neck, class_head: Posterior, set_head: Posterior, patch_bank: PatchBank | None
+    ) -> None:
         super().__init__()
+        self.patch_bank = patch_bank
         self.encoder, self.neck, self.class_head, self.set_head = encoder, neck, class_head, set_head
         self._floats_per_image = max(part.floats_per_image for part in (neck, class_head, set_head))
         self.requires_grad_(False)
@@ -37,6 +52,36 @@ class Network(nn.Module):
     @property
     def batch_size(self) -> int:
         return batch_size_for(self.encoder.device, self._floats_per_image)
+
+    def with_heads(self, class_head: Posterior, set_head: Posterior) -> "Network":
+        return Network(self.encoder, self.neck, class_head, set_head, self.patch_bank)
+
+    def encode(self, values: Tensor, *, bfloat16: bool = False) -> Tensor:
+        """What `forward` takes."""
+        if self.neck.reads_patch_score:
+            return self.encode_with_distances(values, bfloat16=bfloat16).features
+        return self.encoder.encode(values, bfloat16=bfloat16)
+
+    def encode_with_distances(self, pixels: Tensor, *, bfloat16: bool = False) -> Located:
+        """Only with a patch bank."""
+        bank = self.patch_bank
+        assert bank is not None
+
+        def of_batch(batch: Tensor) -> Located:
+            features, patches = self.encoder.encode_with_patches(batch, bfloat16=bfloat16)
+            distances = bank(patches)
+            if self.neck.reads_patch_score:
+                features = torch.column_stack([features, bank.score(distances)])
+            return Located(features, smoothed(distances))
+
+        return in_batches(of_batch, pixels, self.encoder.batch_size)
+
+    def features(self, images: Images) -> Tensor:
+        """`encode`, and through the cache where no patches are needed."""
+        if not self.neck.reads_patch_score:
+            return self.encoder.features(images)
+        batches = images.read_ahead(self.encoder.frame, self.encoder.batch_size, "encoding")
+        return torch.cat([self.encode(self.encoder.on_device(batch.whole())) for batch in batches])
 
     def forward(self, features: Tensor) -> Outputs:
         """One batch of features [N, D]. It has no loop and never waits for the host, so it can be exported."""

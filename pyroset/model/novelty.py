@@ -14,7 +14,7 @@ from pyroset.model.spaces import Neighbours, Space
 from pyroset.predictive.posterior import Posterior
 
 EMBEDDING, POSITION = "embedding", "position"
-DISTANCE_FROM_MEAN, CLASS_LOGIT = "distance from the mean", "class logit"
+DISTANCE_FROM_MEAN, CLASS_LOGIT, PATCH_SCORE = "distance from the mean", "class logit", "patches: oddest place"
 SCORE_MEANINGS = {  # by what follows the view in a score's name; the report says this of an image that scores high
     DISTANCE_FROM_MEAN: "Its features are far from those of the average training image.",
     spaces.MAHALANOBIS: "It differs from every class in ways that the images of a class do not differ.",
@@ -22,6 +22,7 @@ SCORE_MEANINGS = {  # by what follows the view in a score's name; the report say
     spaces.NEIGHBOURS: "No training image is near it.",
     spaces.GAUSSIAN_PROCESS: "A regression on the training images gives no class much support.",
     CLASS_LOGIT: "It shows little of what marks any one class.",
+    "oddest place": "Some part of it is unlike every part of the training images.",
     spaces.LIKE_THE_NEGATIVES: "It leans towards the images labelled unknown more than known images do.",
 }
 _MIN_ANGLE_WIDTH = 16  # among fewer features, a direction says too little
@@ -57,18 +58,18 @@ class NoveltyScores(Neck):
             self.register_buffer(name, None)
 
     def forward(self, features: Tensor) -> HeadInputs:
-        scaled = self.scaler(features)
+        scaled = self.scaler(self.without_patch_score(features))
         embedded = self.embed(scaled)
         raw = torch.stack(list(self._raw_scores(features, scaled, embedded).values()), 1)
         scores = (raw - self.score_centre) / self.score_scale
         return HeadInputs(self._class_inputs(scaled, embedded), scores, scores)
 
     def class_inputs(self, features: Tensor) -> Tensor:
-        return self._class_inputs(scaled := self.scaler(features), self.embed(scaled))
+        return self._class_inputs(scaled := self.scaler(self.without_patch_score(features)), self.embed(scaled))
 
     def raw_scores(self, features: Tensor) -> dict[str, Tensor]:
         """[N] each, before they are standardised."""
-        return self._raw_scores(features, scaled := self.scaler(features), self.embed(scaled))
+        return self._raw_scores(features, scaled := self.scaler(self.without_patch_score(features)), self.embed(scaled))
 
     def embed(self, scaled: Tensor) -> Embedded | None:
         return None if self.embedder is None else embed(self.embedder, scaled)
@@ -81,14 +82,16 @@ class NoveltyScores(Neck):
         found = [(name, F.normalize(x)) for name, x in views if x.shape[1] >= _MIN_ANGLE_WIDTH]
         return [*found, (POSITION, scaled)] if self.has_position or not found else found
 
-    def _raw_scores(self, features: Tensor, scaled: Tensor, embedded: Embedded | None) -> dict[str, Tensor]:
-        scores = {DISTANCE_FROM_MEAN: scaled.norm(dim=1)}
+    def _raw_scores(self, inputs: Tensor, scaled: Tensor, embedded: Embedded | None) -> dict[str, Tensor]:
+        features, scores = self.without_patch_score(inputs), {DISTANCE_FROM_MEAN: scaled.norm(dim=1)}
         for (view, points), space in zip(self.representations(features, scaled, embedded), self.spaces, strict=True):
             scores |= {f"{view}: {kind}": x for kind, x in space(points, by_angle=points is not scaled).items()}
         if embedded is not None:
             scores[f"{EMBEDDING}: {CLASS_LOGIT}"] = -embedded.logits[:, : self.n_classes].amax(1)
         if self.neighbours is not None:
             scores[f"features: {spaces.NEIGHBOURS}"] = self.neighbours(features)
+        if self.reads_patch_score:
+            scores[PATCH_SCORE] = inputs[:, -1]
         return scores
 
     def _class_inputs(self, scaled: Tensor, embedded: Embedded | None) -> Tensor:
@@ -122,5 +125,6 @@ class NoveltyScores(Neck):
         if neighbours := tensors_under("neighbours", tensors):
             neck.neighbours = Neighbours(**neighbours)
         neck.score_names, neck.feature_weights = spec["score_names"], tensors.get("feature_weights")
+        neck.reads_patch_score = PATCH_SCORE in neck.score_names
         neck.score_centre, neck.score_scale = tensors["score_centre"], tensors["score_scale"]
         return neck

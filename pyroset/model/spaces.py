@@ -98,15 +98,17 @@ class Space(nn.Module):
         length, products = here.norm(dim=1).clamp(min=1e-12), here @ self.bank.T
         # Those by angle are long-tailed among known images, hence the logarithms.
         scores = {MAHALANOBIS: (mahalanobis + 1e-3).log() if by_angle else mahalanobis}
-        if by_angle and len(self.means) > 1:  # a single mean is the centre, and has no direction
+        has_directions = by_angle and len(self.means) > 1  # a single mean is the centre, and they mean little about it
+        if has_directions:
             scores[CLASS_MEAN] = (1.01 - (here @ F.normalize(self.means).T).amax(1) / length).log()
         distances = squared_distances(here, self.bank, products)
         if n_neighbours := min(_NEIGHBOURS, len(self.bank)):
-            if by_angle:
+            if has_directions:
                 cosines = (products / self.bank.norm(dim=1).clamp(min=1e-12)).topk(n_neighbours).values
                 scores[NEIGHBOURS] = (1.01 - cosines.mean(1) / length).log()
             else:
-                scores[NEIGHBOURS] = distances.topk(n_neighbours, largest=False).values.mean(1).sqrt()
+                nearest = distances.topk(n_neighbours, largest=False).values.mean(1).sqrt()
+                scores[NEIGHBOURS] = (nearest + 1e-2).log() if by_angle else nearest
         if len(self.negatives):
             distances = torch.cat([distances, squared_distances(here, self.negatives)], 1)
         predicted = distances.neg_().clamp_(min=-60).exp_() @ self.coefficients  # denormal numbers would be slow

@@ -23,6 +23,7 @@ from pyroset.model.format_1_neck import PooledScores
 from pyroset.model.neck import Neck, SharedFeatures, tensors_under
 from pyroset.model.network import Network
 from pyroset.model.novelty import NoveltyScores
+from pyroset.model.patch_bank import HeatScale, PatchBank
 from pyroset.predictive.conformal import check_rate
 from pyroset.predictive.posterior import Posterior
 
@@ -50,6 +51,7 @@ def write_model(path: Path, model: FittedModel) -> None:
         "neck": network.neck.spec(),
         "class_head": network.class_head.spec(),
         "set_head": network.set_head.spec(),
+        "heat_scale": model.heat_scale,
         "provenance": model.provenance,
     }
     manifest["sha256"] = _checksum(manifest, tensors)
@@ -103,14 +105,18 @@ def _checksum(manifest: dict[str, Any], tensors: dict[str, Tensor]) -> str:
 def _assemble(manifest: dict[str, Any], tensors: dict[str, Tensor], module: nn.Module | None) -> FittedModel:
     encoder = rebuild(manifest["encoder"], tensors_under("encoder", tensors), module)
     neck = _NECKS[manifest["neck"]["kind"]].from_spec(manifest["neck"], tensors_under("neck", tensors))
-    heads = (Posterior.from_spec(manifest[name], tensors_under(name, tensors)) for name in ("class_head", "set_head"))
+    class_head, set_head = (
+        Posterior.from_spec(manifest[name], tensors_under(name, tensors)) for name in ("class_head", "set_head")
+    )
+    bank, scale = tensors_under("patch_bank", tensors), manifest.get("heat_scale")
     return FittedModel(
-        Network(encoder, neck, *heads),
+        Network(encoder, neck, class_head, set_head, PatchBank(**bank) if scale else None),
         manifest["classes"],
         tensors["calibration_scores"],
         manifest["reject_rate"],
         InputScale.from_json(manifest["input_scale"]),
         manifest["provenance"],
+        HeatScale(*scale) if scale else None,
     )
 
 
@@ -119,7 +125,7 @@ def _check_consistent(model: FittedModel) -> None:
     network = model.network
     if (len(model.classes), 2) != (network.class_head.widths[-1], network.set_head.widths[-1]):
         raise ValueError(f"it has {len(model.classes)} class names for {network.class_head.widths[-1]} outputs")
-    outputs = network(torch.zeros(1, network.encoder.width, dtype=torch.float32))
+    outputs = network(torch.zeros(1, network.encoder.width + network.neck.reads_patch_score, dtype=torch.float32))
     is_finite = all(tensor.isfinite().all() for tensor in (*outputs.class_head, *outputs.set_head))
     if not is_finite or not (model.calibration_scores.diff() >= 0).all():
         raise ValueError("it holds numbers that are not finite, or not in order")

@@ -1,7 +1,9 @@
 """`pyroset.evaluate`, `compare` and `diagnose`: the commands' own steps, from what a Python caller has."""
 
 import inspect
-from collections.abc import Mapping
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from pyroset.analysis import diagnostics, evaluation
@@ -9,7 +11,9 @@ from pyroset.analysis.comparison import runner
 from pyroset.analysis.comparison.plan import DEFAULT_GUIDES, Guides, Plan
 from pyroset.analysis.comparison.summary import MARGIN
 from pyroset.base.errors import PyrosetError, require_count
+from pyroset.data.images import Images
 from pyroset.data.inputs import ImageInput, LabelInput
+from pyroset.data.masks import Mask, masks_in
 from pyroset.model.classifier import OpenSetClassifier, fitted_model, labelled_images, model_images
 from pyroset.report.notebook import Comparison, Diagnosis, Evaluation
 from pyroset.training.api import as_dataset, as_encoder, as_options, fit
@@ -23,6 +27,7 @@ def evaluate(
     labels: LabelInput,
     *,
     unknown: "ImageInput | Mapping[str, ImageInput] | None" = None,
+    masks: "str | os.PathLike[str] | Sequence[Mask | None] | None" = None,
 ) -> Evaluation:
     """Measure a model on test images.
 
@@ -31,6 +36,7 @@ def evaluate(
         images: In any form that `pyroset.fit` takes, and none that the model was fitted on.
         labels: An image whose label is not one of the model's classes is unknown.
         unknown: More images that belong to no class, or a dictionary of such sets by name.
+        masks: Of the unknown images' flaws, for the `pixel_auroc`: a folder, or an array or file for each of `images`.
 
     Returns:
         A dictionary, as in a run's metrics.json, that also has a `table` and `figures`.
@@ -39,10 +45,18 @@ def evaluate(
         >>> pyroset.evaluate(model, test_images, test_labels)["known"]["accuracy"]
     """
     fitted = fitted_model(model)
-    known, sets = evaluation.labelled_sets(fitted, labelled_images(fitted, images, labels), "images")
+    known, sets = evaluation.labelled_sets(fitted, given := labelled_images(fitted, images, labels), "images")
     named = unknown if isinstance(unknown, Mapping) else {} if unknown is None else {"unknown": unknown}
     sets = evaluation.with_more_sets(fitted, sets, {str(name): model_images(fitted, x) for name, x in named.items()})
-    return Evaluation(fitted, evaluation.predict_sets(fitted, known, sets))
+    if masks is None:
+        return Evaluation(fitted, evaluation.predict_sets(fitted, known, sets))
+    if isinstance(masks, str | os.PathLike):
+        by_name = masks_in(Path(masks), Images.join(sets.values()).names())
+    elif named or len(masks) != len(given):
+        raise PyrosetError(f"masks must be a folder, or one for each of the {len(given):,} images, with no `unknown`")
+    else:
+        by_name = {name: mask for name, mask in zip(given.names(), masks, strict=True) if mask is not None}
+    return Evaluation(fitted, evaluation.predict_and_locate(fitted, known, sets, by_name))
 
 
 def diagnose(

@@ -1,13 +1,16 @@
 """The test images that a run's report shows, and the novelty scores that rejected them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, zip_longest
 
 import numpy as np
 
+from pyroset.data.thumbnails import as_picture
+from pyroset.model.patch_bank import HeatScale
+from pyroset.report import heat
 from pyroset.runs.results import Results
 
-_MAX_SHOWN = 8
+_MAX_SHOWN, _MIN_HEAT_SIDE = 8, 128
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,8 @@ class Example:
     """Of a rejected image under the robust recipe: the name of the novelty score that counted most."""
     pixels: np.ndarray | None
     reconstruction: np.ndarray | None
+    overlay: np.ndarray | None = None
+    """The pixels under their heat map."""
 
 
 def example(results: Results, index: int, set_name: str, classes: list[str], scores: Scores) -> Example:
@@ -69,6 +74,22 @@ def of_verdict(verdict: str, sets: list[tuple[str, Results]], classes: list[str]
         for name, x in sets
     ]
     return [x for x in chain.from_iterable(zip_longest(*by_set)) if x is not None][:_MAX_SHOWN]
+
+
+def with_heat_maps(
+    results: Results, set_name: str, classes: list[str], scores: Scores, scale: HeatScale, *, rejected: bool
+) -> list[Example]:
+    """Of a set's rejected images or of its accepted ones, from the lowest unknown score to the highest."""
+    prediction, indices = results.prediction, results.example_indices
+    places = np.flatnonzero((prediction.class_index[indices] < 0) == rejected)
+    places = places[prediction.unknown_score[indices[places]].argsort()]
+    found = []
+    for at in places[np.linspace(0, len(places) - 1, min(_MAX_SHOWN, len(places))).astype(int)]:
+        picture = as_picture(results.example_pixels[at])
+        pixels = heat.at_side(picture, max(_MIN_HEAT_SIDE, *picture.size))
+        drawn = heat.overlay(pixels, scale(results.example_distances[at]), heat.SCALED)
+        found.append(replace(example(results, indices[at], set_name, classes, scores), overlay=drawn))
+    return found
 
 
 def rejections_by_score(results: Results, scores: Scores) -> list[int]:

@@ -54,7 +54,7 @@ class Evaluation(dict[str, Any]):
 
     @cached_property
     def figures(self) -> dict[str, Figure]:
-        known, truth, sets = self._predicted
+        known, truth, sets, _ = self._predicted
         if not len(truth):
             return {}
         names = list(sets)[:_MAX_OVERLAID]
@@ -66,7 +66,8 @@ class Evaluation(dict[str, Any]):
         }
 
     def _repr_html_(self) -> str:
-        return _html([self.table], self.figures)
+        notes = [f"Pixel AUROC: {self['pixel_auroc']:.4f}"] if "pixel_auroc" in self else []
+        return _html([self.table], self.figures, notes)
 
 
 class Diagnosis(dict[str, Any]):

@@ -10,11 +10,9 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
-from PIL import Image
 
 from pyroset.base.files import atomic_folder, write_text
-
-_LOSSLESS_UP_TO = 48  # pixels a side; a hundred larger photographs as PNG would make the page too heavy to mail
+from pyroset.data.thumbnails import as_file
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +23,7 @@ class Page:
     """By file name, which never comes from the data."""
 
 
-def publish(page: Page, folder: Path) -> Path:
+def templates() -> Environment:
     environment = Environment(
         loader=PackageLoader(__package__),
         autoescape=True,
@@ -37,8 +35,14 @@ def publish(page: Page, folder: Path) -> Path:
         "percent": "{:.2%}".format,
         "grouped": "{:,}".format,
         "median": np.median,
-        "thumbnail": _thumbnail,
+        "inline": _inline,
+        "thumbnail": lambda pixels: _inline(as_file(pixels)),
     }
+    return environment
+
+
+def publish(page: Page, folder: Path) -> Path:
+    environment = templates()
     with atomic_folder(folder / "figures", replace=True) as scratch:
         environment.globals["figures"] = {name: _save(figure, scratch / name) for name, figure in page.figures}
         write_text(folder / "report.html", environment.get_template(page.template).render(page.values))
@@ -57,10 +61,8 @@ def inline_figure(figure: Figure) -> str:
     return f'<img src="{_data_uri(content.getvalue(), "png")}">'
 
 
-def _thumbnail(pixels: np.ndarray) -> str:
-    kind, content = "png" if max(pixels.shape[:2]) <= _LOSSLESS_UP_TO else "jpeg", io.BytesIO()
-    Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).save(content, kind, quality=90)
-    return _data_uri(content.getvalue(), kind)
+def _inline(file: bytes) -> str:
+    return _data_uri(file, "png" if file.startswith(b"\x89PNG") else "jpeg")
 
 
 def _data_uri(content: bytes, kind: str) -> str:

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from pyroset.analysis.explanation import meaning_of
 from pyroset.base.files import read_json
-from pyroset.model import format_1_neck
-from pyroset.model.novelty import SCORE_MEANINGS, view_and_kind
+from pyroset.model.novelty import PATCH_SCORE, view_and_kind
+from pyroset.model.patch_bank import OUTLINED_SHARE, HeatScale
 from pyroset.predictive import decision, metrics
-from pyroset.report import examples, paper_figures, quality_figures, training_figures
+from pyroset.report import examples, heat, paper_figures, quality_figures, training_figures
 from pyroset.report.drawing import plot_names, reliability_diagram
 from pyroset.report.page import Page
 from pyroset.runs.results import Results, confident_misses
@@ -69,28 +70,37 @@ class _RunReport:
     def figures(self) -> Iterator[tuple[str, Figure]]:
         known, overlaid = self.known, self.overlaid
         predictions = {name: x.prediction for name, x in overlaid.items()}
-        for study in self.studies:
-            yield from _study_figures(study, self.class_labels)
-        yield "fig4c-known-entropy", paper_figures.entropy_histograms(self.entropies)
         if overlaid:
             yield "roc", quality_figures.roc(known.prediction, predictions)
-            yield "oscr", quality_figures.oscr(known, overlaid)
         yield "scores", quality_figures.scores(known.prediction, predictions, self.record["threshold"])
-        curves = [metrics.reliability(x.probs, known.truth) for x in (known.prediction, known.point)]
-        yield "reliability", reliability_diagram(dict(zip(self.passes, curves, strict=True)), 2)
-        set_labels = list(self.set_labels.values())[: len(overlaid)]
-        yield "confusion", quality_figures.confusion(self.confusion, self.class_labels, set_labels)
+        if len(self.classes) > 1:
+            yield from self._figures_of_classes()
         if losses := {name: values for name, values in self.record["losses"].items() if values}:
             yield "training", training_figures.loss_curves(losses)
         for head, arrays in self.chains.items():
             yield f"{head}-trace", training_figures.trace_plot(arrays["traces"])
             yield f"{head}-rank", training_figures.rank_plot(arrays["traces"])
 
+    def _figures_of_classes(self) -> Iterator[tuple[str, Figure]]:
+        known, overlaid = self.known, self.overlaid
+        for study in self.studies:
+            yield from _study_figures(study, self.class_labels)
+        yield "fig4c-known-entropy", paper_figures.entropy_histograms(self.entropies)
+        if overlaid:
+            yield "oscr", quality_figures.oscr(known, overlaid)
+        curves = [metrics.reliability(x.probs, known.truth) for x in (known.prediction, known.point)]
+        yield "reliability", reliability_diagram(dict(zip(self.passes, curves, strict=True)), 2)
+        set_labels = list(self.set_labels.values())[: len(overlaid)]
+        yield "confusion", quality_figures.confusion(self.confusion, self.class_labels, set_labels)
+
     def values(self) -> dict[str, Any]:
         sets = [("Known test images", self.known), *((name, self.unknown[name]) for name in self.set_labels)]
         names = zip([*self.class_labels, *self.set_labels.values()], [*self.classes, *self.set_labels], strict=True)
         is_papers_data = self.record["name"] == "mnist" and "Fashion-MNIST" in self.unknown
-        path, verdicts = self.run.folder / "diagnostics" / "diagnostics.json", decision.VERDICTS
+        path, verdicts = (
+            self.run.folder / "diagnostics" / "diagnostics.json",
+            [x for x in decision.VERDICTS if x != "ambiguous" or len(self.classes) > 1],
+        )
         return {
             "record": self.record,
             "metrics": self.run.metrics,
@@ -110,11 +120,31 @@ class _RunReport:
             "rejections": [
                 (name, examples.rejections_by_score(x, self.scores)) for name, x in sets if self.scores.names
             ],
-            "meanings": _meanings(self.scores.names),
+            "meanings": {view_and_kind(name)[1]: meaning_of(name) for name in self.scores.names},
+            "one_class": len(self.classes) == 1,
+            "heat_galleries": self._heat_galleries(),
+            "palette": heat.SCALED,
+            "outlined_share": OUTLINED_SHARE,
+            "reads_patch_score": PATCH_SCORE in self.scores.names,
             "by_class": self._rejections_by_class(),
             "heads": list(self.chains),
             "diagnostics": read_json(path) if path.is_file() else {"findings": [], "tables": []},
         }
+
+    def _heat_galleries(self) -> list[tuple[str, list[examples.Example]]]:
+        if not (scale := self.record["heat_scale"]):
+            return []
+        wanted = [
+            (f"{title} in {x.name}", x.name, x.results, rejected)
+            for x in self.studies
+            for title, rejected in (("Missed", False), ("Caught", True))
+        ]
+        wanted += [(f"Known images that are {x}", "", self.known, x == "rejected") for x in ("rejected", "accepted")]
+        found = (
+            (title, examples.with_heat_maps(x, name, self.classes, self.scores, HeatScale(*scale), rejected=rejected))
+            for title, name, x, rejected in wanted
+        )
+        return [(title, shown) for title, shown in found if shown]
 
     def _rejections_by_class(self) -> list[dict[str, Any]]:
         """Among the calibration images, where the run has them, and the test images. The worst come first."""
@@ -142,11 +172,6 @@ class _RunReport:
         misses = [examples.example(results, index, name, self.classes, self.scores) for index in indices]
         entropies = paper_figures.missed_entropies(results, self.passes), paper_figures.caught_entropies(results)
         return _Study(name, number, results, misses, *entropies)
-
-
-def _meanings(score_names: list[str]) -> dict[str, str]:
-    meanings = format_1_neck.SCORE_MEANINGS | SCORE_MEANINGS
-    return {kind: meanings[kind] for _, kind in map(view_and_kind, score_names) if kind in meanings}
 
 
 def _passes(settings: dict[str, Any]) -> tuple[str, str]:

@@ -1,27 +1,28 @@
 """What a run keeps of its test images, so that reports and diagnostics need neither the data nor a refit."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
 import numpy as np
 import torch
-from PIL import Image
 
 from pyroset.base.batches import Concatenation
 from pyroset.base.messages import progress
 from pyroset.base.torch_state import isolated
+from pyroset.data import thumbnails
 from pyroset.data.images import Images
 from pyroset.data.splits import Splits, class_indices
 from pyroset.encoders.base import Encoder
-from pyroset.encoders.features import FeatureStore
 from pyroset.model.fitted import FittedModel
 from pyroset.model.network import Outputs
 from pyroset.predictive import metrics
 from pyroset.predictive.decision import VERDICTS
 from pyroset.predictive.prediction import Prediction
 from pyroset.training.fitting import Fit
+from pyroset.training.recipes import TrainingData
 
-_PER_VERDICT, _MISSES, _THUMBNAIL, _PROBES = 8, 10, 96, 400
+_PER_VERDICT, _MISSES, _PROBES = 8, 10, 400
+_INSPECTED_SIDE = 192  # of a thumbnail in which a small flaw must show
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,16 +44,18 @@ class Results:
     """As `example_pixels`; n is 0 unless the encoder can reconstruct."""
     probe_features: np.ndarray
     """[n, D] The encoder's output for evenly spaced images, for diagnostics."""
+    example_distances: np.ndarray = field(default_factory=lambda: np.zeros((0, 0, 0), np.float32))
+    """[n, h, w] From the patch bank, which the model's heat scale makes heat maps of; n is 0 without one."""
 
     def decided_by(self, model: FittedModel) -> Self:
         """With the threshold of a model that was calibrated anew. The single pass, which is not saved, shares it."""
         return replace(self, prediction=model.decide_again(self.prediction), point=model.decide_again(self.point))
 
     def to_arrays(self) -> dict[str, np.ndarray]:
-        arrays = {field.name: getattr(self, field.name) for field in fields(self)}
+        arrays = {x.name: getattr(self, x.name) for x in fields(self)}
         for name in ("prediction", "point"):
             prediction = arrays.pop(name)
-            arrays |= {f"{name}.{field.name}": getattr(prediction, field.name) for field in fields(Prediction)}
+            arrays |= {f"{name}.{x.name}": getattr(prediction, x.name) for x in fields(Prediction)}
         return arrays
 
     @classmethod
@@ -88,19 +91,21 @@ def score_test_sets(fit: Fit, splits: Splits) -> tuple[Results, dict[str, Result
     """The known test images, and each unknown set."""
     with isolated(fit.model.encoder.device), torch.no_grad():
         models = fit.model, fit.point_model()
-        known = _score(*models, fit.data.features, splits.test, class_indices(splits.test.labels, splits.classes))
+        known = _score(*models, fit.data, splits.test, class_indices(splits.test.labels, splits.classes))
         return known, {
-            name: _score(*models, fit.data.features, x, np.full(len(x), -1)) for name, x in splits.unknown_tests.items()
+            name: _score(*models, fit.data, x, np.full(len(x), -1)) for name, x in splits.unknown_tests.items()
         }
 
 
 def _score(
-    model: FittedModel, point_model: FittedModel, store: FeatureStore, images: Images, truth: np.ndarray
+    model: FittedModel, point_model: FittedModel, data: TrainingData, images: Images, truth: np.ndarray
 ) -> Results:
     encoder = model.encoder
     drawn, single = Concatenation[Outputs](len(images)), Concatenation[Outputs](len(images))
+    probed, probes = evenly_spaced_probes(len(images)), []
     for batch in progress(list(images.batches(1024)), "testing"):
-        features = store.exact(batch)
+        features, places = data.exact(batch), probed - len(drawn)
+        probes.append(features[places[(places >= 0) & (places < len(batch))]].cpu())
         drawn.append(model.network.outputs(features), len(batch))
         single.append(point_model.network.outputs(features), len(batch))
     prediction = model.decide(drawn.joined(), model.reject_rate)
@@ -113,9 +118,14 @@ def _score(
         novelty_scores=drawn.joined().novelty_scores.cpu().numpy(),
         example_indices=examples,
         example_names=np.array(images[examples].names(), str),
-        example_pixels=_thumbnails(pixels),
-        example_reconstructions=_thumbnails(reconstructions),
-        probe_features=store.exact(images[evenly_spaced_probes(len(images))]).cpu().numpy(),
+        example_pixels=thumbnails.shrunk(
+            pixels, _INSPECTED_SIDE if model.network.neck.reads_patch_score else thumbnails.SIDE
+        ),
+        example_reconstructions=thumbnails.shrunk(reconstructions),
+        probe_features=torch.cat(probes).numpy(),
+        example_distances=data.patches.distances(images[examples]).cpu().numpy()
+        if data.patches
+        else np.zeros((0, 0, 0)),
     )
 
 
@@ -135,15 +145,6 @@ def _pictures(encoder: Encoder, images: Images) -> tuple[np.ndarray, np.ndarray]
     if encoder.can_reconstruct:
         reconstructions = encoder.reconstruct(encoder.on_device(pixels)).cpu().numpy()
     return pixels, reconstructions
-
-
-def _thumbnails(pixels: np.ndarray) -> np.ndarray:
-    if max(pixels.shape[1:3]) <= _THUMBNAIL:
-        return pixels
-    pictures = [Image.fromarray(image.squeeze()) for image in pixels]
-    for picture in pictures:
-        picture.thumbnail((_THUMBNAIL, _THUMBNAIL))
-    return np.stack([np.atleast_3d(np.asarray(picture)) for picture in pictures])
 
 
 def summarise(known: Results, unknown: dict[str, Results], seen_kinds: tuple[str, ...]) -> dict[str, Any]:

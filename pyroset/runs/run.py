@@ -21,10 +21,11 @@ from pyroset.data.stores import Framed
 from pyroset.model import format_1
 from pyroset.model.storage import FORMAT
 from pyroset.runs.results import Results
+from pyroset.runs.training_images import TrainingImages
 from pyroset.training.changed_data import Memory, Remembered
 from pyroset.training.settings import Settings
 
-RECORD_FILE, FIELD_FILE = "run.json", "field.npz"
+RECORD_FILE, FIELD_FILE, TRAINING_FILE = "run.json", "field.npz", "training.npz"
 _REQUIRED = ("command", "name", "about", "location", "classes", "unknown_sets", "seen_kinds", "settings")
 Arrays = dict[str, np.ndarray]
 
@@ -88,6 +89,13 @@ class Run:
         with self._reading("results.npz"):
             known, *unknown = map(Results.from_arrays, self._read_groups("results.npz").values())
             return known, dict(zip(self.record["unknown_sets"], unknown, strict=True))
+
+    def training_images(self) -> TrainingImages | None:
+        """None in format 1, or if the file was deleted to keep them private."""
+        if not (self.folder / TRAINING_FILE).is_file():
+            return None
+        with self._reading(TRAINING_FILE):
+            return TrainingImages(**self._read_groups(TRAINING_FILE)["train"])
 
     def chains(self) -> dict[str, Arrays]:
         """`FitInfo.traces` and `.diverging`, for each head that a sampler fitted."""

@@ -16,11 +16,12 @@ from pyroset.model.fitted import FittedModel
 from pyroset.model.score_weights import score_weights
 from pyroset.model.storage import FORMAT, MODEL_FILE, write_model
 from pyroset.runs.results import Results, score_test_sets, summarise
-from pyroset.runs.run import FIELD_FILE, RECORD_FILE, Arrays, Origin, Run
+from pyroset.runs.run import FIELD_FILE, RECORD_FILE, TRAINING_FILE, Arrays, Origin, Run
+from pyroset.runs.training_images import TrainingImages
 from pyroset.training.fitting import Fit
 
 _OURS = {MODEL_FILE, RECORD_FILE, "metrics.json", "results.npz", "splits.npz", "chains.npz", FIELD_FILE}
-_OURS |= {"report.html", "figures", "diagnostics"}
+_OURS |= {"report.html", "figures", "diagnostics", TRAINING_FILE}
 
 
 def require_free(folder: Path, force: bool, marker: str = RECORD_FILE) -> None:
@@ -35,7 +36,8 @@ def require_free(folder: Path, force: bool, marker: str = RECORD_FILE) -> None:
     if not (folder / marker).is_file():
         raise PyrosetError(f"{folder} exists and was not written by this command; name a new folder")
     if not force:
-        raise PyrosetError(f"{folder} holds an earlier run; name a new folder, or replace it with --force")
+        kind = "run" if marker == RECORD_FILE else "result"
+        raise PyrosetError(f"{folder} holds an earlier {kind}; name a new folder, or replace it with --force")
 
 
 class Draft(ExitStack):
@@ -65,6 +67,7 @@ class Draft(ExitStack):
             scratch = self._write_model_and_results(fit.model, _record(fit, splits, origin, warnings), known, unknown)
             _write_groups(scratch / "splits.npz", dict(enumerate(_parts(fit, splits, origin))), compress=True)
             _write_groups(scratch / "chains.npz", _chains(fit))
+            _write_training_images(scratch, TrainingImages.of(fit.data, splits.train))
         return Run.open(scratch)
 
     def write_calibrated(self, earlier: Run, model: FittedModel, changes: dict[str, Any], digests: np.ndarray) -> Run:
@@ -73,11 +76,14 @@ class Draft(ExitStack):
         The field images have `digests`."""
         known, unknown = earlier.results()
         record = earlier.record | {"format": FORMAT, "threshold": model.threshold, "calibration": model.calibration}
+        record["heat_scale"] = model.heat_scale
         known, unknown = known.decided_by(model), {name: x.decided_by(model) for name, x in unknown.items()}
         with writing_to(self.folder):
             scratch = self._write_model_and_results(model, record | changes, known, unknown)
             _write_groups(scratch / "splits.npz", dict(enumerate(earlier.saved_splits().values())), compress=True)
             _write_groups(scratch / "chains.npz", earlier.chains())
+            if training := earlier.training_images():
+                _write_training_images(scratch, training)
             _write_groups(scratch / FIELD_FILE, {"field": {"digests": digests}})
         return Run.open(scratch)
 
@@ -99,17 +105,17 @@ class Draft(ExitStack):
         require_free(self.folder, self._force)
         with writing_to(self.folder):
             if self.folder.is_dir():
-                _copy_other_files(self.folder, self._scratch)
+                copy_other_files(self.folder, self._scratch, _OURS)
             self._identity = self._scratch.stat()
             move_into_place(self._scratch, self.folder, replace=self._force and self._is_named)
         return self.folder
 
 
-def _copy_other_files(earlier: Path, scratch: Path) -> None:
-    """What the user put beside the earlier run stays."""
+def copy_other_files(earlier: Path, scratch: Path, own_names: set[str]) -> None:
+    """What the user put beside what is replaced stays."""
 
     def ours(folder: str, _: list[str]) -> set[str]:
-        return _OURS if folder == str(earlier) else set()
+        return own_names if folder == str(earlier) else set()
 
     shutil.copytree(earlier, scratch, symlinks=True, ignore=ours, dirs_exist_ok=True)
 
@@ -130,6 +136,7 @@ def _record(fit: Fit, splits: Splits, origin: Origin, warnings: list[str]) -> di
         "seen_kinds": splits.seen_kinds,
         "input_scale": asdict(model.input_scale),
         "threshold": model.threshold,
+        "heat_scale": model.heat_scale,
         "warnings": warnings,
         "losses": fit.data.losses | {name: info.losses for name, info in fit.infos.items()},
         "device": model.encoder.device.type,
@@ -157,6 +164,10 @@ def _chains(fit: Fit) -> dict[str, Arrays]:
         name: {key: x for key, x in (("traces", info.traces), ("diverging", info.diverging)) if x is not None}
         for name, info in fit.infos.items()
     }
+
+
+def _write_training_images(folder: Path, training: TrainingImages) -> None:
+    _write_groups(folder / TRAINING_FILE, {"train": training.to_arrays()}, compress=True)
 
 
 def _write_groups(path: Path, groups: dict[Any, Arrays], *, compress: bool = False) -> None:

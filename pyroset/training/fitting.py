@@ -39,7 +39,7 @@ class Fit:
     def point_model(self) -> FittedModel:
         """The same fit with its mean or MAP weights in place of the draws, calibrated anew."""
         heads = self.infos["class_head"].point, self.infos["set_head"].point
-        network = Network(self.data.encoder, self.data.neck, *heads)
+        network = self.model.network.with_heads(*heads)
         scores = network.unknown_scores(self.data.calibration.inputs)
         return replace(self.model, network=network, calibration_scores=scores.sort().values)
 
@@ -81,7 +81,8 @@ def fit_heads(data: TrainingData, splits: Splits, settings: Settings) -> Fit:
             started = time.perf_counter()
             heads[name], infos[name] = fit_head(guide, data.tasks[name], settings.draws, head_seed(settings.seed, name))
             seconds[name] = time.perf_counter() - started
-        model = _calibrate(Network(data.encoder, data.neck, **heads), data, splits, settings)
+        network = Network(data.encoder, data.neck, **heads, patch_bank=data.patches.bank if data.patches else None)
+        model = _calibrate(network, data, splits, settings)
         for name, guide in settings.guides.items():
             inputs, labels = _examples_to_check(name, data, splits)
             if labels.any():  # a set head may have no negative at all
@@ -109,7 +110,7 @@ def _calibrate(network: Network, data: TrainingData, splits: Splits, settings: S
         "calibration": calibration.describe(scores, images, splits.classes, rate, method),
         "forecast": forecast(data, settings.set_guide, rate),
     }
-    return FittedModel(network, splits.classes, scores.sort().values, rate, splits.scale, provenance)
+    return FittedModel(network, splits.classes, scores.sort().values, rate, splits.scale, provenance, data.heat_scale)
 
 
 def _examples_to_check(head: str, data: TrainingData, splits: Splits) -> tuple[torch.Tensor, np.ndarray]:

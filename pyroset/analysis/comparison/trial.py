@@ -85,7 +85,7 @@ class Trial:
         self.shared_seconds = time.perf_counter() - started
         self.encoder, self.truth = self.data.encoder, class_indices(splits.test.labels, splits.classes)
         self.sets = [splits.calibration, splits.test, *splits.unknown_tests.values()]
-        self.features = [self.data.features.exact(images) for images in self.sets]
+        self.features = [self.data.exact(images) for images in self.sets]
         self.weights = [bootstrap.image_weights(images) for images in self.sets[1:]]
         n_timed = 16 if self.encoder.is_expensive else min(_TIMED_IMAGES, 16 * self.encoder.batch_size)
         self.timed_pixels = self.encoder.on_device(splits.test[:n_timed].read(self.encoder.frame))
@@ -97,8 +97,11 @@ class Trial:
         outputs = [network.outputs(features) for features in self.features]
         predictions = [fit.model.decide(output, self.rate) for output in outputs]
         scored = [_Scored(x.unknown_score, x.known_probs, x.probs) for x in predictions]
-        speed = self._throughput(lambda _, features: network.outputs(features).set_head.log_probs)
-        both = self._row(name, "guide", scored, _Cost(sum(fit.seconds.values()), speed, _nbytes(network)))
+        speed = self._throughput(lambda _, features: network.outputs(features).set_head.log_probs, network.encode)
+        nbytes = _nbytes(
+            *(x for x in network.children() if network.neck.reads_patch_score or x is not network.patch_bank)
+        )
+        both = self._row(name, "guide", scored, _Cost(sum(fit.seconds.values()), speed, nbytes))
         marginals = [output.class_head.in_float64() for output in outputs]
         return [both, *self._class_head_rows(name, network.class_head, marginals, fit.seconds["class_head"])]
 
@@ -155,18 +158,24 @@ class Trial:
         scored = []
         for images, features, known_probs in zip(self.sets, self.features, probs, strict=True):
             pixels = (self.encoder.on_device(batch.read(self.encoder.frame)) for batch in images.batches(_BATCH_SIZE))
-            batches = pixels if baseline.reads_pixels else features.split(_BATCH_SIZE)
+            batches = (
+                pixels if baseline.reads_pixels else self.data.neck.without_patch_score(features).split(_BATCH_SIZE)
+            )
             scores = torch.cat([baseline.score(batch) for batch in batches]).cpu().numpy()
             scored.append(_Scored(scores, known_probs, known_probs if baseline.has_probabilities else None))
         nbytes = baseline.nbytes + self._classifier_nbytes(inputs.class_head)
         return self._row(name, "baseline", scored, _Cost(seconds, self._throughput(classify_and_score), nbytes))
 
     @torch.no_grad()
-    def _throughput(self, after_encoding: Callable[[Tensor, Tensor], Tensor]) -> float:
+    def _throughput(
+        self, after_encoding: Callable[[Tensor, Tensor], Tensor], encode: Callable[[Tensor], Tensor] | None = None
+    ) -> float:
         """Images a second, encoder included: the better of two passes. The function takes pixels and features."""
 
+        encoded = encode or self.encoder.encode
+
         def once() -> None:
-            torch.cat([after_encoding(x, self.encoder.encode(x)) for x in self.timed_pixels.split(_BATCH_SIZE)]).cpu()
+            torch.cat([after_encoding(x, encoded(x)) for x in self.timed_pixels.split(_BATCH_SIZE)]).cpu()
 
         return len(self.timed_pixels) / min(_timed(once)[1] for _ in range(2))
 

@@ -68,10 +68,10 @@ def diagnose_on(model: FittedModel, images: Images, reference: str | None) -> tu
     if not len(known):
         raise PyrosetError("there is no image of a known class to diagnose the model on")
     network, tested, probes = model.network, [], []
-    single = Network(network.encoder, network.neck, mean_network(network.class_head), mean_network(network.set_head))
+    single = network.with_heads(mean_network(network.class_head), mean_network(network.set_head))
     with seeded(0, model.encoder.device), torch.no_grad():
         for part in (known, *unknown.values()):
-            features = model.encoder.features(part)
+            features = network.features(part)
             drawn, point = (model.decide(x.outputs(features), model.reject_rate) for x in (network, single))
             truth = class_indices(part.labels, model.classes) if part is known else np.full(len(part), -1)
             tested.append(Tested(drawn, point, truth))

@@ -35,7 +35,7 @@ def measure(sets: list[Tested]) -> dict[str, dict[str, Any]]:
 def describe(numbers: dict[str, dict[str, Any]], heads: dict[str, dict[str, Any]]) -> Section:
     section, rows = Section(), []
     for name, values in numbers.items():
-        if heads[name]["kind"] == "point":
+        if heads[name]["kind"] == "point" or values.get("nll") == [0, 0]:  # the latter, with one class
             continue
         check, guide = WidthCheck(**values), heads[name]["guide"]
         rows.append([HEAD_TITLES[name], WIDTH_MEASURES[name], f"{check.draws:.2%}", f"{check.point:.2%}"])

@@ -1,6 +1,7 @@
 """What every recipe is, and what it hands to the guides."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from math import prod
 from typing import ClassVar, NamedTuple, Self
@@ -18,7 +19,9 @@ from pyroset.encoders.features import FeatureStore
 from pyroset.encoders.scaler import Scaler
 from pyroset.guides.head import Head
 from pyroset.model.neck import Neck
+from pyroset.model.patch_bank import HeatScale
 from pyroset.training.recipes.cross_fitting import Rehearsal
+from pyroset.training.recipes.patch_scores import FittedBank
 
 _SCALER_IMAGES = 8192
 _TINY_HEAD = 50_000  # weights
@@ -50,8 +53,8 @@ class Calibration(NamedTuple):
     """Whether the model never saw the images. Otherwise their scores are out-of-fold ones."""
 
     @classmethod
-    def held_out(cls, features: FeatureStore, neck: Neck, splits: Splits) -> Self:
-        inputs = in_batches(lambda batch: neck(batch).set_head, features.exact(splits.calibration), 256)
+    def held_out(cls, exact: Callable[[Images], Tensor], neck: Neck, splits: Splits) -> Self:
+        inputs = in_batches(lambda batch: neck(batch).set_head, exact(splits.calibration), 256)
         return cls(inputs, splits.calibration, is_exact=True)
 
 
@@ -68,6 +71,12 @@ class TrainingData:
     """Of each network that was trained on the way."""
     rehearsals: list[Rehearsal] = field(default_factory=list)
     """What `set_task` was made from, if that was cross-fitting."""
+    patches: FittedBank | None = None
+    heat_scale: HeatScale | None = None
+
+    def exact(self, images: Images) -> Tensor:
+        """What the network takes, as `predict` computes it."""
+        return (self.patches if self.patches and self.neck.reads_patch_score else self.features).exact(images)
 
     @property
     def encoder(self) -> Encoder:
@@ -109,15 +118,26 @@ class Recipe(ABC):
         """The same, but that held-out images calibrate."""
         return self
 
+    def scores_patches(self, classes: list[str], encoder: Encoder) -> bool:
+        """Whether the set head reads a patch score. Heat maps need none."""
+        return False
+
     def prepare(self, features: FeatureStore, splits: Splits, seed: int) -> TrainingData:
-        """Fit the neck, and make each head's training set."""
+        """Fit the neck and the patch bank, and make each head's training set."""
         encoder = features.encoder
         with seeded(seed, encoder.device):
             tested = Images.join([splits.calibration, splits.test, *splits.unknown_tests.values()])
             features.prepare(Images.join([splits.train, splits.tuning, splits.negatives]), exact=tested)
             sample = splits.train[splits.train.digests.argsort()[:_SCALER_IMAGES]]
             scaler = Scaler.fit(features.for_training(sample), share_unit=encoder.features_share_unit)
-            return self._prepare(features, scaler, splits)
+            for_scores, patches = self.scores_patches(splits.classes, encoder), None
+            if encoder.sees_whole_picture:
+                patches = FittedBank.fit(features, splits.train, seed, for_scores=for_scores)
+            data = self._prepare(features, scaler, splits, patches if for_scores else None)
+            return replace(data, patches=patches, heat_scale=patches.heat_scale() if patches else None)
 
     @abstractmethod
-    def _prepare(self, features: FeatureStore, scaler: Scaler, splits: Splits) -> TrainingData: ...
+    def _prepare(
+        self, features: FeatureStore, scaler: Scaler, splits: Splits, patches: FittedBank | None
+    ) -> TrainingData:
+        """`patches` is given if the set head is to read their score."""

@@ -6,19 +6,23 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from pyroset.base.batches import in_batches
+from pyroset.data.images import Images
 from pyroset.data.synthesis import Synthesiser
 from pyroset.encoders.scaler import Scaler
 from pyroset.model.novelty import NoveltyScores
 from pyroset.model.spaces import Labelled, Neighbours, Space
 from pyroset.training.recipes.embedder import Components, fit_embedder
 from pyroset.training.recipes.examples import ORIGINAL, SYNTHETIC, Examples
+from pyroset.training.recipes.patch_scores import FittedBank
 
 _MAX_BANK, _MAX_PLAIN_BANK, _MAX_NEGATIVES, _MAX_COVARIANCE = 2048, 8192, 256, 5000
 _MIN_BANK_PER_CLASS, _MIN_COVARIANCE_PER_CLASS, _NEIGHBOUR_AXES = 4, 20, 128
 _SYNTHETIC_SHARE = 0.25  # of a fold's known images
+_FLAWED_SHARE, _MAX_FLAWED = 0.5, 256  # of a fold's known images, and over all folds
 _MIN_SCALE, _TRUSTED_FROM = 0.02, 10
 
 
@@ -62,11 +66,15 @@ class Rehearsal(NamedTuple):
 class CrossFitting:
     examples: Examples
     synthesiser: Synthesiser
+    images: Images
+    """The examples' sources, of which the next two are."""
     targets: np.ndarray
-    """[images] Of the examples' sources, as is the next."""
     folds: np.ndarray
     components: Components | None
     """For the embedder, where one is needed."""
+    patches: FittedBank | None
+    """Where the set head reads a patch score."""
+    makes_flaws: bool
 
     @property
     def n_classes(self) -> int:
@@ -83,6 +91,7 @@ class CrossFitting:
             own = known[known.kinds == ORIGINAL].sample_by_target(_MAX_COVARIANCE).features
             scaler = Scaler.fit(own, share_unit=encoder.features_share_unit)
         neck = NoveltyScores(scaler, self.n_classes, encoder.views, embedder, has_position=encoder.frame is None)
+        neck.reads_patch_score = self.patches is not None
         # The bank holds originals alone: copies are a little blurred, and would vouch for faint images.
         originals = known[known.kinds == ORIGINAL].sample_by_target(_MAX_PLAIN_BANK)
         bank = originals[: _MAX_BANK if _MIN_BANK_PER_CLASS * self.n_classes <= _MAX_BANK else 0]
@@ -112,14 +121,38 @@ class CrossFitting:
         neck, _ = self.fit_scores(fitted_on)
         synthetic = examples[(examples.kinds == SYNTHETIC) & is_known[examples.sources]]
         labelled = self._labelled_negatives(originals[is_hidden[originals.sources]])
+        others = originals[torch.from_numpy(is_left_out)[originals.sources]]
         unscored = Rehearsal(
             known=known.features,
-            left_out=originals[torch.from_numpy(is_left_out)[originals.sources]].features,
+            left_out=others.features,
             synthetic=synthetic.sample_by_target(1 + int(_SYNTHETIC_SHARE * len(known))).features,
-            labelled=labelled.sample_by_target(_MAX_NEGATIVES).features,
+            labelled=(labelled := labelled.sample_by_target(_MAX_NEGATIVES)).features,
             known_indices=known.sources.numpy(),
         )
+        known_images, other_images, negatives = (self.images[x.sources.numpy()] for x in (known, others, labelled))
+        unscored = self.with_patch_scores(
+            unscored, known_images, other_images, negatives, self.images[is_hidden.numpy()]
+        )
         return unscored.map(lambda features: raw_scores(neck, features, names))
+
+    def with_patch_scores(
+        self, features: Rehearsal, known: Images, left_out: Images, labelled: Images, hidden: Images
+    ) -> Rehearsal:
+        """By a bank that lacks the `hidden` images. Known images with a local flaw join the synthetic negatives."""
+        if (patches := self.patches) is None:
+            return features
+        synthetic = F.pad(features.synthetic, (0, 1), value=torch.nan)  # mixes of whole images have no patch score
+        if self.makes_flaws:
+            count = min(
+                _FLAWED_SHARE * len(known), _MAX_FLAWED * len(known) / (len(known) + len(self.images) - len(hidden))
+            )
+            synthetic = torch.cat([synthetic, patches.flawed(known[known.digests.argsort()[: 1 + int(count)]], hidden)])
+        return features._replace(
+            known=patches.with_scores(features.known, known, hidden),
+            left_out=patches.with_scores(features.left_out, left_out, hidden),
+            labelled=patches.with_scores(features.labelled, labelled, hidden),
+            synthetic=synthetic,
+        )
 
     def _labelled_negatives(self, examples: Examples) -> Examples:
         return examples[(examples.targets == self.synthesiser.negative_target).cpu() & (examples.kinds == ORIGINAL)]

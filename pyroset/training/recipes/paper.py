@@ -12,6 +12,7 @@ from pyroset.encoders.scaler import Scaler
 from pyroset.guides.head import NetworkHead
 from pyroset.model.neck import SharedFeatures
 from pyroset.training.recipes.base import Calibration, HeadTask, Recipe, TrainingData
+from pyroset.training.recipes.patch_scores import FittedBank
 from pyroset.training.train_set import TrainSet
 
 
@@ -25,7 +26,9 @@ class Paper(Recipe):
                 "the paper's recipe needs negatives: give images of no class as unknown, or use the robust recipe"
             )
 
-    def _prepare(self, features: FeatureStore, scaler: Scaler, splits: Splits) -> TrainingData:
+    def _prepare(
+        self, features: FeatureStore, scaler: Scaler, splits: Splits, patches: FittedBank | None
+    ) -> TrainingData:
         n_known, n_classes, width = len(splits.train), len(splits.classes), features.encoder.width
         scaler = scaler.favouring(
             next(iter(features.encoder.views.values()))
@@ -38,4 +41,4 @@ class Paper(Recipe):
         class_task = HeadTask(inputs[:n_known], labels[:n_known], class_head)
         set_task = HeadTask(inputs, (labels == n_classes).long(), NetworkHead((width, 256, 64, 2)))
         neck = SharedFeatures(scaler)
-        return TrainingData(features, neck, class_task, set_task, Calibration.held_out(features, neck, splits))
+        return TrainingData(features, neck, class_task, set_task, Calibration.held_out(features.exact, neck, splits))

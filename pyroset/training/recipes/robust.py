@@ -13,6 +13,7 @@ from pyroset.data.dataset import Dataset
 from pyroset.data.groups import assign_folds
 from pyroset.data.images import NO_IMAGES, Images
 from pyroset.data.splits import HoldOut, Splits, class_indices, default_hold_out
+from pyroset.encoders.base import Encoder
 from pyroset.encoders.features import FeatureStore
 from pyroset.encoders.scaler import Scaler
 from pyroset.model.novelty import NoveltyScores
@@ -21,6 +22,7 @@ from pyroset.training.recipes.class_task import class_head_task
 from pyroset.training.recipes.cross_fitting import CrossFitting, Rehearsal, Standardisation, raw_scores
 from pyroset.training.recipes.embedder import Components
 from pyroset.training.recipes.examples import ORIGINAL, SYNTHETIC, Examples, fit_synthesiser, make_examples
+from pyroset.training.recipes.patch_scores import FittedBank
 from pyroset.training.recipes.set_task import set_head_task
 
 _N_FOLDS, _N_CHEAP_FOLDS, _CHEAP_UP_TO = 5, 10, 2000  # more folds are less cautious, which matters most on few images
@@ -40,6 +42,8 @@ class Robust(Recipe):
     near_copies: bool = True
     augmented_copies: bool = True
     synthetic_negatives: bool = True
+    patch_scores: bool | None = None
+    """Whether the set head reads a patch score. With None, it does if there is one class."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.base_rate, Real) or not 0 < self.base_rate < 1:
@@ -68,13 +72,20 @@ class Robust(Recipe):
         usual = default_hold_out(data)
         return HoldOut.CALIBRATION if self.cross_fit is False and usual is HoldOut.GIVEN_VALIDATION else usual
 
-    def _prepare(self, features: FeatureStore, scaler: Scaler, splits: Splits) -> TrainingData:
+    def scores_patches(self, classes: list[str], encoder: Encoder) -> bool:
+        if self.patch_scores and not encoder.sees_whole_picture:
+            raise PyrosetError("recipe.patch_scores needs images, and an encoder that sees the whole of each")
+        return encoder.sees_whole_picture and (len(classes) == 1 if self.patch_scores is None else self.patch_scores)
+
+    def _prepare(
+        self, features: FeatureStore, scaler: Scaler, splits: Splits, patches: FittedBank | None
+    ) -> TrainingData:
         encoder, classes, random = features.encoder, splits.classes, np.random.default_rng(torch.initial_seed())
         if not encoder.learns_labels and len(splits.tuning) < _ENOUGH_TUNING:
             splits = replace(splits, train=Images.join([splits.train, splits.tuning]), tuning=NO_IMAGES)
-        fitting = self._cross_fitting(features, scaler, splits, random)
+        fitting = self._cross_fitting(features, scaler, splits, patches, random)
         neck, losses = fitting.fit_scores(fitting.examples, thorough=len(splits.tuning) > 0)
-        neck.score_names = names = list(neck.raw_scores(scaler.mean[None]))
+        neck.score_names = names = list(neck.raw_scores(neck.typical_input()))
         class_task = class_head_task(
             neck, fitting.examples, splits.tuning, classes, heteroscedastic=self.heteroscedastic
         )
@@ -87,7 +98,7 @@ class Robust(Recipe):
         unseen = torch.where(unseen.isnan(), unseen.nanmedian(0).values.nan_to_num(), unseen)
         neck.score_centre, neck.score_scale = standardisation = Standardisation.of(unseen)
         if len(splits.calibration):
-            calibration = Calibration.held_out(features, neck, splits)
+            calibration = Calibration.held_out((patches or features).exact, neck, splits)
         else:
             scored = splits.train[np.concatenate([x.known_indices for x in rehearsals])]
             is_fair = ~np.isin(scored.digests, splits.picked)
@@ -104,7 +115,12 @@ class Robust(Recipe):
         return TrainingData(features, neck, class_task, set_task, calibration, all_losses, rehearsals)
 
     def _cross_fitting(
-        self, features: FeatureStore, scaler: Scaler, splits: Splits, random: np.random.Generator
+        self,
+        features: FeatureStore,
+        scaler: Scaler,
+        splits: Splits,
+        patches: FittedBank | None,
+        random: np.random.Generator,
     ) -> CrossFitting:
         encoder, images = features.encoder, Images.join([splits.train, splits.negatives])
         synthesiser = fit_synthesiser(encoder, scaler, splits.train, splits.classes)
@@ -114,7 +130,10 @@ class Robust(Recipe):
         examples = make_examples(features, scaler, synthesiser, images, targets, **switches)
         n_folds = _N_CHEAP_FOLDS if encoder.is_ready_made and len(splits.train) <= _CHEAP_UP_TO else _N_FOLDS
         components = None if encoder.is_ready_made else Components.of(examples)
-        return CrossFitting(examples, synthesiser, targets, assign_folds(images, n_folds, random), components)
+        folds = assign_folds(images, n_folds, random)
+        return CrossFitting(
+            examples, synthesiser, images, targets, folds, components, patches, self.synthetic_negatives
+        )
 
 
 def _on_tuning_images(fitting: CrossFitting, neck: NoveltyScores, splits: Splits) -> Rehearsal:
@@ -129,6 +148,7 @@ def _on_tuning_images(fitting: CrossFitting, neck: NoveltyScores, splits: Splits
         labelled=features.for_training(splits.negatives[: len(tuning)]),
         known_indices=np.zeros(0, int),
     )
+    unscored = fitting.with_patch_scores(unscored, tuning, NO_IMAGES, splits.negatives[: len(tuning)], NO_IMAGES)
     return unscored.map(lambda x: raw_scores(neck, x, neck.score_names))
 
 

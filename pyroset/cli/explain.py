@@ -1,0 +1,42 @@
+"""pyroset explain."""
+
+from pathlib import Path
+
+import click
+
+from pyroset.cli import options as shared
+
+
+@click.command(short_help="Show why images got their decisions, and where they are odd.")
+@click.argument("run", type=shared.PATH)
+@click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
+@click.option(
+    "--out", type=shared.PATH, metavar="DIR", help="The folder to write.  [default: explanation, or a new name]"
+)
+@click.option("--force", is_flag=True, help="Replace the explanation in --out.")
+@click.option(
+    "--reject-rate",
+    type=shared.RATE,
+    metavar="R",
+    help="The share of known images that may be rejected.  [default: the model's]",
+)
+@shared.device
+def explain(
+    run: Path, inputs: tuple[str, ...], out: Path | None, force: bool, reject_rate: float | None, device: str
+) -> None:
+    """Write a page with each image's decision, heat map, novelty scores and nearest training images.
+
+    RUN is a run's folder, or a model file, which has no training images. INPUT is as for `pyroset predict`,
+    up to 1,000 images.
+    """
+    from pyroset.base.files import unused_path
+    from pyroset.data.sources import read_inputs
+    from pyroset.model.storage import read_model
+    from pyroset.report import explanation
+    from pyroset.runs.writing import require_free
+
+    require_free(out := out or unused_path(Path("explanation")), force, explanation.PAGE_FILE)
+    explanation.require_few_enough(len(images := read_inputs(inputs)))
+    model = read_model(run, device)
+    found = explanation.explain(model, images.with_scale(model.input_scale).identified(), reject_rate, run)
+    click.echo(f"{found!r}\n\nPage: {found.report(out, force=force)}")

@@ -1,0 +1,175 @@
+"""What `explain` returns, and the page and files that it writes."""
+
+import csv
+import os
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from pyroset.analysis.explanation import Explained, meaning_of
+from pyroset.base.errors import PyrosetError
+from pyroset.base.files import atomic_folder, write_text
+from pyroset.base.messages import progress
+from pyroset.data.images import Images
+from pyroset.data.tables import as_text
+from pyroset.model.fitted import FittedModel
+from pyroset.model.patch_bank import OUTLINED_SHARE
+from pyroset.report import heat
+from pyroset.report.page import templates
+from pyroset.report.sentences import sentence
+from pyroset.runs.run import Run, is_run
+from pyroset.runs.writing import copy_other_files, require_free
+
+PAGE_FILE, MAX_IMAGES = "explanation.html", 1000
+_TABLE_FILE, _ARRAY_FILE, _MAPS_FOLDER = "explanation.csv", "heat_maps.npy", "maps"
+_SIDE, _SHOWN_IN_NOTEBOOK, _SCORES_SHOWN, _CLASSES_SHOWN = 320, 12, 4, 3
+
+
+def require_few_enough(n_images: int) -> None:
+    if n_images > MAX_IMAGES:
+        raise PyrosetError(f"a page explains {MAX_IMAGES:,} images at most, and these are {n_images:,}; give fewer")
+
+
+def explain(model: FittedModel, images: Images, reject_rate: float | None, opened_from: Path | None) -> "Explanation":
+    """The run that the model was `opened_from`, if it still holds that fit, gives the training images."""
+    rate, training = model.resolve_rate(reject_rate), None
+    if opened_from and is_run(opened_from):
+        run = Run.open(opened_from)
+        if all(run.record[key] == model.provenance[key] for key in ("settings", "data", "versions")):
+            training = run.training_images()
+    return Explanation(Explained.of(model, images, rate, training), rate)
+
+
+class Explanation:
+    """Of N images. Each DataFrame but `nearest` has a row for each, and a column for each novelty score."""
+
+    def __init__(self, explained: Explained, rate: float | None) -> None:
+        self._explained, self._rate, self._sources = explained, rate, explained.images.names()
+        self._palette = heat.RECONSTRUCTION if explained.model.heat_scale is None else heat.SCALED
+        self.prediction = explained.prediction
+        """As `predict` gives it."""
+        self.heat_maps = explained.heat_maps
+        """[N, h, w] over the whole image: 0 at a typical place of a known image, and outlined above 1."""
+        names = explained.model.network.neck.score_names
+        self.scores = pd.DataFrame(explained.parts.mean.numpy(), columns=names)
+        """Each score's part in the set head's soft maximum: the mean over the draws. A row sums to 1."""
+        self.score_spreads = pd.DataFrame(explained.parts.std.numpy(), columns=names)
+        """The standard deviations of those parts over the draws."""
+        self.score_values = pd.DataFrame(explained.novelty_scores, columns=names)
+        """The scores themselves: about standard normal among known images."""
+
+    def __len__(self) -> int:
+        return len(self.prediction)
+
+    @cached_property
+    def sentences(self) -> list[str]:
+        """Each decision in plain words."""
+        return [sentence(self._explained, index, self._rate) for index in range(len(self))]
+
+    @property
+    def nearest(self) -> pd.DataFrame:
+        """For each `image`, the `source` and `label` of the nearest training images. Empty without the run."""
+        rows = [(index, x["source"], x["label"]) for index in range(len(self)) for x in self._nearest_to(index)]
+        return pd.DataFrame(rows, columns=["image", "source", "label"])
+
+    def report(self, folder: str | os.PathLike[str], *, force: bool = False) -> Path:
+        """Write explanation.html, explanation.csv, and any heat maps as heat_maps.npy and as pictures in maps/.
+
+        Args:
+            folder: A new or empty one.
+            force: Whether to replace an earlier explanation there.
+
+        Returns:
+            The path of explanation.html.
+
+        Example:
+            >>> model.explain(["dented.jpg"]).report("why")
+        """
+        require_few_enough(len(self))
+        require_free(folder := Path(folder), force, PAGE_FILE)
+        with atomic_folder(folder, replace=True) as scratch:
+            if folder.is_dir():
+                copy_other_files(folder, scratch, {PAGE_FILE, _TABLE_FILE, _ARRAY_FILE, _MAPS_FOLDER})
+            cards = list(progress(self._cards(len(self)), "drawing", len(self)))
+            if self.heat_maps is not None:
+                np.save(scratch / _ARRAY_FILE, self.heat_maps)
+                (scratch / _MAPS_FOLDER).mkdir()
+                for card in cards:
+                    Image.fromarray(card["overlay"]).save(scratch / card["map"], compress_level=1)
+            with (scratch / _TABLE_FILE).open("w", newline="", encoding="utf-8-sig", errors="backslashreplace") as file:
+                columns = ("source", "label", "sentence", "map")
+                csv.writer(file).writerows([columns, *([as_text(card[key]) for key in columns] for card in cards)])
+            write_text(scratch / PAGE_FILE, self._page("explanation.html", cards))
+        return folder / PAGE_FILE
+
+    def __repr__(self) -> str:
+        lines = [f"{x}: {y}" for x, y in zip(self._sources[:_SHOWN_IN_NOTEBOOK], self.sentences, strict=False)]
+        return "\n".join([*lines, *([f"and {len(self) - len(lines):,} more"] if len(self) > len(lines) else [])])
+
+    def _repr_html_(self) -> str:
+        return self._page("explanation_cards.html", list(self._cards(_SHOWN_IN_NOTEBOOK)))
+
+    def _page(self, template: str, cards: list[dict[str, Any]]) -> str:
+        explained, model = self._explained, self._explained.model
+        return (
+            templates()
+            .get_template(template)
+            .render(
+                cards=cards,
+                n_images=len(self),
+                n_rejected=int((self.prediction.class_index < 0).sum()),
+                palette=None if self.heat_maps is None else self._palette,
+                outlined_share=OUTLINED_SHARE,
+                has_pictures=model.encoder.frame is not None,
+                has_training=explained.training is not None,
+                has_spread=bool(self.score_spreads.to_numpy().any()),
+                meanings={name: meaning_of(name) for name in self.scores},
+            )
+        )
+
+    def _cards(self, count: int) -> Iterator[dict[str, Any]]:
+        model, prediction, images = self._explained.model, self.prediction, self._explained.images[:count]
+        pictures = images.pictures()
+        for index, source in enumerate(self._sources[:count]):
+            pixels = heat.at_side(next(pictures), _SIDE) if model.encoder.frame else None
+            drawn = (
+                None
+                if self.heat_maps is None or pixels is None
+                else heat.overlay(pixels, self.heat_maps[index], self._palette)
+            )
+            stem = re.sub(r"[^A-Za-z0-9-]+", "_", Path(source).stem)[:60]
+            likeliest = np.argsort(-prediction.known_probs[index])[: _CLASSES_SHOWN if len(model.classes) > 1 else 0]
+            yield {
+                "source": source,
+                "label": prediction.label[index],
+                "verdict": prediction.verdict[index],
+                "is_rejected": prediction.class_index[index] < 0,
+                "sentence": self.sentences[index],
+                "pixels": pixels,
+                "overlay": drawn,
+                "map": "" if drawn is None else f"{_MAPS_FOLDER}/{index + 1:04}-{stem}.png",
+                "scores": [
+                    (name, part, self.score_spreads[name][index], self.score_values[name][index])
+                    for name, part in self.scores.iloc[index].nlargest(_SCORES_SHOWN).items()
+                ],
+                "classes": [(model.classes[x], prediction.known_probs[index, x]) for x in likeliest],
+                "nearest": self._nearest_to(index),
+            }
+
+    def _nearest_to(self, index: int) -> list[dict[str, Any]]:
+        if (training := self._explained.training) is None:
+            return []
+        return [
+            {
+                "source": str(training.names[x]),
+                "label": str(training.labels[x]),
+                "thumbnail": bytes(training.thumbnails[x]) if len(training.thumbnails) else None,
+            }
+            for x in self._explained.nearest[index]
+        ]

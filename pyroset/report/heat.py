@@ -1,0 +1,57 @@
+"""A heat map drawn over its picture."""
+
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.colors import to_hex
+from PIL import Image
+from scipy.ndimage import binary_dilation, binary_erosion
+
+_COLOURS, _OUTLINE, _OPACITY = colormaps["autumn_r"], (0, 255, 255), 0.55
+
+
+class Palette(NamedTuple):
+    """Heat shows from `faintest`, and is at its strongest from `strongest`."""
+
+    faintest: float
+    strongest: float
+    outlined: float | None
+
+    def colours(self, heat: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """[..., 3] in 0..255, and the opacity [..., 1]."""
+        level = np.clip((heat - self.faintest) / (self.strongest - self.faintest), 0, 1)
+        return 255 * _COLOURS(level)[..., :3], _OPACITY * np.minimum(1, 2.5 * level)[..., None]
+
+    @property
+    def gradient(self) -> str:
+        """The stops of a CSS gradient."""
+        colours, opacity = self.colours(np.linspace(self.faintest, self.strongest, 6))
+        return ", ".join(to_hex(x, keep_alpha=True) for x in np.hstack([colours / 255, opacity]))
+
+
+SCALED, RECONSTRUCTION = Palette(0.5, 2.0, 1.0), Palette(0.05, 0.5, None)
+
+
+def at_side(picture: Image.Image, side: int) -> np.ndarray:
+    """[H, W, 3], with the longer side as given. A tiny picture keeps its square pixels."""
+    scale = side / max(picture.size)
+    size = max(1, round(scale * picture.width)), max(1, round(scale * picture.height))
+    resample = Image.Resampling.NEAREST if scale > 3 else Image.Resampling.BICUBIC
+    return np.asarray(picture.convert("RGB").resize(size, resample))
+
+
+def overlay(pixels: np.ndarray, heat: np.ndarray, palette: Palette) -> np.ndarray:
+    """[H, W, 3], with `heat` [h, w] stretched over it."""
+    spread = np.array(Image.fromarray(heat.astype(np.float32)).resize(pixels.shape[1::-1], Image.Resampling.BILINEAR))
+    # Stretching lowers a peak, which would leave a place that just passes the level with no outline.
+    centres = [
+        ((np.arange(few) + 0.5) * many / few).astype(int) for few, many in zip(heat.shape, spread.shape, strict=True)
+    ]
+    np.maximum.at(spread, np.ix_(*centres), heat)
+    colours, opacity = palette.colours(spread)
+    drawn = (1 - opacity) * pixels + opacity * colours
+    if palette.outlined is not None:
+        inside = spread > palette.outlined
+        drawn[binary_dilation(inside) & ~binary_erosion(inside)] = _OUTLINE
+    return drawn.round().astype(np.uint8)

@@ -1,0 +1,43 @@
+"""A decision in plain words."""
+
+from pyroset.analysis.explanation import Explained, meaning_of
+from pyroset.predictive.decision import AMBIGUOUS_BELOW
+
+
+def sentence(explained: Explained, index: int, rate: float | None) -> str:
+    if explained.prediction.class_index[index] < 0:
+        return _of_rejected(explained, index, rate)
+    prediction, classes = explained.prediction, explained.model.classes
+    probs, p_unknown = prediction.known_probs[index], prediction.probs[index, -1]
+    sureness = f" ({_share(prediction.confidence[index])} sure)" if len(classes) > 1 else ""
+    odder = _share(prediction.p_value[index])
+    words = [f"Accepted as “{prediction.label[index]}”{sureness}: {odder} of known images look odder."]
+    if prediction.verdict[index] == "doubtful":
+        words.append(f"It is doubtful, with a probability of unknown of {_share(p_unknown)}.")
+    if probs.max() < AMBIGUOUS_BELOW:
+        second = probs.argsort()[-2]
+        words.append(f"It could also be “{classes[second]}” ({_share(prediction.probs[index, second])}).")
+    if explained.is_outlined(index):
+        words.append("The outlined region is unusual, but did not get it rejected.")
+    return " ".join(words)
+
+
+def _of_rejected(explained: Explained, index: int, rate: float | None) -> str:
+    prediction, model = explained.prediction, explained.model
+    if rate is None:
+        why = f"that is more probable ({_share(prediction.probs[index, -1])}) than any class."
+    else:
+        n_known = len(model.calibration_scores)
+        n_odder = round(prediction.p_value[index] * (n_known + 1)) - 1
+        odder_than = f"all but {n_odder:,} of the" if n_odder else "all"
+        why = (
+            f"it looks odder than {odder_than} {n_known:,} known images that set the threshold, "
+            f"and the oddest {100 * rate:.3g}% are rejected."
+        )
+    names = model.network.neck.score_names
+    chiefly = [meaning_of(names[explained.parts.mean[index].argmax()])] if names else []
+    return " ".join([f"Rejected as unknown: {why}", *chiefly])
+
+
+def _share(value: float) -> str:
+    return "over 99%" if value > 0.99 else "under 1%" if value < 0.01 else f"{value:.0%}"

@@ -1,0 +1,89 @@
+"""Fitting the patch bank, and scoring images as if it had never seen them."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from pyroset.base.messages import progress
+from pyroset.base.torch_state import seeded
+from pyroset.data.flaws import with_flaws
+from pyroset.data.groups import evenly_by_class
+from pyroset.data.images import Images
+from pyroset.encoders.features import FeatureStore
+from pyroset.model.patch_bank import HeatScale, PatchBank, smoothed
+from pyroset.training.recipes.coreset import coreset
+
+# The most images that the patches are chosen from, and the most patches. A heat map needs fewer than a score.
+_FOR_SCORES, _FOR_MAPS = (1024, 24_576), (256, 4096)
+_MAX_CANDIDATE_VALUES, _MAX_BANK_VALUES = 1024 * 256 * 384, 24_576 * 384  # what those come to with DINOv2-small
+_SCALE_IMAGES, _BATCH_SIZE = 256, 8
+
+
+@dataclass(frozen=True, eq=False)
+class FittedBank:
+    bank: PatchBank
+    store: FeatureStore
+    sources: Images
+    """The images that its patches were chosen from."""
+    origins: np.ndarray
+    """[M] Which of them each patch is from."""
+
+    @classmethod
+    def fit(cls, store: FeatureStore, known: Images, seed: int, *, for_scores: bool) -> Self:
+        n_images, n_patches = _FOR_SCORES if for_scores else _FOR_MAPS
+        sources, width = evenly_by_class(known), (first := next(store.patches(known[:1]))).shape[3]
+        sources = sources[: max(2, min(n_images, _MAX_CANDIDATE_VALUES // first.numel()))]
+        candidates = torch.cat(list(store.patches(sources))).flatten(0, 2)
+        with seeded(seed, store.encoder.device):  # apart, so that a bank changes no other part of the fit
+            chosen = coreset(candidates, min(n_patches, _MAX_BANK_VALUES // width))
+            chosen = chosen[torch.randperm(len(chosen))]
+        patches = candidates[chosen]
+        floor = 0.01 * patches.float().var(0, correction=0).sum().sqrt() + 1e-12
+        return cls(PatchBank(patches, floor), store, sources, chosen.numpy() // (len(candidates) // len(sources)))
+
+    def heat_scale(self) -> HeatScale:
+        """Each image is measured against the patches of the other groups."""
+        images = self.sources[:_SCALE_IMAGES]
+        groups = self.sources.group_ids if len(set(self.sources.group_ids)) > 1 else self.sources.digests
+        patches = (x for batch in self.store.patches(images) for x in batch.split(1))
+        pairs = progress(zip(patches, groups, strict=False), "scaling heat maps", len(images))
+        return HeatScale.of(smoothed(torch.cat([self._distances(x, groups == group) for x, group in pairs])))
+
+    def with_scores(self, features: Tensor, images: Images, hidden: Images | None = None) -> Tensor:
+        """The `images`' `features`, and last their patch scores against a bank that lacks the `hidden` images."""
+        is_hidden = self._is_among(hidden)
+        scores = [self.bank.score(self._distances(x, is_hidden)) for x in self.store.patches(images)]
+        return torch.column_stack([features, torch.cat(scores)]) if scores else F.pad(features, (0, 1))
+
+    def exact(self, images: Images) -> Tensor:
+        """[N, D + 1] as `predict` computes them."""
+        scores = [self.bank.score(self._distances(x)) for x in self.store.patches(images, exact=True)]
+        return torch.column_stack([self.store.exact(images), torch.cat(scores)])
+
+    def distances(self, images: Images) -> Tensor:
+        """[N, h, w] smoothed, as `explain` computes them."""
+        return smoothed(torch.cat([self._distances(x) for x in self.store.patches(images, exact=True)]))
+
+    def flawed(self, images: Images, hidden: Images | None = None) -> Tensor:
+        """[N, D + 1] As `with_scores`, for each image with a local flaw."""
+        encoder, found = self.store.encoder, []
+        for batch in images.batches(_BATCH_SIZE):
+            pixels = with_flaws(encoder.on_device(batch.read(encoder.frame)))
+            features, patches = encoder.encode_with_patches(pixels, bfloat16=encoder.can_use_bfloat16)
+            scores = self.bank.score(self._distances(patches, self._is_among(hidden)))
+            found.append(torch.column_stack([features, scores]))
+        return torch.cat(found)
+
+    def _is_among(self, images: Images | None) -> np.ndarray | None:
+        return None if images is None else np.isin(self.sources.digests, images.digests)
+
+    def _distances(self, patches: Tensor, is_hidden: np.ndarray | None = None) -> Tensor:
+        """`is_hidden` is of the sources. If they gave every patch, none is hidden: the others are then all alike."""
+        hidden = None
+        if is_hidden is not None and not is_hidden[self.origins].all():
+            hidden = self.store.encoder.on_device(is_hidden[self.origins])
+        return torch.cat([self.bank(x, hidden) for x in patches.split(self.store.encoder.batch_size)])
