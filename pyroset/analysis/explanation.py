@@ -40,7 +40,7 @@ class Parts(NamedTuple):
 
 
 def meaning_of(score_name: str) -> str:
-    return (format_1_neck.SCORE_MEANINGS | SCORE_MEANINGS)[view_and_kind(score_name)[1]]
+    return (format_1_neck.SCORE_MEANINGS | SCORE_MEANINGS).get(view_and_kind(score_name)[1], "")
 
 
 def has_heat_maps(model: FittedModel) -> bool:

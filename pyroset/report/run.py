@@ -120,7 +120,7 @@ class _RunReport:
             "rejections": [
                 (name, examples.rejections_by_score(x, self.scores)) for name, x in sets if self.scores.names
             ],
-            "meanings": {view_and_kind(name)[1]: meaning_of(name) for name in self.scores.names},
+            "meanings": {view_and_kind(name)[1]: meaning_of(name) for name in self.scores.names if meaning_of(name)},
             "one_class": len(self.classes) == 1,
             "heat_galleries": self._heat_galleries(),
             "palette": heat.SCALED,

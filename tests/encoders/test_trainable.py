@@ -9,7 +9,7 @@ from pyroset.base.torch_state import seeded
 from pyroset.data.pixels import Frame
 from pyroset.encoders.autoencoder import Autoencoder
 from pyroset.encoders.base import as_float
-from pyroset.encoders.cache import cached_features
+from pyroset.encoders.cache import cached_rows
 from pyroset.encoders.catalogue import EncoderSettings
 from pyroset.encoders.rebuilding import rebuild
 from pyroset.encoders.supervised import Supervised
@@ -75,13 +75,16 @@ def test_the_patches_are_the_code_by_place(kind, grid):
 def test_features_are_cached_by_content_encoder_and_code(monkeypatch):
     pixels, encoded = torch.tensor(noise(6, 4, 4, 1)), []
 
-    def encode(rows):
-        encoded.append(len(rows))
-        return rows.flatten(1).float()
+    def features(key, images):
+        def encode(which):
+            encoded.append(len(which))
+            return images[which].flatten(1).float()
 
-    cached_features(b"one", pixels[:4], encode)
-    assert torch.equal(cached_features(b"one", pixels.flip(0), encode), pixels.flip(0).flatten(1).float())
-    cached_features(b"other", pixels, encode)
+        return cached_rows(key, [x.tobytes() for x in images.numpy()], images.device, encode)
+
+    features(b"one", pixels[:4])
+    assert torch.equal(features(b"one", pixels.flip(0)), pixels.flip(0).flatten(1).float())
+    features(b"other", pixels)
     monkeypatch.setattr("pyroset.encoders.cache.fingerprint", lambda *_: "other code")
-    cached_features(b"one", pixels, encode)
+    features(b"one", pixels)
     assert encoded == [4, 2, 6, 6]

@@ -36,7 +36,7 @@ def test_last_layer_draws_are_too_and_their_trunk_runs_once():
         (lambda: Dense(weight=torch.zeros(2, 4, 3), bias=torch.zeros(2, 5)), "bias has 5 outputs, not 3"),
         (lambda: Posterior.point([DRAWS[0][0], DRAWS[0][2]]), "do not fit together"),
         (lambda: Posterior(STACKED, "chains", 3), "4 draws cannot be 3 chains"),
-        (lambda: Posterior(STACKED, "other"), "of kind 'other'"),
+        (lambda: Posterior(STACKED, "other"), "kind of draws must be one of"),
     ],
 )
 def test_inconsistent_parts_are_refused(make, message):

@@ -72,7 +72,7 @@ def test_predict_and_evaluate_on_a_run(cli, name):
     assert [row["label"] for row in csv.DictReader(io.StringIO(cli("predict", run, pool_of(name)).stdout))] == labels
     saved = read(run / "metrics.json")
     evaluated = json.loads(cli("evaluate", run, "--unknown", pool_of(name), "--json").stdout)
-    assert evaluated["known"] == pytest.approx(saved["known"])
+    assert {key: evaluated["known"][key] for key in saved["known"]} == pytest.approx(saved["known"])
     assert evaluated["unknown"].pop(str(pool_of(name)))["rejected"] == labels.count("unknown") / len(labels)
     assert evaluated["unknown"] == {key: pytest.approx(x) for key, x in saved["unknown"].items()}
 
@@ -80,7 +80,7 @@ def test_predict_and_evaluate_on_a_run(cli, name):
 @pytest.mark.parametrize("folder", ["run", *(f"runs/{name}" for name in RUNS)])
 def test_report_and_diagnose_on_a_run(cli, copy, folder, undrawn):
     run = copy(folder)
-    assert f"gets {read(run / 'metrics.json')['known']['accuracy']:.2%} right" in report(run).get("summary").text
+    assert f"rejects {read(run / 'metrics.json')['known']['rejected']:.2%} as" in report(run).get("summary").text
     assert "Findings" in cli("diagnose", run).stdout
     found, settings = read(run / "diagnostics/diagnostics.json"), read(run / "run.json")["settings"]
     assert [head["guide"] for head in found["heads"].values()] == [settings[x]["name"] for x in ("guide", "set_guide")]

@@ -41,6 +41,7 @@ def save_run(folder, like, classes, shifts, *, shape=(8, 8, 1), decoded=False, c
         "score_names": SCORE_NAMES,
         "score_weights": None,
         "threshold": None,
+        "heat_scale": None,
     }
     record = read_json(like / "run.json") | changes | record
     write_json(folder / "run.json", record)

@@ -56,7 +56,7 @@ def test_a_failure_is_reported_and_its_row_marked(tmp_path, undrawn):
     page = report(tmp_path)
     assert "sgld failed on seed 2: the <chain> blew up" in page.get("summary").text
     assert "Too few seeds finished to judge sgld" in page.get("summary").text
-    assert "too wide 0 (1 more)" in page.get("summary").text
+    assert "too wide 0 All 2 warnings" in page.get("summary").text
     assert "too wide 1" in page.text
     assert page.get("quality").rows()["sgld (1 of 3 seeds)"][0] == "90.00"
 
