@@ -93,6 +93,7 @@ def test_the_public_surface_is_the_contracts():
         "calibrate",
         "calibration",
         "classes",
+        "explain",
         "forecast",
         "predict",
         "reject_rate",

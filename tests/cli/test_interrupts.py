@@ -47,7 +47,7 @@ def _signals_as_in_a_terminal():
         "runs.creating.fit_model",
         "analysis.diagnostics.diagnose",
         "report.write_report",
-        "runs.writing._copy_other_files",
+        "runs.writing.copy_other_files",
     ],
 )
 def test_until_the_last_step_a_signal_leaves_the_earlier_run_and_says_so(fit, monkeypatch, step, number):

@@ -46,7 +46,7 @@ def test_the_views_and_patches_are_those_of_transformers_without_the_registers(t
     torch.testing.assert_close(encoder.split_views(encoder.encode(pixels)), expected, atol=1e-4, rtol=1e-4)
     encoded = encoder.with_patches(pixels)
     torch.testing.assert_close(encoded.features, encoder.encode(pixels))
-    average = torch.stack([F.normalize(x, dim=2) for x in patches[2:]]).mean(0)
+    average = torch.stack([F.normalize(x, dim=2) for x in patches[1:4]]).mean(0)
     torch.testing.assert_close(encoded.patches, average.unflatten(1, (3, 5)), atol=1e-4, rtol=1e-4)
 
 

@@ -32,13 +32,17 @@ IMAGES, LABELS = bars(75, size=28)
 @pytest.fixture
 def seen(monkeypatch):
     """How often the encoder has seen each image."""
-    counts, encode = Counter(), Pretrained.encode
+    counts = Counter()
 
-    def counting(self, values, **options):
-        counts.update(image.numpy().tobytes() for image in values if len(values) != 2)  # not the probe pixels
-        return encode(self, values, **options)
+    def counted(encode):
+        def counting(self, values, **options):
+            counts.update(image.numpy().tobytes() for image in values if len(values) != 2)  # not the probe pixels
+            return encode(self, values, **options)
 
-    monkeypatch.setattr(Pretrained, "encode", counting)
+        return counting
+
+    for name in ("encode", "encode_with_patches"):
+        monkeypatch.setattr(Pretrained, name, counted(getattr(Pretrained, name)))
     return counts
 
 
