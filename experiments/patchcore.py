@@ -69,7 +69,7 @@ def main() -> None:
         for name, x in results.items()
     ]
     sections = [
-        f"anomalib {version('anomalib')}'s PatchCore (Roth et al., 2022) at its defaults, Wide ResNet-50 at 256×256, but with a coreset "
+        f"anomalib {version('anomalib')}'s PatchCore at its defaults, Wide ResNet-50 at 256×256, but with a coreset "
         f"of {CORESET_SHARE:.0%}: its default of 10% takes ten times as long to choose. [Inspection](inspection.md#beside-patchcore) has "
         "its AUROC beside ours.",
         table(["", "Fit, s", "Predict, ms a file", "Over one pass of our encoder", "MB"], rows),

@@ -32,9 +32,9 @@ def masks_in(folder: Path, names: list[str]) -> dict[str, Mask]:
     """
     if not folder.is_dir():
         raise PyrosetError(f"{folder}: no such folder of masks")
-    images, by_stem = {name: Path(name).resolve() for name in names}, defaultdict[str, list[Path]](list)
-    own_files, own_folders = set(images.values()), {path.parent.name for path in images.values()}
-    for path in sorted(folder.resolve().rglob("*")):
+    images, by_stem = {name: Path(os.path.abspath(name)) for name in names}, defaultdict[str, list[Path]](list)
+    own_files, own_folders = set(map(Path.resolve, images.values())), {path.parent.name for path in images.values()}
+    for path in sorted(Path(os.path.abspath(folder)).rglob("*")):
         if has_image_suffix(str(path)) and not is_clutter(path.name) and path.resolve() not in own_files:
             for stem in {path.stem.casefold().removesuffix(suffix) for suffix in ("", *_SUFFIXES)}:
                 by_stem[stem].append(path)

@@ -17,7 +17,7 @@ EMBEDDING, POSITION = "embedding", "position"
 DISTANCE_FROM_MEAN, CLASS_LOGIT, PATCH_SCORE = "distance from the mean", "class logit", "patches: oddest place"
 SCORE_MEANINGS = {  # by what follows the view in a score's name; the report says this of an image that scores high
     DISTANCE_FROM_MEAN: "Its features are far from those of the average training image.",
-    spaces.MAHALANOBIS: "It differs from every class in ways that the images of a class do not differ.",
+    spaces.MAHALANOBIS: "It differs from the training images in ways that those of one class do not differ.",
     spaces.CLASS_MEAN: "It points away from the mean of every class.",
     spaces.NEIGHBOURS: "No training image is near it.",
     spaces.GAUSSIAN_PROCESS: "A regression on the training images gives no class much support.",

@@ -1,4 +1,4 @@
-"""Choosing the patches that cover all the others best: greedy k-centre, as in PatchCore (Roth et al., 2022)."""
+"""Choosing the patches that cover all the others best: greedy k-centre, as in PatchCore."""
 
 import numpy as np
 import torch
