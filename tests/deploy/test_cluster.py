@@ -10,6 +10,7 @@ from itertools import islice
 
 import numpy as np
 import pytest
+import torch
 
 from pyroset import PyrosetError
 from pyroset.base import cluster
@@ -24,7 +25,16 @@ dask = pytest.importorskip("dask")
 
 
 @pytest.fixture(scope="module")
-def client():
+def one_thread():
+    """As the workers have. More would round differently, which can move a p-value by a whole rank."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
+
+
+@pytest.fixture(scope="module")
+def client(one_thread):
     with pytest.MonkeyPatch.context() as patch:
         for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS"):  # Dask sets these here, for its workers to inherit
             patch.setenv(name, "1")
@@ -48,8 +58,7 @@ def inputs(tmp_path, monkeypatch):
 def assert_same_rows(rows, expected):
     assert len(rows) == len(expected) == 93
     for row, other in zip(rows, expected, strict=True):
-        assert row | {"p_value": 0} == pytest.approx(other | {"p_value": 0}, abs=1e-4)
-        assert row["p_value"] == pytest.approx(other["p_value"], abs=2e-3)  # rounding can move a score by one rank
+        assert row == pytest.approx(other, abs=1e-4)
 
 
 def test_a_local_cluster_listens_on_loopback_alone(client):
