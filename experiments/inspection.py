@@ -45,7 +45,9 @@ def fit(product: tiles.Product, seed: int, *, patch_scores: bool = True) -> pyro
 def measure(product: tiles.Product, seed: int) -> dict[str, float]:
     found, n_good = fit(product, seed).explain(product.good + product.defective), len(product.good)
     is_rejected, patch_score = found.prediction.class_index < 0, found.score_values[PATCH_SCORE].to_numpy()
-    without = fit(product, seed, patch_scores=False).predict(product.good + product.defective).unknown_score
+    plain = fitted_model(fit(product, seed, patch_scores=False))
+    features = plain.network.features(as_images(product.good + product.defective))  # through the cache
+    without = plain.decide(plain.network.outputs(features), None).unknown_score
     return product.aurocs(found.prediction.unknown_score, found.heat_maps) | {
         "rejected": float(is_rejected[:n_good].mean()),
         "caught": float(is_rejected[n_good:].mean()),

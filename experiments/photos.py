@@ -118,14 +118,19 @@ def apple_benchmark() -> list[Dataset]:
     return [_one_unknown("apple", files, unknown, 0, APPLE_PER_CLASS) for unknown in files]
 
 
+def spare_coffee() -> list[Dataset]:
+    """On the leaves that the benchmark leaves over."""
+    leaves = {name: paths for name, paths in coffee_leaves().items() if len(paths) > COFFEE_PER_CLASS}
+    return [_one_unknown("coffee", leaves, name, COFFEE_PER_CLASS, 120) for name in leaves]
+
+
 def development() -> dict[str, list[Dataset]]:
     """No benchmark tests on any of these images."""
     objects = dict(list(class_folders("CIFAR-100-dataset/train").items())[::7])
     known_objects = [np.random.default_rng(seed).permutation(list(objects))[:9].tolist() for seed in range(3)]
-    spare_leaves = {name: paths for name, paths in coffee_leaves().items() if len(paths) > COFFEE_PER_CLASS}
     return {
         "CIFAR-100 9/6": [_open_set("CIFAR-100", objects, known, 0, 90) for known in known_objects],
         "EuroSAT 7/3": [material.development_eurosat(unknown) for unknown in material.DEVELOPMENT_UNKNOWNS],
-        "Spare coffee 3/1": [_one_unknown("coffee", spare_leaves, x, COFFEE_PER_CLASS, 120) for x in spare_leaves],
+        "Spare coffee 3/1": spare_coffee(),
         "Blood cells 3/1": [_one_unknown("blood cells", _blood_cells(), x, 0, 120) for x in _blood_cells()],
     }
