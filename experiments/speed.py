@@ -27,7 +27,7 @@ from pyroset.base.optimiser import Schedule
 from pyroset.base.torch_state import isolated
 from pyroset.data.pixels import Frame
 from pyroset.encoders.autoencoder import Autoencoder
-from pyroset.guides import Dropout, Laplace
+from pyroset.guides import MAP, Dropout, Guide, Laplace
 
 DRAWS, SIDE, FITTED, EPOCH_IMAGES = 100, 28, 640, 3840
 FILLS_THE_BANKS = 11_000  # images: the default recipe's cost grows with them up to here
@@ -126,7 +126,7 @@ def measure(device: torch.device) -> dict[str, Any]:
     images = many[: sizes.images]
     quick: dict[str, Any] = {"epochs": 1, "min_steps": 30}
 
-    def fit(guide: Dropout | Laplace, recipe: str, draws: int = DRAWS) -> pyroset.OpenSetClassifier:
+    def fit(guide: Guide, recipe: str, draws: int = DRAWS) -> pyroset.OpenSetClassifier:
         count = FITTED if recipe == "paper" else FILLS_THE_BANKS
         return pyroset.fit(
             many[:count],
@@ -141,6 +141,7 @@ def measure(device: torch.device) -> dict[str, Any]:
 
     dropout, laplace = fit(Dropout(**quick), "paper"), fit(Laplace(**quick), "paper")
     robust, tenfold = fit(Dropout(**quick), "robust"), fit(Dropout(**quick), "paper", 10 * DRAWS)
+    single, robust_single = fit(MAP(**quick), "paper"), fit(MAP(**quick), "robust")
     network = plain_network().to(device)
 
     @torch.no_grad()
@@ -168,6 +169,8 @@ def measure(device: torch.device) -> dict[str, Any]:
         device,
         3,
         plain=lambda: plain(images, size),
+        single=lambda: single.predict(images),
+        robust_single=lambda: robust_single.predict(images),
         dropout=lambda: dropout.predict(images),
         robust=lambda: robust.predict(images),
         laplace=lambda: laplace.predict(images),
@@ -232,6 +235,8 @@ def main(device: str) -> None:
 
     s["hundred_passes"] = DRAWS * s["plain"]
     rows = [
+        row("`dropout` / our own single pass, `map`: paper recipe", "dropout", "single"),
+        row("The same, default recipe", "robust", "robust_single"),
         row("`dropout`, paper recipe / one plain pass", "dropout", "plain"),
         row(f"The same / {DRAWS} plain passes", "dropout", "hundred_passes", faster=True),
         row("The same / pytorch-ood `MCD`", "dropout", "mcd", faster=True),

@@ -39,8 +39,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name == "guides":
-        return import_module("pyroset.guides")
+    if name in ("guides", "sklearn"):
+        return import_module(f"pyroset.{name}")
     if name in _HOMES:
         return getattr(import_module(f"pyroset.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'pyroset' has no attribute {name!r}")

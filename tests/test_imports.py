@@ -24,7 +24,8 @@ ORDER = [
     "deploy",
     "cli",
 ]
-PREDICTING = {"base", "data", "encoders", "predictive", "model", "deploy"}
+PREDICTING = ("base", "data", "encoders", "predictive", "model", "deploy")
+ALSO_FITTING = ("deploy.estimator", "deploy.export_run", "deploy.server")  # they fit, or read a run
 HOMES = {
     "pyro": "guides",
     "arviz": "base.arviz_compat",
@@ -32,6 +33,9 @@ HOMES = {
     "click": "cli",
     "dask": "base.cluster",
     "distributed": "base.cluster",
+    "onnx": "deploy",
+    "onnxruntime": "deploy.exporting",
+    "fastapi": "deploy.server",
     "pickle": "nowhere",
 }
 
@@ -61,7 +65,7 @@ def package(name):
 
 
 def test_every_module_is_in_a_package_and_the_tests_mirror_them():
-    assert {path.name for path in ROOT.glob("*.py")} == {"__init__.py", "__main__.py"}
+    assert {path.name for path in ROOT.glob("*.py")} == {"__init__.py", "__main__.py", "sklearn.py"}
     assert {path.parent.name for path in ROOT.glob("*/__init__.py")} == set(ORDER)
     assert {path.parent.name for path in Path(__file__).parent.glob("*/test_*.py")} == {*ORDER, "released"}
 
@@ -78,7 +82,10 @@ def test_modules_never_import_each_other_in_a_circle():
 
 
 def test_what_predicts_imports_nothing_that_fits():
-    assert [(a, b) for a, b in OWN if package(a) in PREDICTING and package(b) not in PREDICTING] == []
+    def predicts(name):
+        return package(name) in PREDICTING and not name.startswith(ALSO_FITTING)
+
+    assert [(a, b) for a, b in OWN if predicts(a) and not predicts(b)] == []
 
 
 @pytest.mark.parametrize(("library", "home"), HOMES.items())
@@ -94,6 +101,7 @@ def test_the_public_surface_is_the_contracts():
         "calibration",
         "classes",
         "explain",
+        "export",
         "forecast",
         "predict",
         "reject_rate",

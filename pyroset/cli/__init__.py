@@ -19,10 +19,12 @@ from pyroset.cli.compare import compare
 from pyroset.cli.diagnose import diagnose
 from pyroset.cli.evaluate import evaluate
 from pyroset.cli.explain import explain
+from pyroset.cli.export import export
 from pyroset.cli.fit import fit
 from pyroset.cli.inspect import inspect
 from pyroset.cli.predict import predict
 from pyroset.cli.report import report
+from pyroset.cli.serve import serve
 from pyroset.cli.suggest import suggest
 
 
@@ -94,7 +96,7 @@ class _Group(click.Group):
 
 @click.group(
     cls=_Group,
-    commands=[inspect, fit, predict, explain, calibrate, evaluate, compare, diagnose, report, suggest],
+    commands=[inspect, fit, predict, explain, calibrate, evaluate, compare, diagnose, report, suggest, export, serve],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="pyroset")

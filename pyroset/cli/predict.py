@@ -24,6 +24,13 @@ from pyroset.cli import options as shared
     help="The share of known images that may be rejected.  [default: the model's]",
 )
 @click.option(
+    "--coverage",
+    type=shared.RATE,
+    metavar="C",
+    help="Add label_set: the classes that cannot be ruled out. It holds the true one for this share of the known "
+    "images that are accepted.",
+)
+@click.option(
     "--precision",
     default="float32",
     type=click.Choice(["float32", "bfloat16"]),
@@ -36,6 +43,7 @@ def predict(
     inputs: tuple[str, ...],
     out: Path | None,
     reject_rate: float | None,
+    coverage: float | None,
     precision: str,
     workers: int | None,
     scheduler: str | None,
@@ -56,7 +64,7 @@ def predict(
         require_writable(out, inputs)
     images = read_inputs(inputs)
     with connect(workers, scheduler) as client:
-        rows = predict_rows(run, images, reject_rate, device, client, precision)
+        rows = predict_rows(run, images, reject_rate, device, client, precision, coverage)
         if out is None:
             write_csv(sys.stdout, rows)
         else:

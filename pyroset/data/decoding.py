@@ -18,6 +18,7 @@ from pyroset.data.pixels import (
     MAX_PIXELS,
     Levels,
     Remark,
+    TooManyPixels,
     check_levels,
     quantiles,
     require_within_limit,
@@ -138,7 +139,7 @@ def _opened(source: Source) -> Iterator[Any]:
             raise PyrosetError('HEIC needs an extra: pip install ".[heic]"') from None
         raise PyrosetError("not an image that Pillow can open" if header else "the file is empty") from None
     except Image.DecompressionBombError:
-        raise PyrosetError(f"the image has more pixels than the limit of {MAX_PIXELS:,}") from None
+        raise TooManyPixels(f"the image has more pixels than the limit of {MAX_PIXELS:,}") from None
     except Exception as error:  # Pillow's decoders raise a dozen kinds on a damaged file
         raise PyrosetError(getattr(error, "strerror", None) or first_line(error)) from None
 

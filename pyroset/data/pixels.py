@@ -20,6 +20,10 @@ Remark = Callable[[str], None]
 """Is told what is doubtful about an image that could be read."""
 
 
+class TooManyPixels(PyrosetError):
+    """The server answers this with a status of its own."""
+
+
 @dataclass(frozen=True)
 class Frame:
     """The size and colour that an encoder takes.
@@ -58,7 +62,7 @@ class Frame:
 
 def require_within_limit(width: int, height: int) -> None:
     if not 0 < width * height <= MAX_PIXELS:
-        raise PyrosetError(f"the image is {width}×{height} pixels; the limit is {MAX_PIXELS:,}, and the least is 1")
+        raise TooManyPixels(f"the image is {width}×{height} pixels; the limit is {MAX_PIXELS:,}, and the least is 1")
 
 
 def is_16_bit(pixels: np.ndarray) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 
 from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import warn
-from pyroset.data.pixels import FULL_SCALE, Levels
+from pyroset.data.pixels import FULL_SCALE, Frame, Levels
 
 MIN_GREY_LEVELS = 16
 _BIT_DEPTHS = (8, 10, 12, 14, 16)
@@ -37,6 +37,9 @@ class InputScale:
     def from_json(cls, saved: dict[str, Any]) -> Self:
         values: dict[str, Any] = {key: tuple(x) if isinstance(x, list) else x for key, x in saved.items()}
         return cls(**values)
+
+    def min_side_for(self, frame: Frame | None) -> int | None:
+        return max(self.min_side, min(frame.height, frame.width)) if self.min_side and frame else self.min_side
 
     def select_columns(self, features: np.ndarray, columns: tuple[str, ...] | None) -> np.ndarray:
         """`features` [N, D] in the order of the fit, where both have names."""

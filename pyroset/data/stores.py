@@ -74,10 +74,7 @@ class Store(ABC):
 
     def picture(self, index: int, frame: Frame | None = None) -> Image.Image:
         """At its own shape, and large enough for `frame`."""
-        min_side = self.scale.min_side
-        if min_side and frame:
-            min_side = max(min_side, min(frame.height, frame.width))
-        return self.decode(index, min_side).picture
+        return self.decode(index, self.scale.min_side_for(frame)).picture
 
     def is_slow_to_read(self, frame: Frame | None) -> bool:
         """Whether each image must be decoded or resized, which threads speed up."""

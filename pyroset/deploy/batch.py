@@ -20,42 +20,57 @@ from pyroset.data.stores import Array, Content, FileItem, Files, Store
 from pyroset.model.fitted import FittedModel
 from pyroset.model.storage import model_file, read_model
 from pyroset.predictive.conformal import excess_rejections
-from pyroset.predictive.prediction import Prediction
+from pyroset.predictive.prediction import Prediction, PredictionWithSets
 
 _SCORES = ("unknown_score", "p_value", "entropy", "mutual_information", "mc_error")
 _PREDICTED = ("label", "confidence", "p_unknown", "best_known", *_SCORES, "verdict")
 COLUMNS = ("source", *_PREDICTED, "error")
+LABEL_SET = "label_set"
+"""One more column, with a coverage."""
 _BATCH_SIZE = 1024
 
-Row = dict[str, str | float | None]
+Row = dict[str, str | float | list[str] | None]
 _Answer = tuple[Prediction, dict[int, str]]
 """As `FittedModel.predict_readable` gives it."""
 
 
+def columns(coverage: float | None) -> tuple[str, ...]:
+    return COLUMNS if coverage is None else (*COLUMNS, LABEL_SET)
+
+
 def predict_rows(
-    path: Path, images: Images, reject_rate: float | None, device: str, client: Any = None, precision: str = "float32"
+    path: Path,
+    images: Images,
+    reject_rate: float | None,
+    device: str,
+    client: Any = None,
+    precision: str = "float32",
+    coverage: float | None = None,
 ) -> Iterator[Row]:
     """A row for each image, in order. An image that cannot be read has `source` and `error` alone."""
     model = read_model(path, device if client is None else "cpu")
     rate, images = model.resolve_rate(reject_rate), images.with_scale(model.input_scale)
+    if coverage is not None:
+        model.least_support(coverage, rate)  # refuses now, before any row is written
     answers: Iterator[_Answer]
     if client is None:
         model = model.in_precision(precision)
-        answers = (model.predict_readable(batch, rate) for batch in images.batches(_BATCH_SIZE))
+        answers = (model.predict_readable(batch, rate, coverage) for batch in images.batches(_BATCH_SIZE))
     else:
-        task = partial(_answer_on_worker, os.path.abspath(model_file(path)), device, precision, rate)
+        task = partial(_answer_on_worker, os.path.abspath(model_file(path)), device, precision, rate, coverage)
         answers = ordered_map(client, task, map(_portable, images.batches(_BATCH_SIZE)))
-    return _rows(images, answers, model.classes, rate)
+    return _rows(images, answers, model.classes, rate, columns(coverage))
 
 
-def _rows(images: Images, answers: Iterator[_Answer], classes: list[str], rate: float | None) -> Iterator[Row]:
+def _rows(
+    images: Images, answers: Iterator[_Answer], classes: list[str], rate: float | None, names: tuple[str, ...]
+) -> Iterator[Row]:
     n_rejected = n_read = 0
     batches = list(images.batches(_BATCH_SIZE))
     for batch, (prediction, errors) in progress(zip(batches, answers, strict=True), "predicting", len(batches)):
-        predicted = _predicted_cells(prediction, classes)
+        predicted = predicted_cells(prediction, classes)
         for position, source in enumerate(batch.names()):
-            cells = dict.fromkeys(_PREDICTED) if position in errors else next(predicted)
-            yield {"source": source, **cells, "error": errors.get(position)}
+            yield as_row(names, source, errors[position] if position in errors else next(predicted))
         n_rejected += int((prediction.class_index < 0).sum())
         n_read += len(prediction)
     if n_read < len(images):
@@ -64,10 +79,16 @@ def _rows(images: Images, answers: Iterator[_Answer], classes: list[str], rate: 
         warn(message)
 
 
-def _predicted_cells(prediction: Prediction, classes: list[str]) -> Iterator[Row]:
+def as_row(names: tuple[str, ...], source: str, answer: Row | str) -> Row:
+    """With the columns `names`, from one of `predicted_cells` or from the cause of an error."""
+    return dict.fromkeys(names) | {"source": source} | ({"error": answer} if isinstance(answer, str) else answer)
+
+
+def predicted_cells(prediction: Prediction, classes: list[str]) -> Iterator[Row]:
     derived = {"p_unknown": prediction.probs[:, -1], "best_known": np.array(classes)[prediction.known_probs.argmax(1)]}
-    columns = [(derived[name] if name in derived else getattr(prediction, name)).tolist() for name in _PREDICTED]
-    return (dict(zip(_PREDICTED, cells, strict=True)) for cells in zip(*columns, strict=True))
+    names = (*_PREDICTED, LABEL_SET) if isinstance(prediction, PredictionWithSets) else _PREDICTED
+    values = [(derived[name] if name in derived else getattr(prediction, name)).tolist() for name in names]
+    return (dict(zip(names, cells, strict=True)) for cells in zip(*values, strict=True))
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +120,7 @@ def _portable_file(item: FileItem) -> FileItem:
 
 
 def _answer_on_worker(
-    path: str, device: str, precision: str, rate: float | None, parts: list[Files | _ArraySlice]
+    path: str, device: str, precision: str, rate: float | None, coverage: float | None, parts: list[Files | _ArraySlice]
 ) -> _Answer:
     images = Images.join(
         Images.of(part)
@@ -108,7 +129,7 @@ def _answer_on_worker(
         for part in parts
     )
     model = _model(path, os.stat(path).st_mtime_ns, worker_device(device, worker_number()))
-    return model.in_precision(precision).predict_readable(images, rate)
+    return model.in_precision(precision).predict_readable(images, rate, coverage)
 
 
 # The time of the last change is part of each key: a long-lived worker must notice a new file of the same name.

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Callable, Iterable
 from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import TextIO
 
@@ -13,7 +14,7 @@ from pyroset.base.errors import PyrosetError
 from pyroset.base.files import atomic_file
 from pyroset.data.decoding import has_image_suffix
 from pyroset.data.tables import as_text
-from pyroset.deploy.batch import COLUMNS, Row
+from pyroset.deploy.batch import COLUMNS, LABEL_SET, Row
 
 _OTHER_FORMATS = {".xlsx", ".xls", ".ods", ".parquet", ".feather", ".npy", ".npz", ".h5", ".pkl", ".safetensors"}
 _OTHER_FORMATS |= {".html", ".xml", ".yaml", ".yml", ".pdf", ".db", ".sqlite", ".gz", ".bz2", ".xz", ".zip"}
@@ -21,9 +22,16 @@ _OTHER_FORMATS |= {".html", ".xml", ".yaml", ".yml", ".pdf", ".db", ".sqlite", "
 
 def write_csv(file: TextIO, rows: Iterable[Row], delimiter: str = ",") -> None:
     writer = csv.writer(file, delimiter=delimiter, lineterminator="\n")
-    writer.writerow(COLUMNS)
-    for row in rows:
-        writer.writerow(f"{x:.6g}" if isinstance(x, float) else as_text(x or "") for x in row.values())
+    first = list(islice(rows := iter(rows), 1))
+    writer.writerow(first[0] if first else COLUMNS)
+    writer.writerows(map(_as_cell, row.values()) for row in chain(first, rows))
+
+
+def _as_cell(value: str | float | list[str] | None) -> str:
+    """A list is written as JSON, since a class name may hold any separator."""
+    if isinstance(value, list):
+        return json.dumps(value, ensure_ascii=False)
+    return f"{value:.6g}" if isinstance(value, float) else as_text(value or "")
 
 
 def _write_json_lines(file: TextIO, rows: Iterable[Row]) -> None:
@@ -68,10 +76,10 @@ def write_rows(path: Path, rows: Iterable[Row]) -> None:
 def _holds_predictions_or_nothing(path: Path) -> bool:
     """Exactly our columns: one more would be somebody's notes."""
     with path.open(encoding="utf-8", errors="replace") as file:
-        line = file.readline(1 << 16).strip()
-    if not path.stat().st_size or line == "[]" or tuple(re.split("[,\t]", line)) == COLUMNS:
+        line, ours = file.readline(1 << 20).strip(), (COLUMNS, (*COLUMNS, LABEL_SET))
+    if not path.stat().st_size or line == "[]" or tuple(re.split("[,\t]", line)) in ours:
         return True
     try:
-        return tuple(json.loads(line.lstrip("[").rstrip(",]"))) == COLUMNS
+        return tuple(json.loads(line.lstrip("[").rstrip(",]"))) in ours
     except (ValueError, TypeError):
         return False

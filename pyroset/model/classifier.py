@@ -47,13 +47,20 @@ class OpenSetClassifier:
         return copy.deepcopy(self._model.provenance.get("forecast"))
 
     def predict(
-        self, images: ImageInput, *, reject_rate: float | None = None, precision: str = "float32"
+        self,
+        images: ImageInput,
+        *,
+        reject_rate: float | None = None,
+        coverage: float | None = None,
+        precision: str = "float32",
     ) -> Prediction:
         """Give each image a class or "unknown". It gets the same answer alone, in any batch and in any process.
 
         Args:
             images: In any form that `pyroset.fit` takes. An unreadable one raises `PyrosetError`.
             reject_rate: The most that may be rejected of known images, on average. None is the model's own rule.
+            coverage: Such as 0.95. It adds `label_set`, the classes that cannot be ruled out. For that share of the
+                known images that are accepted, on average, the true class is among them. An unknown's is empty.
             precision: "bfloat16" runs a pretrained encoder about twice as fast, on hardware that has it. Answers
                 then move a little, and those near a boundary may change.
 
@@ -65,7 +72,7 @@ class OpenSetClassifier:
             array(['cat', 'unknown'], dtype='<U7')
         """
         rate = self._model.resolve_rate(reject_rate)
-        prediction = self._model.in_precision(precision).predict(model_images(self._model, images), rate)
+        prediction = self._model.in_precision(precision).predict(model_images(self._model, images), rate, coverage)
         if rate and (message := excess_rejections(int((prediction.class_index < 0).sum()), len(prediction), rate)):
             warn(message)
         return prediction
@@ -95,7 +102,8 @@ class OpenSetClassifier:
 
         Args:
             images: Known images as the model will meet them, none of which it was fitted on.
-            labels: With these, images of no known class are left out, and a class that suffers is named.
+            labels: With these, images of no known class are left out, a class that suffers is named, and label sets
+                are calibrated too.
             reject_rate: None keeps the model's own, or the nearest that this many images can honour.
 
         Returns:
@@ -153,6 +161,23 @@ class OpenSetClassifier:
             >>> model.save("pets.safetensors")
         """
         write_model(Path(path), self._model)
+
+    def export(self, path: str | os.PathLike[str], *, images: "ImageInput | None" = None, int8: bool = False) -> None:
+        """Write one ONNX file that holds the whole decision. It is kept only if it answers as `predict` does.
+
+        Args:
+            path: The file. One that exists is replaced, whole or not at all.
+            images: To check the file on, besides made-up ones. `int8` needs them, and they must then be known images
+                that the model was not trained on.
+            int8: Whether the encoder works in 8-bit integers. The threshold is then set again.
+
+        Example:
+            >>> model.export("pets.onnx")
+        """
+        exporting = import_module("pyroset.deploy.exporting")  # only now, since it needs ONNX
+        exporting.export(
+            self._model, Path(path), model_images(self._model, [] if images is None else images), int8=int8
+        )
 
     def __repr__(self) -> str:
         settings = self._model.provenance["settings"]

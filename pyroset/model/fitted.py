@@ -15,13 +15,15 @@ from pyroset.base.torch_state import isolated
 from pyroset.data.images import Images
 from pyroset.data.names import UNKNOWN, counted, listed
 from pyroset.data.scale import InputScale
+from pyroset.data.splits import class_indices
 from pyroset.encoders.base import Encoder
 from pyroset.model import calibration
 from pyroset.model.network import Network, Outputs
 from pyroset.model.patch_bank import HeatScale
 from pyroset.model.selection import acquisition_scores, diverse_subset, shortlist
 from pyroset.predictive import conformal
-from pyroset.predictive.decision import VERDICTS, decide, verdict_index
+from pyroset.predictive.decision import VERDICTS, decide, is_rejected, verdict_index
+from pyroset.predictive.label_sets import LabelCalibration, with_sets
 from pyroset.predictive.prediction import Prediction, as_prediction
 
 _ENCODER_BATCHES_PER_READ, _POOL_BATCH_SIZE = 8, 1024
@@ -48,6 +50,8 @@ class FittedModel:
     """Settings, library versions, data hashes, the calibration and the forecast. Prediction reads none of it."""
     heat_scale: HeatScale | None = None
     """With a patch bank."""
+    label_calibration: LabelCalibration | None = None
+    """None in format 1."""
     bfloat16: bool = False
     """Whether `predict` runs the encoder in it. This is the caller's choice, and is not saved."""
 
@@ -84,13 +88,17 @@ class FittedModel:
         calibration.warn_if_too_familiar(prediction.p_value)
         calibration.warn_of_strays(scores, images, rate)
         described = calibration.describe(scores, images, self.classes, rate, calibration.EXACT)
-        provenance = self.provenance | {"calibration": described}
+        provenance, labels = self.provenance | {"calibration": described}, self.label_calibration
+        if (images.labels != "").all():
+            truth = torch.from_numpy(class_indices(images.labels, self.classes))
+            labels = LabelCalibration.held_out(scores, torch.from_numpy(prediction.known_probs), truth)
         return replace(
             self,
             calibration_scores=scores.sort().values,
             reject_rate=rate,
             provenance=provenance,
             heat_scale=heat_scale,
+            label_calibration=labels,
         )
 
     def resolve_rate(self, requested: float | None) -> float | None:
@@ -99,6 +107,12 @@ class FittedModel:
             return self.reject_rate
         conformal.check_rate(requested, len(self.calibration_scores))
         return float(requested)
+
+    def least_support(self, coverage: float, reject_rate: float | None) -> float:
+        """What a class needs to be in a label set. It refuses a coverage that the model cannot honour."""
+        if self.label_calibration is None:
+            raise PyrosetError("a model of format 1 gives label sets only once it is calibrated on labelled images")
+        return self.label_calibration.least_support(coverage, self.calibration_scores, reject_rate)
 
     def in_precision(self, precision: str) -> Self:
         if precision not in ("float32", "bfloat16"):
@@ -113,13 +127,15 @@ class FittedModel:
             warn(f"float32 is used in place of bfloat16, since {cause}")
         return replace(self, bfloat16=precision == "bfloat16" and encoder.can_use_bfloat16)
 
-    def predict(self, images: Images, reject_rate: float | None) -> Prediction:
+    def predict(self, images: Images, reject_rate: float | None, coverage: float | None = None) -> Prediction:
         """An unreadable image raises an error that names it."""
-        return self._predict(images, reject_rate, skip_unreadable=False)[0]
+        return self._predict(images, reject_rate, coverage, skip_unreadable=False)[0]
 
-    def predict_readable(self, images: Images, reject_rate: float | None) -> tuple[Prediction, dict[int, str]]:
+    def predict_readable(
+        self, images: Images, reject_rate: float | None, coverage: float | None = None
+    ) -> tuple[Prediction, dict[int, str]]:
         """For the readable images, and by position, why each other one is not."""
-        return self._predict(images, reject_rate, skip_unreadable=True)
+        return self._predict(images, reject_rate, coverage, skip_unreadable=True)
 
     def decide(self, outputs: Outputs, reject_rate: float | None) -> Prediction:
         class_head, set_head, _ = outputs.in_float64()
@@ -131,9 +147,10 @@ class FittedModel:
 
     def decide_again(self, earlier: Prediction) -> Prediction:
         """What these heads said under another threshold, under this one. A changed label's `mc_error` is not known."""
-        assert self.reject_rate is not None
         p_value = conformal.p_values(self.calibration_scores, torch.from_numpy(earlier.unknown_score))
-        rejected, (top_prob, top_class) = p_value <= self.reject_rate, torch.from_numpy(earlier.known_probs).max(1)
+        p_unknown = torch.from_numpy(earlier.probs[:, -1])
+        top_prob, top_class = torch.from_numpy(earlier.known_probs).max(1)
+        rejected = is_rejected(p_value, p_unknown, top_prob, self.reject_rate)
         class_index = torch.where(rejected, -1, top_class).numpy()
         return replace(
             earlier,
@@ -141,9 +158,7 @@ class FittedModel:
             class_index=class_index,
             p_value=p_value.numpy(),
             mc_error=np.where(class_index == earlier.class_index, earlier.mc_error, np.nan),
-            verdict=np.array(VERDICTS)[
-                verdict_index(rejected, torch.from_numpy(earlier.probs[:, -1]), top_prob).numpy()
-            ],
+            verdict=np.array(VERDICTS)[verdict_index(rejected, p_unknown, top_prob).numpy()],
         )
 
     def suggest(self, pool: Images, count: int) -> np.ndarray:
@@ -179,9 +194,11 @@ class FittedModel:
         return min(self.network.batch_size, _ENCODER_BATCHES_PER_READ * self.encoder.batch_size)
 
     def _predict(
-        self, images: Images, reject_rate: float | None, *, skip_unreadable: bool
+        self, images: Images, reject_rate: float | None, coverage: float | None, *, skip_unreadable: bool
     ) -> tuple[Prediction, dict[int, str]]:
-        images = images.with_scale(self.input_scale)
+        least_support = None if coverage is None else self.least_support(coverage, reject_rate)
+        asks_neck = coverage is not None and self.label_calibration and not self.label_calibration.is_of_class_head
+        images, support = images.with_scale(self.input_scale), Concatenation[Tensor](len(images))
         encoder, outputs, errors = self.encoder, Concatenation[Outputs](len(images)), dict[int, str]()
         with isolated(encoder.device), torch.inference_mode():
             for number, batch in enumerate(images.read_ahead(encoder.frame, self._images_per_read, "predicting")):
@@ -190,7 +207,12 @@ class FittedModel:
                 if len(values):
                     features = self.network.encode(encoder.on_device(values), bfloat16=self.bfloat16)
                     outputs.append(self.network.outputs(features), len(values))
-            return self.decide(outputs.joined() if len(outputs) else self._no_outputs(), reject_rate), errors
+                    if asks_neck:
+                        support.append(self.network.neck.class_support(features).cpu(), len(values))
+            prediction = self.decide(outputs.joined() if len(outputs) else self._no_outputs(), reject_rate)
+            if least_support is not None:
+                prediction = with_sets(prediction, self.classes, support.joined() if support else None, least_support)
+            return prediction, errors
 
     def _no_outputs(self) -> Outputs:
         """With the right widths, for no images."""

@@ -39,6 +39,10 @@ class Neck(nn.Module, ABC):
     def class_inputs(self, features: Tensor) -> Tensor:
         """`forward(features).class_head`, without the work that only the set head needs."""
 
+    def class_support(self, features: Tensor) -> Tensor:
+        """[N, K] How well each class suits each image, with no class head. Only a neck that is cross-fitted has it."""
+        raise NotImplementedError(f"a neck of {self.kind} judges no classes")
+
     def typical_input(self) -> Tensor:
         """[1, D] for `forward`."""
         return F.pad(self.scaler.mean[None], (0, int(self.reads_patch_score)))

@@ -64,17 +64,17 @@ class Network(nn.Module):
 
     def encode_with_distances(self, pixels: Tensor, *, bfloat16: bool = False) -> Located:
         """Only with a patch bank."""
+        encode = partial(self.encoder.encode_with_patches, bfloat16=bfloat16)
+        return in_batches(lambda batch: self.locate(*encode(batch)), pixels, self.encoder.batch_size)
+
+    def locate(self, features: Tensor, patches: Tensor) -> Located:
+        """One batch, from the encoder's features and the patches in their context."""
         bank = self.patch_bank
         assert bank is not None
-
-        def of_batch(batch: Tensor) -> Located:
-            features, patches = self.encoder.encode_with_patches(batch, bfloat16=bfloat16)
-            distances = bank(patches)
-            if self.neck.reads_patch_score:
-                features = torch.column_stack([features, bank.score(distances)])
-            return Located(features, smoothed(distances))
-
-        return in_batches(of_batch, pixels, self.encoder.batch_size)
+        distances = bank(patches)
+        if self.neck.reads_patch_score:
+            features = torch.cat([features, bank.score(distances)[:, None]], 1)
+        return Located(features, smoothed(distances))
 
     def features(self, images: Images) -> Tensor:
         """`encode`, and through the cache where no patches are needed."""
@@ -95,6 +95,10 @@ class Network(nn.Module):
     def outputs(self, features: Tensor) -> Outputs:
         """`forward`, in batches that suit the device."""
         return in_batches(self, features, self.batch_size)
+
+    def known_probs(self, class_head_inputs: Tensor) -> Tensor:
+        """[N, K], float64."""
+        return in_batches(partial(marginalise, self.class_head), class_head_inputs, self.batch_size).in_float64().probs
 
     def unknown_scores(self, set_head_inputs: Tensor) -> Tensor:
         """[N], float64."""

@@ -67,6 +67,12 @@ class NoveltyScores(Neck):
     def class_inputs(self, features: Tensor) -> Tensor:
         return self._class_inputs(scaled := self.scaler(self.without_patch_score(features)), self.embed(scaled))
 
+    def class_support(self, features: Tensor) -> Tensor:
+        """The mean over the views."""
+        scaled = self.scaler(features := self.without_patch_score(features))
+        pairs: Any = zip(self.representations(features, scaled, self.embed(scaled)), self.spaces, strict=True)
+        return torch.stack([space.class_support(points) for (_, points), space in pairs]).mean(0)
+
     def raw_scores(self, features: Tensor) -> dict[str, Tensor]:
         """[N] each, before they are standardised."""
         return self._raw_scores(features, scaled := self.scaler(self.without_patch_score(features)), self.embed(scaled))

@@ -1,7 +1,7 @@
 """A bounded bank of the known images' patches, and how far each place of a new image lies from it."""
 
 import math
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ OUTLINED_SHARE = 0.05
 _SCORED_SHARE = 0.01  # of an image's patches
 _CHUNK = 2048  # of the bank, so that the products stay in the processor's cache
 _BLUR = (0.2, 0.6, 0.2)
+_Maps = TypeVar("_Maps", np.ndarray, Tensor)
 
 
 class PatchBank(nn.Module):
@@ -63,5 +64,5 @@ class HeatScale(NamedTuple):
         level = peaks[-max(1, int(OUTLINED_SHARE * (len(peaks) + 1)))].item()
         return cls(typical, max(level, 1.01 * typical, 1e-6))
 
-    def __call__(self, distances: np.ndarray) -> np.ndarray:
+    def __call__(self, distances: _Maps) -> _Maps:
         return (distances - self.typical) / (self.outlined - self.typical)

@@ -93,8 +93,8 @@ class Space(nn.Module):
 
     def forward(self, points: Tensor, *, by_angle: bool) -> dict[str, Tensor]:
         """[N, D] to scores [N]. Unit vectors are compared `by_angle`, and then no score grows without bound."""
-        here = _project(points - self.centre, self.axes) * self.whitening
-        mahalanobis = squared_distances(here * self.sharpening, self.means * self.sharpening).amin(1).sqrt()
+        here = self._coordinates(points)
+        mahalanobis = self._squared_mahalanobis(here).amin(1).sqrt()
         length, products = here.norm(dim=1).clamp(min=1e-12), here @ self.bank.T
         # Those by angle are long-tailed among known images, hence the logarithms.
         scores = {MAHALANOBIS: (mahalanobis + 1e-3).log() if by_angle else mahalanobis}
@@ -117,6 +117,17 @@ class Space(nn.Module):
         if len(self.negatives):
             scores[LIKE_THE_NEGATIVES] = predicted[:, -1]
         return scores
+
+    def class_support(self, points: Tensor) -> Tensor:
+        """[N, K] How far each class trails the nearest, by the squared Mahalanobis distance."""
+        squared = self._squared_mahalanobis(self._coordinates(points))
+        return squared.amin(1, keepdim=True) - squared
+
+    def _coordinates(self, points: Tensor) -> Tensor:
+        return _project(points - self.centre, self.axes) * self.whitening
+
+    def _squared_mahalanobis(self, here: Tensor) -> Tensor:
+        return squared_distances(here * self.sharpening, self.means * self.sharpening)
 
 
 class Neighbours(nn.Module):

@@ -25,6 +25,7 @@ from pyroset.model.network import Network
 from pyroset.model.novelty import NoveltyScores
 from pyroset.model.patch_bank import HeatScale, PatchBank
 from pyroset.predictive.conformal import check_rate
+from pyroset.predictive.label_sets import LabelCalibration
 from pyroset.predictive.posterior import Posterior
 
 FORMAT = 2
@@ -42,6 +43,8 @@ def write_model(path: Path, model: FittedModel) -> None:
     network = model.network
     tensors = {name: x.cpu().clone(memory_format=torch.contiguous_format) for name, x in network.state_dict().items()}
     tensors["calibration_scores"] = model.calibration_scores
+    if labels := model.label_calibration:
+        tensors["label_calibration"] = labels.rows
     manifest = {
         "format": FORMAT,
         "classes": model.classes,
@@ -52,6 +55,7 @@ def write_model(path: Path, model: FittedModel) -> None:
         "class_head": network.class_head.spec(),
         "set_head": network.set_head.spec(),
         "heat_scale": model.heat_scale,
+        "label_sets": labels and {"is_of_class_head": labels.is_of_class_head},
         "provenance": model.provenance,
     }
     manifest["sha256"] = _checksum(manifest, tensors)
@@ -117,6 +121,7 @@ def _assemble(manifest: dict[str, Any], tensors: dict[str, Tensor], module: nn.M
         InputScale.from_json(manifest["input_scale"]),
         manifest["provenance"],
         HeatScale(*scale) if scale else None,
+        LabelCalibration(tensors["label_calibration"], **labels) if (labels := manifest.get("label_sets")) else None,
     )
 
 

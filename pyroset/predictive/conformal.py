@@ -16,16 +16,28 @@ DEFAULT_RATE = 0.01
 
 def p_values(calibration_scores: Tensor, scores: Tensor) -> Tensor:
     """(1 + #{calibration scores ≥ score}) / (n + 1), for each of `scores` [N]."""
-    n = len(calibration_scores)
-    at_least = n - torch.searchsorted(calibration_scores, scores.contiguous())
+    n, search = len(calibration_scores), _bisect if torch.compiler.is_exporting() else torch.searchsorted
+    at_least = n - search(calibration_scores, scores.contiguous())
     return (1 + at_least).double() / (n + 1)
+
+
+def _bisect(rising: Tensor, values: Tensor) -> Tensor:
+    """`torch.searchsorted`, which ONNX lacks."""
+    n_below = torch.zeros_like(values, dtype=torch.int64)
+    for power in reversed(range(len(rising).bit_length())):
+        candidate = (n_below + 2**power).clamp(max=len(rising))
+        n_below = torch.where(rising.gather(0, candidate - 1) < values, candidate, n_below)
+    return n_below
 
 
 def threshold(calibration_scores: Tensor, rate: float) -> float:
     """The score above which an image is rejected."""
-    n = len(calibration_scores)
-    rejectable_ranks = sum(rank / (n + 1) <= rate for rank in range(1, n + 1))
-    return calibration_scores[-rejectable_ranks].item()
+    return calibration_scores[-threshold_rank(len(calibration_scores), rate)].item()
+
+
+def threshold_rank(n_calibration: int, rate: float) -> int:
+    """Among the calibration scores, counted from the highest."""
+    return sum(rank / (n_calibration + 1) <= rate for rank in range(1, n_calibration + 1))
 
 
 def default_rate(n_calibration: int, wanted: float = DEFAULT_RATE) -> float:

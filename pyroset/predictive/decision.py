@@ -30,7 +30,9 @@ class Decision(NamedTuple):
     verdict_index: Tensor
 
 
-def decide(class_head: Marginal, set_head: Marginal, calibration_scores: Tensor, reject_rate: float | None) -> Decision:
+def decide(
+    class_head: Marginal, set_head: Marginal, calibration_scores: Tensor, reject_rate: float | Tensor | None
+) -> Decision:
     """Join the two heads. With no `reject_rate`, the label is the argmax of Eq. 4, as in the paper."""
     known_probs = class_head.probs  # [N, K]
     p_known, p_unknown = set_head.probs.unbind(1)  # [N] each
@@ -47,7 +49,7 @@ def decide(class_head: Marginal, set_head: Marginal, calibration_scores: Tensor,
     score = unknown_score(set_head)
     p_value = p_values(calibration_scores, score)
     top_prob, top_class = known_probs.max(1)
-    rejected = p_unknown > p_known * top_prob if reject_rate is None else p_value <= reject_rate
+    rejected = is_rejected(p_value, p_unknown, top_prob, reject_rate)
     accepted_error = _product_error(p_known, set_head.mc_error, top_prob, class_head.mc_error)
     return Decision(
         class_index=torch.where(rejected, -1, top_class),
@@ -60,6 +62,10 @@ def decide(class_head: Marginal, set_head: Marginal, calibration_scores: Tensor,
         mc_error=torch.where(rejected, set_head.mc_error, accepted_error),
         verdict_index=verdict_index(rejected, p_unknown, top_prob),
     )
+
+
+def is_rejected(p_value: Tensor, p_unknown: Tensor, top_prob: Tensor, reject_rate: float | Tensor | None) -> Tensor:
+    return p_unknown > (1 - p_unknown) * top_prob if reject_rate is None else p_value <= reject_rate
 
 
 def unknown_score(set_head: Marginal) -> Tensor:

@@ -53,6 +53,14 @@ class Prediction:
         return len(self.label)
 
 
+@dataclass(frozen=True, eq=False)
+class PredictionWithSets(Prediction):
+    """What `predict` returns when it is given a coverage."""
+
+    label_set: np.ndarray
+    """[N] A list for each image, of the classes that cannot be ruled out, the likeliest first. Empty for unknown."""
+
+
 def as_prediction(decision: Decision, classes: list[str]) -> Prediction:
     arrays = {name: tensor.numpy() for name, tensor in zip(Decision._fields, decision, strict=True)}
     verdict = np.array(VERDICTS)[arrays.pop("verdict_index")]

@@ -17,6 +17,7 @@ from pyroset.model import calibration
 from pyroset.model.fitted import FittedModel
 from pyroset.model.network import Network
 from pyroset.predictive.conformal import check_rate
+from pyroset.predictive.label_sets import LabelCalibration
 from pyroset.predictive.posterior import Posterior
 from pyroset.training.checks import check_chains, warn_if_too_wide
 from pyroset.training.forecast import forecast
@@ -94,7 +95,7 @@ def fit_heads(data: TrainingData, splits: Splits, settings: Settings) -> Fit:
 
 
 def _calibrate(network: Network, data: TrainingData, splits: Splits, settings: Settings) -> FittedModel:
-    inputs, images, is_exact = data.calibration
+    inputs, images, class_inputs, class_support = data.calibration
     if not (scores := network.unknown_scores(inputs)).isfinite().all():
         raise PyrosetError("the fitted model's output is not finite; lower guide.learning_rate")
     rate = None
@@ -102,7 +103,13 @@ def _calibrate(network: Network, data: TrainingData, splits: Splits, settings: S
         rate = calibration.choose_rate(settings.reject_rate, len(images))
     if settings.recipe.warns_of_strays:
         calibration.warn_of_strays(scores, images, rate)
-    method = calibration.EXACT if is_exact else calibration.CROSS_FITTED
+    truth = torch.from_numpy(class_indices(images.labels, splits.classes))
+    if class_support is None:
+        assert class_inputs is not None
+        method, labels = calibration.EXACT, LabelCalibration.held_out(scores, network.known_probs(class_inputs), truth)
+    else:
+        support = class_support.gather(1, truth[:, None])[:, 0]
+        method, labels = calibration.CROSS_FITTED, LabelCalibration.cross_fitted(scores, support)
     provenance = {
         "settings": settings.to_json(),
         "versions": versions(),
@@ -110,7 +117,9 @@ def _calibrate(network: Network, data: TrainingData, splits: Splits, settings: S
         "calibration": calibration.describe(scores, images, splits.classes, rate, method),
         "forecast": forecast(data, settings.set_guide, rate),
     }
-    return FittedModel(network, splits.classes, scores.sort().values, rate, splits.scale, provenance, data.heat_scale)
+    return FittedModel(
+        network, splits.classes, scores.sort().values, rate, splits.scale, provenance, data.heat_scale, labels
+    )
 
 
 def _examples_to_check(head: str, data: TrainingData, splits: Splits) -> tuple[torch.Tensor, np.ndarray]:

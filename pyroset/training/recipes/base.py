@@ -49,13 +49,15 @@ class Calibration(NamedTuple):
     inputs: Tensor
     """[n, width] Of the set head."""
     images: Images
-    is_exact: bool
-    """Whether the model never saw the images. Otherwise their scores are out-of-fold ones."""
+    class_inputs: Tensor | None = None
+    """[n, width] Of the class head, if the model never saw the images."""
+    class_support: Tensor | None = None
+    """[n, K] Otherwise. It is then out of fold, as `inputs` are."""
 
     @classmethod
     def held_out(cls, exact: Callable[[Images], Tensor], neck: Neck, splits: Splits) -> Self:
-        inputs = in_batches(lambda batch: neck(batch).set_head, exact(splits.calibration), 256)
-        return cls(inputs, splits.calibration, is_exact=True)
+        inputs = in_batches(neck, exact(splits.calibration), 256)
+        return cls(inputs.set_head, splits.calibration, class_inputs=inputs.class_head)
 
 
 @dataclass(frozen=True, eq=False)

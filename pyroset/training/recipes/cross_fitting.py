@@ -56,10 +56,12 @@ class Rehearsal(NamedTuple):
     labelled: Tensor
     """Of the labelled negatives."""
     known_indices: np.ndarray
+    class_support: Tensor = torch.zeros(0, 0)
+    """[N, K] Of the known images, where no class was left out. It is −∞ for a class that lay wholly in the fold."""
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Rehearsal":
         known, left_out, synthetic, labelled = map(function, self[:4])
-        return Rehearsal(known, left_out, synthetic, labelled, self.known_indices)
+        return self._replace(known=known, left_out=left_out, synthetic=synthetic, labelled=labelled)
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,7 +135,13 @@ class CrossFitting:
         unscored = self.with_patch_scores(
             unscored, known_images, other_images, negatives, self.images[is_hidden.numpy()]
         )
-        return unscored.map(lambda features: raw_scores(neck, features, names))
+        rehearsal = unscored.map(lambda features: raw_scores(neck, features, names))
+        if len(left_out):
+            return rehearsal
+        support = torch.full((len(known), self.n_classes), -torch.inf)
+        with torch.no_grad():
+            support[:, torch.from_numpy(classes)] = in_batches(neck.class_support, unscored.known, 512).cpu()
+        return rehearsal._replace(class_support=support)
 
     def with_patch_scores(
         self, features: Rehearsal, known: Images, left_out: Images, labelled: Images, hidden: Images

@@ -101,10 +101,9 @@ class Robust(Recipe):
             calibration = Calibration.held_out((patches or features).exact, neck, splits)
         else:
             scored = splits.train[np.concatenate([x.known_indices for x in rehearsals])]
-            is_fair = ~np.isin(scored.digests, splits.picked)
-            calibration = Calibration(
-                standardisation(unseen[torch.from_numpy(is_fair)]), scored[is_fair], is_exact=False
-            )
+            is_fair = torch.from_numpy(~np.isin(scored.digests, splits.picked))
+            support = torch.cat([x.class_support for x in rehearsals])[is_fair]
+            calibration = Calibration(standardisation(unseen[is_fair]), scored[is_fair.numpy()], class_support=support)
 
         if len(classes) >= _MIN_CLASSES_TO_LEAVE_OUT and not encoder.learns_labels:
             left_out = np.array_split(random.permutation(len(classes)), min(_N_FOLDS, len(classes)))

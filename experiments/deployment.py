@@ -1,0 +1,180 @@
+"""What the ONNX file and the server cost beside `predict`, with the default photo model."""
+
+import http.client
+import json
+import re
+import subprocess
+import sys
+import tempfile
+import warnings
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import torch
+from PIL import Image
+from sklearn.datasets import load_digits
+
+import pyroset
+from experiments.output import REPORTS, publish, table
+from experiments.photo_speed import SMALL, plain_pass, timed, write_photos
+from pyroset.data.inputs import as_images
+from pyroset.data.thumbnails import as_file
+from pyroset.deploy.exporting import Session
+from pyroset.model.classifier import fitted_model
+
+N_FITTED, N_CALIBRATING, N_NEW, N_TIMED, N_ROUNDS = 200, 100, 400, 128, 3
+N_CLIENTS, N_REQUESTS, BATCH_SIZE = 16, 10_000, 4
+PYROSET = (sys.executable, "-m", "pyroset")
+
+
+@contextmanager
+def served(model: Path) -> Iterator[int]:
+    """The port."""
+    with subprocess.Popen([*PYROSET, "serve", model, "--port", "0"], stderr=subprocess.PIPE, text=True) as server:
+        try:
+            assert server.stderr
+            yield int(server.stderr.readline().rpartition(":")[2])
+        finally:
+            server.terminate()
+
+
+def ask(port: int, path: str, body: bytes | None = None) -> tuple[int, bytes]:
+    with closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
+        connection.request("GET" if body is None else "POST", path, body)
+        return (answer := connection.getresponse()).status, answer.read()
+
+
+def from_clients(port: int, requests: list[tuple[str, bytes]]) -> list[tuple[int, bytes]]:
+    with ThreadPoolExecutor(N_CLIENTS) as clients:
+        return list(clients.map(lambda request: ask(port, *request), requests))
+
+
+def in_turns(jobs: dict[str, Callable[[], float]]) -> dict[str, float]:
+    """The median of the seconds that each job returns."""
+    rounds = [{name: job() for name, job in jobs.items()} for _ in range(N_ROUNDS)]
+    return {name: float(np.median([times[name] for times in rounds])) for name in jobs}
+
+
+def seconds(work: Callable[..., object], *arguments: Any, **options: Any) -> Callable[[], float]:
+    return lambda: timed(partial(work, *arguments, **options))[1]
+
+
+def on_photos(folder: Path) -> dict[str, Any]:
+    files, labels = write_photos(folder, N_FITTED + N_CALIBRATING + N_NEW, SMALL)
+    model, new = pyroset.fit(files[:N_FITTED], labels[:N_FITTED], device="cpu"), files[-N_NEW:]
+    model.save(saved := folder / "model.safetensors")
+    paths = {name: folder / f"{name}.onnx" for name in ("float32", "int8")}
+    model.export(paths["float32"])
+    model.export(paths["int8"], images=files[N_FITTED:-N_NEW], int8=True)
+    sessions = {name: Session(onnx.load(path)) for name, path in paths.items()}
+    pixels, expected = as_images(new).read(fitted_model(model).encoder.frame), model.predict(new).label
+
+    def run(name: str, count: int) -> np.ndarray:
+        batches = np.split(pixels[:count], count // BATCH_SIZE)
+        return np.concatenate([sessions[name](batch)["label"] for batch in batches])
+
+    unchanged = {name: float((run(name, N_NEW) == expected).mean()) for name in paths}
+    page = (REPORTS.parent / "docs" / "deployment.md").read_text(encoding="utf-8")
+    script = re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0]
+    command = partial(seconds, subprocess.run, check=True, capture_output=True)
+    with served(saved) as port:
+        times = in_turns(
+            {
+                "plain": partial(plain_pass, new[:N_TIMED]),
+                **{name: seconds(run, name, N_TIMED) for name in paths},
+                "predict": seconds(model.predict, new[:N_TIMED]),
+                "server": seconds(from_clients, port, [("/predict", x.read_bytes()) for x in new[:N_TIMED]]),
+                "script": command([sys.executable, "-c", script, paths["float32"], new[0]]),
+                "command": command([*PYROSET, "predict", saved, new[0]]),
+            }
+        )
+    return {
+        "seconds": times,
+        "unchanged": unchanged,
+        "megabytes": {k: x.stat().st_size / 1e6 for k, x in paths.items()},
+    }
+
+
+def under_mixed_requests(folder: Path) -> dict[str, Any]:
+    """Each answer is checked against what its own request should get."""
+    digits, random = load_digits(), np.random.default_rng(0)
+    images = (digits.images * 15).astype(np.uint8)
+    model = pyroset.fit(images[:800], digits.target[:800], device="cpu")
+    model.save(saved := folder / "digits.safetensors")
+    files, expected = [as_file(x[..., None]) for x in images], model.predict(images)
+    Image.new("1", (9000, 9000)).save(huge := folder / "huge.png")
+    bad = [
+        ("/predict", files[0][:50], 200),
+        ("/predict", random.bytes(100_000), 200),
+        ("/predict", b"", 400),
+        ("/predict", huge.read_bytes(), 413),
+        ("/predict?reject_rate=2", files[0], 422),
+    ]
+
+    def is_right(index: int, status: int, content: bytes) -> bool:
+        row = json.loads(content).get("predictions", [json.loads(content)])[0]
+        if index < 0:
+            return status == bad[index % len(bad)][2] and bool(row["error"])
+        return (
+            row["label"] == expected.label[index] and abs(row["unknown_score"] - expected.unknown_score[index]) < 1e-3
+        )
+
+    n_wrong, megabytes = 0, []
+    with served(saved) as port:
+        for indices in random.integers(-len(files) // 3, len(files), (10, N_REQUESTS // 10)).tolist():
+            answers = from_clients(port, [bad[x % len(bad)][:2] if x < 0 else ("/predict", files[x]) for x in indices])
+            n_wrong += sum(not is_right(index, *answer) for index, answer in zip(indices, answers, strict=True))
+            resident = re.findall(rb"\nprocess_resident_memory_bytes (\S+)", ask(port, "/metrics")[1])[0]
+            megabytes.append(float(resident) / 1e6)
+    return {"wrong": n_wrong, "megabytes": megabytes}
+
+
+def main() -> None:
+    warnings.simplefilter("ignore", pyroset.PyrosetWarning)
+    with tempfile.TemporaryDirectory() as folder:
+        mixed, photos = under_mixed_requests(Path(folder)), on_photos(Path(folder))
+    s, memory = photos["seconds"], mixed["megabytes"]
+    titles = {
+        "plain": "transformers' DINOv2-small alone",
+        "float32": "ONNX Runtime, float32",
+        "int8": "ONNX Runtime, int8",
+        "predict": "`model.predict`, from files",
+        "server": f"The server, {N_CLIENTS} clients with an image a request",
+    }
+    sections = [
+        f"The default model, fitted on {N_FITTED} coffee leaves of {SMALL[0]}×{SMALL[1]} pixels, with {torch.get_num_threads()} "
+        f"threads. Each time is the median of {N_ROUNDS} rounds on {N_TIMED} other leaves, taken in turns. The first three rows "
+        f"start from decoded pixels: transformers at its best batch size, and ONNX Runtime at {BATCH_SIZE}. The clients share the server's cores.",
+        table(
+            ["", "Milliseconds an image", "Over the first row"],
+            [
+                [title, f"{1000 * s[name] / N_TIMED:.1f}", f"{s[name] / s['plain']:.2f}"]
+                for name, title in titles.items()
+            ],
+        ),
+        f"The server's throughput is {s['predict'] / s['server']:.2f} of `predict`'s.",
+        f"From its start to its first label, [the ONNX script](../docs/deployment.md#an-onnx-file) takes {s['script']:.2f} s "
+        f"and `pyroset predict` {s['command']:.2f} s, a ratio of {s['script'] / s['command']:.2f}.",
+        "## The files",
+        f"int8's threshold is set on {N_CALIBRATING} further leaves.",
+        table(
+            ["", "MB", f"Of {N_NEW} labels, the same as `predict`'s"],
+            [[name, f"{size:.0f}", f"{photos['unchanged'][name]:.1%}"] for name, size in photos["megabytes"].items()],
+        ),
+        f"## {N_REQUESTS:,} mixed requests",
+        f"{N_CLIENTS} clients ask a model of small digits. A quarter of the requests are bad: cut short, no image, empty, too "
+        f"large, or with a wrong option. {mixed['wrong']} were answered wrongly, and none went unanswered. The server's resident memory "
+        f"is {memory[0]:.0f} MB after the first tenth, {memory[4]:.0f} MB half way, and {memory[-1]:.0f} MB at the end.",
+        "Data: coffee leaves (Esgario, Krohling and Ventura), and scikit-learn's digits.",
+    ]
+    publish("deployment", "Deployment", sections, {"photos": photos, "mixed": mixed})
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,49 @@
+"""pyroset serve."""
+
+import logging
+import os
+from importlib.util import find_spec
+from pathlib import Path
+
+import click
+
+from pyroset.base.errors import PyrosetError
+from pyroset.cli import options as shared
+from pyroset.deploy.server.limits import Limits
+
+TOKEN_VARIABLE = "PYROSET_TOKEN"
+
+
+@click.command(short_help="Answer predictions over HTTP.")
+@click.argument("run", type=shared.PATH)
+@click.option("--host", default="127.0.0.1", help="The address to listen on; 0.0.0.0 is every one.")
+@click.option("--port", default=8000, type=click.IntRange(0, 65535), help="0 takes any that is free.")
+@click.option("--max-body-mb", default=Limits.body_mb, type=click.IntRange(1), help="The size of one request.")
+@click.option("--max-files", default=Limits.files, type=click.IntRange(1), help="The images in one request.")
+@click.option("--max-queue", default=Limits.queue, type=click.IntRange(1), help="The images waiting for an answer.")
+@shared.device
+def serve(run: Path, host: str, port: int, max_body_mb: int, max_files: int, max_queue: int, device: str) -> None:
+    """Answer POST /predict and /explain, and GET /model, /health, /metrics and /docs.
+
+    RUN is a run's folder or its model file. If PYROSET_TOKEN is set, requests must give it as a bearer token.
+    SIGTERM or Ctrl-C finishes the requests in flight, and then stops.
+    """
+    if not all(map(find_spec, ("fastapi", "prometheus_client", "python_multipart", "uvicorn"))):
+        raise PyrosetError('the server needs an extra: pip install ".[serve]"')
+    if not (token := os.environ.get(TOKEN_VARIABLE, "").strip()).isascii():
+        raise PyrosetError(f"{TOKEN_VARIABLE} must be ASCII, since it travels in a header")
+    from pyroset.base.messages import logger, warn
+    from pyroset.deploy.server import listening
+    from pyroset.deploy.server.app import make_app
+    from pyroset.deploy.server.service import Service
+    from pyroset.model.storage import read_model
+    from pyroset.runs.run import Run, is_run
+
+    model, limits = read_model(run, device), Limits(max_body_mb, min(max_files, max_queue), max_queue)
+    app = make_app(Service(model, Run.open(run).training_images() if is_run(run) else None, limits), token)
+    listener = listening.listen(host, port)
+    if not token and not listening.is_loopback(listener):
+        warn(f"anyone who can reach {host} can use this model; set {TOKEN_VARIABLE} to require a bearer token")
+    click.echo(f"Serving {run} at {listening.url_of(listener)}", err=True)
+    logger.setLevel(logging.WARNING)  # no progress bars
+    listening.run(app, listener)

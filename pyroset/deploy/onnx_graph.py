@@ -1,0 +1,129 @@
+"""A model's whole decision as an ONNX graph, from pixels to a label."""
+
+import copy
+import json
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import onnx
+import torch
+from onnx import TensorProto, helper, numpy_helper
+from torch import Tensor, nn
+
+from pyroset import __version__
+from pyroset.base.errors import PyrosetError, first_line
+from pyroset.base.torch_state import seeded
+from pyroset.data.names import UNKNOWN
+from pyroset.deploy.description import describe
+from pyroset.encoders.patches import in_context
+from pyroset.model.fitted import FittedModel
+from pyroset.predictive.decision import VERDICTS, Decision, decide
+
+OPSET, HEAT_MAPS, ENCODER_PREFIX = 20, "heat_maps", "encoder/"
+_MAX_BYTES = 2_000_000_000  # protobuf's limit is 2 GiB
+
+
+class _WholeDecision(nn.Module):
+    calibration_scores: Tensor
+    reject_rate: Tensor | None
+    """The exporter would round a plain number to float32, and a p-value may equal the rate."""
+
+    def __init__(self, model: FittedModel) -> None:
+        super().__init__()
+        on_cpu = model.encoder.device.type == "cpu"
+        self.network = model.network if on_cpu else copy.deepcopy(model.network).cpu()
+        self.register_buffer("calibration_scores", model.calibration_scores.clone())
+        rate = None if model.reject_rate is None else torch.tensor(model.reject_rate, dtype=torch.float64)
+        self.register_buffer("reject_rate", rate)
+        self.heat_scale, self.input_scale = model.heat_scale, model.input_scale
+
+    def forward(self, values: Tensor) -> tuple[Tensor, ...]:
+        """The fields of `Decision`, the confidence, and any heat maps."""
+        network, heat_maps = self.network, []
+        if (unit := self.input_scale.unit) is not None:
+            values = ((values - values.new_tensor(self.input_scale.centre)) / values.new_tensor(unit)).float()
+        if network.neck.reads_patch_score and self.heat_scale:
+            features, patches = network.encoder.with_patches(values)
+            features, distances = network.locate(features, in_context(patches))
+            heat_maps.append(self.heat_scale(distances))
+        else:
+            features = network.encoder(values)
+        class_head, set_head, _ = network(features).in_float64()
+        decision = decide(class_head, set_head, self.calibration_scores, self.reject_rate)
+        column = torch.where(decision.class_index < 0, decision.probs.shape[1] - 1, decision.class_index)
+        return *decision, decision.probs.gather(1, column[:, None])[:, 0], *heat_maps
+
+
+def to_onnx(model: FittedModel) -> onnx.ModelProto:
+    if (n_bytes := sum(x.nbytes for x in model.network.state_dict().values())) > _MAX_BYTES:
+        raise PyrosetError(f"one ONNX file holds 2 GB at most, and this model has {n_bytes / 1e9:.1f} GB")
+    frame, has_maps = model.encoder.frame, model.network.neck.reads_patch_score
+    with seeded(0), torch.no_grad(), _quiet_exporter():  # which also lets only one thread trace at a time
+        if frame is None:
+            example = torch.zeros(2, model.encoder.width, dtype=torch.float64 if model.input_scale.unit else None)
+        else:
+            example = torch.zeros(2, *frame.shape, dtype=torch.uint8)
+        try:
+            program = torch.onnx.export(
+                _WholeDecision(model),
+                (example,),
+                input_names=["features" if frame is None else "pixels"],
+                output_names=[*Decision._fields, "confidence", *[HEAT_MAPS][:has_maps]],
+                dynamic_shapes=[{0: "N"}],
+                opset_version=OPSET,
+                verbose=False,
+            )
+        except torch.onnx.OnnxExporterError as error:
+            cause = first_line(error.__cause__ or error)
+            raise PyrosetError(f"the {model.encoder.name} encoder's model cannot be written as ONNX: {cause}") from None
+    assert program is not None
+    graph = program.model_proto
+    _drop_source_notes(graph)
+    _add_words(graph, "label", "class_index", [*model.classes, UNKNOWN])  # Gather counts −1 from the end
+    _add_words(graph, "verdict", "verdict_index", list(VERDICTS))
+    graph.graph.output.remove(next(x for x in graph.graph.output if x.name == "verdict_index"))
+    graph.producer_name, graph.producer_version = "pyroset", __version__
+    helper.set_model_props(graph, {key: json.dumps(value) for key, value in describe(model).items()})
+    return graph
+
+
+def set_calibration_scores(graph: onnx.ModelProto, scores: np.ndarray) -> None:
+    """In place of as many others."""
+    saved = next(x for x in graph.graph.initializer if x.name == "calibration_scores")
+    saved.CopyFrom(numpy_helper.from_array(scores, saved.name))
+
+
+@contextmanager
+def _quiet_exporter() -> Iterator[None]:
+    """It logs and warns of its own internals, which a user can do nothing about."""
+    loggers = [logging.getLogger(name) for name in ("torch.onnx", "torch.export", "onnxscript", "onnx_ir")]
+    levels = [logger.level for logger in loggers]
+    try:
+        for logger in loggers:
+            logger.setLevel(logging.CRITICAL)
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)
+
+
+def _drop_source_notes(model: onnx.ModelProto) -> None:
+    """The exporter notes a stack trace on each node, with this machine's paths. The encoder's nodes stay marked."""
+    graph = model.graph
+    for node in graph.node:
+        if any(x.key == "namespace" and "network.encoder" in x.value for x in node.metadata_props):
+            node.name = ENCODER_PREFIX + node.name
+    for part in (graph, *graph.node, *graph.value_info, *graph.initializer, *graph.input, *graph.output):
+        del part.metadata_props[:]
+
+
+def _add_words(model: onnx.ModelProto, name: str, index: str, words: list[str]) -> None:
+    """An output of strings, which torch has no tensor for."""
+    encoded = np.array([word.encode(errors="backslashreplace") for word in words], object)
+    model.graph.initializer.append(numpy_helper.from_array(encoded, f"{name}_words"))
+    model.graph.node.append(helper.make_node("Gather", [f"{name}_words", index], [name], name))
+    model.graph.output.append(helper.make_tensor_value_info(name, TensorProto.STRING, ["N"]))

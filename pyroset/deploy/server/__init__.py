@@ -1,0 +1,1 @@
+"""The HTTP server. It needs the `serve` extra."""

@@ -1,0 +1,125 @@
+"""The server's routes."""
+
+import hmac
+import json
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import asdict
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, FastAPI, HTTPException, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from pydantic import ValidationError
+from starlette.exceptions import HTTPException as StarletteException
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from pyroset import __version__
+from pyroset.base.errors import PyrosetError
+from pyroset.data.pixels import MAX_PIXELS, TooManyPixels
+from pyroset.deploy.batch import Row
+from pyroset.deploy.description import describe
+from pyroset.deploy.server import schemas
+from pyroset.deploy.server.batcher import Rule
+from pyroset.deploy.server.metrics import Metrics
+from pyroset.deploy.server.service import Files, Service
+
+
+class Json(Response):
+    """With escapes, since a class's or a file's name may hold what UTF-8 cannot."""
+
+    media_type = "application/json"
+
+    def render(self, content: Any) -> bytes:
+        return json.dumps(content).encode()
+
+
+def make_app(service: Service, token: str | None) -> FastAPI:
+    """With a `token`, only /health and the description of the interface answer without it."""
+    app = FastAPI(title="pyroset", version=__version__, redoc_url=None, default_response_class=Json)
+    for kind in (StarletteException, RequestValidationError, ValidationError, PyrosetError):
+        app.add_exception_handler(kind, refusal)
+    app.add_middleware(_Measured, metrics=service.metrics)
+    guarded = APIRouter(dependencies=[Depends(_bearer_check(token))] if token else [])
+
+    async def answer(
+        request: Request, options: schemas.ExplainOptions, work: Callable[[Files, Rule], Awaitable[list[Row]]]
+    ) -> list[Row]:
+        async with service.intake.receive(request) as (files, fields):
+            chosen = type(options).model_validate(options.model_dump() | fields).model_dump()
+            return await work(files, service.rule(**chosen))
+
+    @guarded.post("/predict", openapi_extra=schemas.IMAGES_BODY, responses=schemas.responses(schemas.Predictions))
+    async def predict(request: Request, options: Annotated[schemas.PredictOptions, Query()]) -> Json:
+        """Give each image a class or "unknown", in the order in which they were sent."""
+        return Json({"predictions": await answer(request, options, service.predict)})
+
+    @guarded.post("/explain", openapi_extra=schemas.IMAGES_BODY, responses=schemas.responses(schemas.Explanations))
+    async def explain(request: Request, options: Annotated[schemas.ExplainOptions, Query()]) -> Json:
+        """Say why each image gets its decision, and where it is odd."""
+        return Json({"explanations": await answer(request, options, service.explain)})
+
+    @guarded.get("/model")
+    async def model() -> Json:
+        """The model's classes and settings, the server's limits, and the recent share rejected."""
+        model, drift = service.model, service.drift
+        facts = {key: model.provenance.get(key) for key in ("settings", "versions", "forecast")}
+        recent = {"promised_rate": drift.rate, "images": len(drift), "rejected": drift.share, "alarm": drift.alarm}
+        limits = asdict(service.limits) | {"pixels": MAX_PIXELS}
+        return Json(describe(model) | {"calibration": model.calibration} | facts | {"limits": limits, "drift": recent})
+
+    @guarded.get("/metrics", response_class=Response)
+    async def metrics() -> Response:
+        """In Prometheus's text format."""
+        return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    @app.get("/health")
+    async def health() -> Json:
+        """Drift is no reason to restart a server, so the status stays 200."""
+        return Json({"status": "ok", "drift_alarm": service.drift.alarm})
+
+    app.include_router(guarded)
+    return app
+
+
+async def refusal(request: Request, error: Exception) -> Json:
+    """Every refusal has one form: a line under "error"."""
+    if isinstance(error, StarletteException):
+        return Json({"error": error.detail}, error.status_code, error.headers)
+    if isinstance(error, RequestValidationError | ValidationError):
+        first = error.errors()[0]
+        return Json({"error": f"{first['loc'][-1]}: {first['msg']}"}, 422)
+    return Json({"error": str(error)}, 413 if isinstance(error, TooManyPixels) else 422)
+
+
+def _bearer_check(token: str) -> Callable[..., Awaitable[None]]:
+    async def check(
+        given: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))],
+    ) -> None:
+        if given is None or not hmac.compare_digest(given.credentials.encode(), token.encode()):
+            raise HTTPException(401, "the bearer token is missing or wrong", {"WWW-Authenticate": "Bearer"})
+
+    return check
+
+
+class _Measured:
+    """Counts and times requests, by their route and never by a path of the caller's making."""
+
+    def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
+        self._app, self._metrics = app, metrics
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        started, status = time.perf_counter(), 500
+
+        async def noting_status(message: Message) -> None:
+            nonlocal status
+            status = message.get("status", status)
+            await send(message)
+
+        try:
+            await self._app(scope, receive, noting_status)
+        finally:
+            path = getattr(scope.get("route"), "path", "other")
+            self._metrics.requests.labels(path, status).inc()
+            self._metrics.seconds.labels(path).observe(time.perf_counter() - started)

@@ -1,0 +1,35 @@
+import numpy as np
+import pytest
+import torch
+from scipy.stats import binom
+
+from pyroset.deploy.server.drift import FALSE_ALARM, WINDOW, DriftMonitor
+from pyroset.predictive.conformal import p_values
+
+
+def alarms(seed, rate, n_calibration, n_images, shift=0.0):
+    """After each hundred images, for a model with calibration images of its own."""
+    random, monitor = np.random.default_rng(seed), DriftMonitor(rate, n_calibration)
+    calibration = torch.from_numpy(np.sort(random.normal(size=n_calibration)))
+    for batch in p_values(calibration, torch.from_numpy(random.normal(shift, size=n_images))).split(100):
+        monitor.add(batch.tolist())
+        yield monitor.alarm, monitor.n_rejected, len(monitor)
+
+
+@pytest.mark.parametrize(("rate", "n_calibration"), [(0.01, 124), (0.05, 300), (0.01, 5000)])
+def test_known_images_seldom_raise_the_alarm_however_unlucky_the_threshold(rate, n_calibration):
+    looks = np.array([list(alarms(seed, rate, n_calibration, 3000)) for seed in range(200)])
+    assert looks[..., 0].any(1).sum() <= 1  # of 200 models; the bound over 30 looks is 0.6
+    if n_calibration < 1000:
+        binomial = binom.sf(looks[..., 1] - 1, looks[..., 2], rate) <= FALSE_ALARM
+        assert binomial.any(1).sum() > 5
+
+
+def test_a_shift_raises_the_alarm_and_it_clears_with_the_window():
+    assert all(list(alarms(seed, 0.05, 300, 300, shift=1.0))[-1][0] for seed in range(20))
+    monitor = DriftMonitor(0.05, 300)
+    assert (monitor.share, monitor.alarm) == (None, False)
+    monitor.add([0.01] * 10)
+    assert (monitor.share, monitor.alarm) == (1, True)
+    monitor.add([0.5] * WINDOW)
+    assert (monitor.share, monitor.alarm, len(monitor)) == (0, False, WINDOW)

@@ -1,0 +1,102 @@
+import inspect
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import pyroset
+from pyroset.sklearn import OpenSetEstimator
+from tests.data.folders import save_images
+from tests.synthetic import bars, blobs, speckles
+
+pytestmark = pytest.mark.usefixtures("quiet")
+QUICK = {"guide": "map", "draws": 2, "options": {"guide.min_steps": 30, "guide.learning_rate": 0.01}}
+FAR = np.full((2, 6), 40.0)
+EXCEPTIONS = {
+    "check_classifiers_train": "it wants the argmax of predict_proba for every row, and a rejected one gets -1",
+    "check_classifiers_classes": "labels of -1 and 1 are refused until unknown_label says which is meant",
+    "check_methods_subset_invariance": "the networks work in float32, and it allows a difference of 1e-7",
+    "check_fit2d_1feature": "one of its classes has 3 rows, and a class needs 5",
+}
+
+
+@parametrize_with_checks([OpenSetEstimator(**QUICK)], expected_failed_checks=lambda _: EXCEPTIONS)
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+def test_what_the_exceptions_leave_unchecked():
+    X, y = blobs(150)
+    estimator = OpenSetEstimator(reject_rate=0.2, **QUICK).fit(X[:100], y[:100])
+    accepted = (predicted := estimator.predict(X)) != -1
+    assert 0 < accepted.mean() < 1
+    assert np.array_equal(predicted[accepted], estimator.predict_proba(X).argmax(1)[accepted])
+    for method in (estimator.predict_proba, estimator.score_samples):
+        np.testing.assert_allclose(np.concatenate([method(row[None]) for row in X[:20]]), method(X[:20]), atol=1e-4)
+    assert OpenSetEstimator(**QUICK).fit(X[:, :1], y).n_features_in_ == 1
+
+
+def test_it_takes_what_fit_takes():
+    theirs = {name: x.default for name, x in inspect.signature(pyroset.fit).parameters.items()}
+    assert OpenSetEstimator().get_params() == {"unknown_label": "auto"} | {
+        name: default for name, default in theirs.items() if name not in ("images", "labels", "groups")
+    }
+
+
+@pytest.mark.parametrize(
+    ("names", "unknown_label", "unknown", "kind"),
+    [
+        (np.array([10, 2, 7]), "auto", -1, "i"),
+        (np.array([200, 2, 7], np.uint8), "auto", -1, "i"),
+        (np.array([10.0, 2.0, 7.0]), 99, 99, "f"),
+        (np.array(["b10", "b9", "a"]), "auto", "unknown", "U"),
+        (np.array([10, 2, 7]), "other", "other", "O"),
+        (np.array(["x", "y", "z"], object), None, None, "O"),
+    ],
+)
+def test_labels_come_back_in_the_callers_type(names, unknown_label, unknown, kind):
+    X, y = blobs(150)
+    estimator = OpenSetEstimator(unknown_label=unknown_label, **QUICK).fit(X, names[y])
+    predicted = estimator.predict(np.concatenate([X, FAR]))
+    assert (predicted.dtype.kind, predicted[-1], estimator.classes_.dtype) == (kind, unknown, names.dtype)
+    assert (predicted[:-2] == names[y]).mean() > 0.95
+    assert (estimator.classes_[estimator.predict_proba(X).argmax(1)] == names[y]).mean() > 0.95
+    assert estimator.score_samples(FAR).max() < estimator.score_samples(X).min()
+    assert estimator.score(FAR, names[:2]) == 0
+    assert estimator.score(FAR, [unknown, 55]) == 1
+
+
+def test_the_unknown_label_marks_negatives_unless_it_may_be_a_class():
+    X, y = blobs(200, classes=4)
+    estimator = OpenSetEstimator(recipe="paper", **QUICK).fit(X, y - 1)
+    assert estimator.classes_.tolist() == [0, 1, 2]
+    assert estimator.score(X, y - 1) > 0.9
+    with pytest.raises(ValueError, match="may be a class or mark negatives"):
+        OpenSetEstimator(**QUICK).fit(X, np.where(y, 1, -1))
+    assert OpenSetEstimator(unknown_label=0, **QUICK).fit(X, np.where(y, 1, -1)).classes_.tolist() == [-1, 1]
+    with pytest.raises(pyroset.PyrosetError, match='a class is called "unknown"'):
+        OpenSetEstimator(unknown_label="other", **QUICK).fit(X, np.where(y, "a", "Unknown"))
+
+
+def test_pipelines_cross_validation_and_grid_search():
+    X, y = blobs(240)
+    pipeline = make_pipeline(StandardScaler().set_output(transform="pandas"), OpenSetEstimator(**QUICK))
+    assert cross_val_score(clone(pipeline), pd.DataFrame(X, columns=list("abcdef")), pd.Series(y), cv=2).min() > 0.9
+    search = GridSearchCV(pipeline, {"opensetestimator__reject_rate": [0.5, 0.02]}, cv=2).fit(X, y)
+    assert search.best_params_ == {"opensetestimator__reject_rate": 0.02}
+    assert search.predict(FAR).tolist() == [-1, -1]
+
+
+def test_images_as_arrays_and_as_paths(tmp_path):
+    images, labels = bars(90)
+    paths = save_images(tmp_path, images)
+    options = QUICK["options"] | {"encoder.epochs": 8}
+    estimator = OpenSetEstimator(**QUICK | {"options": options}, recipe="paper", unknown=speckles(30))
+    estimator.fit(pd.Series(paths), labels, groups=np.arange(90) // 2)
+    assert estimator.predict(images).tolist() == estimator.model_.predict(paths).label.tolist()
+    assert estimator.score(paths, labels) > 0.8

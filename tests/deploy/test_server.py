@@ -1,0 +1,298 @@
+"""A real server on loopback, in a thread where a test must see inside it, and otherwise as the command."""
+
+import http.client
+import io
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import numpy as np
+import pytest
+import uvicorn
+from PIL import Image
+from prometheus_client.parser import text_string_to_metric_families
+
+import pyroset
+from pyroset.deploy.server import listening, schemas, uploads
+from pyroset.deploy.server.app import make_app
+from pyroset.deploy.server.limits import Limits
+from pyroset.deploy.server.service import Service
+from pyroset.model.classifier import fitted_model
+from pyroset.model.fitted import FittedModel
+from pyroset.runs.run import Run
+from tests.data.folders import encoded, save_images
+from tests.synthetic import bars, speckles
+
+IMAGES = np.concatenate([bars(6, seed=5)[0], speckles(2, seed=5)])
+FILES = [encoded(x) for x in IMAGES]
+
+
+def form(*files, **fields):
+    parts = [f'name="{key}"\r\n\r\n{value}'.encode() for key, value in fields.items()]
+    parts += [f'name="files"; filename="{name}"\r\n\r\n'.encode() + content for name, content in files]
+    body = b"".join(b"--EDGE\r\nContent-Disposition: form-data; " + part + b"\r\n" for part in parts) + b"--EDGE--\r\n"
+    return {"body": body, "headers": {"Content-Type": "multipart/form-data; boundary=EDGE"}}
+
+
+class Client:
+    def __init__(self, port, service=None):
+        self.port, self.service = port, service
+
+    def connect(self):
+        return closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=60))
+
+    def __call__(self, path, body=None, headers=None, status=200):
+        with self.connect() as connection:
+            connection.request("GET" if body is None else "POST", path, body, headers or {})
+            answer = connection.getresponse()
+            content = answer.read()
+        assert answer.status == status, content
+        return json.loads(content) if answer.headers["content-type"] == "application/json" else content.decode()
+
+    def metrics(self):
+        samples = (x for family in text_string_to_metric_families(self("/metrics")) for x in family.samples)
+        return {(x.name.removeprefix("pyroset_"), *x.labels.values()): x.value for x in samples}
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+@pytest.fixture
+def serve(model, robust_run):
+    running = []
+
+    def start(token=None, **limits):
+        service = Service(fitted_model(model), Run.open(robust_run).training_images(), Limits(**limits))
+        server = uvicorn.Server(uvicorn.Config(make_app(service, token), lifespan="off", ws="none", log_config=None))
+        listener = listening.listen("127.0.0.1", 0)
+        (thread := threading.Thread(target=server.run, args=([listener],))).start()
+        running.append((server, thread))
+        return Client(listener.getsockname()[1], service)
+
+    yield start
+    for server, thread in running:
+        server.should_exit = True
+        thread.join()
+
+
+@contextmanager
+def model_busy(client):
+    release = threading.Event()
+    client.service._batcher.in_turn(release.wait)
+    try:
+        yield
+    finally:
+        release.set()
+
+
+def assert_same(rows, expected):
+    assert [list(x) for x in rows] == [list(x) for x in expected]
+    for row, right in zip(rows, expected, strict=True):
+        assert row == {key: pytest.approx(x, 1e-4, 1e-4) if isinstance(x, float) else x for key, x in right.items()}
+
+
+def huge():
+    Image.new("1", (9000, 9000)).save(content := io.BytesIO(), "png")
+    return content.getvalue()
+
+
+def test_answers_are_the_commands_and_a_bad_image_gets_its_own_error(serve, cli, robust_run, tmp_path):
+    paths = save_images(tmp_path, IMAGES)
+    paths[1].write_bytes(FILES[1][:60])
+    paths[2].write_bytes(b"")
+    paths[3].write_bytes(huge())
+    Image.fromarray(IMAGES[4]).resize((700, 900)).convert("RGB").save(paths[4], "jpeg")
+    client, out, files = serve(), tmp_path / "out.jsonl", [(x.as_posix(), x.read_bytes()) for x in paths]
+    for query, options in [("", []), ("?reject_rate=0.6&coverage=0.8", ["--reject-rate", 0.6, "--coverage", 0.8])]:
+        cli("predict", robust_run, *(name for name, _ in files), "--out", out, *options)
+        answer = client(f"/predict{query}", **form(*files))
+        schemas.Predictions.model_validate(answer)
+        assert set(answer["predictions"][0]) | {"label_set"} == set(schemas.Prediction.model_fields)
+        assert_same(answer["predictions"], list(map(json.loads, out.read_text().splitlines())))
+    assert [bool(x["error"]) for x in answer["predictions"]] == [False, True, True, True, False, False, False, False]
+    as_field = client("/predict", **form(*files, reject_rate=0.6))["predictions"]
+    assert [x["label"] for x in as_field] == [x["label"] for x in answer["predictions"]]
+    (alone,) = client("/predict", FILES[0], {"Content-Type": "application/x-www-form-urlencoded"})["predictions"]
+    assert (alone["source"], alone["p_value"]) == ("body", as_field[0]["p_value"])
+
+
+def test_a_path_in_a_request_is_only_text(serve, tmp_path):
+    client, (path,) = serve(), save_images(tmp_path, IMAGES[:1])
+    for request in ({"body": str(path).encode()}, form((path.as_posix(), b""))):
+        (row,) = client("/predict", **request)["predictions"]
+        assert row["error"]
+        assert row["label"] is None
+    assert "holds no file" in client("/predict", **form(file=path), status=400)["error"]
+    assert "path" in client(f"/predict?path={path.name}", FILES[0], status=422)["error"]
+
+
+def test_waiting_requests_share_a_batch_and_each_gets_its_own_answer(serve, model):
+    client, rates = serve(), [0.05] * 6 + [0.9] * 2
+    with ThreadPoolExecutor(8) as pool, model_busy(client):
+        answers = []
+        for content, rate in zip(FILES[::-1], rates, strict=True):
+            answers.append(pool.submit(client, f"/predict?reject_rate={rate}", content))
+            wait_for(lambda: len(client.service._batcher._waiting) == len(answers))
+    for image, rate, answer in zip(IMAGES[::-1], rates, answers, strict=True):
+        expected, (row,) = model.predict(image[None], reject_rate=rate), answer.result()["predictions"]
+        assert (row["label"], row["unknown_score"]) == (
+            expected.label[0],
+            pytest.approx(expected.unknown_score[0], abs=1e-3),
+        )
+    metrics = client.metrics()
+    assert (metrics["batch_size_count",], metrics["batch_size_sum",], metrics["queued_images",]) == (2, 8, 0)
+
+
+def test_explain(serve, robust_run):
+    expected = pyroset.load(robust_run).explain(IMAGES[[0, 7]])
+    client = serve()
+    answer = client("/explain", **form(("a", FILES[0]), ("b", b"bad"), ("c", FILES[7])))
+    schemas.Explanations.model_validate(answer)
+    first, bad, last = answer["explanations"]
+    assert list(first) == list(bad) == list(schemas.Explanation.model_fields)
+    assert [first["sentence"], last["sentence"]] == expected.sentences
+    np.testing.assert_allclose([first["heat_map"], last["heat_map"]], expected.heat_maps, atol=1e-3)
+    assert {name: x["part"] for name, x in last["scores"].items()} == pytest.approx(
+        dict(expected.scores.iloc[1]), abs=1e-4
+    )
+    assert [x["source"] for x in first["nearest"] + last["nearest"]] == expected.nearest["source"].tolist()
+    assert client("/model")["drift"]["images"] == 0
+
+
+def test_each_limit_and_mistake_has_its_status_and_leaves_no_place_taken(serve, monkeypatch):
+    client = serve(body_mb=1, files=3, queue=4)
+    for path, request, status, cause in [
+        ("/predict", {"body": bytes(2 << 20)}, 413, "limit of 1 MB"),
+        ("/predict", {"body": iter([bytes(1 << 19)] * 3)}, 413, "limit of 1 MB"),
+        ("/predict", {"body": b"", "headers": {"Content-Length": str(1 << 40)}}, 413, "limit of 1 MB"),
+        ("/explain", form(*[("a", FILES[0])] * 4), 413, "3 files at most"),
+        ("/predict", {"body": huge()}, 413, "9000×9000 pixels"),
+        ("/predict", {"body": b""}, 400, "empty"),
+        ("/predict", form(("a", FILES[0])) | {"body": b"no parts"}, 400, "malformed"),
+        (
+            "/predict",
+            form(("a", FILES[0]), ("b", FILES[1])) | {"headers": {"Content-Type": "multipart/form-data"}},
+            400,
+            "boundary",
+        ),
+        ("/predict?reject_rate=five", {"body": FILES[0]}, 422, "reject_rate"),
+        ("/predict?reject_rate=nan", {"body": FILES[0]}, 422, "between 0 and 1"),
+        ("/predict?reject_rate=0.0001", {"body": FILES[0]}, 422, "9,999 calibration images"),
+        ("/predict?coverage=0.9999", {"body": FILES[0]}, 422, "a coverage of"),
+        ("/predict", form(("a", FILES[0]), rate=0.5), 422, "rate"),
+        ("/nowhere", {}, 404, "Not Found"),
+    ]:
+        assert cause in client(path, **request, status=status)["error"]
+    whole = form(("a", FILES[0]), ("b", FILES[1]))
+    assert "cut short" in client("/predict", whole["body"][:-30], whole["headers"], status=400)["error"]
+    monkeypatch.setattr(uploads, "SECONDS_TO_SEND", 0.05)
+    client("/predict", b"a start", {"Content-Length": "100"}, status=408)
+    assert (client.service.intake.n_images, client.service.intake._n_bytes) == (0, 0)
+    assert client.metrics()["requests_total", "other", "404"] == 1
+
+
+def test_a_full_queue_refuses_at_once_and_loses_nothing_it_took(serve):
+    client = serve(files=3, queue=4)
+    with ThreadPoolExecutor() as pool, model_busy(client):
+        taken = pool.submit(client, "/predict", **form(*[("a", FILES[0])] * 3))
+        wait_for(lambda: client.service.intake.n_images == 3)
+        assert "queue is full" in client("/predict", **form(*[("a", FILES[0])] * 2), status=503)["error"]
+        assert client("/health")["status"] == "ok"
+    assert len(taken.result()["predictions"]) == 3
+
+
+def test_a_failure_of_the_model_is_answered_and_the_next_request_too(serve, monkeypatch):
+    client = serve()
+    with monkeypatch.context() as patch:
+        patch.setattr(FittedModel, "predict", lambda *_: 1 / 0)
+        client("/predict", FILES[0], status=500)
+    assert client("/predict", FILES[0])["predictions"][0]["label"] == "across"
+
+
+def test_the_token_guards_all_but_health_and_the_interface(serve):
+    client = serve("secret")
+    for path, body in [("/predict", FILES[0]), ("/explain", FILES[0]), ("/model", None), ("/metrics", None)]:
+        for given in ("", "Bearer wrong", "Bearer sécret", "Basic secret"):
+            client(path, body, {"Authorization": given}, status=401)
+        client(path, body, {"Authorization": "Bearer secret"})
+    assert client("/health") == {"status": "ok", "drift_alarm": False}
+    paths = client("/openapi.json")["paths"]
+    assert set(paths) == {"/predict", "/explain", "/model", "/metrics", "/health"}
+    assert [x["name"] for x in paths["/predict"]["post"]["parameters"]] == ["reject_rate", "coverage"]
+
+
+def test_drift_is_counted_at_the_promised_rate_whatever_a_request_asks(serve, model, caplog):
+    client = serve()
+    client("/predict?reject_rate=0.9", **form(*[("a", encoded(x)) for x in bars(30, seed=9)[0]]))
+    described = client("/model")
+    assert described["classes"] == model.classes
+    assert described["drift"] == {
+        "promised_rate": 0.05,
+        "images": 30,
+        "rejected": pytest.approx(0.05, abs=0.1),
+        "alarm": False,
+    }
+    for seed in (8, 9):
+        client("/predict", **form(*[("a", encoded(x)) for x in speckles(15, seed)], ("bad", b"?")))
+    metrics = client.metrics()
+    assert (metrics["drift_alarm",], metrics["promised_reject_rate",], metrics["images_total", "error"]) == (1, 0.05, 2)
+    assert metrics["recent_rejected_share",] == pytest.approx(0.5, abs=0.06)
+    assert client("/health")["drift_alarm"]
+    assert caplog.text.count("Drift:") == 1
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no SIGTERM")
+def test_the_command_listens_on_loopback_and_sigterm_finishes_what_is_in_flight(robust_run):
+    command = [sys.executable, "-m", "pyroset", "serve", robust_run, "--port", "0"]
+    with subprocess.Popen(
+        command, stderr=subprocess.PIPE, text=True, env=os.environ | {"PYROSET_TOKEN": "t"}
+    ) as server:
+        try:
+            client = Client(int(re.search(r"http://127\.0\.0\.1:(\d+)", server.stderr.readline())[1]))
+            client("/model", status=401)
+            headers = {"Authorization": "Bearer t"}
+            with client.connect() as connection:
+                connection.request("POST", "/predict", FILES[0][:9], headers | {"Content-Length": len(FILES[0])})
+                wait_for(lambda: "pyroset_queued_images 1.0" in client("/metrics", headers=headers))
+                server.send_signal(signal.SIGTERM)
+                wait_for(lambda: is_closed(client.port))
+                connection.send(FILES[0][9:])
+                assert json.load(connection.getresponse())["predictions"][0]["label"] == "across"
+            assert (server.wait(60), server.stderr.read()) == (0, "")
+        finally:
+            server.kill()
+
+
+def is_closed(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) != 0
+
+
+@pytest.mark.parametrize(("is_loopback", "token", "warns"), [(False, "", True), (False, "t", False), (True, "", False)])
+def test_it_warns_if_exposed_without_a_token(cli, robust_run, monkeypatch, is_loopback, token, warns):
+    monkeypatch.setattr(listening, "is_loopback", lambda _: is_loopback)
+    monkeypatch.setattr(listening, "run", lambda _, listener: listener.close())
+    monkeypatch.setenv("PYROSET_TOKEN", token)
+    assert ("set PYROSET_TOKEN" in cli("serve", robust_run, "--port", 0).stderr) == warns
+
+
+def test_what_cannot_be_served_is_refused_in_a_line(cli, robust_run, monkeypatch):
+    features = Path(__file__).parents[1] / "released" / "format-1" / "runs" / "features"
+    assert "this model takes features" in cli("serve", features, "--port", 0, code=1).stderr
+    with listening.listen("127.0.0.1", 0) as taken:
+        assert "cannot listen on 127.0.0.1" in cli("serve", robust_run, "--port", taken.getsockname()[1], code=1).stderr
+    monkeypatch.setitem(sys.modules, "uvicorn", None)
+    assert 'pip install ".[serve]"' in cli("serve", robust_run, code=1).stderr
