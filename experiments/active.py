@@ -12,6 +12,7 @@ from experiments.output import REPORTS, percent, publish, resumable, table
 from pyroset.base.devices import resolve_device
 from pyroset.data.dataset import Dataset
 from pyroset.data.images import NO_IMAGES, Images
+from pyroset.model.pool import ScoredPool
 from pyroset.predictive import metrics
 from pyroset.training.fitting import fit_model
 from pyroset.training.refitting import add_labels
@@ -61,7 +62,7 @@ def simulate(case: str, seed: int) -> dict[str, Any]:
             found.append(float((labelled.labels == "unknown").sum()))
             if done < ROUNDS:
                 picks = (
-                    model.suggest(pool, PER_ROUND)
+                    ScoredPool.of(model, pool).suggestions(PER_ROUND)
                     if strategy == "suggest"
                     else random.permutation(len(pool))[:PER_ROUND]
                 )

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from pyroset import guides
     from pyroset.model.classifier import OpenSetClassifier, load
     from pyroset.predictive.prediction import Prediction
-    from pyroset.report.api import compare, diagnose, evaluate
+    from pyroset.report.api import audit, compare, diagnose, evaluate
     from pyroset.training.api import fit
 
 __version__ = "0.2.0.dev0"
@@ -18,6 +18,7 @@ __all__ = [
     "Prediction",
     "PyrosetError",
     "PyrosetWarning",
+    "audit",
     "compare",
     "diagnose",
     "evaluate",
@@ -29,6 +30,7 @@ __all__ = [
 # Imported on first use, so that `--help` needs no torch, and predicting needs no Pyro.
 _HOMES = {
     "fit": "training.api",
+    "audit": "report.api",
     "compare": "report.api",
     "diagnose": "report.api",
     "evaluate": "report.api",

@@ -1,4 +1,5 @@
 import os
+import shutil
 import warnings
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from PIL import Image
 import pyroset
 from pyroset.cli import main
 from pyroset.report import page
-from tests.synthetic import QUICK_OPTIONS, bars, speckles
+from tests.synthetic import MARKUP, MISLABELLED, QUICK_OPTIONS, bars, speckles
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("quick")
@@ -23,6 +24,8 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a CUDA device")
     if item.get_closest_marker("real_data") and not Path(os.environ.get("PYROSET_DATA", ""), "eurosat").is_dir():
         pytest.skip("needs the public data sets in PYROSET_DATA")
+    if item.get_closest_marker("browser") and not shutil.which("chromium"):
+        pytest.skip("needs Chromium on the PATH")
     if item.get_closest_marker("pretrained") and not os.environ.get("PYROSET_TEST_PRETRAINED"):
         pytest.skip("downloads a network; set PYROSET_TEST_PRETRAINED=1")
 
@@ -74,6 +77,18 @@ def paper_run(cli, bars_file, tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs") / "paper"
     cli("fit", bars_file, "--out", folder, "--recipe", "paper", *QUICK_OPTIONS)
     return folder
+
+
+@pytest.fixture(scope="session")
+def mislabelled_run(cli, tmp_path_factory):
+    """With no negatives, and a class whose name is markup. Shared, so copy it before changing it."""
+    folder, (images, labels) = tmp_path_factory.mktemp("mislabelled"), bars(301, classes=("across", "down", MARKUP))
+    labels[MISLABELLED] = labels[np.add(MISLABELLED, 1)]
+    np.savez(folder / "bars.npz", images=images[:300], labels=labels[:300])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("pyroset.report.write_report", str)
+        cli("fit", folder / "bars.npz", "--out", folder / "run", "--reject-rate", "0.05", *QUICK_OPTIONS)
+    return folder / "run"
 
 
 @pytest.fixture(scope="session")

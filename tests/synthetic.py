@@ -3,6 +3,8 @@
 import numpy as np
 
 QUICK_OPTIONS = ["--option", "guide.min_steps=60", "--option", "encoder.epochs=8", "--draws", "20"]
+MARKUP = "<img src=x onerror=alert(1)>"
+MISLABELLED = range(0, 300, 43)
 
 
 def bars(count, seed=0, size=12, classes=("across", "down", "slant")):

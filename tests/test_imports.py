@@ -25,7 +25,7 @@ ORDER = [
     "cli",
 ]
 PREDICTING = ("base", "data", "encoders", "predictive", "model", "deploy")
-ALSO_FITTING = ("deploy.estimator", "deploy.export_run", "deploy.server")  # they fit, or read a run
+ALSO_FITTING = ("deploy.estimator", "deploy.export_run", "deploy.review", "deploy.server")  # they fit, or read a run
 HOMES = {
     "pyro": "guides",
     "arviz": "base.arviz_compat",
@@ -35,7 +35,7 @@ HOMES = {
     "distributed": "base.cluster",
     "onnx": "deploy",
     "onnxruntime": "deploy.exporting",
-    "fastapi": "deploy.server",
+    "fastapi": ("deploy.review", "deploy.server"),
     "pickle": "nowhere",
 }
 
@@ -103,6 +103,7 @@ def test_the_public_surface_is_the_contracts():
         "explain",
         "export",
         "forecast",
+        "group_unknowns",
         "predict",
         "reject_rate",
         "save",

@@ -1,6 +1,7 @@
 """How library code talks to a person: notes, warnings and progress bars. It never prints."""
 
 import logging
+import os
 import sys
 import time
 import warnings
@@ -16,6 +17,7 @@ from pyroset.base.threads import SharedContext
 
 T = TypeVar("T")
 
+BARS_VARIABLE = "PYROSET_PROGRESS_BARS"
 _FIRST_NOTE_SECONDS, _SECONDS_BETWEEN_NOTES = 10.0, 60.0
 
 logger = logging.getLogger("pyroset")
@@ -47,7 +49,7 @@ def progress(items: Iterable[T], title: str, total: int | None = None) -> Iterab
     """If notes are switched on, the time left: as a bar on a terminal, and otherwise as a note now and then."""
     if not logger.isEnabledFor(logging.INFO):
         return items
-    if sys.stderr is not None and sys.stderr.isatty():
+    if sys.stderr is not None and (sys.stderr.isatty() or os.environ.get(BARS_VARIABLE)):
         return tqdm(items, title, total, leave=False, delay=1)
     total = len(items) if isinstance(items, Sized) else total
     return _noting_time_left(items, title, total) if total else items

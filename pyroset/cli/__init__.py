@@ -14,6 +14,7 @@ import click
 
 from pyroset import __version__
 from pyroset.base.errors import PyrosetError, PyrosetWarning
+from pyroset.cli.audit import audit
 from pyroset.cli.calibrate import calibrate
 from pyroset.cli.compare import compare
 from pyroset.cli.diagnose import diagnose
@@ -24,8 +25,16 @@ from pyroset.cli.fit import fit
 from pyroset.cli.inspect import inspect
 from pyroset.cli.predict import predict
 from pyroset.cli.report import report
+from pyroset.cli.review import review
 from pyroset.cli.serve import serve
 from pyroset.cli.suggest import suggest
+
+_COMMANDS_BY_TASK = {
+    "Fit and use a model": [inspect, fit, predict, explain, calibrate],
+    "Measure and compare": [evaluate, compare, diagnose, report],
+    "Improve the labels": [review, suggest, audit],
+    "Deploy": [export, serve],
+}
 
 
 def _say(message: str) -> None:
@@ -66,6 +75,12 @@ class _Group(click.Group):
         options["windows_expand_args"] = False
         return super().main(args, *rest, **options)
 
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, self.commands))
+        for task, commands in _COMMANDS_BY_TASK.items():
+            with formatter.section(task):
+                formatter.write_dl([(f"{x.name:{width}}", x.get_short_help_str(100)) for x in commands])
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         ctx.meta["arguments"] = list(args)
         return super().parse_args(ctx, args)
@@ -96,7 +111,7 @@ class _Group(click.Group):
 
 @click.group(
     cls=_Group,
-    commands=[inspect, fit, predict, explain, calibrate, evaluate, compare, diagnose, report, suggest, export, serve],
+    commands=[command for commands in _COMMANDS_BY_TASK.values() for command in commands],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="pyroset")

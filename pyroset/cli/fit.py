@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     metavar="RUN",
     help="Refit this run's heads on its encoder, with DATA as it is now, --labels or both.",
 )
-@click.option("--labels", type=shared.PATH, metavar="FILE", help="The filled-in table from `pyroset suggest`.")
+@click.option("--labels", type=shared.PATH, metavar="FILE", help="The table from `suggest`, `audit` or `review`.")
 @click.option("--out", type=shared.PATH, metavar="RUN", help="The run's folder.  [default: a new one under runs/]")
 @click.option("--force", is_flag=True, help="Replace the run in --out.")
 def fit(
@@ -70,7 +70,7 @@ def fit(
             run = refit_run(job, earlier, location, labels, where["data_dir"])
         else:
             run = fit_run(job, Location.of(data or "demo", **where))
-        _finish_and_publish(run, earlier, draft, device)
+        _finish_and_publish(run, draft, device)
 
 
 def _given(name: str) -> bool:
@@ -100,17 +100,15 @@ def _saying_what_was_saved(draft: "Draft") -> Iterator[None]:
         raise PyrosetError(f"interrupted: no run was saved{untouched}") from None
 
 
-def _finish_and_publish(run: "Run", earlier: "Run | None", draft: "Draft", device: str) -> None:
+def _finish_and_publish(run: "Run", draft: "Draft", device: str) -> None:
     """The results are read before the run is published, so that they are this fit's own."""
     with forgiving("diagnostics"):
         from pyroset.analysis.diagnostics import diagnose
 
         diagnose(run, device=device)
     has_report = try_to_write_report(run.folder)
-    results = metrics_table(run.metrics)
-    if earlier:
-        is_same_test = earlier.record["data"]["test"] == run.record["data"]["test"]
-        results = before_and_after(earlier.metrics, run.metrics, is_same_test)
+    measured, audit = run.record.get("before_and_after"), run.audit()
+    results = before_and_after(measured) if measured else metrics_table(run.metrics)
     rate, is_one_class = run.metrics["reject_rate"], len(run.record["classes"]) == 1
     forecast = "" if is_one_class else forecast_table(run.record["forecast"], rate)
     results = "\n\n".join(filter(None, [results, calibration_lines(run.record["calibration"], rate), forecast]))
@@ -121,5 +119,7 @@ def _finish_and_publish(run: "Run", earlier: "Run | None", draft: "Draft", devic
     click.echo(f"Next:   pyroset predict {shlex.quote(str(folder))} IMAGES...")
     if is_one_class and run.record["heat_scale"]:
         click.echo(f"        pyroset explain {shlex.quote(str(folder))} IMAGES...")
+    if audit and audit.n_suspects:
+        click.echo(f"        pyroset audit {shlex.quote(str(folder))}  # suspect labels: {audit.n_suspects:,}")
     if run.record["location"]["data"] == "demo":
         click.echo("The paper's benchmark: pyroset fit mnist --guide dropout --recipe paper")

@@ -4,6 +4,7 @@ import re
 import shlex
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +41,7 @@ device = click.option(
     metavar="NAME",
     help="Where to compute: auto, cpu, cuda, cuda:N or mps.",
 )
+port = click.option("--port", default=8000, type=click.IntRange(0, 65535), help="0 takes any that is free.")
 data_dir = click.option(
     "--data-dir", metavar="PATH", help="Where built-in data lies.  [default: $PYROSET_DATA, else the cache]"
 )
@@ -112,6 +114,22 @@ def require_one_cluster(workers: int | None, scheduler: str | None) -> None:
         raise click.UsageError("give --workers or --scheduler, not both")
     if scheduler == "":
         raise click.UsageError("--scheduler is empty; give an address such as tcp://HOST:8786")
+
+
+def new_label_table(out: Path | None, default: str) -> Path:
+    from pyroset.base.files import unused_path
+
+    out = out or unused_path(Path(default))
+    if out.suffix.lower() != ".csv":
+        raise click.UsageError("--out must end in .csv")
+    if out.exists():
+        raise PyrosetError(f"{out} exists and may hold labels; name another file with --out")
+    return out
+
+
+def require_serve_extra() -> None:
+    if not all(map(find_spec, ("fastapi", "filelock", "prometheus_client", "python_multipart", "uvicorn"))):
+        raise PyrosetError('this command needs an extra: pip install ".[serve]"')
 
 
 def command_line() -> str:

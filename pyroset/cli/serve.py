@@ -2,7 +2,6 @@
 
 import logging
 import os
-from importlib.util import find_spec
 from pathlib import Path
 
 import click
@@ -17,7 +16,7 @@ TOKEN_VARIABLE = "PYROSET_TOKEN"
 @click.command(short_help="Answer predictions over HTTP.")
 @click.argument("run", type=shared.PATH)
 @click.option("--host", default="127.0.0.1", help="The address to listen on; 0.0.0.0 is every one.")
-@click.option("--port", default=8000, type=click.IntRange(0, 65535), help="0 takes any that is free.")
+@shared.port
 @click.option("--max-body-mb", default=Limits.body_mb, type=click.IntRange(1), help="The size of one request.")
 @click.option("--max-files", default=Limits.files, type=click.IntRange(1), help="The images in one request.")
 @click.option("--max-queue", default=Limits.queue, type=click.IntRange(1), help="The images waiting for an answer.")
@@ -28,8 +27,7 @@ def serve(run: Path, host: str, port: int, max_body_mb: int, max_files: int, max
     RUN is a run's folder or its model file. If PYROSET_TOKEN is set, requests must give it as a bearer token.
     SIGTERM or Ctrl-C finishes the requests in flight, and then stops.
     """
-    if not all(map(find_spec, ("fastapi", "prometheus_client", "python_multipart", "uvicorn"))):
-        raise PyrosetError('the server needs an extra: pip install ".[serve]"')
+    shared.require_serve_extra()
     if not (token := os.environ.get(TOKEN_VARIABLE, "").strip()).isascii():
         raise PyrosetError(f"{TOKEN_VARIABLE} must be ASCII, since it travels in a header")
     from pyroset.base.messages import logger, warn

@@ -2,46 +2,71 @@
 
 import shlex
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
+from click.core import ParameterSource
 
-from pyroset.base.errors import PyrosetError
 from pyroset.cli import options as shared
 
+if TYPE_CHECKING:
+    from pyroset.runs.suggesting import UnusedImages
 
-@click.command(short_help="Pick the unlabelled images most worth labelling.")
+
+@click.command(short_help="Pick the unlabelled images most worth labelling, or group the unknowns.")
 @click.argument("run", type=shared.PATH)
 @click.argument("pool")
 @click.option("--count", default=50, type=click.IntRange(1, 1000), metavar="N", help="How many to pick.")
+@click.option("--groups", is_flag=True, help="List the rejected images by likeness, so that one name labels a group.")
 @click.option(
     "--out",
     type=shared.PATH,
     metavar="FILE",
-    help="The CSV to write.  [default: suggestions.csv, or a new name]",
+    help="The CSV to write.  [default: suggestions.csv or groups.csv, or a new name]",
 )
 @shared.device
-def suggest(run: Path, pool: str, count: int, out: Path | None, device: str) -> None:
+def suggest(run: Path, pool: str, count: int, groups: bool, out: Path | None, device: str) -> None:
     """Pick the images in POOL whose labels would teach RUN most.
 
-    Writes a CSV with an empty label column, and beside it a numbered contact sheet.
+    Writes a CSV with an empty label column, and beside it a numbered contact sheet. `pyroset review` does the same
+    in a browser.
     """
+    if groups and click.get_current_context().get_parameter_source("count") is not ParameterSource.DEFAULT:
+        raise click.UsageError("--groups lists every image of each group, so give no --count")
+    out = shared.new_label_table(out, "groups.csv" if groups else "suggestions.csv")
     from pyroset.base.files import unused_path
+    from pyroset.runs.suggesting import UnusedImages
+
+    unused = UnusedImages.read(run, pool, device)
+    sheet = None if unused.images.holds_features else unused_path(out.with_suffix(".png"))
+    advice = _write_groups(unused, out, sheet) if groups else _write_suggestions(unused, count, out, sheet)
+    if sheet:
+        click.echo(f"Contact sheet: {sheet}")
+    folder = shlex.quote(str(unused.run.folder)) if unused.run else "RUN"
+    click.echo(f"{advice}: a class, a new class, or unknown.")
+    click.echo(f"Next: pyroset fit --from {folder} --labels {shlex.quote(str(out))}")
+
+
+def _write_suggestions(unused: "UnusedImages", count: int, out: Path, sheet: Path | None) -> str:
     from pyroset.report.contact_sheet import write_contact_sheet
-    from pyroset.runs import suggesting
     from pyroset.runs.labelling import write_suggestions
 
-    out = out or unused_path(Path("suggestions.csv"))
-    if out.suffix.lower() != ".csv":
-        raise click.UsageError("--out must end in .csv")
-    if out.exists():
-        raise PyrosetError(f"{out} exists and may hold labels; name another file with --out")
-    picked = suggesting.suggest(run, pool, count, device)
-    images, prediction = picked.images, picked.prediction
-    if not images.holds_features:
-        sheet = unused_path(out.with_suffix(".png"))
+    images = unused.suggestions(count)
+    prediction = unused.model.predict(images, unused.model.reject_rate)
+    if sheet:
         write_contact_sheet(sheet, images.pictures(), prediction.label.tolist(), prediction.confidence.tolist())
-        click.echo(f"Contact sheet: {sheet}")
     write_suggestions(out, images, prediction)
-    folder = shlex.quote(str(picked.run.folder)) if picked.run else "RUN"
-    click.echo(f"Fill in the label column of {out} ({len(images)} rows): a class, a new class, or unknown.")
-    click.echo(f"Next: pyroset fit --from {folder} --labels {shlex.quote(str(out))}")
+    return f"Fill in the label column of {out} ({len(images)} rows)"
+
+
+def _write_groups(unused: "UnusedImages", out: Path, sheet: Path | None) -> str:
+    from pyroset.data.names import listed
+    from pyroset.report.contact_sheet import write_group_sheet
+    from pyroset.runs.labelling import write_groups
+
+    groups = unused.groups()
+    if sheet:
+        write_group_sheet(sheet, groups)
+    write_groups(out, groups)
+    sizes = listed([f"{len(group):,}" for group in groups], 10)
+    return f"The groups' sizes: {sizes}\nIn {out}, fill in group_label on any one row of a group"

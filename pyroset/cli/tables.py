@@ -96,18 +96,6 @@ def calibration_lines(calibration: dict[str, Any], rate: float | None) -> str:
     return wrapped(notes)
 
 
-def before_and_after(before: dict[str, Any], after: dict[str, Any], is_same_test: bool) -> str:
-    rows = [
-        [f"known, {key.replace('_', ' ')}", *(percent(x["known"][key]) for x in (before, after))]
-        for key in ("accuracy", "closed_set_accuracy", "rejected")
-    ]
-    for name in (name for name in after["unknown"] if name in before["unknown"]):
-        for key, title in (("rejected", "rejected"), ("auroc", "AUROC")):
-            rows.append([f"{shortened(name)}, {title}", *(percent(x["unknown"][name][key]) for x in (before, after))])
-    notes = [f"On {after['known']['images']:,} known test images. Refitting alone moves a few of them."]
-    if not is_same_test:
-        counts = " before and ".join(f"{x['known']['images']:,}" for x in (before, after))
-        notes = [f"The test images or their labels have changed ({counts} after), so the columns differ by that too."]
-    if not after["unknown"]:
-        notes.append("Unknown images were not measured; on both runs, try pyroset evaluate RUN --unknown PATH")
-    return f"{table(['Percent', 'before', 'after'], rows)}\n\n{wrapped(notes)}"
+def before_and_after(measured: dict[str, Any]) -> str:
+    rows = [[shortened(name, 60), percent(before), percent(after)] for name, before, after in measured["rows"]]
+    return f"{table(['Percent', 'before', 'after'], rows)}\n\n{wrapped(measured['notes'])}"

@@ -9,6 +9,8 @@ from pyroset.base.messages import warn
 
 UNKNOWN = "unknown"
 """The label of an image of no known class."""
+DROP = "(drop)"
+"""In a table of labels, the label of an image that a refit leaves out."""
 
 _SPLIT_WORDS = {
     "train": ("train", "training", "trainval"),

@@ -52,6 +52,10 @@ class Splits:
     def n_calibrating(self) -> int:
         return len(self.calibration) or len(self.train.without(self.picked))
 
+    def with_labels(self) -> Images:
+        """Every image but the unlabelled ones."""
+        return Images.join(images for name, images in self.parts().items() if name != "unlabeled")
+
     def parts(self) -> dict[str, Images]:
         unknown = {f"unknown: {name}": images for name, images in self.unknown_tests.items()}
         return {name: getattr(self, name) for name in PARTS} | unknown

@@ -219,6 +219,13 @@ class Array(Store):
 class Framed(Array):
     """Images that were read for an encoder once already, and must not be scaled or cropped again."""
 
+    def __init__(self, array: np.ndarray, origin: str, names: Sequence[str] = ()) -> None:
+        super().__init__(array, origin)
+        self._names = names
+
+    def name(self, index: int) -> str:
+        return self._names[index] if self._names else super().name(index)
+
     def read(self, indices: np.ndarray, frame: Frame | None) -> np.ndarray:
         return self.array[indices]
 

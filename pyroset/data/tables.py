@@ -3,12 +3,13 @@
 import csv
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
 from pyroset.base.errors import PyrosetError, first_line
+from pyroset.base.files import atomic_file
 
 MISSING = {"", "nan", "NaN", "NA", "N/A", "#N/A", "<NA>", "NULL", "null"}  # "none" is often a class
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -55,6 +56,19 @@ class Table:
                 raise PyrosetError(f"{self.path}: two columns are called {matches[0].title}")
             found += matches[:1]
         return found
+
+    def cells(self, key: str) -> list[str]:
+        """All empty if there is no such column."""
+        return next((column.cells for column in self.find([key])), [""] * len(self.lines))
+
+
+def write_table(path: Path, columns: Mapping[str, Iterable[object]]) -> None:
+    with (
+        atomic_file(path) as scratch,
+        scratch.open("w", newline="", encoding="utf-8-sig", errors="backslashreplace") as file,
+    ):
+        rows = [columns, *zip(*columns.values(), strict=True)]
+        csv.writer(file).writerows([as_text(str(cell)) for cell in row] for row in rows)
 
 
 def read_table(path: Path, path_keys: Sequence[str], label_keys: Sequence[str]) -> Table:

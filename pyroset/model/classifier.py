@@ -14,6 +14,7 @@ from pyroset.base.messages import warn
 from pyroset.data.images import Images, one_label_each
 from pyroset.data.inputs import ImageInput, LabelInput, as_images, as_labels
 from pyroset.model.fitted import FittedModel
+from pyroset.model.pool import ScoredPool
 from pyroset.model.selection import MAX_COUNT
 from pyroset.model.storage import read_model, write_model
 from pyroset.predictive.conformal import excess_rejections
@@ -131,7 +132,22 @@ class OpenSetClassifier:
             >>> to_label = [paths[index] for index in model.suggest(paths, count=20)]
         """
         require_count("count", count, 1, MAX_COUNT)
-        return self._model.suggest(model_images(self._model, pool), count)
+        return ScoredPool.of(self._model, model_images(self._model, pool)).suggestions(count)
+
+    def group_unknowns(self, pool: ImageInput) -> list[np.ndarray]:
+        """Group the rejected images by likeness. A large group may be a new class.
+
+        Args:
+            pool: Unlabelled images, in any form that `pyroset.fit` takes.
+
+        Returns:
+            Each group's indices into `pool`, from its most typical image. The largest group comes first. An image
+            that lies between groups is in none.
+
+        Example:
+            >>> new_class = [paths[index] for index in model.group_unknowns(paths)[0]]
+        """
+        return ScoredPool.of(self._model, model_images(self._model, pool)).groups()
 
     def to_arviz(self, images: ImageInput, labels: LabelInput, *, head: str = "class", all_layers: bool = False) -> Any:
         """One head's weight draws, prior, predictions and pointwise log likelihood, for ArviZ.

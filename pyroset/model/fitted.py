@@ -20,13 +20,12 @@ from pyroset.encoders.base import Encoder
 from pyroset.model import calibration
 from pyroset.model.network import Network, Outputs
 from pyroset.model.patch_bank import HeatScale
-from pyroset.model.selection import acquisition_scores, diverse_subset, shortlist
 from pyroset.predictive import conformal
 from pyroset.predictive.decision import VERDICTS, decide, is_rejected, verdict_index
 from pyroset.predictive.label_sets import LabelCalibration, with_sets
 from pyroset.predictive.prediction import Prediction, as_prediction
 
-_ENCODER_BATCHES_PER_READ, _POOL_BATCH_SIZE = 8, 1024
+_ENCODER_BATCHES_PER_READ = 8
 
 
 class Inspection(NamedTuple):
@@ -160,19 +159,6 @@ class FittedModel:
             mc_error=np.where(class_index == earlier.class_index, earlier.mc_error, np.nan),
             verdict=np.array(VERDICTS)[verdict_index(rejected, p_unknown, top_prob).numpy()],
         )
-
-    def suggest(self, pool: Images, count: int) -> np.ndarray:
-        """Indices into `pool` of the images whose labels would teach most, best first."""
-        if not len(pool):
-            return np.zeros(0, np.int64)
-        pool = pool.with_scale(self.input_scale)
-        with isolated(self.encoder.device), torch.inference_mode():
-            # `features` goes through the cache, since the same pool comes back in every round.
-            outputs = (self.network.outputs(self.network.features(batch)) for batch in pool.batches(_POOL_BATCH_SIZE))
-            scores = np.concatenate([acquisition_scores(self.decide(x, None)) for x in outputs])
-            indices = shortlist(scores)
-            points = self.network.neck.scaler(self.encoder.features(pool[indices]))
-            return indices[diverse_subset(points.cpu(), scores[indices], count)]
 
     def inspect(self, images: Images, describe: Callable[[Tensor], Tensor] = lambda x: x[:, :0]) -> Inspection:
         """Some images, in one pass. `describe` takes what the class head reads."""

@@ -25,7 +25,7 @@ SCORE_MEANINGS = {  # by what follows the view in a score's name; the report say
     "oddest place": "Some part of it is unlike every part of the training images.",
     spaces.LIKE_THE_NEGATIVES: "It leans towards the images labelled unknown more than known images do.",
 }
-_MIN_ANGLE_WIDTH = 16  # among fewer features, a direction says too little
+MIN_ANGLE_WIDTH = 16  # among fewer features, a direction says too little
 
 
 def view_and_kind(score_name: str) -> tuple[str, str]:
@@ -85,7 +85,7 @@ class NoveltyScores(Neck):
         if embedded is not None:
             return [(EMBEDDING, embedded.embedding)]
         views = zip(self.views, features.split(list(self.views.values()), 1), strict=True)
-        found = [(name, F.normalize(x)) for name, x in views if x.shape[1] >= _MIN_ANGLE_WIDTH]
+        found = [(name, F.normalize(x)) for name, x in views if x.shape[1] >= MIN_ANGLE_WIDTH]
         return [*found, (POSITION, scaled)] if self.has_position or not found else found
 
     def _raw_scores(self, inputs: Tensor, scaled: Tensor, embedded: Embedded | None) -> dict[str, Tensor]:

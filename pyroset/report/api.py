@@ -1,22 +1,31 @@
-"""`pyroset.evaluate`, `compare` and `diagnose`: the commands' own steps, from what a Python caller has."""
+"""`pyroset.evaluate`, `compare`, `diagnose` and `audit`: the commands' own steps, from what a Python caller has."""
 
 import inspect
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+import pandas as pd
+from torch import nn
 
 from pyroset.analysis import diagnostics, evaluation
 from pyroset.analysis.comparison import runner
 from pyroset.analysis.comparison.plan import DEFAULT_GUIDES, Guides, Plan
 from pyroset.analysis.comparison.summary import MARGIN
+from pyroset.base.devices import resolve_device
 from pyroset.base.errors import PyrosetError, require_count
-from pyroset.data.images import Images
+from pyroset.data.dataset import Dataset
+from pyroset.data.images import NO_IMAGES, Images
 from pyroset.data.inputs import ImageInput, LabelInput
 from pyroset.data.masks import Mask, masks_in
 from pyroset.model.classifier import OpenSetClassifier, fitted_model, labelled_images, model_images
 from pyroset.report.notebook import Comparison, Diagnosis, Evaluation
 from pyroset.training.api import as_dataset, as_encoder, as_options, fit
+from pyroset.training.auditing import Audit, warn_if_blind
+from pyroset.training.setting_up import set_up
+from pyroset.training.settings import Settings
 
 _DATA_ARGUMENTS = ("unknown", "unlabeled", "validation", "groups")
 
@@ -110,23 +119,56 @@ def compare(
     Example:
         >>> pyroset.compare(images, labels, guides=["dropout", "laplace"]).table["auroc"]
     """
-    defaults = {name: x.default for name, x in inspect.signature(fit).parameters.items() if x.kind is x.KEYWORD_ONLY}
-    del defaults["guide"]
-    if stray := [name for name in fit_arguments if name not in defaults]:
-        raise PyrosetError(
-            f"compare has no argument {stray[0]!r}; it takes guides, and these of fit: {', '.join(defaults)}"
-        )
+    if "guide" in fit_arguments:
+        raise PyrosetError("compare has no argument 'guide'; it takes guides")
     require_count("seeds", seeds, 1, 1000)
-    settings = defaults | fit_arguments
-    data = as_dataset(images, labels, test=test, **{name: settings.pop(name) for name in _DATA_ARGUMENTS})
-    settings["encoder"], module = as_encoder(settings["encoder"], images, data)
-    options, others = (
-        as_options(settings.pop("options")),
-        {"device": settings.pop("device"), "margin": margin, "module": module},
-    )
+    data, settings, module = _as_fit_takes("compare", images, labels, fit_arguments, test)
+    del settings["guide"]
+    options, others = settings.pop("options"), {"device": settings.pop("device"), "margin": margin, "module": module}
     plan = Plan.of(
         lambda: data, DEFAULT_GUIDES if guides is None else guides, options, settings, seeds, reference, **others
     )
     record = runner.compare(plan, "pyroset.compare(...)")
     runner.require_a_guide(record)
     return Comparison(record)
+
+
+def audit(images: ImageInput, labels: LabelInput, **fit_arguments: Any) -> pd.DataFrame:
+    """Rank images by how likely their label is wrong. Each is judged by a model that never saw it.
+
+    Args:
+        images: As for `pyroset.fit`. Negatives, exact duplicates and any `validation` images get no row.
+        labels: As for `pyroset.fit`.
+        **fit_arguments: Any other argument of `pyroset.fit`. No head is fitted, so the guide makes no difference.
+
+    Returns:
+        A DataFrame, worst first: each image's `source` and `label`, the `suggested` label, the `reason`, a `score`
+        from 0 to 1, and its `position` in `images`.
+
+    Example:
+        >>> pyroset.audit(images, labels).head(20)
+    """
+    data, chosen, module = _as_fit_takes("audit", images, labels, fit_arguments)
+    device, settings = resolve_device(chosen.pop("device")), Settings.of(**chosen)
+    warn_if_blind(settings.encoder)
+    start = set_up(replace(data, val=NO_IMAGES), settings, device, hold_out_test=False, module=module)
+    found, names = Audit.of(start.splits, start.features), data.train.names()
+    positions = {name: position for position, name in reversed(list(enumerate(names)))}
+    return pd.DataFrame(found.columns() | {"position": [positions[name] for name in found.names]})
+
+
+def _as_fit_takes(
+    caller: str,
+    images: ImageInput,
+    labels: LabelInput,
+    fit_arguments: dict[str, Any],
+    test: "tuple[ImageInput, LabelInput] | None" = None,
+) -> tuple[Dataset, dict[str, Any], nn.Module | None]:
+    """The data; the device and the arguments of `Settings.of`; and any network of the caller's own."""
+    defaults = {name: x.default for name, x in inspect.signature(fit).parameters.items() if x.kind is x.KEYWORD_ONLY}
+    if stray := [name for name in fit_arguments if name not in defaults]:
+        raise PyrosetError(f"{caller} has no argument {stray[0]!r}, nor has fit, which takes {', '.join(defaults)}")
+    settings = defaults | fit_arguments
+    data = as_dataset(images, labels, test=test, **{name: settings.pop(name) for name in _DATA_ARGUMENTS})
+    settings["encoder"], module = as_encoder(settings["encoder"], images, data)
+    return data, settings | {"options": as_options(settings["options"])}, module

@@ -1,6 +1,5 @@
 """What `explain` returns, and the page and files that it writes."""
 
-import csv
 import os
 import re
 from collections.abc import Iterator
@@ -17,7 +16,7 @@ from pyroset.base.errors import PyrosetError
 from pyroset.base.files import atomic_folder, write_text
 from pyroset.base.messages import progress
 from pyroset.data.images import Images
-from pyroset.data.tables import as_text
+from pyroset.data.tables import write_table
 from pyroset.model.fitted import FittedModel
 from pyroset.model.patch_bank import OUTLINED_SHARE
 from pyroset.report import heat
@@ -51,7 +50,7 @@ class Explanation:
 
     def __init__(self, explained: Explained, rate: float | None) -> None:
         self._explained, self._rate, self._sources = explained, rate, explained.images.names()
-        self._palette = heat.RECONSTRUCTION if explained.model.heat_scale is None else heat.SCALED
+        self._palette = heat.palette_for(explained.model)
         self.prediction = explained.prediction
         """As `predict` gives it."""
         self.heat_maps = explained.heat_maps
@@ -102,9 +101,8 @@ class Explanation:
                 (scratch / _MAPS_FOLDER).mkdir()
                 for card in cards:
                     Image.fromarray(card["overlay"]).save(scratch / card["map"], compress_level=1)
-            with (scratch / _TABLE_FILE).open("w", newline="", encoding="utf-8-sig", errors="backslashreplace") as file:
-                columns = ("source", "label", "sentence", "map")
-                csv.writer(file).writerows([columns, *([as_text(card[key]) for key in columns] for card in cards)])
+            columns = ("source", "label", "sentence", "map")
+            write_table(scratch / _TABLE_FILE, {key: [card[key] for card in cards] for key in columns})
             write_text(scratch / PAGE_FILE, self._page("explanation.html", cards))
         return folder / PAGE_FILE
 

@@ -35,8 +35,8 @@ def templates() -> Environment:
         "percent": "{:.2%}".format,
         "grouped": "{:,}".format,
         "median": np.median,
-        "inline": _inline,
-        "thumbnail": lambda pixels: _inline(as_file(pixels)),
+        "inline": inline,
+        "thumbnail": lambda pixels: inline(as_file(pixels)),
     }
     return environment
 
@@ -61,7 +61,7 @@ def inline_figure(figure: Figure) -> str:
     return f'<img src="{_data_uri(content.getvalue(), "png")}">'
 
 
-def _inline(file: bytes) -> str:
+def inline(file: bytes) -> str:
     return _data_uri(file, "png" if file.startswith(b"\x89PNG") else "jpeg")
 
 

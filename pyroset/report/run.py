@@ -127,6 +127,7 @@ class _RunReport:
             "outlined_share": OUTLINED_SHARE,
             "reads_patch_score": PATCH_SCORE in self.scores.names,
             "by_class": self._rejections_by_class(),
+            "audit": self.run.audit(),
             "heads": list(self.chains),
             "diagnostics": read_json(path) if path.is_file() else {"findings": [], "tables": []},
         }

@@ -7,17 +7,19 @@ from pyroset.base.devices import resolve_device
 from pyroset.base.messages import collect_warnings, note, warn
 from pyroset.base.torch_state import seeded
 from pyroset.data.dataset import clean
+from pyroset.data.images import Images
 from pyroset.data.location import Location
 from pyroset.data.names import listed
 from pyroset.data.splits import PARTS, Splits, with_calibration
 from pyroset.encoders.features import FeatureStore
 from pyroset.model.storage import read_model
+from pyroset.runs.before_and_after import before_and_after
 from pyroset.runs.finding import find_splits
 from pyroset.runs.labelling import read_labels
 from pyroset.runs.run import Origin, Run
 from pyroset.runs.writing import Draft
 from pyroset.training.changed_data import divide_as_before, find_changes
-from pyroset.training.fitting import fit_model
+from pyroset.training.fitting import Fit, fit_model
 from pyroset.training.near_copies import regrouped, tell_of_shared_groups, with_groups
 from pyroset.training.refitting import add_labels, with_labelled
 from pyroset.training.setting_up import CLASSES_NAMED, SetUp, announce_classes, set_up
@@ -38,13 +40,14 @@ def fit_run(job: Job, location: Location) -> Run:
     with collect_warnings() as warnings:
         data = location.load()
         start = set_up(data, job.settings, device, hold_out_test=True)
-        return _fit_and_write(job, start, Origin(job.command, data.name, data.about, location), warnings)
+        fit = _fit(start, job.settings)
+        return job.draft.write(fit, start.splits, Origin(job.command, data.name, data.about, location), warnings)
 
 
 def refit_run(job: Job, earlier: Run, location: Location | None, labels: Path | None, data_dir: str | None) -> Run:
     """New heads on the earlier run's encoder: for the data now at `location`, with the table `labels`, or both."""
-    features = FeatureStore(read_model(earlier.folder, job.device).encoder)
-    recipe, seed = job.settings.recipe, job.settings.seed
+    before, recipe, seed = read_model(earlier.folder, job.device), job.settings.recipe, job.settings.seed
+    features = FeatureStore(before.encoder)
     origin = replace(earlier.origin(data_dir), command=job.command)
     with collect_warnings() as warnings, seeded(seed, features.encoder.device):
         if "field" in earlier.record:
@@ -54,9 +57,10 @@ def refit_run(job: Job, earlier: Run, location: Location | None, labels: Path | 
         else:
             splits, origin = _follow_data(earlier, origin, location, job.settings, features)
         if labels:
-            new = read_labels(labels, splits.classes, splits.scale)
-            splits, labelled = add_labels(splits, origin.labelled, new)
-            note(f"{len(new):,} new labels, {len(labelled):,} over all rounds; none is used for calibration")
+            own = Images.join([origin.labelled, splits.with_labels()])
+            splits, labelled = add_labels(
+                splits, origin.labelled, read_labels(labels, splits.classes, splits.scale, own)
+            )
             origin = replace(origin, labelled=labelled)
         if recipe.finds_near_copies and labels:
             splits = regrouped(splits, features)
@@ -64,7 +68,9 @@ def refit_run(job: Job, earlier: Run, location: Location | None, labels: Path | 
         announce_classes(splits.classes)
         if not recipe.can_cross_fit:
             splits = with_calibration(splits, seed)
-        return _fit_and_write(job, SetUp(splits, features), origin, warnings)
+        fit = _fit(start := SetUp(splits, features), job.settings)
+    measured = before_and_after(before, earlier.fitted_digests(), fit.model, start, job.settings)
+    return job.draft.write(fit, splits, origin, warnings, before_and_after=measured)
 
 
 def _follow_data(
@@ -83,8 +89,7 @@ def _follow_data(
     return splits, replace(origin, name=data.name, about=data.about, location=location)
 
 
-def _fit_and_write(job: Job, start: SetUp, origin: Origin, warnings: list[str]) -> Run:
+def _fit(start: SetUp, settings: Settings) -> Fit:
     splits = start.splits
     note("images: " + ", ".join(f"{count:,} {name}" for name in PARTS if (count := len(getattr(splits, name)))))
-    fit = fit_model(start, job.settings)
-    return job.draft.write(fit, splits, origin, warnings)
+    return fit_model(start, settings)

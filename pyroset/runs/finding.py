@@ -14,7 +14,10 @@ from pyroset.data.images import NO_IMAGES, Images
 from pyroset.data.location import BUILT_IN
 from pyroset.data.names import listed
 from pyroset.data.splits import PARTS, Splits
+from pyroset.encoders.features import FeatureStore
+from pyroset.model.storage import read_model
 from pyroset.runs.run import Origin, Run, SavedPart
+from pyroset.training.auditing import Audit, warn_if_blind
 from pyroset.training.changed_data import find_changes
 
 
@@ -42,6 +45,15 @@ def find_splits(run: Run, data_dir: str | None = None) -> Splits:
         scale=run.input_scale,
         picked=origin.labelled.digests,
     )
+
+
+def find_audit(run: Run, device: str, data_dir: str | None = None) -> Audit:
+    """The one that the run saved, or a new one from its images."""
+    warn_if_blind(run.settings.encoder)
+    if audit := run.audit():
+        return audit
+    features = FeatureStore(read_model(run.folder, device).encoder)
+    return Audit.of(find_splits(run, data_dir), features)
 
 
 def _read_again(run: Run, origin: Origin, wanted: np.ndarray) -> Images:

@@ -1,82 +1,117 @@
-"""The table of labels: `suggest` writes it, and `fit --from` reads it once it is filled in."""
+"""The table of labels: `suggest`, `audit` and `review` write it, and `fit --from` reads it once it is filled in."""
 
-import csv
 import os
 import re
 import unicodedata
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from pyroset.base.errors import PyrosetError
-from pyroset.base.files import atomic_file
 from pyroset.data.archives import is_archive
 from pyroset.data.arrays import is_array_file
-from pyroset.data.images import Images
-from pyroset.data.names import class_name
+from pyroset.data.images import NO_IMAGES, Images
+from pyroset.data.names import DROP, UNKNOWN, class_name
 from pyroset.data.scale import InputScale
 from pyroset.data.sources import read_inputs
 from pyroset.data.stores import Files
 from pyroset.data.table_paths import spellings
-from pyroset.data.tables import MISSING, as_text, read_table
+from pyroset.data.tables import MISSING, Table, read_table, write_table
 from pyroset.predictive.prediction import Prediction
+from pyroset.training.auditing import Audit
 
-_SOURCE_KEYS = ("source", "path")
+SOURCE_KEYS = ("source", "path")
 _IMAGE_OF_ARRAY = re.compile(r"(.+?)(?::[^:/\\]+)?\[\d+\]")
 
 
+def fingerprint(digest: int) -> str:
+    return f"x{int(digest) % 2**64:016x}"  # the letter keeps a spreadsheet from reading it as a number
+
+
 def write_suggestions(path: Path, images: Images, prediction: Prediction) -> None:
-    with (
-        atomic_file(path) as scratch,
-        scratch.open("w", newline="", encoding="utf-8-sig", errors="backslashreplace") as file,
-    ):
-        writer = csv.writer(file)
-        writer.writerow(["number", "source", "fingerprint", "guess", "confidence", "label"])
-        rows = zip(images.names(), images.digests.tolist(), prediction.label, prediction.confidence, strict=True)
-        for number, (name, digest, guess, confidence) in enumerate(rows, 1):
-            writer.writerow(
-                [number, os.path.abspath(name), _fingerprint(digest), as_text(guess), f"{confidence:.2f}", ""]
-            )
+    _write_to_label(
+        path, images, {"guess": prediction.label, "confidence": [f"{x:.2f}" for x in prediction.confidence]}
+    )
 
 
-def _fingerprint(digest: int) -> str:
-    return f"x{digest % 2**32:08x}"  # the letter keeps a spreadsheet from reading it as a number
+def write_groups(path: Path, groups: list[Images]) -> None:
+    numbers = np.repeat(np.arange(len(groups)) + 1, list(map(len, groups)))
+    _write_to_label(path, Images.join(groups), {"group": numbers, "group_label": [""] * len(numbers)})
 
 
-def read_labels(path: Path, classes: list[str], scale: InputScale) -> Images:
-    """The images of the rows that have a label."""
-    table = read_table(path, _SOURCE_KEYS, ["label"])
-    sources, labels, fingerprints = (table.find(keys) for keys in (_SOURCE_KEYS, ["label"], ["fingerprint"]))
-    if not sources or not labels:
-        raise PyrosetError(f"{path} has no {'label' if sources else 'source'} column")
-    parts, names, finder = [], set(classes), _ImageFinder(path.parent)
-    for row, label in enumerate(labels[0].cells):
-        if label in MISSING and label not in names:
+def _write_to_label(path: Path, images: Images, columns: Mapping[str, Sequence[object] | np.ndarray]) -> None:
+    sources, fingerprints = map(os.path.abspath, images.names()), map(fingerprint, images.digests)
+    first = {"number": range(1, len(images) + 1), "source": sources, "fingerprint": fingerprints}
+    write_table(path, {**first, **columns, "label": [""] * len(images)})
+
+
+def write_audit(path: Path, audit: Audit) -> None:
+    scores, fingerprints = (f"{x:.4f}" for x in audit.scores), map(fingerprint, audit.digests)
+    write_table(path, {**audit.columns(), "score": scores, "fingerprint": fingerprints})
+
+
+def read_label_table(path: Path) -> Table:
+    table = read_table(path, SOURCE_KEYS, ["label"])
+    if not table.find(SOURCE_KEYS) or not table.find(["label"]):
+        raise PyrosetError(f"{path} has no {'label' if table.find(SOURCE_KEYS) else 'source'} column")
+    return table
+
+
+def read_labels(path: Path, classes: list[str], scale: InputScale, own: Images = NO_IMAGES) -> Images:
+    """The images of the rows that have a label. Those among a run's `own` are found by their fingerprint alone."""
+    table, parts, names = read_label_table(path), [], set(classes)
+    finder, labels = _ImageFinder(path.parent, scale, own), _labels_with_groups(table, names)
+    rows = zip(table.lines, table.find(SOURCE_KEYS)[0].cells, table.cells("fingerprint"), labels, strict=True)
+    for line, source, mark, label in rows:
+        if not label:
             continue
         try:
-            image = finder.find(source := sources[0].cells[row]).with_scale(scale).identified()
-            if fingerprints and any(
-                fingerprints[0].cells[row].lower() not in ("", _fingerprint(x)) for x in image.digests.tolist()
-            ):
-                raise PyrosetError(
-                    f"{source} is not the image that was suggested; "
-                    "put the pool back as it was, or clear that row's fingerprint"
-                )
+            image = finder.find(source, mark.lower())
         except PyrosetError as error:
-            raise PyrosetError(f"{path}, line {table.lines[row]}: {error}") from None
-        names.add(label := _as_meant(class_name(label), names))
+            raise PyrosetError(f"{path}, line {line}: {error}") from None
+        names.add(label := as_meant(label, names))
         parts.append(image.labelled(label))
     if not len(labelled := Images.join(parts)):
         raise PyrosetError(f"{path} has no labelled image; fill in its label column")
     return labelled
 
 
+def _labels_with_groups(table: Table, classes: set[str]) -> list[str]:
+    """A row with no label of its own takes the `group_label` of any row in its group."""
+    labels, group_labels = (
+        ["" if x in MISSING and x not in classes else x for x in table.cells(key)] for key in ("label", "grouplabel")
+    )
+    groups, of_group = table.cells("group"), dict[str, str]()
+    for line, group, label in zip(table.lines, groups, group_labels, strict=True):
+        if label and not group:
+            raise PyrosetError(f"{table.path}, line {line}: there is a group_label, but no group")
+        if label and of_group.setdefault(group, label).casefold() != label.casefold():
+            raise PyrosetError(f"{table.path}, line {line}: group {group} is both {of_group[group]!r} and {label!r}")
+    return [label or of_group.get(group, "") for label, group in zip(labels, groups, strict=True)]
+
+
 class _ImageFinder:
     """From the name that `predict` or `suggest` gave an image. Each archive or file of arrays is read once."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, scale: InputScale, own: Images) -> None:
+        self._folder, self._scale, self._own = folder, scale, own
+        self._own_positions = {fingerprint(digest): position for position, digest in enumerate(own.digests.tolist())}
         self._containers: dict[str, tuple[Images, dict[str, int]]] = {}
 
-    def find(self, source: str) -> Images:
+    def find(self, source: str, mark: str) -> Images:
+        """`mark` is its fingerprint, or empty. Release 0.1 wrote only a fingerprint's last eight digits."""
+        if (position := self._own_positions.get(mark)) is not None:
+            return self._own[position : position + 1]
+        image = self._by_name(source).with_scale(self._scale).identified()
+        if not all(fingerprint(digest).endswith(mark.removeprefix("x")) for digest in image.digests):
+            raise PyrosetError(
+                f"{source} is not the image that was suggested; "
+                "put the pool back as it was, or clear that row's fingerprint"
+            )
+        return image
+
+    def _by_name(self, source: str) -> Images:
         paths = [*spellings(source, self._folder), *spellings(source, Path())]
         if file := next(filter(os.path.isfile, paths), None):
             return Images.of(Files([file]))
@@ -103,14 +138,16 @@ def _plain(name: str) -> str:
     return unicodedata.normalize("NFC", os.path.abspath(name))
 
 
-def _as_meant(label: str, classes: set[str]) -> str:
+def as_meant(label: str, classes: set[str]) -> str:
     """Spreadsheets capitalise words, and turn 07 into 7 or 7.0. That must not found a new class."""
 
     def plain(name: str) -> str:
         number = re.fullmatch(r"0*([0-9]+)(?:[.,]0+)?", name)
-        return number[1] if number else name.casefold()
+        return number[1] if number else name.encode(errors="backslashreplace").decode().casefold()
 
-    matches = sorted(name for name in classes if plain(name) == plain(label))
-    if len(matches) > 1 and label not in matches:
+    if (label := class_name(label)) in classes:
+        return label
+    matches = sorted(name for name in {*classes, UNKNOWN, DROP} if plain(name) == plain(label))
+    if len(matches) > 1:
         raise PyrosetError(f"the label {label!r} could be the class {matches[0]!r} or {matches[1]!r}")
-    return matches[0] if len(matches) == 1 else label
+    return matches[0] if matches else label

@@ -22,6 +22,7 @@ from pyroset.model import format_1
 from pyroset.model.storage import FORMAT
 from pyroset.runs.results import Results
 from pyroset.runs.training_images import TrainingImages
+from pyroset.training.auditing import Audit
 from pyroset.training.changed_data import Memory, Remembered
 from pyroset.training.settings import Settings
 
@@ -32,7 +33,7 @@ Arrays = dict[str, np.ndarray]
 
 @dataclass(frozen=True, eq=False)
 class Origin:
-    """Where a run's images came from. `labelled` are those added after `suggest`, which the run keeps itself."""
+    """Where a run's images came from. `labelled` are those of later tables of labels, which the run keeps itself."""
 
     command: str
     name: str
@@ -92,10 +93,16 @@ class Run:
 
     def training_images(self) -> TrainingImages | None:
         """None in format 1, or if the file was deleted to keep them private."""
-        if not (self.folder / TRAINING_FILE).is_file():
-            return None
         with self._reading(TRAINING_FILE):
-            return TrainingImages(**self._read_groups(TRAINING_FILE)["train"])
+            return TrainingImages(**groups["train"]) if (groups := self.saved_training()) else None
+
+    def audit(self) -> Audit | None:
+        """None where `training_images` is."""
+        with self._reading(TRAINING_FILE):
+            return Audit(**groups["audit"]) if (groups := self.saved_training()) else None
+
+    def saved_training(self) -> dict[str, Arrays]:
+        return self._read_groups(TRAINING_FILE) if (self.folder / TRAINING_FILE).is_file() else {}
 
     def chains(self) -> dict[str, Arrays]:
         """`FitInfo.traces` and `.diverging`, for each head that a sampler fitted."""
@@ -134,12 +141,14 @@ class Run:
         return np.concatenate([parts[name].digests for name in names])
 
     def used_digests(self) -> np.ndarray:
-        return np.array(list(self.memory()), np.int64)
+        """Those that a table of labels dropped are among them."""
+        return np.concatenate([x["digests"] for name, x in self.saved_splits().items() if name != "unlabeled"])
 
     def origin(self, data_dir: str | None = None) -> Origin:
         kept, labelled = self.saved_splits()["labelled"], NO_IMAGES
         if len(kept["labels"]):
-            labelled = Images.of(Framed(kept["values"], "labelled").with_scale(self.input_scale), kept["labels"])
+            store = Framed(kept["values"], "labelled", kept["names"].tolist()).with_scale(self.input_scale)
+            labelled = Images.of(store, kept["labels"]).with_group_ids(kept["groups"])
             labelled = replace(labelled, digests=kept["digests"], shapes=kept["shapes"])
         with self._reading(RECORD_FILE):
             location = Location(**self.record["location"])

@@ -2,39 +2,54 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import note, warn
 from pyroset.data.images import Images
 from pyroset.data.sources import read_inputs
+from pyroset.model.fitted import FittedModel
+from pyroset.model.pool import ScoredPool
 from pyroset.model.storage import MODEL_FILE, read_model
-from pyroset.predictive.prediction import Prediction
 from pyroset.runs.run import Run, is_run
 
 
 @dataclass(frozen=True, eq=False)
-class Suggestions:
+class UnusedImages:
+    """The distinct images of a pool that a run has not used."""
+
     images: Images
-    """Best first."""
-    prediction: Prediction
+    model: FittedModel
     run: Run | None
     """None for a model file alone."""
 
+    @classmethod
+    def read(cls, path: Path, pool: str, device: str) -> Self:
+        """`path` is a run's folder or a model file."""
+        model = read_model(path, device)
+        folder = path.parent if path.is_file() and path.name == MODEL_FILE else path
+        run = Run.open(folder) if is_run(folder) else None
+        everything = read_inputs([pool])
+        images = everything.with_scale(model.input_scale).identified().distinct()
+        if run is None:
+            warn("a model file alone does not record which images it has seen, so some may be offered again")
+        else:
+            images = images.without(run.used_digests())
+        if not len(images):
+            raise PyrosetError(f"{pool} holds no image that the run has not used already")
+        if len(images) < len(everything):
+            note(f"left out {len(everything) - len(images):,} images that are copies, unreadable or used by the run")
+        return cls(images, model, run)
 
-def suggest(path: Path, pool: str, count: int, device: str) -> Suggestions:
-    """`path` is a run's folder or a model file."""
-    model = read_model(path, device)
-    folder = path.parent if path.is_file() and path.name == MODEL_FILE else path
-    run = Run.open(folder) if is_run(folder) else None
-    everything = read_inputs([pool])
-    images = everything.with_scale(model.input_scale).identified().distinct()
-    if run is None:
-        warn("a model file alone does not record which images it has seen, so some may be offered again")
-    else:
-        images = images.without(run.used_digests())
-    if not len(images):
-        raise PyrosetError(f"{pool} holds no image that the run has not used already")
-    if len(images) < len(everything):
-        note(f"left out {len(everything) - len(images):,} images that are copies, unreadable or used by the run")
-    picked = images[model.suggest(images, count)]
-    return Suggestions(picked, model.predict(picked, model.reject_rate), run)
+    def suggestions(self, count: int) -> Images:
+        """Best first."""
+        return self.images[ScoredPool.of(self.model, self.images).suggestions(count)]
+
+    def groups(self) -> list[Images]:
+        """Of the rejected images, the largest first."""
+        scored = ScoredPool.of(self.model, self.images)
+        groups, rejected = scored.groups(), f"{len(scored.rejected):,} of the {len(self.images):,} images are rejected"
+        if not groups:
+            raise PyrosetError(f"{rejected}, and they form no group")
+        note(f"{rejected}, and {sum(map(len, groups)):,} of those lie in a group")
+        return [self.images[members] for members in groups]

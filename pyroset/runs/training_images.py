@@ -1,6 +1,6 @@
 """Some of a run's training images, kept small, so that `explain` can show the nearest."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -46,9 +46,6 @@ class TrainingImages:
             axes=axes.numpy(),
             directions=F.normalize((points - centre) @ axes).half().numpy(),
         )
-
-    def to_arrays(self) -> dict[str, np.ndarray]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def nearest(self, class_inputs: Tensor, count: int) -> Tensor:
         """[N, count at most] Indices, the nearest first."""

@@ -18,6 +18,7 @@ from pyroset.model.storage import FORMAT, MODEL_FILE, write_model
 from pyroset.runs.results import Results, score_test_sets, summarise
 from pyroset.runs.run import FIELD_FILE, RECORD_FILE, TRAINING_FILE, Arrays, Origin, Run
 from pyroset.runs.training_images import TrainingImages
+from pyroset.training.auditing import Audit
 from pyroset.training.fitting import Fit
 
 _OURS = {MODEL_FILE, RECORD_FILE, "metrics.json", "results.npz", "splits.npz", "chains.npz", FIELD_FILE}
@@ -59,15 +60,18 @@ class Draft(ExitStack):
         """Asks the disk, so it is right wherever an interrupt fell."""
         return bool(self._identity and self.folder.exists() and os.path.samestat(self._identity, self.folder.stat()))
 
-    def write(self, fit: Fit, splits: Splits, origin: Origin, warnings: list[str]) -> Run:
+    def write(self, fit: Fit, splits: Splits, origin: Origin, warnings: list[str], **more: Any) -> Run:
+        """`more` joins the record."""
         known, unknown = score_test_sets(fit, splits)
+        training = {"train": TrainingImages.of(fit.data, splits.train), "audit": Audit.of(splits, fit.data.features)}
         if not self._is_named:
             self.folder = Path("runs", f"{origin.name}-{fit.model.provenance['settings']['guide']['name']}")
         with writing_to(self.folder):
-            scratch = self._write_model_and_results(fit.model, _record(fit, splits, origin, warnings), known, unknown)
+            record = _record(fit, splits, origin, warnings) | more
+            scratch = self._write_model_and_results(fit.model, record, known, unknown)
             _write_groups(scratch / "splits.npz", dict(enumerate(_parts(fit, splits, origin))), compress=True)
             _write_groups(scratch / "chains.npz", _chains(fit))
-            _write_training_images(scratch, TrainingImages.of(fit.data, splits.train))
+            _write_groups(scratch / TRAINING_FILE, {name: vars(x) for name, x in training.items()}, compress=True)
         return Run.open(scratch)
 
     def write_calibrated(self, earlier: Run, model: FittedModel, changes: dict[str, Any], digests: np.ndarray) -> Run:
@@ -77,13 +81,14 @@ class Draft(ExitStack):
         known, unknown = earlier.results()
         record = earlier.record | {"format": FORMAT, "threshold": model.threshold, "calibration": model.calibration}
         record["heat_scale"] = model.heat_scale
+        record.pop("before_and_after", None)
         known, unknown = known.decided_by(model), {name: x.decided_by(model) for name, x in unknown.items()}
         with writing_to(self.folder):
             scratch = self._write_model_and_results(model, record | changes, known, unknown)
             _write_groups(scratch / "splits.npz", dict(enumerate(earlier.saved_splits().values())), compress=True)
             _write_groups(scratch / "chains.npz", earlier.chains())
-            if training := earlier.training_images():
-                _write_training_images(scratch, training)
+            if training := earlier.saved_training():
+                _write_groups(scratch / TRAINING_FILE, training, compress=True)
             _write_groups(scratch / FIELD_FILE, {"field": {"digests": digests}})
         return Run.open(scratch)
 
@@ -164,10 +169,6 @@ def _chains(fit: Fit) -> dict[str, Arrays]:
         name: {key: x for key, x in (("traces", info.traces), ("diverging", info.diverging)) if x is not None}
         for name, info in fit.infos.items()
     }
-
-
-def _write_training_images(folder: Path, training: TrainingImages) -> None:
-    _write_groups(folder / TRAINING_FILE, {"train": training.to_arrays()}, compress=True)
 
 
 def _write_groups(path: Path, groups: dict[Any, Arrays], *, compress: bool = False) -> None:

@@ -6,28 +6,29 @@ from dataclasses import replace
 import numpy as np
 
 from pyroset.base.errors import PyrosetError
-from pyroset.base.messages import warn
+from pyroset.base.messages import note, warn
 from pyroset.data.dataset import OTHER_CLASSES
 from pyroset.data.images import NO_IMAGES, Images
-from pyroset.data.names import UNKNOWN, natural_order
+from pyroset.data.names import DROP, UNKNOWN, counted, natural_order
 from pyroset.data.splits import PARTS, Splits
 
 
 def add_labels(splits: Splits, earlier: Images, new: Images) -> tuple[Splits, Images]:
     """The splits for a refit, and every image labelled so far. A later label replaces an earlier one.
 
-    The labels are a biased sample, so they join the training images only.
+    The labels are a biased sample, so they join the training images only. A label that stays changes nothing.
     """
-    new = _last_copies(_not_held_out(new, splits))
+    new = _changed(_last_copies(_not_tested(new, splits)), Images.join([earlier, splits.with_labels()]))
     labelled, after = Images.join([earlier.without(new.digests), new]), with_labelled(splits, new)
     _check_classes(after.classes, splits, new, labelled)
+    _tell(new, labelled, splits)
     return after, labelled
 
 
 def with_labelled(splits: Splits, labelled: Images) -> Splits:
-    """`labelled` leave whatever part they were in, and join the training images or the negatives."""
+    """`labelled` leave whatever part they were in, and unless dropped, join the training images or the negatives."""
     parts = {name: getattr(splits, name).without(labelled.digests) for name in PARTS if name != "unlabeled"}
-    parts["train"] = Images.join([parts["train"], labelled[labelled.labels != UNKNOWN]])
+    parts["train"] = Images.join([parts["train"], labelled[~np.isin(labelled.labels, [UNKNOWN, DROP])]])
     parts["negatives"] = Images.join([parts["negatives"], labelled[labelled.labels == UNKNOWN]])
     unknown_tests = {name: images.without(labelled.digests) for name, images in splits.unknown_tests.items()}
     classes = sorted(set(parts["train"].labels.tolist()), key=natural_order)
@@ -40,14 +41,28 @@ def _last_copies(images: Images) -> Images:
     return images[np.sort(list(last_index.values()))]
 
 
-def _not_held_out(new: Images, splits: Splits) -> Images:
-    held_out = Images.join([splits.tuning, splits.calibration, splits.test, *splits.unknown_tests.values()])
-    usable = new.without(held_out.digests)
+def _not_tested(new: Images, splits: Splits) -> Images:
+    usable = new.without(Images.join([splits.test, *splits.unknown_tests.values()]).digests)
     if not len(usable):
-        raise PyrosetError("every labelled image is one that the run holds out or tests on; label others")
+        raise PyrosetError("every labelled image is one that the run tests on; label others")
     if len(usable) < len(new):
-        warn(f"left out {len(new) - len(usable):,} labelled images that the run holds out or tests on")
+        warn(f"left out {len(new) - len(usable):,} labelled images that the run tests on")
     return usable
+
+
+def _changed(new: Images, own: Images) -> Images:
+    labels = dict(zip(own.digests.tolist(), own.labels.tolist(), strict=True))
+    return new[np.array([labels.get(digest, "") for digest in new.digests.tolist()]) != new.labels]
+
+
+def _tell(new: Images, labelled: Images, before: Splits) -> None:
+    if not len(new):
+        warn("the table changes no label, since the run has them all already")
+        return
+    own = new.labels[np.isin(new.digests, before.with_labels().digests)]
+    note(f"{counted(len(new), 'new label')}, {len(labelled):,} over all rounds; none is used for calibration")
+    if len(own):
+        note(f"of the run's own images: {(own != DROP).sum():,} corrected, {(own == DROP).sum():,} dropped")
 
 
 def _check_classes(classes: list[str], before: Splits, new: Images, labelled: Images) -> None:
@@ -56,7 +71,7 @@ def _check_classes(classes: list[str], before: Splits, new: Images, labelled: Im
     if emptied := sorted(validated - set(classes)):
         raise PyrosetError(f"these labels leave the class {emptied[0]!r} with no training image")
     for name in (name for name in classes if name not in before.classes):
-        similar = difflib.get_close_matches(name, [*before.classes, UNKNOWN], 1, 0.8)
+        similar = difflib.get_close_matches(name, [*before.classes, UNKNOWN, DROP], 1, 0.8)
         hint = f"; did you mean {similar[0]!r}?" if similar else ""
         warn(f"{name!r} is a new class, from {(new.labels == name).sum():,} of the labels{hint}")
     if added := [name for name in classes if name in labelled.labels and name not in validated]:

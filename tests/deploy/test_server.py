@@ -10,14 +10,12 @@ import socket
 import subprocess
 import sys
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import numpy as np
 import pytest
-import uvicorn
 from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -30,6 +28,7 @@ from pyroset.model.classifier import fitted_model
 from pyroset.model.fitted import FittedModel
 from pyroset.runs.run import Run
 from tests.data.folders import encoded, save_images
+from tests.deploy.serving import in_thread, wait_for
 from tests.synthetic import bars, speckles
 
 IMAGES = np.concatenate([bars(6, seed=5)[0], speckles(2, seed=5)])
@@ -63,29 +62,15 @@ class Client:
         return {(x.name.removeprefix("pyroset_"), *x.labels.values()): x.value for x in samples}
 
 
-def wait_for(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
-
-
 @pytest.fixture
 def serve(model, robust_run):
-    running = []
+    with ExitStack() as stack:
 
-    def start(token=None, **limits):
-        service = Service(fitted_model(model), Run.open(robust_run).training_images(), Limits(**limits))
-        server = uvicorn.Server(uvicorn.Config(make_app(service, token), lifespan="off", ws="none", log_config=None))
-        listener = listening.listen("127.0.0.1", 0)
-        (thread := threading.Thread(target=server.run, args=([listener],))).start()
-        running.append((server, thread))
-        return Client(listener.getsockname()[1], service)
+        def start(token=None, **limits):
+            service = Service(fitted_model(model), Run.open(robust_run).training_images(), Limits(**limits))
+            return Client(stack.enter_context(in_thread(make_app(service, token))), service)
 
-    yield start
-    for server, thread in running:
-        server.should_exit = True
-        thread.join()
+        yield start
 
 
 @contextmanager

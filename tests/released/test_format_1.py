@@ -106,6 +106,14 @@ def test_suggest_and_refit_a_run(cli, copy, name, monkeypatch):
     assert pyroset.load("refit").classes == classes
 
 
+@pytest.mark.parametrize("name", ["features", "one-class", "relabelled"])
+def test_a_run_is_audited(cli, copy, name):
+    cli("audit", run := copy(f"runs/{name}"))
+    parts = read(run / "run.json")["data"]
+    n_rows = len(Path("audit.csv").read_text(encoding="utf-8").splitlines()) - 1
+    assert n_rows == sum(parts[part]["images"] for part in ("train", "tuning", "calibration"))
+
+
 def test_a_comparison_is_reported_and_run_again(cli, copy, undrawn):
     folder = copy("comparison")
     saved = read(folder / "comparison.json")

@@ -1,16 +1,21 @@
 import csv
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import pyroset
 from pyroset import PyrosetError
 from pyroset.data.inputs import as_images
 from pyroset.data.scale import InputScale
+from pyroset.data.splits import content_hash
+from pyroset.model.classifier import fitted_model
+from pyroset.runs import before_and_after
 from pyroset.runs.finding import find_splits
 from pyroset.runs.labelling import read_labels
 from pyroset.runs.run import Run
@@ -53,6 +58,7 @@ def test_two_rounds(cli, paper_run, bars_file, monkeypatch):
     result = cli("fit", "--from", paper_run, "--labels", "suggestions.csv", "--out", "one")
     assert result.stdout.split()[:3] == ["Percent", "before", "after"]
     assert "known test images" in result.stdout
+    assert "held-out negatives, AUROC" in result.stdout
     assert "does not cover a class added by labelling: =dots" in result.stderr
 
     shutil.rmtree("pool")
@@ -80,6 +86,46 @@ def test_two_rounds(cli, paper_run, bars_file, monkeypatch):
     np.testing.assert_array_equal(*(model._model.network.encoder.features(as_images(pool)) for model in (old, new)))
 
 
+def test_one_name_labels_a_group(cli, robust_run):
+    np.save("pool.npy", np.concatenate([bars(20, seed=7)[0], speckles(30, seed=7)]))
+    assert "The groups' sizes" in cli("suggest", robust_run, "pool.npy", "--groups").stdout
+    assert Path("groups.png").is_file()
+    table = pd.read_csv("groups.csv", dtype=str, encoding="utf-8-sig")
+    table.loc[1, "group_label"], table.loc[0, "label"] = "dots", "unknown"
+    table.to_csv("groups.csv", index=False)
+    found = read_labels(Path("groups.csv"), [], InputScale())
+    assert found.names() == table.source[table.group == "1"].tolist()
+    assert found.labels.tolist() == ["unknown", *["dots"] * (len(found) - 1)]
+    table.loc[0, "group_label"] = "spots"
+    table.to_csv("groups.csv", index=False)
+    with pytest.raises(PyrosetError, match="line 3: group 1 is both 'spots' and 'dots'"):
+        read_labels(Path("groups.csv"), [], InputScale())
+
+
+def test_unknowns_are_measured_by_models_that_never_trained_on_them(cli, mislabelled_run, monkeypatch):
+    monkeypatch.setattr("pyroset.report.write_report", str)
+    monkeypatch.setattr("pyroset.analysis.diagnostics.diagnose", lambda *_, **__: None)
+    measured, predict = [], before_and_after._predict
+
+    def noting(model, features, images):
+        measured.append((model.provenance["data"].get("negatives", {}).get("sha256"), images))
+        return predict(model, features, images)
+
+    monkeypatch.setattr(before_and_after, "_predict", noting)
+    np.save("pool.npy", pool := speckles(6, seed=7))
+    Path("a.csv").write_text("source,label\n" + "".join(f"pool.npy[{n}],unknown\n" for n in range(6)))
+    result = cli("fit", "--from", mislabelled_run, "--labels", "a.csv", "--out", "second")
+    (none, everything), *halves = [(fitted_on, x) for fitted_on, x in measured if "unknown" in x.labels]
+    assert (none, len(everything), [len(x) for _, x in halves]) == (None, 6, [3, 3])
+    assert all(fitted_on == content_hash(everything.without(x.digests)) for fitted_on, x in halves)
+    rows = {name: values for name, *values in Run.open(Path("second")).record["before_and_after"]["rows"]}
+    earlier = fitted_model(pyroset.load(mislabelled_run)).predict(as_images(pool), 0.05)
+    assert rows["new unknowns, rejected"][0] == (earlier.label == "unknown").mean()
+    for folder, accuracy in zip((mislabelled_run, Path("second")), rows["known, accuracy"], strict=True):
+        assert accuracy == Run.open(folder).metrics["known"]["accuracy"]
+    assert "new unknowns, AUROC" in result.stdout
+
+
 def test_a_pool_that_the_run_has_used_up(cli, paper_run, bars_file):
     assert "no image that the run has not used" in cli("suggest", paper_run, bars_file, code=1).stderr
 
@@ -88,6 +134,9 @@ def test_a_pool_that_changed_after_suggest_is_refused(cli, paper_run):
     np.save("pool.npy", pool := bars(4, seed=7)[0])
     cli("suggest", paper_run, "pool.npy")
     fill_in("suggestions.csv", ["down"] * 4)
+    assert len(read_labels(Path("suggestions.csv"), ["down"], InputScale())) == 4
+    shortened = re.sub(r";x[0-9a-f]{8}", ";x", Path("suggestions.csv").read_text(encoding="utf-8"))  # as 0.1 wrote them
+    Path("suggestions.csv").write_text(shortened, encoding="utf-8")
     assert len(read_labels(Path("suggestions.csv"), ["down"], InputScale())) == 4
     np.save("pool.npy", pool[::-1])
     with pytest.raises(PyrosetError, match=r"line 2: .* is not the image that was suggested"):

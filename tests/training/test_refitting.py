@@ -23,12 +23,24 @@ def test_a_later_label_replaces_an_earlier_one(splits):
     assert (len(twice.train), len(twice.negatives), labelled.labels.tolist()) == (len(splits.train), 1, ["unknown"])
 
 
-def test_held_out_images_never_become_training_images(splits):
-    with pytest.raises(PyrosetError, match="holds out or tests on"):
-        add_labels(splits, NO_IMAGES, splits.calibration)
+def test_test_images_and_labels_that_stay_change_nothing(splits):
+    with pytest.raises(PyrosetError, match="that the run tests on"):
+        add_labels(splits, NO_IMAGES, splits.test.labelled("b"))
+    with pytest.warns(PyrosetWarning, match="changes no label"):
+        after, labelled = add_labels(splits, NO_IMAGES, Images.join([splits.calibration, splits.train]))
+    assert (after.summary(), len(labelled), len(after.picked)) == (splits.summary(), 0, 0)
     new = Images.join([splits.test, as_images(noise(1, seed=1)).labelled("a").identified()])
     with pytest.warns(PyrosetWarning, match="left out 4 labelled images"):
         assert len(add_labels(splits, NO_IMAGES, new)[0].train) == len(splits.train) + 1
+
+
+def test_a_corrected_image_never_calibrates_and_a_dropped_one_can_come_back(splits):
+    wrong, stray = splits.calibration[splits.calibration.labels == "a"][:1], splits.train[:1]
+    after, labelled = add_labels(splits, NO_IMAGES, Images.join([wrong.labelled("b"), stray.labelled("(drop)")]))
+    assert (after.classes, len(after.calibration)) == (["a", "b"], len(splits.calibration) - 1)
+    assert after.train[after.train.digests == wrong.digests].labels.tolist() == ["b"]
+    assert stray.digests[0] not in after.with_labels().digests
+    assert stray.digests[0] in add_labels(after, labelled, stray)[0].train.digests
 
 
 def test_test_images_of_a_new_class_stop_being_unknowns(splits):
@@ -38,7 +50,8 @@ def test_test_images_of_a_new_class_stop_being_unknowns(splits):
     assert after.unknown_tests["other classes"].labels.tolist() == ["d"] * 2
 
 
-def test_a_misspelt_label_is_pointed_out(splits):
+@pytest.mark.parametrize(("label", "meant"), [("unkown", "unknown"), ("drop", "(drop)")])
+def test_a_misspelt_label_is_pointed_out(splits, label, meant):
     with pytest.warns(PyrosetWarning) as said:
-        add_labels(splits, NO_IMAGES, as_images(noise(1, seed=1)).labelled("unkown").identified())
-    assert str(said[0].message) == "'unkown' is a new class, from 1 of the labels; did you mean 'unknown'?"
+        add_labels(splits, NO_IMAGES, as_images(noise(1, seed=1)).labelled(label).identified())
+    assert str(said[0].message) == f"{label!r} is a new class, from 1 of the labels; did you mean {meant!r}?"

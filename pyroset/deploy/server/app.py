@@ -1,45 +1,30 @@
 """The server's routes."""
 
 import hmac
-import json
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import asdict
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import APIRouter, Depends, FastAPI, HTTPException, Query, Request, Response
-from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from pydantic import ValidationError
-from starlette.exceptions import HTTPException as StarletteException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from pyroset import __version__
-from pyroset.base.errors import PyrosetError
-from pyroset.data.pixels import MAX_PIXELS, TooManyPixels
+from pyroset.data.pixels import MAX_PIXELS
 from pyroset.deploy.batch import Row
 from pyroset.deploy.description import describe
 from pyroset.deploy.server import schemas
+from pyroset.deploy.server.answers import Json, new_app
 from pyroset.deploy.server.batcher import Rule
 from pyroset.deploy.server.metrics import Metrics
 from pyroset.deploy.server.service import Files, Service
 
 
-class Json(Response):
-    """With escapes, since a class's or a file's name may hold what UTF-8 cannot."""
-
-    media_type = "application/json"
-
-    def render(self, content: Any) -> bytes:
-        return json.dumps(content).encode()
-
-
 def make_app(service: Service, token: str | None) -> FastAPI:
     """With a `token`, only /health and the description of the interface answer without it."""
-    app = FastAPI(title="pyroset", version=__version__, redoc_url=None, default_response_class=Json)
-    for kind in (StarletteException, RequestValidationError, ValidationError, PyrosetError):
-        app.add_exception_handler(kind, refusal)
+    app = new_app(title="pyroset", version=__version__)
     app.add_middleware(_Measured, metrics=service.metrics)
     guarded = APIRouter(dependencies=[Depends(_bearer_check(token))] if token else [])
 
@@ -81,16 +66,6 @@ def make_app(service: Service, token: str | None) -> FastAPI:
 
     app.include_router(guarded)
     return app
-
-
-async def refusal(request: Request, error: Exception) -> Json:
-    """Every refusal has one form: a line under "error"."""
-    if isinstance(error, StarletteException):
-        return Json({"error": error.detail}, error.status_code, error.headers)
-    if isinstance(error, RequestValidationError | ValidationError):
-        first = error.errors()[0]
-        return Json({"error": f"{first['loc'][-1]}: {first['msg']}"}, 422)
-    return Json({"error": str(error)}, 413 if isinstance(error, TooManyPixels) else 422)
 
 
 def _bearer_check(token: str) -> Callable[..., Awaitable[None]]:

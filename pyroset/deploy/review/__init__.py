@@ -1,0 +1,1 @@
+"""The page of `pyroset review`, and the server behind it."""

@@ -1,0 +1,39 @@
+"""What the page shows of one image."""
+
+from typing import Any
+
+import numpy as np
+
+from pyroset.analysis.explanation import Explained
+from pyroset.data.thumbnails import as_file
+from pyroset.deploy.review.desk import UnderReview
+from pyroset.deploy.review.queues import Card
+from pyroset.report import heat
+from pyroset.report.page import inline
+from pyroset.report.sentences import sentence
+
+_THUMBNAIL_SIDE, _LARGE_SIDE, _CLASSES_SHOWN = 256, 560, 3
+
+
+def thumbnail(card: Card) -> bytes:
+    """A JPEG."""
+    return as_file(heat.at_side(next(card.image.pictures()), _THUMBNAIL_SIDE))
+
+
+def explanation(current: UnderReview, card: Card) -> dict[str, Any]:
+    model, training = current.queues.model, current.training
+    explained = Explained.of(model, card.image, model.reject_rate, training)
+    pixels, probs = heat.at_side(next(card.image.pictures()), _LARGE_SIDE), explained.prediction.known_probs[0]
+    maps, likeliest = explained.heat_maps, np.argsort(-probs)[: _CLASSES_SHOWN if len(probs) > 1 else 0]
+    return {
+        "sentence": sentence(explained, 0, model.reject_rate),
+        "picture": inline(as_file(pixels)),
+        "heat_map": None if maps is None else inline(as_file(heat.overlay(pixels, maps[0], heat.palette_for(model)))),
+        "classes": [(model.classes[index], probs[index]) for index in likeliest],
+        "nearest": training
+        and [
+            {"source": training.names[x], "label": training.labels[x], "picture": inline(training.thumbnails[x])}
+            for x in explained.nearest[0]
+            if training.names[x] != card.source
+        ],
+    }

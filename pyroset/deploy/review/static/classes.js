@@ -1,0 +1,59 @@
+// The list of classes, which typing narrows down or adds to.
+
+import { $, element, name } from "./elements.js";
+import { UNKNOWN, store } from "./store.js";
+
+const search = $("#search"), list = $("#classes");
+const folded = text => text.normalize("NFC").toLowerCase();
+let highlighted = 0, drawn = "";
+
+export const allClasses = () => [...store.status.classes, ...store.status.new_classes];
+
+// An exact match, then those that start with what is typed, then those that hold it, and last, a new class.
+function options() {
+  const typed = search.value.trim(), wanted = folded(typed);
+  if (!typed) return allClasses().map(label => ({ label }));
+  const rank = label => label === typed ? 0 : folded(label) === wanted ? 1 : folded(label).startsWith(wanted) ? 2 : 3;
+  const matches = [...allClasses(), UNKNOWN].filter(label => folded(label).includes(wanted)).sort((a, b) => rank(a) - rank(b));
+  const found = matches.map(label => ({ label }));
+  return matches.length && rank(matches[0]) < 2 ? found : [...found, { label: typed, isNew: true }];
+}
+
+export function drawClasses() {
+  const shown = options(), isTyping = document.activeElement === search;
+  if (drawn !== (drawn = JSON.stringify([shown, search.value]))) {
+    list.replaceChildren(...shown.map(({ label, isNew }, index) => element("button", { value: label, className: isNew ? "new" : "" },
+      element("kbd", { className: search.value || index > 9 ? "unused" : "" }, String((index + 1) % 10)),
+      isNew ? "New class: " : null,
+      name(label),
+      store.status.new_classes.includes(label) && element("small", {}, "new"),
+    )));
+  }
+  [...list.children].forEach((button, index) => button.classList.toggle("highlighted", isTyping && index === highlighted));
+}
+
+export function onClassChosen(choose) {
+  function finish(label) {
+    search.value = "";
+    $("#grid").focus({ preventScroll: true });
+    if (label) choose(label);
+    drawClasses();
+  }
+  function highlight(index) {
+    highlighted = Math.max(0, Math.min(index, options().length - 1));
+    drawClasses();
+    list.children[highlighted]?.scrollIntoView({ block: "nearest" });
+  }
+  list.onclick = event => event.target.closest("button") && finish(event.target.closest("button").value);
+  search.oninput = search.onfocus = () => highlight(0);
+  search.onblur = drawClasses;
+  search.onkeydown = event => {
+    event.stopPropagation();
+    if (event.isComposing) return;
+    if (event.key === "Enter") finish(event.shiftKey ? search.value.trim() : options()[highlighted].label);
+    else if (event.key === "Escape") finish(null);
+    else if (event.key === "ArrowDown" || event.key === "ArrowUp") highlight(highlighted + (event.key === "ArrowDown" ? 1 : -1));
+    else return;
+    event.preventDefault();
+  };
+}

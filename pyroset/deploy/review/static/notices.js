@@ -1,0 +1,82 @@
+// What is going on besides the labelling: errors, the scoring of the pool, and a refit with its result.
+
+import { $, counted, element, grouped, name } from "./elements.js";
+import { ask, refresh, showError, store } from "./store.js";
+
+let dismissedRefit = false;
+
+export function drawNotices() {
+  $("#offline").hidden = !store.offline;
+  $("#offline").textContent = `Labels cannot be saved: ${store.offline}.`;
+  $("#error").hidden = !store.error;
+  $("#error span").textContent = store.error;
+  if (!store.status) return;
+  const { run, labels, refit, before_and_after } = store.status;
+  $("#run").textContent = $("#run").title = run;
+  $("#saved").textContent = `${counted(labels.count, "label")} saved`;
+  $("#saved").title = labels.file;
+  $("#refit").disabled = !labels.count || refit?.state === "running";
+  $("#show-comparison").hidden = !before_and_after;
+  drawScoring(store.status.scoring, refit?.state === "running");
+  drawRefit(refit);
+}
+
+function drawScoring({ total, done, is_running, error, ranked }, isPaused) {
+  const [bar, text] = $("#scoring").children, progress = `${grouped(done)} of ${counted(total, "image")}`;
+  $("#scoring").hidden = !total || !(is_running || error);
+  $("#scoring").className = error ? "error" : "";
+  Object.assign(bar, { max: total || 1, value: done, hidden: !is_running });
+  text.textContent = error
+    ? `Scoring stopped after ${progress}: ${error}.`
+    : `Scoring the pool: ${progress}${isPaused ? ", paused for the refit." : ranked ? ". You can label meanwhile." : ""}`;
+  $("#newer").hidden = ranked <= store.queues.n_scored;
+}
+
+function drawRefit(refit) {
+  const [bar, text, button, log] = $("#refitting").children, isRunning = refit?.state === "running";
+  if (isRunning) dismissedRefit = false;
+  $("#refitting").hidden = !isRunning && (refit?.state !== "failed" || dismissedRefit);
+  if ($("#refitting").hidden) return;
+  $("#refitting").className = isRunning ? "" : "error";
+  bar.hidden = !isRunning;
+  if (refit.percent === null) bar.removeAttribute("value");
+  else bar.value = refit.percent / 100;
+  text.textContent = isRunning
+    ? `Refitting, ${refit.seconds} s: ${refit.step}`
+    : `The refit failed, and your labels are kept: ${refit.step}`;
+  button.textContent = isRunning ? "Stop" : "Dismiss";
+  log.lastChild.textContent = refit.lines.join("\n");
+}
+
+export function showComparison() {
+  const { run, before_and_after: measured, warnings } = store.status;
+  if (!measured) return;
+  const row = (tag, ...cells) => element("tr", {}, ...cells.map(cell => element(tag, {}, cell)));
+  const inPoints = share => (100 * share).toFixed(1);
+  $("#comparison div").replaceChildren(
+    element("p", {}, "The new run is ", name(run), ". Neither model trained on the images that are measured."),
+    element("table", {},
+      row("th", "Percent", "Before", "After"),
+      ...measured.rows.map(([measure, before, after]) => row("td", name(measure), inPoints(before), inPoints(after))),
+    ),
+    ...measured.notes.map(note => element("p", {}, element("small", {}, note))),
+    ...warnings.map(warning => element("p", { className: "warning" }, `Warning: ${warning}`)),
+  );
+  $("#comparison").showModal();
+}
+
+async function askOfRefit(method) {
+  await Promise.all(store.unsaved.values());
+  await ask("/refit", { method }).catch(error => showError(`No refit: ${error.message}.`));
+  refresh();
+}
+
+$("#refit").onclick = () => askOfRefit("POST");
+$("#refitting button").onclick = () => {
+  dismissedRefit = true;
+  if (store.status.refit.state === "running") askOfRefit("DELETE");
+  else drawNotices();
+};
+$("#error button").onclick = () => showError(null);
+$("#show-comparison").onclick = showComparison;
+$("#comparison button").onclick = () => $("#comparison").close();

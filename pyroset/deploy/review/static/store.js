@@ -1,0 +1,128 @@
+// The page's copy of the server's state. A label shows here only once it is on disk.
+
+export const UNKNOWN = "unknown", DROP = "(drop)", SKIPPED = "";
+const POLL_MILLISECONDS = 1000, SMALL_BODY = 2000, CARDS_PER_REQUEST = 200;
+
+export const store = {
+  status: null,
+  queues: { n_scored: 0, suggestions: [], groups: [], ungrouped: [], suspects: [] },
+  labels: new Map(), // by fingerprint, the latest last
+  cards: new Map(),
+  unsaved: new Map(), // by fingerprint, the request in flight
+  undoable: [],
+  offline: null,
+  error: null,
+};
+export const changes = new EventTarget();
+const announce = (kind = "change") => changes.dispatchEvent(new Event(kind));
+let labelsVersion = null, polled = Promise.resolve();
+
+export async function ask(path, options) {
+  const answer = await fetch(path, options).catch(() => {
+    throw new Error("the server does not answer; start pyroset review again, and this page will go on");
+  });
+  const content = await answer.json().catch(() => ({ error: `the server failed with status ${answer.status}` }));
+  if (!answer.ok) throw new Error(content.error);
+  return content;
+}
+
+export function showError(message) {
+  store.error = message;
+  announce();
+}
+
+export async function loadCards(keys) {
+  const missing = keys.filter(key => !store.cards.has(key));
+  const cards = store.cards; // which a new run replaces
+  for (let start = 0; start < missing.length; start += CARDS_PER_REQUEST) {
+    const query = new URLSearchParams(missing.slice(start, start + CARDS_PER_REQUEST).map(key => ["key", key]));
+    for (const [key, card] of Object.entries(await ask(`/cards?${query}`))) cards.set(key, card);
+  }
+  return missing.length > 0;
+}
+
+export async function loadQueues() {
+  store.queues = await ask("/queues");
+}
+
+async function readStatus() {
+  const before = store.status, status = await ask("/status"), isNewRun = before?.run !== status.run;
+  const hasNewCards = isNewRun || before.scoring.ranked !== status.scoring.ranked
+    || before.auditing.is_running !== status.auditing.is_running;
+  if (hasNewCards || (status.labels.version !== labelsVersion && !store.unsaved.size)) await readLabels();
+  if (isNewRun) {
+    await loadQueues();
+    Object.assign(store, { cards: new Map(), undoable: [] });
+  } else if (before.auditing.is_running && !status.auditing.is_running) {
+    store.queues.suspects = (await ask("/queues")).suspects;
+  }
+  store.status = status;
+  if (isNewRun) announce(before ? "refitted" : "opened");
+}
+
+async function readLabels() {
+  const known = labelsVersion, { version, labels } = await ask("/labels");
+  if (labelsVersion === known) [labelsVersion, store.labels] = [version, new Map(Object.entries(labels))];
+  else labelsVersion = null; // a label was saved meanwhile, so this answer may lack it
+}
+
+export function refresh() {
+  polled = polled.then(readStatus).then(() => null, error => error.message).then(offline => {
+    store.offline = offline;
+    announce();
+  });
+  return polled;
+}
+
+export async function keepFresh() {
+  await refresh();
+  setTimeout(keepFresh, POLL_MILLISECONDS);
+}
+
+// `keepalive` lets a request outlive a reload.
+function post(labels) {
+  const body = JSON.stringify(labels), headers = { "Content-Type": "application/json" };
+  return ask("/labels", { method: "POST", headers, body, keepalive: body.length < SMALL_BODY });
+}
+
+// Once `ready`, each image gets `labelOf` its fingerprint. Gives the labels that undo that, or null if it failed.
+function save(keys, labelOf, ready) {
+  const earlier = new Set(keys.map(key => store.unsaved.get(key))); // only requests about the same image wait
+  const send = () => post(Object.fromEntries(keys.map(key => [key, labelOf(key)])));
+  const request = Promise.all([...earlier, ready]).then(send).then(({ before, after }) => {
+    for (const [key, label] of Object.entries(after.labels)) {
+      store.labels.delete(key);
+      if (label !== null) store.labels.set(key, label);
+    }
+    labelsVersion = before.version === labelsVersion ? after.version : `stale at ${after.version}`;
+    store.error = null;
+    return before.labels;
+  }, error => {
+    store.error = `Not saved: ${error.message}.`;
+    return null;
+  }).finally(() => {
+    for (const key of keys) if (store.unsaved.get(key) === request) store.unsaved.delete(key);
+    announce();
+    refresh();
+  });
+  for (const key of keys) store.unsaved.set(key, request);
+  return request;
+}
+
+export function label(keys, labelOf, ready) {
+  if (keys.length) store.undoable.push(save(keys, labelOf, ready));
+}
+
+// Gives the fingerprints of the images whose labels were taken back.
+export async function undo() {
+  while (store.undoable.length) {
+    const earlier = await store.undoable.pop();
+    if (!earlier) continue;
+    if (await save(Object.keys(earlier), key => earlier[key])) return Object.keys(earlier);
+    store.undoable.push(earlier);
+    break;
+  }
+  return [];
+}
+
+addEventListener("beforeunload", event => store.unsaved.size && event.preventDefault());

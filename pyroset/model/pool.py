@@ -1,0 +1,68 @@
+"""A pool of unlabelled images, as a model sees it: which to label, and which may be new classes."""
+
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pyroset.base.messages import progress
+from pyroset.base.torch_state import isolated
+from pyroset.data.images import Images
+from pyroset.model.fitted import FittedModel
+from pyroset.model.new_classes import group_by_likeness, likeness_points
+from pyroset.model.selection import acquisition_scores, diverse_subset, shortlist
+from pyroset.predictive.prediction import Prediction
+
+BATCH_SIZE = 1024
+
+
+class ScoredPool:
+    """It grows a batch at a time, and keeps the features only of a shortlist and of the rejected images.
+
+    An index counts images in the order in which they were added.
+    """
+
+    def __init__(self, model: FittedModel) -> None:
+        self._model, self._size = model, 0
+        self._shortlist, self._scores, self._points = np.zeros(0, np.int64), np.zeros(0), torch.zeros(0)
+        self._rejected, self._rejected_points = [np.zeros(0, np.int64)], [torch.zeros(0)]
+
+    @classmethod
+    def of(cls, model: FittedModel, images: Images) -> Self:
+        pool = cls(model)
+        for batch in progress(list(images.with_scale(model.input_scale).batches(BATCH_SIZE)), "scoring the pool"):
+            pool.add(batch)
+        return pool
+
+    def add(self, images: Images) -> Prediction:
+        model, network, indices = self._model, self._model.network, self._size + np.arange(len(images))
+        with isolated(model.encoder.device), torch.inference_mode():
+            features = network.features(images)  # through the cache, since the same pool comes back in every round
+            prediction = model.decide(network.outputs(features), model.reject_rate)
+            features, is_rejected = network.neck.without_patch_score(features), prediction.class_index < 0
+            self._update_shortlist(indices, acquisition_scores(prediction), network.neck.scaler(features).cpu())
+            self._rejected.append(indices[is_rejected])
+            self._rejected_points.append(likeness_points(network, features)[torch.from_numpy(is_rejected)])
+        self._size += len(images)
+        return prediction
+
+    def _update_shortlist(self, indices: np.ndarray, scores: np.ndarray, points: Tensor) -> None:
+        kept = shortlist(scores := np.concatenate([self._scores, scores]))
+        self._shortlist, self._scores = np.concatenate([self._shortlist, indices])[kept], scores[kept]
+        self._points = torch.cat([self._points, points])[kept]
+
+    @property
+    def rejected(self) -> np.ndarray:
+        return np.concatenate(self._rejected)
+
+    def suggestions(self, count: int) -> np.ndarray:
+        """The images whose labels would teach most, best first."""
+        if not self._size:
+            return self._shortlist
+        return self._shortlist[diverse_subset(self._points, self._scores, count)]
+
+    def groups(self) -> list[np.ndarray]:
+        """The rejected images, as `group_by_likeness` groups them."""
+        rejected = self.rejected
+        return [rejected[members] for members in group_by_likeness(torch.cat(self._rejected_points))]

@@ -1,0 +1,39 @@
+import shutil
+from contextlib import ExitStack, closing
+
+import numpy as np
+import pytest
+
+from pyroset.data.images import NO_IMAGES
+from pyroset.data.sources import read_inputs
+from pyroset.deploy.review.app import make_app
+from pyroset.deploy.review.desk import Desk
+from tests.data.folders import save_images
+from tests.deploy.serving import in_thread, wait_for
+from tests.synthetic import bars, speckles
+
+
+@pytest.fixture
+def run(mislabelled_run, tmp_path):
+    return shutil.copytree(mislabelled_run, tmp_path / "first")
+
+
+@pytest.fixture
+def pool(tmp_path):
+    """30 known images, and 40 of no class."""
+    save_images(tmp_path / "pool", np.concatenate([bars(30, seed=9)[0], speckles(40, seed=9)]))
+    return tmp_path / "pool"
+
+
+@pytest.fixture
+def review(run):
+    """Serves the review of `run`, and gives its desk and port."""
+    with ExitStack() as stack:
+
+        def start(pool=None, *, wait=True):
+            desk = stack.enter_context(closing(Desk(run, read_inputs([str(pool)]) if pool else NO_IMAGES, "cpu", None)))
+            queues = desk.current.queues
+            wait_for(lambda: not wait or not (queues.scoring.is_running or queues.auditing.is_running))
+            return desk, stack.enter_context(in_thread(make_app(desk)))
+
+        yield start

@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pyroset.data.inputs import as_images
+from pyroset.model import pool, selection
+from pyroset.model.classifier import fitted_model
+from pyroset.model.new_classes import group_by_likeness
+from tests.synthetic import bars, blobs, speckles
+
+
+@pytest.mark.parametrize("count", [90, 3000])
+def test_each_kind_is_one_group_from_its_most_typical_point(count):
+    points, kinds = blobs(count, width=8, classes=4)
+    points, kinds = points[kinds < 3], kinds[kinds < 3]
+    groups = group_by_likeness(torch.from_numpy(points))
+    assert sorted(np.bincount(kinds[x]).argmax() for x in groups) == [0, 1, 2]
+    for members in groups:
+        assert np.bincount(kinds[members]).max() > 0.95 * max(len(members), count // 4)
+        assert (np.diff(np.linalg.norm(points[members] - points[members].mean(0), axis=1)) > -1e-5).all()
+
+
+@given(st.integers(0, 40), st.booleans())
+def test_groups_never_overlap_and_the_largest_is_first(count, are_all_alike):
+    points = torch.randn(count, 3, generator=torch.Generator().manual_seed(count)) * (not are_all_alike)
+    groups = group_by_likeness(points)
+    members = [index for group in groups for index in group]
+    assert len(set(members)) == len(members)
+    assert list(map(len, groups)) == sorted(map(len, groups), reverse=True)
+
+
+def test_batches_change_neither_suggestions_nor_groups(model, monkeypatch):
+    monkeypatch.setattr(selection, "_SHORTLIST", 25)
+    images = np.concatenate([bars(60, seed=3)[0], speckles(30, seed=3)])
+    suggested, groups = model.suggest(images, count=8), model.group_unknowns(images)
+    monkeypatch.setattr(pool, "BATCH_SIZE", 7)
+    scored = pool.ScoredPool.of(fitted_model(model), as_images(images))
+    assert scored.suggestions(8).tolist() == suggested.tolist()
+    assert list(map(set, scored.groups())) == list(map(set, groups))
+    assert set(range(60, 90)) <= set(scored.rejected) >= set(np.concatenate(groups))
+    assert model.group_unknowns(images[:0]) == []
