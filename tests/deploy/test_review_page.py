@@ -127,7 +127,7 @@ def test_names_stay_text_and_a_key_explains(review, visit, run, pool):
     page = visit(review(pool)[1])
     expect(cards(page).locator("figcaption")).to_contain_text(f"{MARKUP}.npy[0]")
     press(page, "e")
-    expect(page.locator("#explanation")).to_contain_text(f"Likeliest: {MARKUP}")
+    expect(page.locator("#explanation")).to_contain_text(f"if it is known: {MARKUP}")
     expect(page.locator("#explanation .nearest figcaption")).to_have_text([MARKUP] * 4)
     page.wait_for_function("() => [...document.images].every(image => image.naturalWidth)")
     assert page.locator("#explanation > figure img").count() == 2
@@ -231,7 +231,6 @@ def test_a_refit_fails_and_then_succeeds_and_the_page_goes_on(review, visit, run
     guess = desk.card(corrected).guess
     press(page, "q", "u", "q", "Enter", "d", "k", "q", "q", "s")
     labels = saved(page, run)
-    keep_screenshot(page, "labelled")
 
     pool.rename(moved := pool.with_name("moved"))
     page.locator("#refit").click()
@@ -246,7 +245,7 @@ def test_a_refit_fails_and_then_succeeds_and_the_page_goes_on(review, visit, run
     keep_screenshot(page, "before and after")
     page.get_by_role("button", name="Go on with the new run").click()
     new = Run.open(run.with_name("first-refit"))
-    expect(other_tab.locator("#run")).to_have_text(str(new.folder))
+    expect(other_tab.locator("#run")).to_have_text("first-refit")
     assert sorted(new.origin().labelled.labels) == sorted(x for key, x in labels.items() if x and key != kept)
     assert (labels[corrected], labels[dropped], saved(page, run)) == (guess, "(drop)", labels)
     assert set(LabelFile(new.folder).read().rows) == {kept, *(key for key, x in labels.items() if not x)}

@@ -39,7 +39,7 @@ function explained(card, { sentence, picture, heat_map, classes, nearest }) {
   const asSuspect = () => [
     "It is labelled ", element("b", {}, name(card.given)), `, but to a model that never saw it, it ${card.reason}.`,
   ];
-  const likeliest = classes.flatMap(([label, share], index) => [index ? ", " : "Likeliest: ", name(label), ` ${percent(share)}`]);
+  const likeliest = classes.flatMap(([label, share], index) => [index ? ", " : "Likeliest, if it is known: ", name(label), ` ${percent(share)}`]);
   return [
     figure(picture, "The image"),
     heat_map ? figure(heat_map, "Heat: red is oddest") : element("p", {}, "This model has no heat maps."),

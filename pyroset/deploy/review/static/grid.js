@@ -73,7 +73,7 @@ function whyEmpty() {
     if (auditing.error) return `The training images cannot be shown: ${auditing.error}.`;
     return auditing.is_running ? "Reading the training images…" : "No training label stands out as wrong.";
   }
-  if (!scoring.total) return "This queue needs a pool of unlabelled images: pyroset review RUN POOL.";
+  if (!scoring.total) return "This queue needs a pool of unlabelled images. Give one after the run, when you start pyroset review.";
   if (scoring.is_running) return view.tab === "groups" && scoring.ranked ? "No image is rejected so far." : "Scoring the pool…";
   if (scoring.error) return "The pool could not be scored.";
   return scoring.ranked ? "The model rejects no image of the pool." : "The pool holds no readable image that the run has not used already.";

@@ -1,6 +1,6 @@
 // What is going on besides the labelling: errors, the scoring of the pool, and a refit with its result.
 
-import { $, counted, element, grouped, name } from "./elements.js";
+import { $, counted, element, fileName, grouped, name } from "./elements.js";
 import { ask, refresh, showError, store } from "./store.js";
 
 let dismissedRefit = false;
@@ -12,7 +12,7 @@ export function drawNotices() {
   $("#error span").textContent = store.error;
   if (!store.status) return;
   const { run, labels, refit, before_and_after } = store.status;
-  $("#run").textContent = $("#run").title = run;
+  Object.assign($("#run"), { textContent: fileName(run), title: run });
   $("#saved").textContent = `${counted(labels.count, "label")} saved`;
   $("#saved").title = labels.file;
   $("#refit").disabled = !labels.count || refit?.state === "running";
