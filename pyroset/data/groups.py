@@ -93,7 +93,13 @@ def assign_folds(images: Images, n_folds: int, random: np.random.Generator) -> n
 
 def evenly_by_class(images: Images) -> Images:
     """In an order that is as good as random, and takes the classes in turn."""
-    images, ranks = images[images.digests.argsort()], np.zeros(len(images), int)
-    for members in by_value(images.labels):
+    images = images[images.random_order]
+    return images[in_turns(images.labels)]
+
+
+def in_turns(values: np.ndarray) -> np.ndarray:
+    """The positions of each distinct value's first occurrence, then of its second, and so on."""
+    ranks = np.zeros(len(values), int)
+    for members in by_value(values):
         ranks[members] = np.arange(len(members))
-    return images[ranks.argsort(kind="stable")]
+    return ranks.argsort(kind="stable")

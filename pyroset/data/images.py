@@ -96,6 +96,11 @@ class Images:
         """[N] `groups`, with each other identified image as a group of its own."""
         return np.where(self.groups == 0, self.digests, self.groups)
 
+    @property
+    def random_order(self) -> np.ndarray:
+        """[N] Indices by content, so they stay much the same when identified images are renamed or added."""
+        return self.digests.argsort()
+
     def with_group_ids(self, ids: np.ndarray) -> Self:
         return replace(self, groups=ids)
 

@@ -252,4 +252,4 @@ def _spare(images: Images, first: np.ndarray, picks: np.ndarray, groups_left: in
 
 def _shuffled(images: Images, random: np.random.Generator) -> np.ndarray:
     """Indices in an order that follows the images' content, whatever their files are called."""
-    return images.digests.argsort()[random.permutation(len(images))]
+    return images.random_order[random.permutation(len(images))]

@@ -30,7 +30,7 @@ def group_near_copies(images: Images, features: FeatureStore | None) -> Images:
     if features is None or not features.encoder.is_ready_made:
         describe, nearness = partial(_pixels, TypicalShape.of(images).shrunk_frame(_PIXEL_SIDE, 4)), _PIXEL_NEARNESS
     else:
-        scaler = Scaler.fit(features.at_hand(images[images.digests.argsort()[:_SCALER_IMAGES]]), share_unit=False)
+        scaler = Scaler.fit(features.at_hand(images[images.random_order[:_SCALER_IMAGES]]), share_unit=False)
         describe, nearness = lambda some: [scaler(features.at_hand(some))], _FEATURE_NEARNESS
     images, n_found = with_near_copies_grouped(images, describe, nearness)
     sizes = np.unique(images.group_ids, return_counts=True)[1]

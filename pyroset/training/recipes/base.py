@@ -130,7 +130,7 @@ class Recipe(ABC):
         with seeded(seed, encoder.device):
             tested = Images.join([splits.calibration, splits.test, *splits.unknown_tests.values()])
             features.prepare(Images.join([splits.train, splits.tuning, splits.negatives]), exact=tested)
-            sample = splits.train[splits.train.digests.argsort()[:_SCALER_IMAGES]]
+            sample = splits.train[splits.train.random_order[:_SCALER_IMAGES]]
             scaler = Scaler.fit(features.for_training(sample), share_unit=encoder.features_share_unit)
             for_scores, patches = self.scores_patches(splits.classes, encoder), None
             if encoder.sees_whole_picture:

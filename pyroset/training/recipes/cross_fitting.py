@@ -154,7 +154,7 @@ class CrossFitting:
             count = min(
                 _FLAWED_SHARE * len(known), _MAX_FLAWED * len(known) / (len(known) + len(self.images) - len(hidden))
             )
-            synthetic = torch.cat([synthetic, patches.flawed(known[known.digests.argsort()[: 1 + int(count)]], hidden)])
+            synthetic = torch.cat([synthetic, patches.flawed(known[known.random_order[: 1 + int(count)]], hidden)])
         return features._replace(
             known=patches.with_scores(features.known, known, hidden),
             left_out=patches.with_scores(features.left_out, left_out, hidden),

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from pyroset.base.messages import note, progress
-from pyroset.data.groups import by_value
+from pyroset.data.groups import by_value, in_turns
 from pyroset.data.images import Images
 from pyroset.data.splits import class_indices
 from pyroset.data.synthesis import Synthesiser, choose_partners
@@ -63,21 +63,13 @@ class Examples:
     def sample_by_target(self, count: int) -> Self:
         """At most `count`, at random, with the targets as even as they can be."""
         shuffled = self[torch.randperm(len(self))]
-        ranks = np.zeros(len(self), int)
-        for members in by_value(shuffled.targets.cpu().numpy()):
-            ranks[members] = np.arange(len(members))
-        return shuffled[torch.from_numpy(ranks.argsort(kind="stable")[:count])]
-
-
-def shuffled(images: Images) -> np.ndarray:
-    """Indices in an order that is as good as random, and stays much the same when images are added."""
-    return images.digests.argsort()
+        return shuffled[torch.from_numpy(in_turns(shuffled.targets.cpu().numpy())[:count])]
 
 
 def fit_synthesiser(encoder: Encoder, scaler: Scaler, known: Images, classes: list[str]) -> Synthesiser:
     if encoder.is_ready_made:  # its negatives are made from features, which have no symmetries
         return Synthesiser(len(classes), extrapolates=encoder.frame is None)
-    sample = known[shuffled(known)[:_SYMMETRY_IMAGES]]
+    sample = known[known.random_order[:_SYMMETRY_IMAGES]]
     values, labels = map(encoder.on_device, (sample.read(encoder.frame), class_indices(sample.labels, classes)))
     synthesiser = Synthesiser.fit(values, labels, len(classes), lambda x: scaler(encoder.encode(x)))
     if names := ", ".join(synthesiser.label_preserving):
@@ -97,7 +89,7 @@ def make_examples(
 ) -> Examples:
     """`images` are known ones and then labelled negatives. A ready-made encoder sees none of them again."""
     encoder, n_known = features.encoder, int((targets < synthesiser.n_classes).sum())
-    order, n_copies = shuffled(images), _copies_per_image(encoder, n_known) if augment else 0
+    order, n_copies = images.random_order, _copies_per_image(encoder, n_known) if augment else 0
     least = int(_RARE_SHARE * (1 + n_copies) * n_known / synthesiser.n_classes)
     copied = np.concatenate(
         [np.resize(order[x], max(n_copies * len(x), least - len(x))) for x in by_value(targets[order])]
