@@ -22,7 +22,7 @@ def main() -> None:
         "Classes that it never saw": data.unknown_tests["other classes"],
     }
     figure, results = Figure(figsize=(11, 4.3), layout="constrained"), []
-    for row, (title, images) in zip(figure.subfigures(2), sets.items(), strict=True):
+    for row, (title, images) in zip(figure.subfigures(2, squeeze=False)[:, 0], sets.items(), strict=True):
         row.suptitle(title, x=0.005, ha="left", weight="bold")
         picked = images[random.permutation(len(images))[:PER_ROW]]
         prediction = model.predict(picked.names())

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -103,17 +104,25 @@ def evaluate(
     if location is None and path.is_file():
         raise PyrosetError(f"{path} is a model file alone, which has no test split; give DATA, or the run's folder")
     model = read_model(path, device)
-    if masks is None and (own_masks := mvtec_masks((location or Run.open(path).origin().location).data)):
+    own_masks = mvtec_masks((location or Run.open(path).origin().location).data)
+    evaluate_with = partial(_evaluate, model, path, location, unknown_paths)
+    if masks is None and own_masks:
         try:
-            return _evaluate(model, path, location, unknown_paths, own_masks)
+            return evaluate_with(None, own_masks)
         except PyrosetError as error:
             warn(f"the masks in {own_masks} are not used: {error}")
-    return _evaluate(model, path, location, unknown_paths, masks)
+    return evaluate_with(masks, own_masks if masks and unknown_paths else None)
 
 
 def _evaluate(
-    model: FittedModel, path: Path, location: Location | None, unknown_paths: list[str], masks: Path | None
+    model: FittedModel,
+    path: Path,
+    location: Location | None,
+    unknown_paths: list[str],
+    masks: Path | None,
+    own_masks: Path | None,
 ) -> dict[str, Any]:
+    """The data's unknown images take their masks from `own_masks`, if given, and all others from `masks`."""
     name, known, sets = "", NO_IMAGES, dict[str, Images]()
     if location is not None:
         data = location.as_deep_as(model.classes).load()
@@ -121,16 +130,19 @@ def _evaluate(
         known, sets = labelled_sets(model, _in_models_terms(images, data, model.classes), name := data.name)
         sets = with_more_sets(model, sets, data.unknown_tests)
         seen = (*data.seen_kinds, UNKNOWN) if "negatives" in model.provenance["data"] else ()
-    elif masks:  # a run keeps its test results, but few of their heat maps
+    elif masks or own_masks:  # a run keeps its test results, but few of their heat maps
         splits = find_splits(Run.open(path))
         name, known, sets, seen = "the test split", splits.test, splits.unknown_tests, splits.seen_kinds
+    own_names = Images.join(sets.values()).names() if own_masks else []
     sets = with_more_sets(model, sets, {source: read_inputs([source]) for source in unknown_paths})
     fitted = Run.open(path).fitted_digests() if is_run(path) else np.zeros(0)
     for title, images in [(name, known), *sets.items()]:
         if count := int(np.isin(images.digests, fitted).sum()):
             warn(f"the model was trained, tuned or calibrated on {count:,} images of {title}, which flatters it")
-    if masks:
-        by_name = masks_in(masks, Images.join(sets.values()).names())
+    if masks or own_masks:
+        by_name = masks_in(own_masks, own_names) if own_masks else {}
+        if masks:
+            by_name |= masks_in(masks, sorted({*Images.join(sets.values()).names()} - {*own_names}))
         return predict_and_locate(model, known, sets, by_name).metrics(model, seen)
     predicted = predict_sets(model, known, sets)
     if location is None:

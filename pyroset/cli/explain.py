@@ -29,6 +29,8 @@ def explain(
     RUN is a run's folder, or a model file, which has no training images. INPUT is as for `pyroset predict`,
     up to 1,000 images.
     """
+    if out and out.suffix.lower() == ".html":
+        raise click.UsageError("--out is a folder, in which the page is explanation.html")
     from pyroset.base.files import unused_path
     from pyroset.data.sources import read_inputs
     from pyroset.model.storage import read_model

@@ -27,7 +27,7 @@ def review(run: Path, pool: str | None, port: int, no_browser: bool, data_dir: s
     Each label is saved at once in RUN/labels.csv, for `pyroset fit --from` or for the page's own refit.
     """
     shared.require_serve_extra()
-    from pyroset.base.messages import logger
+    from pyroset.base.messages import logger, warn
     from pyroset.data.images import NO_IMAGES
     from pyroset.data.sources import read_inputs
     from pyroset.deploy.review.app import make_app
@@ -41,6 +41,8 @@ def review(run: Path, pool: str | None, port: int, no_browser: bool, data_dir: s
         listening.listen("127.0.0.1", port) as listener,
         closing(Desk(run, read_inputs([pool]) if pool else NO_IMAGES, device, data_dir)) as desk,
     ):
+        if later := desk.current.later_run:
+            warn(f"there is a later refit, {later}; review that to go on from it")
         url = listening.url_of(listener)
         click.echo(f"Labels are saved in {desk.current.labels.path}. Ctrl-C stops.\nReviewing {run} at {url}", err=True)
         if not no_browser and sys.stderr.isatty():

@@ -59,9 +59,9 @@ def place_folders(root: Folder, class_depth: int = 1, *, is_archive: bool = Fals
         places = _place_splits_within_classes(top) or _place_classes(top, None, class_depth)
     around = [folder for folder in root.walk() if folder not in places and not places.keys().isdisjoint(folder.walk())]
     places = dict.fromkeys(around, Place(None, "")) | places
-    if left_out := [x.path for folder in places for x in folder.subfolders if x not in places]:
-        masks = "; only evaluate reads its masks" if all(x.endswith("ground_truth") for x in left_out) else ""
-        warn(f"left out these folders, which are neither a split nor a class: {listed(left_out, 10)}{masks}")
+    left_out = [x for folder in places for x in folder.subfolders if x not in places]
+    if others := [x.path for x in left_out if x.name != "ground_truth"]:  # MVTec's masks, which `evaluate` reads
+        warn(f"left out these folders, which are neither a split nor a class: {listed(others, 10)}")
     return places
 
 

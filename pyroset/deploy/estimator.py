@@ -6,6 +6,7 @@ from numbers import Number
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
@@ -71,6 +72,8 @@ class OpenSetEstimator(ClassifierMixin, BaseEstimator):
         with _as_value_errors():
             if self.encoder == "none" or (self.encoder == "auto" and _is_table(X)):
                 (X, y), arguments["encoder"] = validate_data(self, X, y, ensure_min_samples=2), "none"
+                if hasattr(self, "feature_names_in_"):  # `model_` then matches columns by name, as any model does
+                    X = pd.DataFrame(X, columns=self.feature_names_in_)
             y = column_or_1d(y, warn=True)
             unknown_label = _automatic(y) if self.unknown_label == "auto" else self.unknown_label
             is_known = y.astype(object) != unknown_label

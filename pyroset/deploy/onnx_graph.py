@@ -53,8 +53,19 @@ class _WholeDecision(nn.Module):
             features = network.encoder(values)
         class_head, set_head, _ = network(features).in_float64()
         decision = decide(class_head, set_head, self.calibration_scores, self.reject_rate)
+        decision = _rejecting_what_is_not_finite(decision, features)
         column = torch.where(decision.class_index < 0, decision.probs.shape[1] - 1, decision.class_index)
         return *decision, decision.probs.gather(1, column[:, None])[:, 0], *heat_maps
+
+
+def _rejecting_what_is_not_finite(decision: Decision, features: Tensor) -> Decision:
+    """`predict` raises an error for it, which a graph cannot. NaN would otherwise pass every threshold."""
+    is_finite = (features.sum(1).double() + decision.entropy + decision.mutual_information).isfinite()
+    return decision._replace(
+        class_index=torch.where(is_finite, decision.class_index, -1),
+        p_value=torch.where(is_finite, decision.p_value, 0),
+        verdict_index=torch.where(is_finite, decision.verdict_index, VERDICTS.index("unknown")),
+    )
 
 
 def to_onnx(model: FittedModel) -> onnx.ModelProto:

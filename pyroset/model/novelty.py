@@ -20,7 +20,7 @@ SCORE_MEANINGS = {  # by what follows the view in a score's name; the report say
     spaces.MAHALANOBIS: "It differs from the training images in ways that those of one class do not differ.",
     spaces.CLASS_MEAN: "It points away from the mean of every class.",
     spaces.NEIGHBOURS: "No training image is near it.",
-    spaces.GAUSSIAN_PROCESS: "A regression on the training images gives no class much support.",
+    spaces.GAUSSIAN_PROCESS: "It is not much like the training images of any one class.",
     CLASS_LOGIT: "It shows little of what marks any one class.",
     "oddest place": "Some part of it is unlike every part of the training images.",
     spaces.LIKE_THE_NEGATIVES: "It leans towards the images labelled unknown more than known images do.",

@@ -45,12 +45,17 @@ class Example:
     """The pixels under their heat map."""
 
 
+def has_kinds(unknown: Results) -> bool:
+    """Whether an unknown set's images have classes of their own."""
+    return len(np.unique(unknown.labels)) > 1 and "" not in unknown.labels
+
+
 def example(results: Results, index: int, set_name: str, classes: list[str], scores: Scores) -> Example:
     prediction, at = results.prediction, np.searchsorted(results.example_indices, index)
     truth, given = results.truth[index], prediction.class_index[index]
     return Example(
         source=str(results.example_names[at]),
-        truth=classes[truth] if truth >= 0 else set_name,
+        truth=classes[truth] if truth >= 0 else str(results.labels[index]) if has_kinds(results) else set_name,
         known=truth >= 0,
         label=classes[given] if given >= 0 else "unknown",
         right=given == truth,

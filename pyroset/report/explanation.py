@@ -124,6 +124,7 @@ class Explanation:
                 n_rejected=int((self.prediction.class_index < 0).sum()),
                 palette=None if self.heat_maps is None else self._palette,
                 outlined_share=OUTLINED_SHARE,
+                reads_patch_score=model.network.neck.reads_patch_score,
                 has_pictures=model.encoder.frame is not None,
                 has_training=explained.training is not None,
                 has_spread=bool(self.score_spreads.to_numpy().any()),

@@ -4,7 +4,7 @@ import base64
 import io
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,7 @@ def templates() -> Environment:
         "percent": "{:.2%}".format,
         "grouped": "{:,}".format,
         "median": np.median,
+        "file_name": lambda source: PureWindowsPath(source).name,  # which takes either slash
         "inline": inline,
         "thumbnail": lambda pixels: inline(as_file(pixels)),
     }

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from pyroset.analysis.explanation import meaning_of
 from pyroset.base.files import read_json
+from pyroset.data.groups import by_value
 from pyroset.model.novelty import PATCH_SCORE, view_and_kind
 from pyroset.model.patch_bank import OUTLINED_SHARE, HeatScale
 from pyroset.predictive import decision, metrics
@@ -127,6 +128,7 @@ class _RunReport:
             "outlined_share": OUTLINED_SHARE,
             "reads_patch_score": PATCH_SCORE in self.scores.names,
             "by_class": self._rejections_by_class(),
+            "caught_by_class": self._caught_by_class(),
             "audit": self.run.audit(),
             "heads": list(self.chains),
             "diagnostics": read_json(path) if path.is_file() else {"findings": [], "tables": []},
@@ -166,6 +168,16 @@ class _RunReport:
                 -sum(x["rejected"] for x in row["counts"]) / max(1, sum(x["images"] for x in row["counts"]))
             ),
         )
+
+    def _caught_by_class(self) -> list[tuple[str, str, int, int]]:
+        """The set, a class within it, its images caught, and all of them. The least caught come first."""
+        rows = [
+            (name, str(x.labels[members[0]]), int((x.prediction.class_index[members] < 0).sum()), len(members))
+            for name, x in self.unknown.items()
+            if examples.has_kinds(x)
+            for members in by_value(x.labels)
+        ]
+        return sorted(rows, key=lambda row: row[2] / row[3])
 
     def _study(self, name: str, number: int) -> _Study:
         results = self.unknown[name]

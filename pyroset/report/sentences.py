@@ -1,6 +1,7 @@
 """A decision in plain words."""
 
 from pyroset.analysis.explanation import Explained, meaning_of
+from pyroset.model.novelty import PATCH_SCORE
 from pyroset.predictive.decision import AMBIGUOUS_BELOW
 
 
@@ -34,9 +35,15 @@ def _of_rejected(explained: Explained, index: int, rate: float | None) -> str:
             f"it looks odder than {odder_than} {n_known:,} known images that set the threshold, "
             f"and the oddest {100 * rate:.3g}% are rejected."
         )
-    names = model.network.neck.score_names
-    chiefly = [meaning_of(names[explained.parts.mean[index].argmax()])] if names else []
-    return " ".join([f"Rejected as unknown: {why}", *chiefly])
+    parts = dict(zip(model.network.neck.score_names, explained.parts.mean[index].tolist(), strict=True))
+    return " ".join([f"Rejected as unknown: {why}", *([_chief_reason(parts)] if parts else [])])
+
+
+def _chief_reason(parts: dict[str, float]) -> str:
+    """The scores of one kind count together. The patch score must outweigh all those of the whole image."""
+    if parts.pop(PATCH_SCORE, 0) > 0.5:
+        return meaning_of(PATCH_SCORE)
+    return max(map(meaning_of, parts), key=lambda meaning: sum(x for k, x in parts.items() if meaning_of(k) == meaning))
 
 
 def _share(value: float) -> str:

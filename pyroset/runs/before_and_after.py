@@ -12,7 +12,7 @@ from pyroset.base.errors import PyrosetWarning
 from pyroset.base.messages import note
 from pyroset.base.torch_state import isolated
 from pyroset.data.groups import assign_folds
-from pyroset.data.images import Images
+from pyroset.data.images import NO_IMAGES, Images
 from pyroset.data.names import UNKNOWN, counted
 from pyroset.encoders.features import FeatureStore
 from pyroset.model.fitted import FittedModel
@@ -44,24 +44,27 @@ def before_and_after(
         notes.append("Some are of a class that the earlier model lacks, and count as its mistakes.")
 
     unknown_tests = {name: rest for name, x in splits.unknown_tests.items() if len(rest := x.without(seen_before))}
-    new_negatives = splits.negatives.without(seen_before)
+    for name, images in unknown_tests.items():
+        measures = [_separation(x, _predict(m, start.features, images)) for m, x in zip(models, known, strict=True)]
+        rows += _unknown_rows(name, *measures)
     if unknown_tests:
-        for name, images in unknown_tests.items():
-            measures = [_separation(x, _predict(m, start.features, images)) for m, x in zip(models, known, strict=True)]
-            rows += _unknown_rows(name, *measures)
         notes.append(f"And on {counted(sum(map(len, unknown_tests.values())), 'unknown test image')}.")
-    elif len(np.unique(new_negatives.group_ids)) > 1:
-        earlier = _separation(known[0], _predict(before, start.features, new_negatives))
-        rows += _unknown_rows("new unknowns", earlier, _by_halves(new_negatives, test, start, settings))
+
+    untested = [name for name in after.classes if name not in before.classes and name not in test.labels]
+    new = splits.train[np.isin(splits.train.labels, untested)]
+    halves = _halves(Images.join([new, NO_IMAGES if unknown_tests else splits.negatives]).without(seen_before))
+    if len(both := Images.join(halves)):
+        rows += _rows_by_halves(before, known[0], halves, test, start, settings)
         notes.append(
-            f"The new unknowns are the {len(new_negatives):,} that were just labelled so. After, each half is measured "
-            "by a refit that lacked it. If the earlier model picked them, they are no fair sample of your unknowns."
+            f"The “new” rows are on only {len(both):,} images that were just labelled. After, each half is measured "
+            "by a refit that lacked it. So few give rough figures, and a model's own picks are no fair sample."
         )
-    elif all(forecasts := [model.provenance.get("forecast") for model in models]):
-        rows += _forecast_rows(*forecasts)
-        notes.append("With no unknown test images, each model's own left-out classes stand in: this is its forecast.")
-    else:
-        notes.append(f"To measure unknowns too, label two or more images {UNKNOWN}, or use pyroset evaluate --unknown.")
+    if not unknown_tests and UNKNOWN not in both.labels:
+        if all(forecasts := [model.provenance.get("forecast") for model in models]):
+            rows += _forecast_rows(*forecasts)
+            notes.append("For unknowns, each model's own left-out classes stand in: this is its forecast.")
+        else:
+            notes.append("No unknown images are new to both models; on both runs, try pyroset evaluate --unknown PATH")
     return {"rows": rows, "notes": notes}
 
 
@@ -83,7 +86,9 @@ def _known_rows(models: tuple[FittedModel, ...], predictions: list[Prediction], 
         }
         for model, x in zip(models, predictions, strict=True)
     )
-    return [(f"known, {name}", float(before[name].mean()), float(after[name].mean())) for name in before]
+    if len(models[-1].classes) == 1:
+        del after["closed set accuracy"]
+    return [(f"known, {name}", float(before[name].mean()), float(after[name].mean())) for name in after]
 
 
 def _separation(known: Prediction, unknown: Prediction) -> np.ndarray:
@@ -94,17 +99,33 @@ def _unknown_rows(name: str, before: np.ndarray, after: np.ndarray) -> list[Row]
     return list(zip((f"{name}, rejected", f"{name}, AUROC"), before.tolist(), after.tolist(), strict=True))
 
 
-def _by_halves(negatives: Images, test: Images, start: SetUp, settings: Settings) -> np.ndarray:
-    """The refit learnt from every one of these, so two more refits stand in for it."""
-    folds, measures = assign_folds(negatives, 2, np.random.default_rng(settings.seed)), []
-    for fold in range(2):
-        note(f"measuring on the new unknowns, by a refit that lacks half of them: {fold + 1} of 2")
-        held_out = negatives[folds == fold]
-        splits = replace(start.splits, negatives=start.splits.negatives.without(held_out.digests))
+def _halves(images: Images) -> list[Images]:
+    """Without any label that would lie in only one."""
+    folds = assign_folds(images, 2, np.random.default_rng(0))
+    is_in_both = np.isin(images.labels, np.intersect1d(images.labels[folds == 0], images.labels[folds == 1]))
+    return [images[is_in_both & (folds == fold)] for fold in range(2)]
+
+
+def _rows_by_halves(
+    before: FittedModel, known_before: Prediction, halves: list[Images], test: Images, start: SetUp, settings: Settings
+) -> list[Row]:
+    """The refit learnt from all these negatives and images of new classes, so two more refits stand in for it."""
+    splits, features, separations, is_right = start.splits, start.features, [], []
+    negatives = [half[half.labels == UNKNOWN] for half in halves]
+    for number, (half, unknown) in enumerate(zip(halves, negatives, strict=True), 1):
+        note(f"measuring on the new labels, by a refit that lacks half of them: {number} of 2")
+        lacking = {name: getattr(splits, name).without(half.digests) for name in ("train", "negatives")}
         with warnings.catch_warnings(action="ignore", category=PyrosetWarning):  # the refit itself has given them
-            model = fit_model(replace(start, splits=splits), settings).model
-        measures.append(_separation(*(_predict(model, start.features, x) for x in (test, held_out))))
-    return np.average(measures, 0, np.bincount(folds))
+            model = fit_model(SetUp(replace(splits, **lacking), features), settings).model
+        if len(unknown):
+            separations.append(_separation(_predict(model, features, test), _predict(model, features, unknown)))
+        if len(of_new_classes := half.without(unknown.digests)):
+            is_right.append(_predict(model, features, of_new_classes).label == of_new_classes.labels)
+    rows = [("new classes, accuracy", 0.0, float(np.concatenate(is_right).mean()))] if is_right else []
+    if separations:
+        earlier = _separation(known_before, _predict(before, features, Images.join(negatives)))
+        rows += _unknown_rows("new unknowns", earlier, np.average(separations, 0, list(map(len, negatives))))
+    return rows
 
 
 def _forecast_rows(before: Any, after: Any) -> list[Row]:

@@ -16,7 +16,7 @@ from pyroset.data.names import listed
 from pyroset.data.splits import PARTS, Splits
 from pyroset.encoders.features import FeatureStore
 from pyroset.model.storage import read_model
-from pyroset.runs.run import Origin, Run, SavedPart
+from pyroset.runs.run import LABELS_FILE, Origin, Run, SavedPart
 from pyroset.training.auditing import Audit, warn_if_blind
 from pyroset.training.changed_data import find_changes
 
@@ -73,4 +73,5 @@ def _read_again(run: Run, origin: Origin, wanted: np.ndarray) -> Images:
 
 
 def _refit_command(run: Run) -> str:
-    return f"pyroset fit --from {run.folder} DATA"
+    labels = f" --labels {path}" if (path := run.folder / LABELS_FILE).is_file() else ""
+    return f"pyroset fit --from {run.folder} DATA{labels}"

@@ -48,7 +48,7 @@ def _write_to_label(path: Path, images: Images, columns: Mapping[str, Sequence[o
 
 def write_audit(path: Path, audit: Audit) -> None:
     scores, fingerprints = (f"{x:.4f}" for x in audit.scores), map(fingerprint, audit.digests)
-    write_table(path, {**audit.columns(), "score": scores, "fingerprint": fingerprints})
+    write_table(path, {**audit.columns(), "score": scores, "fingerprint": fingerprints, "audited_as": audit.labels})
 
 
 def read_label_table(path: Path) -> Table:
@@ -63,14 +63,15 @@ def read_labels(path: Path, classes: list[str], scale: InputScale, own: Images =
     table, parts, names = read_label_table(path), [], set(classes)
     finder, labels = _ImageFinder(path.parent, scale, own), _labels_with_groups(table, names)
     rows = zip(table.lines, table.find(SOURCE_KEYS)[0].cells, table.cells("fingerprint"), labels, strict=True)
-    for line, source, mark, label in rows:
+    for (line, source, mark, label), audited_as in zip(rows, table.cells("auditedas"), strict=True):
         if not label:
             continue
         try:
             image = finder.find(source, mark.lower())
         except PyrosetError as error:
             raise PyrosetError(f"{path}, line {line}: {error}") from None
-        names.add(label := as_meant(label, names))
+        is_untouched = label == audited_as and finder.is_own(mark.lower())  # so an old audit undoes no later correction
+        names.add(label := str(image.labels[0]) if is_untouched else as_meant(label, names))
         parts.append(image.labelled(label))
     if not len(labelled := Images.join(parts)):
         raise PyrosetError(f"{path} has no labelled image; fill in its label column")
@@ -98,6 +99,9 @@ class _ImageFinder:
         self._folder, self._scale, self._own = folder, scale, own
         self._own_positions = {fingerprint(digest): position for position, digest in enumerate(own.digests.tolist())}
         self._containers: dict[str, tuple[Images, dict[str, int]]] = {}
+
+    def is_own(self, mark: str) -> bool:
+        return mark in self._own_positions
 
     def find(self, source: str, mark: str) -> Images:
         """`mark` is its fingerprint, or empty. Release 0.1 wrote only a fingerprint's last eight digits."""

@@ -46,6 +46,8 @@ class Results:
     """[n, D] The encoder's output for evenly spaced images, for diagnostics."""
     example_distances: np.ndarray = field(default_factory=lambda: np.zeros((0, 0, 0), np.float32))
     """[n, h, w] From the patch bank, which the model's heat scale makes heat maps of; n is 0 without one."""
+    labels: np.ndarray = field(default_factory=lambda: np.zeros(0, str))
+    """[N] As the data gives them, such as each unknown image's kind of flaw. N is 0 in format 1."""
 
     def decided_by(self, model: FittedModel) -> Self:
         """With the threshold of a model that was calibrated anew. The single pass, which is not saved, shares it."""
@@ -115,6 +117,7 @@ def _score(
         prediction=prediction,
         point=point_model.decide(single.joined(), model.reject_rate),
         truth=truth,
+        labels=images.labels,
         novelty_scores=drawn.joined().novelty_scores.cpu().numpy(),
         example_indices=examples,
         example_names=np.array(images[examples].names(), str),

@@ -27,6 +27,7 @@ from pyroset.training.changed_data import Memory, Remembered
 from pyroset.training.settings import Settings
 
 RECORD_FILE, FIELD_FILE, TRAINING_FILE = "run.json", "field.npz", "training.npz"
+LABELS_FILE = "labels.csv"
 _REQUIRED = ("command", "name", "about", "location", "classes", "unknown_sets", "seen_kinds", "settings")
 Arrays = dict[str, np.ndarray]
 

@@ -7,6 +7,7 @@ from typing import Self
 from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import note, warn
 from pyroset.data.images import Images
+from pyroset.data.names import counted
 from pyroset.data.sources import read_inputs
 from pyroset.model.fitted import FittedModel
 from pyroset.model.pool import ScoredPool
@@ -38,7 +39,9 @@ class UnusedImages:
         if not len(images):
             raise PyrosetError(f"{pool} holds no image that the run has not used already")
         if len(images) < len(everything):
-            note(f"left out {len(everything) - len(images):,} images that are copies, unreadable or used by the run")
+            note(
+                f"left out as copies, unreadable or used by the run: {counted(len(everything) - len(images), 'image')}"
+            )
         return cls(images, model, run)
 
     def suggestions(self, count: int) -> Images:

@@ -9,7 +9,7 @@ from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import note, warn
 from pyroset.data.dataset import OTHER_CLASSES
 from pyroset.data.images import NO_IMAGES, Images
-from pyroset.data.names import DROP, UNKNOWN, counted, natural_order
+from pyroset.data.names import DROP, UNKNOWN, counted, listed, natural_order
 from pyroset.data.splits import PARTS, Splits
 
 
@@ -38,6 +38,9 @@ def with_labelled(splits: Splits, labelled: Images) -> Splits:
 
 def _last_copies(images: Images) -> Images:
     last_index = {digest: index for index, digest in enumerate(images.digests.tolist())}
+    last_labels = images.labels[[last_index[digest] for digest in images.digests.tolist()]]
+    if len(disputed := images[images.labels != last_labels]):
+        warn(f"the table gives some images two labels, and the last is used: {listed(disputed.names(), 3)}")
     return images[np.sort(list(last_index.values()))]
 
 
@@ -46,7 +49,7 @@ def _not_tested(new: Images, splits: Splits) -> Images:
     if not len(usable):
         raise PyrosetError("every labelled image is one that the run tests on; label others")
     if len(usable) < len(new):
-        warn(f"left out {len(new) - len(usable):,} labelled images that the run tests on")
+        warn(f"left out {counted(len(new) - len(usable), 'labelled image')} that the run tests on")
     return usable
 
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pyroset import PyrosetError
+from pyroset import PyrosetError, PyrosetWarning
 from pyroset.data.location import Location
 from pyroset.data.skipped import collect_skipped
 from tests.data.folders import save_tree
@@ -63,7 +63,7 @@ READ = [
     ("bullet_train/day bullet_train/night bus/day", "bullet_train bus||", "deeper folders"),
     ("images_background/a images_evaluation/b", "images_background images_evaluation||", "no train folder"),
     # What lies beside the splits.
-    ("train/good test/good test/crack ground_truth/crack", "good||crack good", "ground_truth"),
+    ("train/good test/good test/crack ground_truth/crack", "good||crack good", None),
     ("train/a test/a docs", "a||a", "docs"),
     ("train/a test/a runs/first/figures", "a||a", "runs"),
     ("train/a test/a holiday docs/notes.txt", "a||a", "holiday"),
@@ -192,3 +192,10 @@ def test_every_image_of_any_layout_is_used_or_is_skipped_with_a_warning(tmp_path
             return
     assert sorted([*used, *skipped]) == sorted(str(root / name) for name in names)
     assert warned or not skipped
+
+
+def test_masks_beside_their_photos_are_pointed_out(tmp_path):
+    save_tree(tmp_path, *(f"good/{stem}.{suffix}" for stem in range(5) for suffix in ("jpg", "png")))
+    with pytest.warns(PyrosetWarning, match="5 PNG files in .* have the name of a JPEG beside them"):
+        Location(str(tmp_path)).load()
+    assert len(Location(str(tmp_path / "good/*.jpg")).load().train) == 5

@@ -87,6 +87,8 @@ def test_pipelines_cross_validation_and_grid_search():
     X, y = blobs(240)
     pipeline = make_pipeline(StandardScaler().set_output(transform="pandas"), OpenSetEstimator(**QUICK))
     assert cross_val_score(clone(pipeline), pd.DataFrame(X, columns=list("abcdef")), pd.Series(y), cv=2).min() > 0.9
+    model = clone(pipeline[-1]).fit(table := pd.DataFrame(X, columns=list("abcdef")), y).model_
+    assert (model.predict(table.iloc[:, ::-1]).class_index == y).mean() > 0.9
     search = GridSearchCV(pipeline, {"opensetestimator__reject_rate": [0.5, 0.02]}, cv=2).fit(X, y)
     assert search.best_params_ == {"opensetestimator__reject_rate": 0.02}
     assert search.predict(FAR).tolist() == [-1, -1]

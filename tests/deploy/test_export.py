@@ -152,6 +152,13 @@ def test_features_that_need_float64_and_the_rarer_heads(variant, tmp_path, monke
     assert fitted_model(model).network.class_head.spec()["layers"][-1] in ("shortlisted", "noisy logits")
     model.export(path := tmp_path / "model.onnx")
     assert_answers_alike(path, model, features[160:], features[160:])
+    features[:3, 0] = np.nan, np.inf, 1e40
+    found = run(path, features[:4])
+    assert (set(found["label"][:3]), set(found["verdict"][:3]), found["p_value"].argmax()) == (
+        {"unknown"},
+        {"unknown"},
+        3,
+    )
 
 
 @given(st.lists(st.integers(-5, 5), min_size=1), st.lists(st.integers(-6, 6), min_size=1))

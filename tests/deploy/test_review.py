@@ -17,7 +17,7 @@ from pyroset.data.scale import InputScale
 from pyroset.deploy.review import queues
 from pyroset.deploy.review.desk import _checked
 from pyroset.deploy.review.label_file import LabelFile
-from pyroset.deploy.review.refit import folder_after
+from pyroset.deploy.review.refit import folder_after, later_refit
 from pyroset.runs.labelling import fingerprint, read_labels
 from pyroset.runs.run import Run
 from tests.data.folders import save_images
@@ -80,16 +80,17 @@ def test_it_serves_only_the_images_under_review(review, run, pool):
 
 
 def test_two_servers_and_a_spreadsheet_lose_no_label(review, run, pool):
-    (run / "labels.csv").write_text(f"Source;Label;Note\n{pool / '0.png'};down;=mine\n")
+    (run / "labels.csv").write_text(f"Source;Label;Note\n{pool / '0.png'};Down;=mine\n")
     (desk, first), (_, second) = review(pool), review(pool)
     keys = [key for key in desk.current.queues.ranking.suggestions if desk.card(key).source != str(pool / "0.png")][:40]
     with ThreadPoolExecutor(8) as tabs:
         assert {x[0] for x in tabs.map(ask, [first, second] * 20, ["/labels"] * 40, ({x: "Across"} for x in keys))} == {
             200
         }
-    assert ask(second, "/labels")[1]["labels"] == dict.fromkeys(keys, "across")
-    assert read_labels(run / "labels.csv", [], InputScale()).labels.tolist() == ["down", *["across"] * 40]
-    assert "down,'=mine" in (run / "labels.csv").read_text(encoding="utf-8")
+    assert ask(second, "/labels")[1]["labels"] == {"line-2": "down"} | dict.fromkeys(keys, "across")
+    assert ask(second, "/status")[1]["new_classes"] == []
+    assert read_labels(run / "labels.csv", ["down"], InputScale()).labels.tolist() == ["down", *["across"] * 40]
+    assert "Down,'=mine" in (run / "labels.csv").read_text(encoding="utf-8")
 
 
 def test_a_damaged_file_is_named_and_never_written_over(review, run, pool):
@@ -116,14 +117,29 @@ def test_any_name_is_refused_or_read_back_as_it_was_saved(tmp_path_factory, name
 def test_a_refit_needs_labels_and_can_be_stopped(review, run):
     desk, port = review()
     assert ask(port, "/refit", method="POST") == (422, {"error": "label some images first"})
-    desk.label({desk.current.queues.suspects[0]: "(drop)"})
+    desk.label({(key := desk.current.queues.suspects[0]): "(drop)"})
     assert ask(port, "/refit", method="POST")[1]["refit"]["state"] == "running"
     assert ask(port, "/refit", method="POST") == (422, {"error": "a refit is running already"})
+    assert "the refit may have read that label" in ask(port, "/labels", {key: None})[1]["error"]
     status = ask(port, "/refit", method="DELETE")[1]
     assert (status["refit"]["state"], status["run"], status["labels"]["count"]) == ("stopped", str(run), 1)
     assert [x.name for x in run.parent.iterdir()] == ["first"]
 
 
+def test_a_label_follows_a_renamed_file_and_can_be_cleared_for_a_deleted_one(review, run, pool):
+    desk, _ = review(pool)
+    desk.label(dict.fromkeys(keys := desk.current.queues.ranking.suggestions[:2], "down"))
+    Path(desk.card(keys[0]).source).rename(pool / "renamed.png")
+    Path(desk.card(keys[1]).source).unlink()
+    desk, port = review(pool)
+    assert ask(port, f"/cards?key={keys[1]}")[1][keys[1]]["confidence"] is None
+    desk.label({keys[1]: None})
+    desk.start_refit()
+    assert read_labels(run / "labels.csv", [], InputScale()).names() == [str(pool / "renamed.png")]
+
+
 def test_each_refit_gets_a_new_folder(tmp_path):
     (second := folder_after(tmp_path / "cifar-10")).mkdir()
     assert (second.name, folder_after(second).name) == ("cifar-10-refit", "cifar-10-refit-2")
+    (second / "run.json").touch()
+    assert (later_refit(tmp_path / "cifar-10"), later_refit(second)) == (second, None)

@@ -83,6 +83,7 @@ def test_keys_label_skip_and_undo(review, visit, run, pool):
     desk, port = review(pool)
     page, keys = visit(port), desk.current.queues.ranking.suggestions
     press(page, "Enter", "2", "u", "s")
+    press(page, "/", "Enter")  # names nothing
     name_class(page, "ACR")
     name_class(page, "dow", "Shift+Enter")
     labels = [desk.card(keys[0]).guess, "across", "unknown", "", "across", "dow"]
@@ -91,12 +92,19 @@ def test_keys_label_skip_and_undo(review, visit, run, pool):
     expect(page.locator("#classes button")).to_have_text(["1" + MARKUP, "2across", "3down", "4downew"])
     keep_screenshot(page, "suggestions")
 
-    press(page, "ArrowLeft", "3", "z")
-    expect(cards(page).nth(5).locator(".label")).to_have_text("dow")
-    press(page, "z")
+    press(page, "ArrowLeft", "3", "z", "z")
     expect(cards(page).nth(5).locator(".label")).to_be_hidden()
+    expect(cards(page).nth(5)).to_contain_class("cursor")
     press(page, "Shift+ArrowRight", "Shift+ArrowRight", "3")
     assert saved(page, run) == dict(zip(keys, [*labels[:5], *["down"] * 3], strict=False))
+
+    for _ in range(5):
+        page.keyboard.down("u")
+    assert list(saved(page, run).values())[7:] == ["down", "unknown"]
+    desk.label({keys[8]: "across"})
+    press(page, "z")
+    expect(page.locator("#error")).to_contain_text("another tab has changed that label")
+    assert saved(page, run)[keys[8]] == "across"
 
 
 def test_one_name_labels_a_group_but_for_what_the_mouse_unselects(review, visit, run, pool):
@@ -249,6 +257,7 @@ def test_a_refit_fails_and_then_succeeds_and_the_page_goes_on(review, visit, run
     assert sorted(new.origin().labelled.labels) == sorted(x for key, x in labels.items() if x and key != kept)
     assert (labels[corrected], labels[dropped], saved(page, run)) == (guess, "(drop)", labels)
     assert set(LabelFile(new.folder).read().rows) == {kept, *(key for key, x in labels.items() if not x)}
+    assert desk.caption(dropped)["given"]  # for a tab that is still on the earlier run
     assert pyroset.load(new.folder).classes == pyroset.load(run).classes
 
     expect(page.locator("#pager")).to_contain_text(f"of {70 - list(labels.values()).count('unknown')}")

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -196,6 +197,7 @@ def test_an_outline_is_drawn_just_when_the_level_is_passed(peak, is_outlined):
 def test_a_report_of_one_class_has_heat_maps_and_nothing_on_classes(run):
     text = (run / "report.html").read_text(encoding="utf-8")
     assert "Caught in other classes" in text
+    assert sorted(re.findall(r"(hole|knot) ?other classes ?\d+ of 20", text)) == ["hole", "knot"]
     assert "under its heat map" in text
     assert [x for x in ("right class", "Confusion", "losed-set", "Ambiguous") if x in text] == []
 
@@ -218,6 +220,7 @@ def test_masks_give_one_pixel_auroc_however_they_are_given(cli, run, product, in
     flat = of(run, product / "test/good", "--unknown", tmp_path / "flawed", "--masks", tmp_path / "masks")
     assert [of(run), of(run / "model.safetensors", product), flat] == pytest.approx([in_python] * 3, abs=1e-4)
     assert in_python > 0.95
+    assert of(run, "--unknown", tmp_path / "flawed", "--masks", tmp_path / "masks") == pytest.approx(flat, abs=0.01)
     assert "Pixel AUROC" in cli("evaluate", run).stdout
     assert "no mask belongs" in cli("evaluate", run, "--masks", run / "diagnostics", code=1).stderr
 

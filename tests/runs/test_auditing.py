@@ -9,7 +9,9 @@ from hypothesis import strategies as st
 
 import pyroset
 from pyroset import PyrosetError, PyrosetWarning
+from pyroset.data.images import Images
 from pyroset.runs.finding import find_splits
+from pyroset.runs.labelling import read_labels
 from pyroset.runs.run import Run
 from tests.report.pages import report
 from tests.synthetic import MARKUP, MISLABELLED, bars, blobs
@@ -93,6 +95,9 @@ def test_an_edited_audit_corrects_and_drops(cli, mislabelled_run, monkeypatch):
     assert after.record["calibration"]["images"] == len(table) - n_wrong
     assert set(after.used_digests()) == set(before.used_digests())
     assert set(find_splits(after).train.names()) == set(table.source) - {table.source[n_wrong - 1]}
+    own = Images.join([after.origin().labelled, find_splits(after).with_labels()])
+    unedited = read_labels(Path("audit.csv"), after.record["classes"], after.input_scale, own)
+    assert unedited.labels.tolist() == table.label.replace("(Drop)", "(drop)").tolist()
     cli("audit", "second", "--out", "again.csv")
     again = audited("again.csv")
     assert again.label.tolist() == bars(300, classes=("across", "down", MARKUP))[1][again.position].tolist()

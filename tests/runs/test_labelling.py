@@ -112,10 +112,11 @@ def test_unknowns_are_measured_by_models_that_never_trained_on_them(cli, mislabe
         return predict(model, features, images)
 
     monkeypatch.setattr(before_and_after, "_predict", noting)
-    np.save("pool.npy", pool := speckles(6, seed=7))
-    Path("a.csv").write_text("source,label\n" + "".join(f"pool.npy[{n}],unknown\n" for n in range(6)))
+    np.save("pool.npy", np.concatenate([pool := speckles(6, seed=7), 255 - bars(12, seed=7, classes=["across"])[0]]))
+    labels = [*["unknown"] * 6, *["dark"] * 12]
+    Path("a.csv").write_text("source,label\n" + "".join(f"pool.npy[{n}],{x}\n" for n, x in enumerate(labels)))
     result = cli("fit", "--from", mislabelled_run, "--labels", "a.csv", "--out", "second")
-    (none, everything), *halves = [(fitted_on, x) for fitted_on, x in measured if "unknown" in x.labels]
+    *halves, (none, everything) = [(fitted_on, x) for fitted_on, x in measured if "unknown" in x.labels]
     assert (none, len(everything), [len(x) for _, x in halves]) == (None, 6, [3, 3])
     assert all(fitted_on == content_hash(everything.without(x.digests)) for fitted_on, x in halves)
     rows = {name: values for name, *values in Run.open(Path("second")).record["before_and_after"]["rows"]}
@@ -124,6 +125,8 @@ def test_unknowns_are_measured_by_models_that_never_trained_on_them(cli, mislabe
     for folder, accuracy in zip((mislabelled_run, Path("second")), rows["known, accuracy"], strict=True):
         assert accuracy == Run.open(folder).metrics["known"]["accuracy"]
     assert "new unknowns, AUROC" in result.stdout
+    assert [len(x) for _, x in measured if "dark" in x.labels] == [6, 6]
+    assert rows["new classes, accuracy"][1] > 0.5
 
 
 def test_a_pool_that_the_run_has_used_up(cli, paper_run, bars_file):

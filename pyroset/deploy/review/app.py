@@ -8,6 +8,7 @@ from fastapi import Body, FastAPI, HTTPException, Query, Response
 from pyroset.deploy.review import pictures
 from pyroset.deploy.review.desk import Desk
 from pyroset.deploy.review.guard import only_own_page
+from pyroset.deploy.review.queues import Card
 from pyroset.deploy.server.answers import Json, new_app
 
 _STATIC = Path(__file__).with_name("static")
@@ -40,19 +41,21 @@ def make_app(desk: Desk) -> FastAPI:
 
     @app.get("/cards")
     def cards(key: Annotated[list[str], Query()]) -> Json:
-        fields = ("source", "guess", "confidence", "given", "reason")
-        return Json({x: {name: getattr(desk.card(x), name) for name in fields} for x in key})
+        return Json({x: desk.caption(x) for x in key})
+
+    def card_of(key: str) -> Card:
+        if (card := desk.card(key)) is None:
+            raise HTTPException(404, "that image is not under review")
+        return card
 
     @app.get("/images/{key}")
     def image(key: str) -> Response:
-        if key not in desk.current.queues.cards:
-            raise HTTPException(404)
-        content = pictures.thumbnail(desk.card(key))
+        content = pictures.thumbnail(card_of(key))
         return Response(content, headers={"Cache-Control": "private, max-age=3600"}, media_type="image/jpeg")
 
     @app.get("/explanations/{key}")
     def explanation(key: str) -> Json:
-        return Json(pictures.explanation(desk.current, desk.card(key)))
+        return Json(pictures.explanation(desk.current, card_of(key)))
 
     @app.get("/labels")
     def labels() -> Json:

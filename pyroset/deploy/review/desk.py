@@ -2,19 +2,21 @@
 
 import threading
 import unicodedata
+import uuid
 from collections.abc import Mapping
 from dataclasses import asdict
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import logger
 from pyroset.data.images import Images
-from pyroset.data.names import DROP, UNKNOWN, natural_order
+from pyroset.data.names import DROP, UNKNOWN
 from pyroset.data.tables import MISSING
 from pyroset.deploy.review.label_file import LabelFile, Row, Snapshot
 from pyroset.deploy.review.queues import Card, Queues
-from pyroset.deploy.review.refit import Refit
+from pyroset.deploy.review.refit import Refit, later_refit
 from pyroset.model.storage import read_model
 from pyroset.runs.labelling import as_meant, fingerprint
 from pyroset.runs.run import Run
@@ -27,6 +29,9 @@ class UnderReview(NamedTuple):
     queues: Queues
     labels: LabelFile
     training: TrainingImages | None
+    opening: str
+    """It differs whenever the server starts or changes runs, which tells a tab to fetch the queues again."""
+    later_run: Path | None
 
 
 class Desk:
@@ -36,6 +41,7 @@ class Desk:
         self._pool, self._device, self._data_dir = pool, device, data_dir
         self._lock = threading.Lock()  # no label may go to a run that has just been left
         self._refit: Refit | None = None
+        self._earlier_cards: dict[str, Card] = {}
         self.current = self._open(folder)
 
     def _open(self, folder: Path) -> UnderReview:
@@ -44,7 +50,7 @@ class Desk:
         if model.encoder.frame is None:
             raise PyrosetError(f"{folder} was fitted on features, so has no images to show; use suggest and audit")
         labels.read()  # a damaged file is refused now, and not at the first label
-        opened = UnderReview(Queues(run, model), labels, run.training_images())
+        opened = UnderReview(Queues(run, model), labels, run.training_images(), uuid.uuid4().hex, later_refit(folder))
         opened.queues.start(self._pool, self._data_dir)
         return opened
 
@@ -52,19 +58,28 @@ class Desk:
         self.stop_refit()
         self.current.queues.close()
 
-    def card(self, key: str) -> Card:
-        if (card := self.current.queues.cards.get(key)) is None:
-            raise PyrosetError("that image is not under review")
-        return card
+    def card(self, key: str) -> Card | None:
+        """A tab that has not yet heard of a refit still labels the earlier run's images."""
+        return self.current.queues.cards.get(key) or self._earlier_cards.get(key)
+
+    def caption(self, key: str) -> dict[str, Any]:
+        """A row of the file has one even if its image is gone, or is of another pool, so that it can be cleared."""
+        if card := self.card(key):
+            return {name: getattr(card, name) for name in ("source", "guess", "confidence", "given", "reason")}
+        if row := self.current.labels.read().rows.get(key):
+            return {"source": row["source"], "guess": row["label"], "confidence": None, "given": None, "reason": None}
+        raise PyrosetError("that image is not under review")
 
     def status(self) -> dict[str, Any]:
-        refit, (queues, labels, _) = self._refit and self._refit.status(), self.current
+        refit, (queues, labels, _, opening, later_run) = self._refit and self._refit.status(), self.current
         saved, classes = labels.read(), queues.model.classes
-        given = [row["label"] for row in saved.rows.values()]
+        given = list(_as_read(saved, classes).values())
         return {
             "run": str(queues.run.folder),
+            "opening": opening,
+            "later_run": later_run and str(later_run),
             "classes": classes,
-            "new_classes": sorted(set(given) - {*classes, UNKNOWN, DROP, *MISSING}, key=natural_order),
+            "new_classes": [x for x in dict.fromkeys(given) if x not in {*classes, UNKNOWN, DROP, ""}],
             "labels": {"file": str(labels.path), "version": saved.version, "count": sum(map(bool, given))},
             "scoring": asdict(queues.scoring) | {"ranked": queues.ranking.n_scored},
             "auditing": asdict(queues.auditing),
@@ -74,36 +89,48 @@ class Desk:
         }
 
     def labels(self) -> dict[str, Any]:
-        """Of the images that the page can show, the latest last."""
-        queues, labels, _ = self.current
-        version, rows = labels.read()
-        return {"version": version, "labels": {key: row["label"] for key, row in rows.items() if key in queues.cards}}
+        """The latest last."""
+        queues, labels, *_ = self.current
+        return {"version": (saved := labels.read()).version, "labels": _as_read(saved, queues.model.classes)}
 
     def label(self, changes: Mapping[str, str | None]) -> dict[str, Any]:
         """The labels `before`, which undo this, and `after`, with the file's version at each."""
 
         def described(saved: Snapshot) -> dict[str, Any]:
-            labels = {key: saved.rows[key]["label"] if key in saved.rows else None for key in changes}
-            return {"version": saved.version, "labels": labels}
+            given = _as_read(saved, queues.model.classes)
+            return {"version": saved.version, "labels": {key: given.get(key) for key in changes}}
 
         with self._lock:
-            queues, labels, _ = self.current
-            names = {*queues.model.classes, *(row["label"] for row in labels.read().rows.values())} - {""}
+            queues, labels, *_ = self.current
+            given = _as_read(labels.read(), queues.model.classes)
+            if self._is_refitting and any(given.get(key) and not label for key, label in changes.items()):
+                raise PyrosetError("the refit may have read that label; give another, or stop the refit to clear it")
+            names = {*queues.model.classes, *given.values()} - {""}
             meant = {label: label and _checked(label, names) for label in set(changes.values())}
             before, after = labels.update({key: self._row(key, meant[label]) for key, label in changes.items()})
         return {"before": described(before), "after": described(after)}
 
     def _row(self, key: str, label: str | None) -> Row | None:
-        source = self.card(key).source
-        return None if label is None else {"source": source, "fingerprint": key, "label": label}
+        if card := self.card(key):
+            place = {"source": card.source, "fingerprint": key}
+        else:
+            place = {"source": self.caption(key)["source"]}
+        return None if label is None else place | {"label": label}
+
+    @property
+    def _is_refitting(self) -> bool:
+        return self._refit is not None and self._refit.is_running
 
     def start_refit(self) -> None:
         with self._lock:
-            queues, labels, _ = self.current
-            if self._refit and self._refit.is_running:
+            queues, labels, *_ = self.current
+            if self._is_refitting:
                 raise PyrosetError("a refit is running already")
-            if not any(row["label"] for row in labels.read().rows.values()):
+            rows = labels.read().rows
+            if not any(row["label"] for row in rows.values()):
                 raise PyrosetError("label some images first")
+            # A file that was renamed since it was labelled is known by its content.
+            labels.update({key: {"source": card.source} for key in rows if (card := self.card(key))})
             options = ["--device", self._device, *(["--data-dir", self._data_dir] if self._data_dir else [])]
             queues.pause()
             self._refit = Refit(queues.run.folder, labels.path, options, self._go_on_with)
@@ -121,11 +148,26 @@ class Desk:
         applied = Run.open(folder).origin().labelled
         taken = set(zip(map(fingerprint, applied.digests), applied.labels.tolist(), strict=True))
         with self._lock:
-            rows = earlier.labels.read().rows
-            LabelFile(folder).update({key: row for key, row in rows.items() if (key, row["label"]) not in taken})
-            self.current = self._open(folder)
+            given = _as_read(saved := earlier.labels.read(), earlier.queues.model.classes)
+            LabelFile(folder).update({key: row for key, row in saved.rows.items() if (key, given[key]) not in taken})
+            self._earlier_cards, self.current = earlier.queues.cards, self._open(folder)
         earlier.queues.close()
         logger.warning("Now reviewing %s", folder)
+
+
+def _as_read(saved: Snapshot, classes: list[str]) -> dict[str, str]:
+    """Each row's label as `fit --from` will read it, since a spreadsheet may have saved the file."""
+    meant = _meanings(tuple(dict.fromkeys(row["label"] for row in saved.rows.values())), tuple(classes))
+    return {key: meant[row["label"]] for key, row in saved.rows.items()}
+
+
+@lru_cache(maxsize=4)
+def _meanings(labels: tuple[str, ...], classes: tuple[str, ...]) -> dict[str, str]:
+    names, meant = set(classes), {}
+    for label in labels:
+        meant[label] = "" if label in MISSING and label not in classes else as_meant(label, names)
+        names.add(meant[label])
+    return meant
 
 
 def _checked(label: str, classes: set[str]) -> str:

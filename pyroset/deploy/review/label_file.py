@@ -9,8 +9,8 @@ from filelock import FileLock
 from pyroset.base.files import writing_to
 from pyroset.data.tables import column_key, write_table
 from pyroset.runs.labelling import read_label_table
+from pyroset.runs.run import LABELS_FILE
 
-LABELS_FILE = "labels.csv"
 Row = dict[str, str]
 """Cells by their column's title."""
 _OWN_TITLES = {"source": "source", "path": "source", "fingerprint": "fingerprint", "label": "label"}
@@ -58,5 +58,5 @@ class LabelFile:
         titles = [_OWN_TITLES.get(column_key(column.title), column.title) for column in table.columns]
         rows = (dict(zip(titles, cells, strict=True)) for cells in zip(*(x.cells for x in table.columns), strict=True))
         return {
-            row.get("fingerprint", "").lower() or f"line {n}": row for n, row in zip(table.lines, rows, strict=True)
+            row.get("fingerprint", "").lower() or f"line-{n}": row for n, row in zip(table.lines, rows, strict=True)
         }

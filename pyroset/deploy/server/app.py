@@ -59,6 +59,7 @@ def make_app(service: Service, token: str | None) -> FastAPI:
         """In Prometheus's text format."""
         return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
+    @app.head("/health", include_in_schema=False)
     @app.get("/health")
     async def health() -> Json:
         """Drift is no reason to restart a server, so the status stays 200."""

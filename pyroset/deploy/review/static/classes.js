@@ -5,9 +5,15 @@ import { UNKNOWN, store } from "./store.js";
 
 const search = $("#search"), list = $("#classes");
 const folded = text => text.normalize("NFC").toLowerCase();
+const met = new Set();
 let highlighted = 0, drawn = "";
 
-export const allClasses = () => [...store.status.classes, ...store.status.new_classes];
+// In the order in which this tab first met them, so that a digit keeps its meaning.
+export function allClasses() {
+  const present = new Set([...store.status.classes, ...store.status.new_classes]);
+  for (const label of present) met.add(label);
+  return [...met].filter(label => present.has(label));
+}
 
 // An exact match, then those that start with what is typed, then those that hold it, and last, a new class.
 function options() {
@@ -40,17 +46,17 @@ export function onClassChosen(choose) {
     drawClasses();
   }
   function highlight(index) {
-    highlighted = Math.max(0, Math.min(index, options().length - 1));
+    highlighted = Math.max(-1, Math.min(index, options().length - 1));
     drawClasses();
     list.children[highlighted]?.scrollIntoView({ block: "nearest" });
   }
   list.onclick = event => event.target.closest("button") && finish(event.target.closest("button").value);
-  search.oninput = search.onfocus = () => highlight(0);
+  search.oninput = search.onfocus = () => highlight(search.value.trim() ? 0 : -1);
   search.onblur = drawClasses;
   search.onkeydown = event => {
     event.stopPropagation();
     if (event.isComposing) return;
-    if (event.key === "Enter") finish(event.shiftKey ? search.value.trim() : options()[highlighted].label);
+    if (event.key === "Enter") finish(event.shiftKey ? search.value.trim() : options()[highlighted]?.label);
     else if (event.key === "Escape") finish(null);
     else if (event.key === "ArrowDown" || event.key === "ArrowUp") highlight(highlighted + (event.key === "ArrowDown" ? 1 : -1));
     else return;

@@ -8,7 +8,7 @@ const HINTS = {
   suggestions: "The images whose labels would teach most, best first.",
   groups: "Rejected images that are alike, the most typical first. Unselect any that do not belong, and name the rest.",
   suspects: "Training images whose label may be wrong, worst first.",
-  labelled: "What you have labelled or skipped since the last refit, the latest first.",
+  labelled: "Labels and skips that this run has not learnt from, the latest first.",
 };
 let drawnCards = null, drawnKeys = "", drawnGroups = null, scrolledTo = null;
 
@@ -106,11 +106,10 @@ function fillCard(figure, key) {
   badge.classList.toggle("aside", label === SKIPPED || label === DROP);
   badge.textContent = badge.title = label === SKIPPED ? "skipped" : label === DROP ? "dropped" : label ?? "";
   if (!card || caption.firstChild) return;
+  const source = element("small", { title: card.source }, element("bdi", {}, fileName(card.source)));
+  if (card.confidence === null) return caption.append(element("p", {}, "Not found in the pool"), source);
   const share = element("span", {}, percent(card.confidence));
   share.title = card.given === null ? "The model's confidence" : "The probability that the label is wrong";
   if (card.given !== null) caption.append(element("p", { className: "given" }, element("i", {}, "labelled"), name(card.given)));
-  caption.append(
-    element("p", { className: "guess" }, element("i", {}, "guess"), name(card.guess), share),
-    element("small", { title: card.source }, element("bdi", {}, fileName(card.source))),
-  );
+  caption.append(element("p", { className: "guess" }, element("i", {}, "guess"), name(card.guess), share), source);
 }

@@ -14,7 +14,9 @@ function give(labelOf, ready) {
 }
 
 // The cards may not have come yet, or may lie on other pages.
-const giveFromCards = field => give(key => store.cards.get(key)[field], loadCards(targets()));
+const giveFromCards = (field, cards = store.cards) => give(key => cards.get(key)[field], loadCards(targets(), cards));
+
+let undoing = Promise.resolve(); // one step at a time, or the second would find the first still in its way
 
 const ACTIONS = {
   accept: () => giveFromCards("guess"),
@@ -27,7 +29,7 @@ const ACTIONS = {
     view.selected.clear();
   },
   undo: async () => {
-    const undone = new Set(await undo()), here = keys().filter(key => undone.has(key));
+    const undone = new Set(await (undoing = undoing.then(undo))), here = keys().filter(key => undone.has(key));
     if (!here.length) return;
     moveTo(keys().indexOf(here[0]));
     view.selected = new Set(here.length > 1 ? here : []);
@@ -120,7 +122,7 @@ addEventListener("keydown", event => {
   const isShortcut = (event.ctrlKey || event.metaKey || event.altKey) && !["z", "[", "]"].includes(key); // AltGr types brackets
   if (!Object.hasOwn(KEYS, key) || isPressingButton || isShortcut || $("#comparison").open) return;
   event.preventDefault();
-  acting(KEYS[key])(event);
+  if (!event.repeat || /^(arrow|page)/.test(key)) acting(KEYS[key])(event); // a held key must not label on and on
 });
 
 let isFetchingRanking = false;
@@ -137,10 +139,7 @@ changes.addEventListener("change", async () => {
 changes.addEventListener("opened", () => {
   open(TABS.find(tab => `#${tab}` === location.hash) ?? (store.status.scoring.total ? "suggestions" : "suspects"));
 });
-changes.addEventListener("refitted", () => {
-  open(view.tab);
-  showComparison();
-});
+changes.addEventListener("refitted", showComparison);
 $("#comparison").onclose = () => $("#grid").focus({ preventScroll: true });
 $("#refit").addEventListener("click", () => $("#grid").focus({ preventScroll: true }));
 keepFresh();

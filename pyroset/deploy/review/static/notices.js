@@ -11,7 +11,9 @@ export function drawNotices() {
   $("#error").hidden = !store.error;
   $("#error span").textContent = store.error;
   if (!store.status) return;
-  const { run, labels, refit, before_and_after } = store.status;
+  const { run, labels, refit, before_and_after, later_run } = store.status;
+  $("#later").hidden = !later_run;
+  $("#later").textContent = `There is a later refit, ${later_run}. To go on from it, give that run to pyroset review.`;
   Object.assign($("#run"), { textContent: fileName(run), title: run });
   $("#saved").textContent = `${counted(labels.count, "label")} saved`;
   $("#saved").title = labels.file;

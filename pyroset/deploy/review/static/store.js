@@ -19,7 +19,7 @@ let labelsVersion = null, polled = Promise.resolve();
 
 export async function ask(path, options) {
   const answer = await fetch(path, options).catch(() => {
-    throw new Error("the server does not answer; start pyroset review again, and this page will go on");
+    throw new Error(`the server does not answer; start pyroset review again on ${store.status?.run ?? "the run"}`);
   });
   const content = await answer.json().catch(() => ({ error: `the server failed with status ${answer.status}` }));
   if (!answer.ok) throw new Error(content.error);
@@ -31,9 +31,8 @@ export function showError(message) {
   announce();
 }
 
-export async function loadCards(keys) {
-  const missing = keys.filter(key => !store.cards.has(key));
-  const cards = store.cards; // which a new run replaces
+export async function loadCards(keys, cards = store.cards) {
+  const missing = keys.filter(key => !cards.has(key));
   for (let start = 0; start < missing.length; start += CARDS_PER_REQUEST) {
     const query = new URLSearchParams(missing.slice(start, start + CARDS_PER_REQUEST).map(key => ["key", key]));
     for (const [key, card] of Object.entries(await ask(`/cards?${query}`))) cards.set(key, card);
@@ -43,21 +42,22 @@ export async function loadCards(keys) {
 
 export async function loadQueues() {
   store.queues = await ask("/queues");
+  store.cards = new Map(); // a labelled image that was not found before may have been scored since
 }
 
 async function readStatus() {
   const before = store.status, status = await ask("/status"), isNewRun = before?.run !== status.run;
-  const hasNewCards = isNewRun || before.scoring.ranked !== status.scoring.ranked
-    || before.auditing.is_running !== status.auditing.is_running;
-  if (hasNewCards || (status.labels.version !== labelsVersion && !store.unsaved.size)) await readLabels();
-  if (isNewRun) {
+  const isReopened = before?.opening !== status.opening;
+  if (isReopened || (status.labels.version !== labelsVersion && !store.unsaved.size)) await readLabels();
+  if (isReopened) {
     await loadQueues();
-    Object.assign(store, { cards: new Map(), undoable: [] });
+    if (isNewRun) store.undoable = [];
   } else if (before.auditing.is_running && !status.auditing.is_running) {
     store.queues.suspects = (await ask("/queues")).suspects;
   }
   store.status = status;
-  if (isNewRun) announce(before ? "refitted" : "opened");
+  if (isReopened) announce("opened");
+  if (isNewRun && status.refit?.state === "done" && before) announce("refitted");
 }
 
 async function readLabels() {
@@ -85,7 +85,7 @@ function post(labels) {
   return ask("/labels", { method: "POST", headers, body, keepalive: body.length < SMALL_BODY });
 }
 
-// Once `ready`, each image gets `labelOf` its fingerprint. Gives the labels that undo that, or null if it failed.
+// Once `ready`, each image gets `labelOf` its fingerprint. Gives the labels before and after, or null if it failed.
 function save(keys, labelOf, ready) {
   const earlier = new Set(keys.map(key => store.unsaved.get(key))); // only requests about the same image wait
   const send = () => post(Object.fromEntries(keys.map(key => [key, labelOf(key)])));
@@ -96,7 +96,7 @@ function save(keys, labelOf, ready) {
     }
     labelsVersion = before.version === labelsVersion ? after.version : `stale at ${after.version}`;
     store.error = null;
-    return before.labels;
+    return { before: before.labels, after: after.labels };
   }, error => {
     store.error = `Not saved: ${error.message}.`;
     return null;
@@ -113,13 +113,17 @@ export function label(keys, labelOf, ready) {
   if (keys.length) store.undoable.push(save(keys, labelOf, ready));
 }
 
-// Gives the fingerprints of the images whose labels were taken back.
+// Gives the fingerprints of the images whose labels were taken back. One that another tab has changed since is left.
 export async function undo() {
   while (store.undoable.length) {
-    const earlier = await store.undoable.pop();
-    if (!earlier) continue;
-    if (await save(Object.keys(earlier), key => earlier[key])) return Object.keys(earlier);
-    store.undoable.push(earlier);
+    const step = await store.undoable.pop();
+    if (!step) continue;
+    await Promise.all(store.unsaved.values());
+    await refresh();
+    const keys = Object.keys(step.after).filter(key => (store.labels.get(key) ?? null) === step.after[key]);
+    if (!keys.length) showError("Not undone: another tab has changed that label since.");
+    else if (await save(keys, key => step.before[key])) return keys;
+    else store.undoable.push(step);
     break;
   }
   return [];
