@@ -20,11 +20,12 @@ from experiments.output import percent, publish, resumable, table
 from pyroset import PyrosetWarning
 from pyroset.base.devices import resolve_device
 from pyroset.data.dataset import Dataset
-from pyroset.data.images import Images
+from pyroset.data.images import NO_IMAGES, Images
 from pyroset.data.inputs import as_images
 from pyroset.model.pool import ScoredPool
 from pyroset.training.auditing import FINE, Audit
 from pyroset.training.fitting import fit_model
+from pyroset.training.refitting import add_labels
 from pyroset.training.setting_up import SetUp, set_up
 from pyroset.training.settings import Settings
 
@@ -93,12 +94,16 @@ def grouped(seed: int) -> dict[str, object]:
     held_out = sorted(list(files)[index] for index in order[:3])
     start = prepared(photos.cifar("".join(map(str, order[3:]))).train, seed)
     pool = Images.join(as_images(x[first : first + POOL_PER_CLASS]).labelled(name) for name, x in files.items())
-    scored = ScoredPool.of(fit_model(start, Settings.of(seed=seed)).model, pool)
-    largest = []
-    for members in scored.groups()[:4]:
+    scored = ScoredPool.of(fit_model(start, settings := Settings.of(seed=seed)).model, pool)
+    groups, largest = scored.groups(), []
+    for members in groups[:4]:
         names, counts = np.unique(pool.labels[members], return_counts=True)
         largest.append({"class": names[counts.argmax()], "size": len(members), "purity": counts.max() / len(members)})
-    return {"held_out": held_out, "rejected": len(scored.rejected), "groups": largest}
+    named = Images.join(pool[x].labelled(found["class"]) for x, found in zip(groups[:3], largest, strict=False))
+    model = fit_model(SetUp(add_labels(start.splits, NO_IMAGES, named.identified())[0], start.features), settings).model
+    tested = Images.join(as_images(files[x][photos.CIFAR_FITTED : first]).labelled(x) for x in held_out)
+    accuracy = (model.predict(tested, model.reject_rate).label == tested.labels).mean()
+    return {"held_out": held_out, "rejected": len(scored.rejected), "groups": largest, "accuracy": accuracy}
 
 
 def main() -> None:
@@ -138,11 +143,13 @@ def main() -> None:
         ),
         "## New classes",
         f"Three random classes are held out of CIFAR-10. The pool has {POOL_PER_CLASS} other images of each of the ten. "
-        "A cell gives a group's commonest class, its size, and the share of it that is of that class.",
+        "A cell gives a group's commonest class, its size, and the share of it that is of that class. The three largest are "
+        f"then named so, whole, and the heads are refitted. The last column is the accuracy on {photos.CIFAR_TESTED} fresh images of each "
+        "held-out class.",
         table(
-            ["Held out", "Rejected", "Largest group", "Second", "Third", "Fourth"],
+            ["Held out", "Rejected", "Largest group", "Second", "Third", "Fourth", "Accuracy once named"],
             [
-                [", ".join(x["held_out"]), x["rejected"], *[*cells, "", "", "", ""][:4]]
+                [", ".join(x["held_out"]), x["rejected"], *[*cells, "", "", "", ""][:4], percent([x["accuracy"]], 1)]
                 for x in groups
                 for cells in [[f"{g['class']}, {g['size']}, {g['purity']:.0%}" for g in x["groups"]]]
             ],

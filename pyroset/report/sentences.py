@@ -1,7 +1,6 @@
 """A decision in plain words."""
 
 from pyroset.analysis.explanation import Explained, meaning_of
-from pyroset.model.novelty import PATCH_SCORE
 from pyroset.predictive.decision import AMBIGUOUS_BELOW
 
 
@@ -40,9 +39,7 @@ def _of_rejected(explained: Explained, index: int, rate: float | None) -> str:
 
 
 def _chief_reason(parts: dict[str, float]) -> str:
-    """The scores of one kind count together. The patch score must outweigh all those of the whole image."""
-    if parts.pop(PATCH_SCORE, 0) > 0.5:
-        return meaning_of(PATCH_SCORE)
+    """The scores of one kind count together, since each view has its own."""
     return max(map(meaning_of, parts), key=lambda meaning: sum(x for k, x in parts.items() if meaning_of(k) == meaning))
 
 

@@ -63,7 +63,7 @@ READ = [
     ("bullet_train/day bullet_train/night bus/day", "bullet_train bus||", "deeper folders"),
     ("images_background/a images_evaluation/b", "images_background images_evaluation||", "no train folder"),
     # What lies beside the splits.
-    ("train/good test/good test/crack ground_truth/crack", "good||crack good", None),
+    ("train/good test/good test/crack ground_truth/crack", "good||crack good", ""),
     ("train/a test/a docs", "a||a", "docs"),
     ("train/a test/a runs/first/figures", "a||a", "runs"),
     ("train/a test/a holiday docs/notes.txt", "a||a", "holiday"),

@@ -74,7 +74,7 @@ def cards(page):
 
 def saved(page, run):
     """The labels on disk, by fingerprint, once the page has had its answers."""
-    expect(page.locator(".unsaved")).to_have_count(0)
+    expect(page.locator("#saved")).to_contain_text("saved")
     with open(run / "labels.csv", newline="", encoding="utf-8-sig") as file:
         return {row["fingerprint"]: row["label"] for row in csv.DictReader(file)}
 

@@ -105,11 +105,12 @@ def test_one_name_labels_a_group(cli, robust_run):
 def test_unknowns_are_measured_by_models_that_never_trained_on_them(cli, mislabelled_run, monkeypatch):
     monkeypatch.setattr("pyroset.report.write_report", str)
     monkeypatch.setattr("pyroset.analysis.diagnostics.diagnose", lambda *_, **__: None)
-    measured, predict = [], before_and_after._predict
+    measured, predictions, predict = [], [], before_and_after._predict
 
     def noting(model, features, images):
         measured.append((model.provenance["data"].get("negatives", {}).get("sha256"), images))
-        return predict(model, features, images)
+        predictions.append(predict(model, features, images))
+        return predictions[-1]
 
     monkeypatch.setattr(before_and_after, "_predict", noting)
     np.save("pool.npy", np.concatenate([pool := speckles(6, seed=7), 255 - bars(12, seed=7, classes=["across"])[0]]))
@@ -125,8 +126,9 @@ def test_unknowns_are_measured_by_models_that_never_trained_on_them(cli, mislabe
     for folder, accuracy in zip((mislabelled_run, Path("second")), rows["known, accuracy"], strict=True):
         assert accuracy == Run.open(folder).metrics["known"]["accuracy"]
     assert "new unknowns, AUROC" in result.stdout
-    assert [len(x) for _, x in measured if "dark" in x.labels] == [6, 6]
-    assert rows["new classes, accuracy"][1] > 0.5
+    of_new_class = [x.label for x, (_, images) in zip(predictions, measured, strict=True) if "dark" in images.labels]
+    assert list(map(len, of_new_class)) == [6, 6]
+    assert rows["new classes, accuracy"] == [0, np.mean(np.equal(of_new_class, "dark"))]
 
 
 def test_a_pool_that_the_run_has_used_up(cli, paper_run, bars_file):

@@ -15,7 +15,7 @@ export function drawNotices() {
   $("#later").hidden = !later_run;
   $("#later").textContent = `There is a later refit, ${later_run}. To go on from it, give that run to pyroset review.`;
   Object.assign($("#run"), { textContent: fileName(run), title: run });
-  $("#saved").textContent = `${counted(labels.count, "label")} saved`;
+  $("#saved").textContent = store.unsaved.size ? "Saving…" : `${counted(labels.count, "label")} saved`;
   $("#saved").title = labels.file;
   $("#refit").disabled = !labels.count || refit?.state === "running";
   $("#show-comparison").hidden = !before_and_after;
