@@ -92,7 +92,8 @@ def main() -> None:
         f"The defaults for one class, at a reject rate of {REJECT_RATE:.0%}. Figures are percent: the mean and standard "
         f"deviation over {len(SEEDS)} seeds, each with its own split. No flawed image is fitted on.",
         "- **Tiles:** four fifths of the 952 good photos to fit; the rest and the 392 flawed ones to test. A tile was shot at "
-        "several exposures, so most good test photos have a sibling among those fitted on.\n"
+        "several exposures, so most good test photos have a sibling among those fitted on. The threshold is set for new tiles, so it "
+        "rejects fewer than the rate here.\n"
         "- **Split by tile:** no tile is on both sides. The data names no tiles, so a tile is taken to be a stretch of "
         "successive numbers with rising exposures. `fit` is not told of them.\n"
         "- **Coffee leaves:** 100 healthy ones to fit, against leaves whose lesions have masks.",

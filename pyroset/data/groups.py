@@ -1,6 +1,6 @@
 """Groups: images that are not independent, such as a burst of photos, and so must stay on one side of every split."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 import torch
@@ -10,8 +10,8 @@ from torch import Tensor
 
 from pyroset.data.images import Images
 
-Describe = Callable[[Images], Sequence[Tensor]]
-"""Images to one or more descriptions [N, D]. Two images are near-copies if they are so in any."""
+Describe = Callable[[Images], Iterable[tuple[Tensor, float]]]
+"""Images to descriptions [N, D], each with its nearness. Two images are near-copies if they are so in any."""
 
 _NEIGHBOUR = 25
 _MIN_LONG_BURSTS = 5  # fewer tight clusters are more likely the kinds that a class comes in
@@ -19,16 +19,16 @@ _BLOCK = 4096  # the most images that are all compared with each other
 _BY_CHANCE, _NARROW = 0.01, 8
 
 
-def with_near_copies_grouped(images: Images, describe: Describe, nearness: float) -> tuple[Images, int]:
+def with_near_copies_grouped(images: Images, describe: Describe) -> tuple[Images, int]:
     """The images with their groups joined wherever two of one class are near-copies, and how many such there are.
 
-    Two images are near-copies if their distance is under `nearness` times the distance from either to its 25th
+    Two images are near-copies if their distance is under the nearness times the distance from either to its 25th
     neighbour in the class, or to the class's median image if that is nearer. A longer burst hides that neighbour,
-    so half of `nearness` times the distance to the median image counts too.
+    so half the nearness times the distance to the median image counts too.
     """
     pairs = [np.zeros((0, 2), int)]
     for members in by_value(images.labels):
-        for points in describe(images[members]):
+        for points, nearness in describe(images[members]):
             pairs += [members[block[_near_pairs(points[block], nearness)]] for block in _blocks(points)]
     linked, (names, old) = np.concatenate(pairs), np.unique(images.group_ids, return_inverse=True)
     joined = _components(old[linked], len(names))

@@ -227,7 +227,8 @@ class Framed(Array):
         return self._names[index] if self._names else super().name(index)
 
     def read(self, indices: np.ndarray, frame: Frame | None) -> np.ndarray:
-        return self.array[indices]
+        is_as_read = frame is None or frame.shape == self.array.shape[1:]
+        return self.array[indices] if is_as_read else super().read(indices, frame)
 
 
 def _channels_last(array: np.ndarray, origin: str) -> np.ndarray:

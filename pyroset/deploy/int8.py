@@ -10,7 +10,7 @@ from onnx import helper, numpy_helper
 from pyroset.base.errors import PyrosetError
 from pyroset.deploy.onnx_graph import ENCODER_PREFIX
 
-_DOMAIN, _BLOCK, _IN_INT8 = "com.microsoft", 128, 4
+_DOMAIN, _BLOCK, _IN_INT8 = "com.microsoft", 32, 4
 
 
 def quantise_encoder(model: onnx.ModelProto) -> None:

@@ -1,11 +1,13 @@
 """Finding a data set's near-copies before it is split, and saying what they would have done to the figures."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from pyroset.base.messages import note, warn
@@ -20,6 +22,7 @@ from pyroset.encoders.framing import TypicalShape
 from pyroset.encoders.scaler import Scaler
 
 _FEATURE_NEARNESS, _PIXEL_NEARNESS = 0.5, 0.4  # in pixels, distinct images lie nearer to each other
+_DETAIL_NEARNESS = 0.75  # the details of distinct images are all about as far apart
 _PIXEL_SIDE, _SCALER_IMAGES = 32, 4096
 _TELLING_SHARE = 0.1  # of a given split
 
@@ -28,11 +31,11 @@ def group_near_copies(images: Images, features: FeatureStore | None) -> Images:
     """Judged by a ready-made encoder's `features`. One that is trained on the images must not see them all."""
     describe: Describe
     if features is None or not features.encoder.is_ready_made:
-        describe, nearness = partial(_pixels, TypicalShape.of(images).shrunk_frame(_PIXEL_SIDE, 4)), _PIXEL_NEARNESS
+        describe = partial(_pixels, TypicalShape.of(images).shrunk_frame(_PIXEL_SIDE, 4))
     else:
         scaler = Scaler.fit(features.at_hand(images[images.random_order[:_SCALER_IMAGES]]), share_unit=False)
-        describe, nearness = lambda some: [scaler(features.at_hand(some))], _FEATURE_NEARNESS
-    images, n_found = with_near_copies_grouped(images, describe, nearness)
+        describe = partial(_features, features, scaler)
+    images, n_found = with_near_copies_grouped(images, describe)
     sizes = np.unique(images.group_ids, return_counts=True)[1]
     if n_found or (sizes > 1).any():
         note(
@@ -42,10 +45,25 @@ def group_near_copies(images: Images, features: FeatureStore | None) -> Images:
     return images
 
 
-def _pixels(frame: Frame, images: Images) -> list[Tensor]:
+def _pixels(frame: Frame, images: Images) -> Iterator[tuple[Tensor, float]]:
     """As they are, and as the magnitude of their spectrum, which a shift leaves alone."""
     pixels = torch.from_numpy(images.read(frame)).float()
-    return [pixels.flatten(1), torch.fft.rfft2(pixels, dim=(1, 2)).abs().flatten(1)]
+    yield pixels.flatten(1), _PIXEL_NEARNESS
+    yield torch.fft.rfft2(pixels, dim=(1, 2)).abs().flatten(1), _PIXEL_NEARNESS
+
+
+def _features(features: FeatureStore, scaler: Scaler, images: Images) -> Iterator[tuple[Tensor, float]]:
+    yield scaler(features.at_hand(images)), _FEATURE_NEARNESS
+    if np.median(images.shapes[:, :2].min(1)) > _PIXEL_SIDE:  # not features, nor glyphs, which are all detail
+        yield _detail(images), _DETAIL_NEARNESS
+
+
+def _detail(images: Images) -> Tensor:
+    """Where each image is lighter or darker than its surroundings. Another exposure moves features, and not this."""
+    batches = images.read_ahead(Frame(_PIXEL_SIDE, _PIXEL_SIDE, 1), 1024, "looking for near-copies")
+    brightness = (torch.from_numpy(np.concatenate([x.whole() for x in batches]))[:, None, ..., 0] + 4.0).log()
+    detail = (brightness - F.avg_pool2d(brightness, 5, 1, 2, count_include_pad=False)).flatten(1)
+    return F.normalize((detail / detail.abs().median(1, keepdim=True).values.clamp(min=1e-3)).tanh())
 
 
 def with_groups(data: Dataset, features: FeatureStore | None) -> Dataset:

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -12,6 +14,7 @@ from pyroset.data.groups import assign_folds, with_near_copies_grouped
 from pyroset.data.inputs import as_images
 from pyroset.data.location import Location
 from pyroset.data.splits import HoldOut, divide
+from pyroset.training.near_copies import group_near_copies
 from tests.data.folders import save_tree
 
 
@@ -21,7 +24,7 @@ def labelled(points, labels):
 
 def find(images):
     with seeded(0):
-        return with_near_copies_grouped(images, lambda some: [torch.from_numpy(some.read(None))], 0.5)
+        return with_near_copies_grouped(images, lambda some: [(torch.from_numpy(some.read(None)), 0.5)])
 
 
 def bursts(count, size, width=32):
@@ -52,6 +55,18 @@ def test_near_copies_join_the_given_groups_and_never_cross_classes():
     ids = find(images)[0].group_ids
     assert (ids == ids[0]).nonzero()[0].tolist() == [0, 1, 10, 11]
     assert ids[9] != ids[19]
+
+
+def test_other_exposures_of_a_view_are_near_copies_whatever_the_features():
+    random = np.random.default_rng(0)
+    views = np.kron(random.uniform(30, 90, (30, 24, 24)), np.ones((2, 2)))
+    shots = np.concatenate([gain * views + random.normal(0, 2, views.shape) for gain in (0.6, 1.2, 2.4)])
+    encoder = SimpleNamespace(is_ready_made=True)
+    features = SimpleNamespace(encoder=encoder, at_hand=lambda some: torch.randn(len(some), 64))
+    with seeded(0):
+        ids = group_near_copies(labelled(shots.astype(np.uint8), [0] * 90), features).group_ids
+    origin = np.arange(90) % 30
+    np.testing.assert_array_equal(ids[:, None] == ids, origin[:, None] == origin)
 
 
 def grouped(seed, n_groups):
