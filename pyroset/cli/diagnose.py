@@ -8,9 +8,7 @@ import click
 
 from pyroset.cli import options as shared
 from pyroset.cli.report import report_line, try_to_write_report
-from pyroset.cli.tables import table
-
-_COLUMNS = 80
+from pyroset.cli.tables import WIDTH, shortened, table
 
 
 @click.command(short_help="Check the draws and chains of a run.")
@@ -32,7 +30,7 @@ def diagnose(run: Path, reference: str | None, data_dir: str | None, device: str
 
     result = diagnostics.diagnose(Run.open(run), reference=reference, device=device, data_dir=data_dir)
     for block in result["tables"]:
-        click.echo(f"{textwrap.fill(block['title'], _COLUMNS)}\n{_fitted(block['header'], block['rows'])}\n")
+        click.echo(f"{textwrap.fill(block['title'], WIDTH)}\n{_fitted(block['header'], block['rows'])}\n")
     report = report_line(run, try_to_write_report(run))
     click.echo(f"Saved:  {run / diagnostics.FOLDER}\n{report}\n\nFindings")
     for finding in sorted(result["findings"], key=lambda finding: finding["level"] == "warning"):
@@ -41,11 +39,11 @@ def diagnose(run: Path, reference: str | None, data_dir: str | None, device: str
 
 def _fitted(header: list[str], rows: list[list[str]]) -> str:
     """A test set may have any name, so the first column gives way."""
-    room = _COLUMNS - sum(2 + max(map(len, column)) for column in list(zip(header, *rows, strict=True))[1:])
-    return table(header, [[name if len(name) <= room else "…" + name[1 - room :], *rest] for name, *rest in rows])
+    room = WIDTH - sum(2 + max(map(len, column)) for column in list(zip(header, *rows, strict=True))[1:])
+    return table(header, [[shortened(name, room), *rest] for name, *rest in rows])
 
 
 def _paragraph(finding: dict[str, Any]) -> str:
     mark = finding["level"].replace("warning", "WARNING").ljust(9)
     text = f"{finding['text']} {finding['advice']}"
-    return textwrap.fill(text, _COLUMNS, initial_indent=mark, subsequent_indent=" " * len(mark), break_on_hyphens=False)
+    return textwrap.fill(text, WIDTH, initial_indent=mark, subsequent_indent=" " * len(mark), break_on_hyphens=False)
