@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pyroset.base.devices import CPU
 from pyroset.base.messages import progress
 from pyroset.base.torch_state import isolated
 from pyroset.data.images import Images
@@ -25,8 +26,9 @@ class ScoredPool:
 
     def __init__(self, model: FittedModel) -> None:
         self._model, self._size = model, 0
-        self._shortlist, self._scores, self._points = np.zeros(0, np.int64), np.zeros(0), torch.zeros(0)
-        self._rejected, self._rejected_points = [np.zeros(0, np.int64)], [torch.zeros(0)]
+        no_indices, no_points = np.zeros(0, np.int64), torch.zeros(0, dtype=torch.float32, device=CPU)
+        self._shortlist, self._scores, self._points = no_indices, np.zeros(0), no_points
+        self._rejected, self._rejected_points = [no_indices], [no_points]
 
     @classmethod
     def of(cls, model: FittedModel, images: Images) -> Self:
@@ -60,9 +62,11 @@ class ScoredPool:
         """The images whose labels would teach most, best first."""
         if not self._size:
             return self._shortlist
-        return self._shortlist[diverse_subset(self._points, self._scores, count)]
+        with isolated(CPU):
+            return self._shortlist[diverse_subset(self._points, self._scores, count)]
 
     def groups(self) -> list[np.ndarray]:
         """The rejected images, as `group_by_likeness` groups them."""
-        rejected = self.rejected
-        return [rejected[members] for members in group_by_likeness(torch.cat(self._rejected_points))]
+        with isolated(CPU):
+            rejected, groups = self.rejected, group_by_likeness(torch.cat(self._rejected_points))
+        return [rejected[members] for members in groups]

@@ -70,7 +70,7 @@ def test_changes_are_reported_and_used_and_a_new_class_is_held_out_like_the_othe
     result = cli("fit", "--from", "second", "data", "--out", "third")
     for said in ("40 images added (40 slant)", "was-across.png from across to down", "7.png", "new: slant"):
         assert said in result.stderr
-    assert "test images or their labels have changed" in result.stdout
+    assert "a class that the earlier model lacks" in " ".join(result.stdout.split())
     assert pyroset.load("third").classes == ["across", "down", "slant"]
 
     before, after = (Run.open(Path(name)).memory() for name in ("second", "third"))
