@@ -40,7 +40,7 @@ def prepared(train: Images, seed: int) -> SetUp:
 def cleanlab_scores(start: SetUp) -> dict[str, np.ndarray]:
     """Of the training images; higher is worse."""
     images, encoder = start.splits.train, start.features.encoder
-    features, labels = start.features.at_hand(images).cpu(), np.unique(images.labels, return_inverse=True)[1]
+    features, labels = start.features.at_hand(images).cpu().double(), np.unique(images.labels, return_inverse=True)[1]
     out_of_fold = partial(cross_val_predict, y=labels, cv=5, method="predict_proba")
 
     def regression(x: np.ndarray) -> np.ndarray:
