@@ -11,6 +11,7 @@ from PIL import Image, ImageDraw, ImageFont
 from pyroset.base.files import atomic_file
 from pyroset.data.images import Images
 from pyroset.report.drawing import FONT, drawable
+from pyroset.runs.results import spaced
 
 _SIDE, _GAP, _LINE = 128, 12, 18
 _PITCH = (_SIDE + _GAP, _SIDE + 2 * _LINE + _GAP + 4)
@@ -42,7 +43,7 @@ def write_group_sheet(path: Path, groups: list[Images]) -> None:
     """A PNG with a row for each of the first groups, from its most typical image to its least."""
     cells, shown, first = [], [], 1
     for row, group in enumerate(groups[:_MAX_GROUPS]):
-        picks = np.linspace(0, len(group) - 1, min(_PER_GROUP, len(group))).astype(int)
+        picks = spaced(np.arange(len(group)), _PER_GROUP)
         cells += [_Cell(row, column, first + pick, "", f"group {row + 1}") for column, pick in enumerate(picks)]
         shown.append(group[picks])
         first += len(group)

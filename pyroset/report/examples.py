@@ -8,7 +8,7 @@ import numpy as np
 from pyroset.data.thumbnails import as_picture
 from pyroset.model.patch_bank import HeatScale
 from pyroset.report import heat
-from pyroset.runs.results import Results
+from pyroset.runs.results import Results, spaced
 
 _MAX_SHOWN, _MIN_HEAT_SIDE = 8, 128
 
@@ -89,7 +89,7 @@ def with_heat_maps(
     places = np.flatnonzero((prediction.class_index[indices] < 0) == rejected)
     places = places[prediction.unknown_score[indices[places]].argsort()]
     found = []
-    for at in places[np.linspace(0, len(places) - 1, min(_MAX_SHOWN, len(places))).astype(int)]:
+    for at in spaced(places, _MAX_SHOWN):
         picture = as_picture(results.example_pixels[at])
         pixels = heat.at_side(picture, max(_MIN_HEAT_SIDE, *picture.size))
         drawn = heat.overlay(pixels, scale(results.example_distances[at]), heat.SCALED)

@@ -47,13 +47,13 @@ def find_splits(run: Run, data_dir: str | None = None) -> Splits:
     )
 
 
-def find_audit(run: Run, device: str, data_dir: str | None = None) -> Audit:
-    """The one that the run saved, or a new one from its images."""
+def find_audit(run: Run, device: str, data_dir: str | None = None, splits: Splits | None = None) -> Audit:
+    """The one that the run saved, or a new one from its images, whose `splits` the caller may have found already."""
     warn_if_blind(run.settings.encoder)
     if audit := run.audit():
         return audit
     features = FeatureStore(read_model(run.folder, device).encoder)
-    return Audit.of(find_splits(run, data_dir), features)
+    return Audit.of(splits or find_splits(run, data_dir), features)
 
 
 def _read_again(run: Run, origin: Origin, wanted: np.ndarray) -> Images:

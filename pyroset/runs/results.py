@@ -81,12 +81,12 @@ def _confident_misses(prediction: Prediction, among: np.ndarray) -> np.ndarray:
     return missed[np.sort(np.unique(prediction.class_index[missed], return_index=True)[1])][:_MISSES]
 
 
-def _spaced(indices: np.ndarray, count: int) -> np.ndarray:
+def spaced(indices: np.ndarray, count: int) -> np.ndarray:
     return indices[np.linspace(0, len(indices) - 1, min(count, len(indices))).astype(int)]
 
 
 def evenly_spaced_probes(n_images: int) -> np.ndarray:
-    return _spaced(np.arange(n_images), _PROBES)
+    return spaced(np.arange(n_images), _PROBES)
 
 
 def score_test_sets(fit: Fit, splits: Splits) -> tuple[Results, dict[str, Results]]:
@@ -134,7 +134,7 @@ def _score(
 
 def _pick_examples(prediction: Prediction, is_unknown_set: bool) -> np.ndarray:
     """Indices, in rising order: a few images of each verdict, and an unknown set's worst misses."""
-    picks = [_spaced(np.flatnonzero(prediction.verdict == verdict), _PER_VERDICT) for verdict in VERDICTS]
+    picks = [spaced(np.flatnonzero(prediction.verdict == verdict), _PER_VERDICT) for verdict in VERDICTS]
     if is_unknown_set:
         picks.append(_confident_misses(prediction, np.arange(len(prediction))))
     return np.unique(np.concatenate(picks))

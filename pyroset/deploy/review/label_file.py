@@ -8,12 +8,12 @@ from filelock import FileLock
 
 from pyroset.base.files import writing_to
 from pyroset.data.tables import column_key, write_table
-from pyroset.runs.labelling import read_label_table
+from pyroset.runs.labelling import SOURCE_KEYS, read_label_table
 from pyroset.runs.run import LABELS_FILE
 
 Row = dict[str, str]
 """Cells by their column's title."""
-_OWN_TITLES = {"source": "source", "path": "source", "fingerprint": "fingerprint", "label": "label"}
+_OWN_TITLES = dict.fromkeys(SOURCE_KEYS, "source") | {"fingerprint": "fingerprint", "label": "label"}
 
 
 class Snapshot(NamedTuple):

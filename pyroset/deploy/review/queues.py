@@ -107,8 +107,8 @@ class Queues:
                 self.ranking, ranked_at = _rank(scored, keys), time.monotonic()
 
     def _find_suspects(self, data_dir: str | None) -> None:
-        own = find_splits(self.run, data_dir).with_labels()
-        audit = find_audit(self.run, str(self.model.encoder.device), data_dir)
+        splits = find_splits(self.run, data_dir)
+        own, audit = splits.with_labels(), find_audit(self.run, str(self.model.encoder.device), splits=splits)
         positions = {digest: position for position, digest in enumerate(own.digests.tolist())}
         suspects = own[np.array([positions[digest] for digest in audit.digests[: audit.n_suspects].tolist()], int)]
         facts = zip(suspects.names(), audit.suggested, audit.scores, audit.labels, audit.reasons, strict=False)
