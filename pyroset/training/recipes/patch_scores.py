@@ -18,8 +18,8 @@ from pyroset.model.patch_bank import HeatScale, PatchBank, smoothed
 from pyroset.training.recipes.coreset import coreset
 
 # The most images that the patches are chosen from, and the most patches. A heat map needs fewer than a score.
-_FOR_SCORES, _FOR_MAPS = (1024, 24_576), (256, 4096)
-_MAX_CANDIDATE_VALUES, _MAX_BANK_VALUES = 1024 * 256 * 384, 24_576 * 384  # what those come to with DINOv2-small
+_FOR_SCORES, _FOR_MAPS = (1024, 16_384), (256, 4096)
+_MAX_CANDIDATE_VALUES, _MAX_BANK_VALUES = 1024 * 256 * 384, 16_384 * 384  # what those come to with DINOv2-small
 _SCALE_IMAGES, _BATCH_SIZE = 256, 8
 
 
