@@ -10,7 +10,9 @@ from pyroset.data.groups import by_value
 from pyroset.model.network import Network
 from pyroset.model.spaces import squared_distances
 
-_MAX_IN_GRAPH, _VOTERS, _MAJORITY, _BATCH_SIZE = 1000, 9, 0.7, 1024
+MAX_IN_GRAPH = 1000
+"""Of the rejected images, and again of the accepted ones."""
+_VOTERS, _MAJORITY, _BATCH_SIZE = 9, 0.7, 1024
 
 
 def likeness_points(network: Network, features: Tensor) -> Tensor:
@@ -20,16 +22,18 @@ def likeness_points(network: Network, features: Tensor) -> Tensor:
     return F.normalize(next(iter(network.encoder.split_views(features).values()))).cpu()
 
 
-def group_by_likeness(points: Tensor) -> list[np.ndarray]:
+def group_by_likeness(points: Tensor, accepted: Tensor) -> list[np.ndarray]:
     """Each group's indices, nearest to its centre first, from the largest group. A point between groups is in none.
 
     Louvain's method finds communities in the neighbour graph of a sample. Each point then joins the one that a clear
-    majority of its neighbours are in.
+    majority of its neighbours are in. The `accepted` points join the graph alone: most of a new class may pass the
+    threshold, and without them its rejected images fall apart.
     """
     if len(points) < 3:
         return []
-    sample = points[np.random.default_rng(0).permutation(len(points))[:_MAX_IN_GRAPH]]
-    n_neighbours = max(2, min(round(2 * len(sample) ** 0.5), len(sample) // 5))
+    sample = points[np.random.default_rng(0).permutation(len(points))[:MAX_IN_GRAPH]]
+    n_neighbours = max(2, min(round(2 * len(sample) ** 0.5), (len(sample) + len(accepted)) // 5))
+    sample = torch.cat([sample, accepted])
     communities = _communities(_nearest(sample, sample, 1 + n_neighbours))
     votes = communities[_nearest(points, sample, min(_VOTERS, n_neighbours))]
     winners = votes.mode(1).values

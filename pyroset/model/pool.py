@@ -11,15 +11,16 @@ from pyroset.base.messages import progress
 from pyroset.base.torch_state import isolated
 from pyroset.data.images import Images
 from pyroset.model.fitted import FittedModel
-from pyroset.model.new_classes import group_by_likeness, likeness_points
+from pyroset.model.new_classes import MAX_IN_GRAPH, group_by_likeness, likeness_points
 from pyroset.model.selection import acquisition_scores, diverse_subset, shortlist
 from pyroset.predictive.prediction import Prediction
 
 BATCH_SIZE = 1024
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
 class ScoredPool:
-    """It grows a batch at a time, and keeps the features only of a shortlist and of the rejected images.
+    """It grows a batch at a time, and keeps the features only of a shortlist, the rejected images and some others.
 
     An index counts images in the order in which they were added.
     """
@@ -29,6 +30,7 @@ class ScoredPool:
         no_indices, no_points = np.zeros(0, np.int64), torch.zeros(0, dtype=torch.float32, device=CPU)
         self._shortlist, self._scores, self._points = no_indices, np.zeros(0), no_points
         self._rejected, self._rejected_points = [no_indices], [no_points]
+        self._accepted, self._accepted_points = no_indices, no_points
 
     @classmethod
     def of(cls, model: FittedModel, images: Images) -> Self:
@@ -44,8 +46,10 @@ class ScoredPool:
             prediction = model.decide(network.outputs(features), model.reject_rate)
             features, is_rejected = network.neck.without_patch_score(features), prediction.class_index < 0
             self._update_shortlist(indices, acquisition_scores(prediction), network.neck.scaler(features).cpu())
+            points = likeness_points(network, features)
             self._rejected.append(indices[is_rejected])
-            self._rejected_points.append(likeness_points(network, features)[torch.from_numpy(is_rejected)])
+            self._rejected_points.append(points[torch.from_numpy(is_rejected)])
+            self._sample_accepted(indices[~is_rejected], points[torch.from_numpy(~is_rejected)])
         self._size += len(images)
         return prediction
 
@@ -53,6 +57,12 @@ class ScoredPool:
         kept = shortlist(scores := np.concatenate([self._scores, scores]))
         self._shortlist, self._scores = np.concatenate([self._shortlist, indices])[kept], scores[kept]
         self._points = torch.cat([self._points, points])[kept]
+
+    def _sample_accepted(self, indices: np.ndarray, points: Tensor) -> None:
+        """Evenly over the pool so far, whatever its batches."""
+        indices = np.concatenate([self._accepted, indices])
+        kept = (indices * _GOLDEN_RATIO % 1).argsort()[:MAX_IN_GRAPH]
+        self._accepted, self._accepted_points = indices[kept], torch.cat([self._accepted_points, points])[kept]
 
     @property
     def rejected(self) -> np.ndarray:
@@ -68,5 +78,5 @@ class ScoredPool:
     def groups(self) -> list[np.ndarray]:
         """The rejected images, as `group_by_likeness` groups them."""
         with isolated(CPU):
-            rejected, groups = self.rejected, group_by_likeness(torch.cat(self._rejected_points))
+            rejected, groups = self.rejected, group_by_likeness(torch.cat(self._rejected_points), self._accepted_points)
         return [rejected[members] for members in groups]

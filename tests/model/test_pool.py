@@ -15,17 +15,27 @@ from tests.synthetic import bars, blobs, speckles
 def test_each_kind_is_one_group_from_its_most_typical_point(count):
     points, kinds = blobs(count, width=8, classes=4)
     points, kinds = points[kinds < 3], kinds[kinds < 3]
-    groups = group_by_likeness(torch.from_numpy(points))
+    groups = group_by_likeness(torch.from_numpy(points), torch.zeros(0, 8))
     assert sorted(np.bincount(kinds[x]).argmax() for x in groups) == [0, 1, 2]
     for members in groups:
         assert np.bincount(kinds[members]).max() > 0.95 * max(len(members), count // 4)
         assert (np.diff(np.linalg.norm(points[members] - points[members].mean(0), axis=1)) > -1e-5).all()
 
 
-@given(st.integers(0, 40), st.booleans())
-def test_groups_never_overlap_and_the_largest_is_first(count, are_all_alike):
-    points = torch.randn(count, 3, generator=torch.Generator().manual_seed(count)) * (not are_all_alike)
-    groups = group_by_likeness(points)
+def test_accepted_points_hold_a_class_together_and_are_in_no_group():
+    points, kinds = blobs(600, width=8, classes=3)
+    offsets = points[:, -1] - np.array([points[kinds == kind, -1].mean() for kind in range(3)])[kinds]
+    is_rejected = (kinds == 0) & (np.abs(offsets) > offsets.std())  # two fringes of one class
+    rejected, accepted = (torch.from_numpy(points[x]) for x in (is_rejected, ~is_rejected))
+    (alone, *_), (together, *_) = (group_by_likeness(rejected, x) for x in (accepted[:0], accepted))
+    assert len(alone) < 0.7 * len(rejected) < len(together)
+    assert together.max() < len(rejected)
+
+
+@given(st.integers(0, 40), st.integers(0, 40), st.booleans())
+def test_groups_never_overlap_and_the_largest_is_first(count, n_accepted, are_all_alike):
+    points = torch.randn(count + n_accepted, 3, generator=torch.Generator().manual_seed(count)) * (not are_all_alike)
+    groups = group_by_likeness(points[:count], points[count:])
     members = [index for group in groups for index in group]
     assert len(set(members)) == len(members)
     assert list(map(len, groups)) == sorted(map(len, groups), reverse=True)
@@ -33,6 +43,7 @@ def test_groups_never_overlap_and_the_largest_is_first(count, are_all_alike):
 
 def test_batches_change_neither_suggestions_nor_groups(model, monkeypatch):
     monkeypatch.setattr(selection, "_SHORTLIST", 25)
+    monkeypatch.setattr(pool, "MAX_IN_GRAPH", 30)
     images = np.concatenate([bars(60, seed=3)[0], speckles(30, seed=3)])
     suggested, groups = model.suggest(images, count=8), model.group_unknowns(images)
     monkeypatch.setattr(pool, "BATCH_SIZE", 7)
