@@ -69,6 +69,7 @@ class OpenSetEstimator(ClassifierMixin, BaseEstimator):
         """`groups` is as for `pyroset.fit`."""
         arguments = self.get_params(deep=False)
         del arguments["unknown_label"]
+        y = y.to_numpy() if isinstance(y, pd.Series) else y  # scikit-learn would turn nullable integers into floats
         with _as_value_errors():
             if self.encoder == "none" or (self.encoder == "auto" and _is_table(X)):
                 (X, y), arguments["encoder"] = validate_data(self, X, y, ensure_min_samples=2), "none"

@@ -95,15 +95,15 @@ class Run:
     def training_images(self) -> TrainingImages | None:
         """None in format 1, or if the file was deleted to keep them private."""
         with self._reading(TRAINING_FILE):
-            return TrainingImages(**groups["train"]) if (groups := self.saved_training()) else None
+            return TrainingImages(**groups["train"]) if (groups := self.saved_training("train")) else None
 
     def audit(self) -> Audit | None:
         """None where `training_images` is."""
         with self._reading(TRAINING_FILE):
-            return Audit(**groups["audit"]) if (groups := self.saved_training()) else None
+            return Audit(**groups["audit"]) if (groups := self.saved_training("audit")) else None
 
-    def saved_training(self) -> dict[str, Arrays]:
-        return self._read_groups(TRAINING_FILE) if (self.folder / TRAINING_FILE).is_file() else {}
+    def saved_training(self, only: str | None = None) -> dict[str, Arrays]:
+        return self._read_groups(TRAINING_FILE, only) if (self.folder / TRAINING_FILE).is_file() else {}
 
     def chains(self) -> dict[str, Arrays]:
         """`FitInfo.traces` and `.diverging`, for each head that a sampler fitted."""
@@ -164,14 +164,15 @@ class Run:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)
             raise PyrosetError(f"{self.folder / name} is damaged, or is not this run's: {cause}") from None
 
-    def _read_groups(self, name: str) -> dict[str, Arrays]:
-        """The arrays of an .npz file whose keys are GROUP/KEY."""
+    def _read_groups(self, name: str, only: str | None = None) -> dict[str, Arrays]:
+        """The arrays of an .npz file whose keys are GROUP/KEY: of every group, or `only` one."""
         groups: dict[str, Arrays] = {}
         try:
             with (self.folder / name).open("rb") as file, np.load(file, allow_pickle=False) as arrays:
-                for path, array in arrays.items():
+                for path in arrays:
                     group, _, key = path.partition("/")
-                    groups.setdefault(group, {})[key] = array
+                    if only in (None, group):
+                        groups.setdefault(group, {})[key] = arrays[path]
         except (OSError, ValueError, EOFError, zlib.error, zipfile.BadZipFile) as error:
             raise PyrosetError(f"cannot read {self.folder / name}: {first_line(error)}") from None
         if self.record["format"] == 1:

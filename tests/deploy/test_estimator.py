@@ -71,6 +71,11 @@ def test_labels_come_back_in_the_callers_type(names, unknown_label, unknown, kin
     assert estimator.score(FAR, [unknown, 55]) == 1
 
 
+def test_nullable_integers_stay_integers():
+    X, y = blobs(150)
+    assert OpenSetEstimator(**QUICK).fit(X, pd.Series(y, dtype="Int64")).predict(X).dtype.kind == "i"
+
+
 def test_the_unknown_label_marks_negatives_unless_it_may_be_a_class():
     X, y = blobs(200, classes=4)
     estimator = OpenSetEstimator(recipe="paper", **QUICK).fit(X, y - 1)
