@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from pyroset.report.api import audit, compare, diagnose, evaluate
     from pyroset.training.api import fit
 
-__version__ = "0.2.0.dev0"
+__version__ = "0.2.0"
 __all__ = [
     "OpenSetClassifier",
     "Prediction",
