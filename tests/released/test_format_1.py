@@ -11,15 +11,12 @@ import numpy as np
 import pytest
 
 import pyroset
+from tests.released.checks import assert_predicts, read
 from tests.report.pages import report
 
 HERE = Path(__file__).parent / "format-1"
 RUNS = sorted(path.name for path in (HERE / "runs").iterdir())
 pytestmark = pytest.mark.usefixtures("quiet")
-
-
-def read(path):
-    return json.loads(Path(path).read_text(encoding="utf-8"))
 
 
 def expected_of(name):
@@ -28,16 +25,6 @@ def expected_of(name):
 
 def pool_of(name):
     return HERE / "data" / f"{expected_of(name)['data']}-pool.npy"
-
-
-def assert_predicts(model, inputs, expected):
-    prediction = model.predict(inputs)
-    assert model.classes == expected["classes"]
-    for field, values in expected["prediction"].items():
-        if field in ("label", "verdict", "class_index"):
-            assert getattr(prediction, field).tolist() == values
-        else:
-            np.testing.assert_allclose(getattr(prediction, field), values, rtol=1e-4, atol=1e-4, err_msg=field)
 
 
 @pytest.fixture
