@@ -25,6 +25,13 @@ def speckles(count, seed=0, size=12):
     return ((random.random((count, size, size)) < 0.3) * random.integers(150, 256, (count, 1, 1))).astype(np.uint8)
 
 
+def frames(count, seed=0, size=12):
+    """Images of a new class: a bright border."""
+    images = np.random.default_rng(seed).integers(200, 256, (count, size, size), dtype=np.uint8)
+    images[:, 2:-2, 2:-2] -= 200
+    return images
+
+
 def blobs(count, seed=0, width=6, classes=3):
     """Ready-made features [count, width] and integer labels."""
     labels = np.arange(count) % classes

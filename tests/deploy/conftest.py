@@ -10,7 +10,7 @@ from pyroset.deploy.review.app import make_app
 from pyroset.deploy.review.desk import Desk
 from tests.data.folders import save_images
 from tests.deploy.serving import in_thread, wait_for
-from tests.synthetic import bars, speckles
+from tests.synthetic import bars, frames, speckles
 
 
 @pytest.fixture
@@ -20,8 +20,8 @@ def run(mislabelled_run, tmp_path):
 
 @pytest.fixture
 def pool(tmp_path):
-    """30 known images, and 40 of no class."""
-    save_images(tmp_path / "pool", np.concatenate([bars(30, seed=9)[0], speckles(40, seed=9)]))
+    """30 known images, 20 of no class, and 20 of a new one."""
+    save_images(tmp_path / "pool", np.concatenate([bars(30, seed=9)[0], speckles(20, seed=9), frames(20)]))
     return tmp_path / "pool"
 
 
