@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import os
 import re
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -25,11 +27,12 @@ from experiments.output import REPORTS, publish, table
 from experiments.photo_speed import SMALL, plain_pass, timed, write_photos
 from pyroset.data.inputs import as_images
 from pyroset.data.thumbnails import as_file
-from pyroset.deploy.exporting import Session
+from pyroset.deploy import exporting
 from pyroset.model.classifier import fitted_model
 
 N_FITTED, N_CALIBRATING, N_NEW, N_TIMED, N_ROUNDS = 200, 100, 400, 128, 3
 N_CLIENTS, N_REQUESTS, BATCH_SIZE = 16, 10_000, 4
+N_PHOTOS, PRECISIONS = N_FITTED + N_CALIBRATING + N_NEW, ("float32", "int8")
 PYROSET = (sys.executable, "-m", "pyroset")
 
 
@@ -65,40 +68,53 @@ def seconds(work: Callable[..., object], *arguments: Any, **options: Any) -> Cal
     return lambda: timed(partial(work, *arguments, **options))[1]
 
 
-def on_photos(folder: Path) -> dict[str, Any]:
-    files, labels = write_photos(folder, N_FITTED + N_CALIBRATING + N_NEW, SMALL)
-    model, new = pyroset.fit(files[:N_FITTED], labels[:N_FITTED], device="cpu"), files[-N_NEW:]
-    model.save(saved := folder / "model.safetensors")
-    paths = {name: folder / f"{name}.onnx" for name in ("float32", "int8")}
+def onnx_labels(session: exporting.Session, pixels: np.ndarray) -> np.ndarray:
+    return np.concatenate([session(batch)["label"] for batch in np.split(pixels, len(pixels) // BATCH_SIZE)])
+
+
+def aerial_photos() -> list[Path]:
+    files = Path(os.environ["PYROSET_DATA"], "eurosat").glob("*/*.jpg")
+    return sorted(files, key=lambda x: (int(x.stem.rpartition("_")[2]), x.name))[:N_PHOTOS]
+
+
+def write_models(folder: Path, files: list[Path]) -> dict[str, Any]:
+    """The model file and both ONNX files. It returns what they weigh, and how often they agree."""
+    model, new = pyroset.fit(files[:N_FITTED], [x.parent.name for x in files[:N_FITTED]], device="cpu"), files[-N_NEW:]
+    model.save(folder / "model.safetensors")
+    paths, fitted = {name: folder / f"{name}.onnx" for name in PRECISIONS}, fitted_model(model)
     model.export(paths["float32"])
-    model.export(paths["int8"], images=files[N_FITTED:-N_NEW], int8=True)
-    sessions = {name: Session(onnx.load(path)) for name, path in paths.items()}
-    pixels, expected = as_images(new).read(fitted_model(model).encoder.frame), model.predict(new).label
+    with mock.patch.object(exporting, "MIN_UNCHANGED", 0):  # so that a file that would be refused is measured too
+        checked = exporting.export(fitted, paths["int8"], as_images(files[N_FITTED:-N_NEW]), int8=True)
+    pixels, expected = as_images(new).read(fitted.encoder.frame), model.predict(new).label
+    return {
+        "megabytes": {name: path.stat().st_size / 1e6 for name, path in paths.items()},
+        "unchanged": {
+            name: float((onnx_labels(exporting.Session(onnx.load(path)), pixels) == expected).mean())
+            for name, path in paths.items()
+        },
+        "unchanged_at_export": checked.unchanged,
+    }
 
-    def run(name: str, count: int) -> np.ndarray:
-        batches = np.split(pixels[:count], count // BATCH_SIZE)
-        return np.concatenate([sessions[name](batch)["label"] for batch in batches])
 
-    unchanged = {name: float((run(name, N_NEW) == expected).mean()) for name in paths}
+def time_models(folder: Path, files: list[Path]) -> dict[str, float]:
+    """The seconds that the files of `write_models` take."""
+    model = pyroset.load(saved := folder / "model.safetensors", device="cpu")
+    sessions = {name: exporting.Session(onnx.load(folder / f"{name}.onnx")) for name in PRECISIONS}
+    pixels = as_images(files).read(fitted_model(model).encoder.frame)
     page = (REPORTS.parent / "docs" / "deployment.md").read_text(encoding="utf-8")
     script = re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0]
     command = partial(seconds, subprocess.run, check=True, capture_output=True)
     with served(saved) as port:
-        times = in_turns(
+        return in_turns(
             {
-                "plain": partial(plain_pass, new[:N_TIMED]),
-                **{name: seconds(run, name, N_TIMED) for name in paths},
-                "predict": seconds(model.predict, new[:N_TIMED]),
-                "server": seconds(from_clients, port, [("/predict", x.read_bytes()) for x in new[:N_TIMED]]),
-                "script": command([sys.executable, "-c", script, paths["float32"], new[0]]),
-                "command": command([*PYROSET, "predict", saved, new[0]]),
+                "plain": partial(plain_pass, files),
+                **{name: seconds(onnx_labels, session, pixels) for name, session in sessions.items()},
+                "predict": seconds(model.predict, files),
+                "server": seconds(from_clients, port, [("/predict", x.read_bytes()) for x in files]),
+                "script": command([sys.executable, "-c", script, folder / "float32.onnx", files[0]]),
+                "command": command([*PYROSET, "predict", saved, files[0]]),
             }
         )
-    return {
-        "seconds": times,
-        "unchanged": unchanged,
-        "megabytes": {k: x.stat().st_size / 1e6 for k, x in paths.items()},
-    }
 
 
 def under_mixed_requests(folder: Path) -> dict[str, Any]:
@@ -137,9 +153,13 @@ def under_mixed_requests(folder: Path) -> dict[str, Any]:
 
 def main() -> None:
     warnings.simplefilter("ignore", pyroset.PyrosetWarning)
-    with tempfile.TemporaryDirectory() as folder:
-        mixed, photos = under_mixed_requests(Path(folder)), on_photos(Path(folder))
-    s, memory = photos["seconds"], mixed["megabytes"]
+    with tempfile.TemporaryDirectory() as scratch:
+        mixed = under_mixed_requests(folder := Path(scratch))
+        leaves, _ = write_photos(folder, N_PHOTOS, SMALL)
+        files = {"Coffee leaves": write_models(folder, leaves)}
+        s = time_models(folder, leaves[-N_NEW:][:N_TIMED])
+        files["EuroSAT"] = write_models(folder, aerial_photos())
+    memory, sizes = mixed["megabytes"], files["Coffee leaves"]["megabytes"]
     titles = {
         "plain": "transformers' DINOv2-small alone",
         "float32": "ONNX Runtime, float32",
@@ -162,18 +182,28 @@ def main() -> None:
         f"From its start to its first label, [the ONNX script](../docs/deployment.md#an-onnx-file) takes {s['script']:.2f} s "
         f"and `pyroset predict` {s['command']:.2f} s, a ratio of {s['script'] / s['command']:.2f}.",
         "## The files",
-        f"int8's threshold is set on {N_CALIBRATING} further leaves.",
+        f"The leaves' file is {sizes['float32']:.0f} MB in float32 and {sizes['int8']:.0f} MB in int8. Each model is fitted on "
+        f"{N_FITTED} images. `export` sets int8's threshold on {N_CALIBRATING} more, and refuses the file if fewer than "
+        f"{exporting.MIN_UNCHANGED:.0%} of those keep their label. The table gives the share of labels that equal `predict`'s.",
         table(
-            ["", "MB", f"Of {N_NEW} labels, the same as `predict`'s"],
-            [[name, f"{size:.0f}", f"{photos['unchanged'][name]:.1%}"] for name, size in photos["megabytes"].items()],
+            ["", *(f"{name}, {N_NEW} new images" for name in PRECISIONS), "int8, at export", "The int8 file is"],
+            [
+                [
+                    name,
+                    *(f"{share:.1%}" for share in (*x["unchanged"].values(), x["unchanged_at_export"])),
+                    "kept" if x["unchanged_at_export"] >= exporting.MIN_UNCHANGED else "refused",
+                ]
+                for name, x in files.items()
+            ],
         ),
         f"## {N_REQUESTS:,} mixed requests",
         f"{N_CLIENTS} clients ask a model of small digits. A quarter of the requests are bad: cut short, no image, empty, too "
         f"large, or with a wrong option. {mixed['wrong']} were answered wrongly, and none went unanswered. The server's resident memory "
         f"is {memory[0]:.0f} MB after the first tenth, {memory[4]:.0f} MB half way, and {memory[-1]:.0f} MB at the end.",
-        "Data: coffee leaves (Esgario, Krohling and Ventura), and scikit-learn's digits.",
+        "Data: coffee leaves (Esgario, Krohling and Ventura), EuroSAT (Helber et al.; Copernicus Sentinel data), "
+        "and scikit-learn's digits.",
     ]
-    publish("deployment", "Deployment", sections, {"photos": photos, "mixed": mixed})
+    publish("deployment", "Deployment", sections, {"seconds": s, "files": files, "mixed": mixed})
 
 
 if __name__ == "__main__":
