@@ -2,7 +2,6 @@
 
 import http.client
 import json
-import os
 import re
 import subprocess
 import sys
@@ -23,6 +22,7 @@ from PIL import Image
 from sklearn.datasets import load_digits
 
 import pyroset
+from experiments.material import eurosat_files
 from experiments.output import REPORTS, publish, table
 from experiments.photo_speed import SMALL, plain_pass, timed, write_photos
 from pyroset.data.inputs import as_images
@@ -73,8 +73,8 @@ def onnx_labels(session: exporting.Session, pixels: np.ndarray) -> np.ndarray:
 
 
 def aerial_photos() -> list[Path]:
-    files = Path(os.environ["PYROSET_DATA"], "eurosat").glob("*/*.jpg")
-    return sorted(files, key=lambda x: (int(x.stem.rpartition("_")[2]), x.name))[:N_PHOTOS]
+    images, numbers = eurosat_files()
+    return [Path(name) for _, name in sorted(zip(numbers, images.names(), strict=True))][:N_PHOTOS]
 
 
 def write_models(folder: Path, files: list[Path]) -> dict[str, Any]:
