@@ -190,7 +190,7 @@ def main() -> None:
         "![Missed unknowns by predicted digit, and three entropy histograms](reproduction-entropy.png)",
         "Fig. 3: each digit's most confident miss with its probability, above the autoencoder's reconstruction.",
         "![Fashion-MNIST images taken for digits, and their reconstructions](reproduction-misses.png)",
-        material.CREDITS.partition(", EuroSAT")[0] + ".",
+        material.CREDITS,
     ]
     publish("reproduction", "The paper, reproduced", sections, runs)
 
