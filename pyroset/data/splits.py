@@ -16,6 +16,7 @@ from pyroset.data.names import UNKNOWN, listed
 from pyroset.data.scale import InputScale
 
 PARTS = ("train", "tuning", "calibration", "test", "negatives", "unlabeled")
+FITTED_PARTS = PARTS[:3]
 _SHARE, _MAX_HELD_OUT, _MAX_TESTED = 0.2, 5000, 10_000
 _MANY_IMAGES, _MANY_PER_CLASS = 5000, 100  # from here, holding some out costs little
 _ENOUGH_TO_CALIBRATE = 99  # for a reject rate of 1%
@@ -51,6 +52,11 @@ class Splits:
     @property
     def n_calibrating(self) -> int:
         return len(self.calibration) or len(self.train.without(self.picked))
+
+    @property
+    def fitted_on(self) -> Images:
+        """The known images that train, tune or calibrate."""
+        return Images.join(getattr(self, name) for name in FITTED_PARTS)
 
     def with_labels(self) -> Images:
         """Every image but the unlabelled ones."""

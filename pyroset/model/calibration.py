@@ -17,12 +17,13 @@ _TOO_FAMILIAR = 0.7  # a mean p-value
 _TIMES_THE_RATE, _SIGNIFICANCE = 2.5, 0.01  # of a class that suffers
 
 
-def choose_rate(requested: float | None, n_calibration: int, wanted: float = conformal.DEFAULT_RATE) -> float:
-    """`requested`, which must be possible. With none, the rate that is `wanted`, or the nearest that is possible."""
+def choose_rate(requested: float | None, n_calibration: int, kept: float | None = None) -> float:
+    """`requested`, which must be possible. With none, the rate that is to be `kept` or else the default, if possible."""
     if requested is not None:
         conformal.check_rate(requested, n_calibration)
         return float(requested)
-    if (rate := conformal.default_rate(n_calibration, wanted)) > wanted:
+    wanted = kept or min(conformal.default_rate(n_calibration), conformal.MOST_DEFAULT)
+    if (rate := max(wanted, conformal.least_rate(n_calibration))) > wanted:
         warn(
             f"the reject rate is {100 * rate:.3g}%, the smallest that {n_calibration} calibration images can "
             f"honour; {100 * wanted:.3g}% needs {conformal.images_needed(wanted):,} of them"

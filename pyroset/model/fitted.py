@@ -80,7 +80,7 @@ class FittedModel:
         """With no `reject_rate`, at the model's own, or as near to it as these known images allow."""
         if not len(images):
             raise PyrosetError("there is no image of a known class to calibrate on")
-        rate = calibration.choose_rate(reject_rate, len(images), self.reject_rate or conformal.DEFAULT_RATE)
+        rate = calibration.choose_rate(reject_rate, len(images), self.reject_rate)
         outputs, distances, _ = self.inspect(images)
         prediction, heat_scale = self.decide(outputs, None), self.heat_scale and HeatScale.of(distances)
         scores = torch.from_numpy(prediction.unknown_score)

@@ -4,6 +4,7 @@
 """
 
 import math
+from fractions import Fraction
 from numbers import Real
 
 import torch
@@ -11,7 +12,10 @@ from torch import Tensor
 
 from pyroset.base.errors import PyrosetError
 
-DEFAULT_RATE = 0.01
+RATES = (0.01, 0.05, 0.1)
+"""Those that results are shown at, for a user to choose from."""
+LEAST_DEFAULT, MOST_DEFAULT = 0.01, 0.05
+_IMAGES_BEHIND_THRESHOLD = 10  # the oddest few of a real folder are strays and wrong labels
 
 
 def p_values(calibration_scores: Tensor, scores: Tensor) -> Tensor:
@@ -40,23 +44,29 @@ def threshold_rank(n_calibration: int, rate: float) -> int:
     return sum(rank / (n_calibration + 1) <= rate for rank in range(1, n_calibration + 1))
 
 
-def default_rate(n_calibration: int, wanted: float = DEFAULT_RATE) -> float:
-    """`wanted`, or the smallest rate at which this many calibration images can reject anything."""
-    return max(wanted, 1 / (n_calibration + 1))
+def least_rate(n_calibration: int) -> float:
+    """The smallest at which this many calibration images can reject anything."""
+    return 1 / (n_calibration + 1)
+
+
+def default_rate(n_calibration: int) -> float:
+    """The least that rests on ten calibration images, between 1% and 5%. Under 19 images cannot honour even 5%."""
+    steady = min(max(_IMAGES_BEHIND_THRESHOLD / (n_calibration + 1), LEAST_DEFAULT), MOST_DEFAULT)
+    return max(steady, least_rate(n_calibration))
 
 
 def images_needed(rate: float) -> int:
-    return math.ceil(round(1 / rate, 9)) - 1
+    return math.ceil(round(1 / Fraction(float(rate)), 9)) - 1  # 1 / rate can overflow a float
 
 
 def check_rate(rate: float, n_calibration: int | None = None) -> None:
     if not isinstance(rate, Real) or not 0 < rate < 1:
         raise PyrosetError(f"the reject rate must lie between 0 and 1, such as 0.01 for 1%; got {rate!r}")
-    if n_calibration is not None and 1 / (n_calibration + 1) > rate:
-        needed, smallest_rate = images_needed(rate), math.ceil(1e4 / (n_calibration + 1)) / 1e4
+    if n_calibration is not None and least_rate(n_calibration) > rate:
+        needed = f"{images_needed(rate):,}" if rate > 1e-9 else "over a billion"
         raise PyrosetError(
-            f"a reject rate of {rate:g} needs {needed:,} calibration images and there are {n_calibration:,}; "
-            f"use a rate of {smallest_rate:g} or more, or fit on more images"
+            f"a reject rate of {rate:g} needs {needed} calibration images and there are {n_calibration:,}; "
+            f"use a rate of {math.ceil(1e4 * least_rate(n_calibration)) / 1e4:g} or more, or fit on more images"
         )
 
 

@@ -23,7 +23,6 @@ from pyroset.data.masks import Mask, masks_in
 from pyroset.model.classifier import OpenSetClassifier, fitted_model, labelled_images, model_images
 from pyroset.report.notebook import Comparison, Diagnosis, Evaluation
 from pyroset.training.api import as_dataset, as_encoder, as_options, fit
-from pyroset.training.auditing import Audit, warn_if_blind
 from pyroset.training.setting_up import set_up
 from pyroset.training.settings import Settings
 
@@ -150,9 +149,8 @@ def audit(images: ImageInput, labels: LabelInput, **fit_arguments: Any) -> pd.Da
     """
     data, chosen, module = _as_fit_takes("audit", images, labels, fit_arguments)
     device, settings = resolve_device(chosen.pop("device")), Settings.of(**chosen)
-    warn_if_blind(settings.encoder)
     start = set_up(replace(data, val=NO_IMAGES), settings, device, hold_out_test=False, module=module)
-    found, names = Audit.of(start.splits, start.features), data.train.names()
+    found, names = start.audit, data.train.names()
     positions = {name: position for position, name in reversed(list(enumerate(names)))}
     return pd.DataFrame(found.columns() | {"position": [positions[name] for name in found.names]})
 

@@ -17,7 +17,7 @@ from pyroset.data.splits import PARTS, Splits
 from pyroset.encoders.features import FeatureStore
 from pyroset.model.storage import read_model
 from pyroset.runs.run import LABELS_FILE, Origin, Run, SavedPart
-from pyroset.training.auditing import Audit, warn_if_blind
+from pyroset.training.auditing import Audit
 from pyroset.training.changed_data import find_changes
 
 
@@ -49,7 +49,6 @@ def find_splits(run: Run, data_dir: str | None = None) -> Splits:
 
 def find_audit(run: Run, device: str, data_dir: str | None = None, splits: Splits | None = None) -> Audit:
     """The one that the run saved, or a new one from its images, whose `splits` the caller may have found already."""
-    warn_if_blind(run.settings.encoder)
     if audit := run.audit():
         return audit
     features = FeatureStore(read_model(run.folder, device).encoder)

@@ -1,5 +1,6 @@
 """The audit: labelled images, ranked by how likely their label is wrong."""
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import Self
 
@@ -7,14 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pyroset.base.messages import warn
 from pyroset.base.torch_state import seeded
-from pyroset.data.groups import assign_folds, evenly_by_class
+from pyroset.data.groups import assign_folds, by_value, evenly_by_class
 from pyroset.data.images import Images
 from pyroset.data.names import UNKNOWN
 from pyroset.data.splits import Splits, class_indices
 from pyroset.data.thumbnails import as_file, shrunk
-from pyroset.encoders.catalogue import EncoderSettings
 from pyroset.encoders.features import FeatureStore
 from pyroset.encoders.scaler import Scaler
 from pyroset.model.spaces import principal_axes
@@ -24,6 +23,8 @@ from pyroset.training.recipes.view_weights import choose_feature_weights
 SWAPPED, STRAY, FINE = "looks like another class", "looks like no class", "looks right"
 SUSPECT_FROM = 0.2
 """The score from which an image is worth a look, and has a reason other than `FINE`."""
+SURE_FROM = 0.8
+"""The score from which a fit sets an image aside. About one right label in a thousand reaches it."""
 _N_FOLDS, _SAMPLE, _WEIGHED_ON, _AXES, _BATCH_SIZE, _THUMBNAILS = 10, 2048, 500, 384, 1024, 16
 
 
@@ -44,7 +45,7 @@ class Audit:
     @classmethod
     def of(cls, splits: Splits, features: FeatureStore) -> Self:
         """Test images are left out: to correct them by a model's advice would flatter it."""
-        images = evenly_by_class(Images.join([splits.train, splits.tuning, splits.calibration]))
+        images = evenly_by_class(splits.fitted_on)
         labels, frame = torch.from_numpy(class_indices(images.labels, splits.classes)), features.encoder.frame
         folds = torch.from_numpy(assign_folds(images, _N_FOLDS, np.random.default_rng(0)))
         with seeded(0, features.encoder.device), torch.no_grad():
@@ -68,21 +69,33 @@ class Audit:
     def n_suspects(self) -> int:
         return int((self.reasons != FINE).sum())
 
+    def sure_mistakes(self, splits: Splits) -> np.ndarray:
+        """Digests, worst first. A person's own label stands, and a class keeps most of its training images."""
+        sure = np.flatnonzero((self.scores >= SURE_FROM) & ~np.isin(self.digests, splits.picked))
+        sizes = Counter(splits.train.labels.tolist())
+        spared = (sure[x[: (sizes[self.labels[sure[x[0]]]] - 1) // 2]] for x in by_value(self.labels[sure]))
+        return self.digests[np.sort(np.concatenate([sure[:0], *spared]))]
+
     def columns(self) -> dict[str, np.ndarray]:
         """Under their public names."""
         named = {"source": self.names, "label": self.labels, "suggested": self.suggested, "reason": self.reasons}
         return named | {"score": self.scores}
 
 
-def warn_if_blind(encoder: EncoderSettings) -> None:
-    if encoder.learns_labels:
-        warn("the supervised encoder has learnt these labels, so the audit misses wrong ones; fit with another encoder")
-
-
 def _points(images: Images, labels: Tensor, features: FeatureStore) -> Tensor:
-    """[N, D] on the CPU: the standardised features, with each view weighed, along their principal axes."""
-    encoder, sample = features.encoder, features.at_hand(images[:_SAMPLE])
-    scaler = Scaler.fit(sample, share_unit=encoder.features_share_unit)
-    weights = choose_feature_weights(scaler(sample[:_WEIGHED_ON]), labels[:_WEIGHED_ON], list(encoder.views.values()))
+    """[N, D] on the CPU: the standardised features, with each view weighed, along their principal axes.
+
+    An encoder that has learnt the labels would vouch for the wrong ones, so the pixels stand in for its features.
+    """
+    encoder = features.encoder
+
+    def describe(some: Images) -> Tensor:
+        if encoder.learns_labels:
+            return encoder.on_device(some.read(encoder.frame)).flatten(1) / 255
+        return features.at_hand(some)
+
+    scaler = Scaler.fit(sample := describe(images[:_SAMPLE]), share_unit=encoder.features_share_unit)
+    widths = [sample.shape[1]] if encoder.learns_labels else list(encoder.views.values())
+    weights = choose_feature_weights(scaler(sample[:_WEIGHED_ON]), labels[:_WEIGHED_ON], widths)
     axes = principal_axes(scaler(sample) * weights, _AXES)
-    return torch.cat([(scaler(features.at_hand(x)) * weights @ axes).cpu() for x in images.batches(_BATCH_SIZE)])
+    return torch.cat([(scaler(describe(x)) * weights @ axes).cpu() for x in images.batches(_BATCH_SIZE)])

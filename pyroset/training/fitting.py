@@ -7,16 +7,19 @@ import numpy as np
 import torch
 
 from pyroset.base.errors import PyrosetError
+from pyroset.base.messages import warn
 from pyroset.base.provenance import versions
 from pyroset.base.torch_state import seeded
-from pyroset.data.splits import Splits, class_indices
+from pyroset.data.images import NO_IMAGES, Images
+from pyroset.data.names import counted, listed
+from pyroset.data.splits import FITTED_PARTS, Splits, class_indices
 from pyroset.guides import Guide
 from pyroset.guides.base import FitInfo
 from pyroset.guides.pyro_state import isolated_pyro
 from pyroset.model import calibration
 from pyroset.model.fitted import FittedModel
 from pyroset.model.network import Network
-from pyroset.predictive.conformal import check_rate
+from pyroset.predictive.conformal import check_rate, images_needed
 from pyroset.predictive.label_sets import LabelCalibration
 from pyroset.predictive.posterior import Posterior
 from pyroset.training.checks import check_chains, warn_if_too_wide
@@ -25,7 +28,7 @@ from pyroset.training.recipes import HeadTask, TrainingData
 from pyroset.training.setting_up import SetUp
 from pyroset.training.settings import Settings
 
-_MAX_CHECKED = 2500
+_MAX_CHECKED, _MISTAKES_NAMED = 2500, 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,8 +57,24 @@ def prepare_training_data(start: SetUp, settings: Settings) -> TrainingData:
     settings.recipe.check_negatives(start.splits.negatives)
     if settings.reject_rate is not None:
         check_rate(settings.reject_rate, start.splits.n_calibrating)
-    data = settings.recipe.prepare(start.features, start.splits, settings.seed)
-    return replace(data, losses={"encoder": start.encoder_losses} | data.losses) if start.encoder_losses else data
+    mistakes = _mistakes(start, settings.reject_rate) if settings.recipe.sets_mistakes_aside else NO_IMAGES
+    trusted = {name: getattr(start.splits, name).without(mistakes.digests) for name in FITTED_PARTS}
+    data = settings.recipe.prepare(start.features, replace(start.splits, **trusted), settings.seed)
+    losses = {"encoder": start.encoder_losses} if start.encoder_losses else {}
+    return replace(data, losses=losses | data.losses, set_aside=mistakes)
+
+
+def _mistakes(start: SetUp, rate: float | None) -> Images:
+    """Strays and wrong labels, which would set the threshold. Enough images stay for a rate that was asked for."""
+    splits = start.splits
+    to_spare = max(0, splits.n_calibrating - (images_needed(rate) if rate else 1))
+    known = splits.fitted_on
+    if len(mistakes := known[np.isin(known.digests, start.audit.sure_mistakes(splits)[:to_spare])]):
+        warn(
+            f"set aside {counted(len(mistakes), 'image')} whose label looks wrong, so the reject rate is of correctly "
+            f"labelled images: {listed(mistakes.names(), _MISTAKES_NAMED)}; if they are right, set recipe.set_aside=false"
+        )
+    return mistakes
 
 
 def head_seed(seed: int, head: str) -> int:
@@ -115,6 +134,7 @@ def _calibrate(network: Network, data: TrainingData, splits: Splits, settings: S
         "versions": versions(),
         "data": splits.summary(),
         "calibration": calibration.describe(scores, images, splits.classes, rate, method),
+        "set_aside": len(data.set_aside),
         "forecast": forecast(data, settings.set_guide, rate),
     }
     return FittedModel(

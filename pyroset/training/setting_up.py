@@ -5,6 +5,7 @@ so that it never sees what is held out.
 """
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import torch
 from torch import nn
@@ -19,6 +20,7 @@ from pyroset.encoders.base import Encoder
 from pyroset.encoders.catalogue import ready_made_encoder, trained_encoder
 from pyroset.encoders.features import FeatureStore
 from pyroset.predictive.conformal import check_rate, images_needed
+from pyroset.training.auditing import Audit
 from pyroset.training.near_copies import with_groups, without_shared_groups
 from pyroset.training.settings import Settings
 
@@ -30,6 +32,10 @@ class SetUp:
     splits: Splits
     features: FeatureStore
     encoder_losses: list[float] = field(default_factory=list)
+
+    @cached_property
+    def audit(self) -> Audit:
+        return Audit.of(self.splits, self.features)
 
 
 def announce_classes(classes: list[str]) -> None:

@@ -20,8 +20,8 @@ from pyroset.guides.base import GUIDES
 from pyroset.guides.chains import why_not_mixed
 from pyroset.model.fitted import FittedModel
 from pyroset.training.checks import GUIDE_OF, HEAD_TITLES
-from pyroset.training.fitting import head_seed
-from pyroset.training.setting_up import set_up
+from pyroset.training.fitting import head_seed, prepare_training_data
+from pyroset.training.setting_up import SetUp, set_up
 from pyroset.training.settings import Settings
 
 NOISE_FACTOR, SMALL_DISTANCE = 2.0, 0.02
@@ -54,7 +54,7 @@ def measure(
     """
     settings, device, numbers, infos = _settings(model), model.encoder.device, {}, {}
     with seeded(settings.seed, device):
-        data = settings.recipe.prepare(FeatureStore(model.encoder), splits, settings.seed)
+        data = prepare_training_data(SetUp(splits, FeatureStore(model.encoder)), replace(settings, reject_rate=None))
         for name, features in (("class_head", probes[0]), ("set_head", torch.cat(probes))):
             if (task := data.tasks[name]).head.widths[-1] > 1:
                 note(f"sampling the {HEAD_TITLES[name]} with NUTS")

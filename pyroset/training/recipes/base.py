@@ -12,7 +12,7 @@ from pyroset.base.batches import in_batches
 from pyroset.base.devices import CPU
 from pyroset.base.torch_state import seeded
 from pyroset.data.dataset import Dataset
-from pyroset.data.images import Images
+from pyroset.data.images import NO_IMAGES, Images
 from pyroset.data.splits import HoldOut, Splits
 from pyroset.encoders.base import Encoder
 from pyroset.encoders.features import FeatureStore
@@ -75,6 +75,8 @@ class TrainingData:
     """What `set_task` was made from, if that was cross-fitting."""
     patches: FittedBank | None = None
     heat_scale: HeatScale | None = None
+    set_aside: Images = NO_IMAGES
+    """Known images that took no part, since the audit is sure that their label is wrong."""
 
     def exact(self, images: Images) -> Tensor:
         """What the network takes, as `predict` computes it."""
@@ -104,6 +106,11 @@ class Recipe(ABC):
 
     @property
     def finds_near_copies(self) -> bool:
+        return False
+
+    @property
+    def sets_mistakes_aside(self) -> bool:
+        """Whether the images that the audit is sure are wrong neither train nor calibrate."""
         return False
 
     def check_negatives(self, negatives: Images) -> None:  # noqa: B027

@@ -40,6 +40,7 @@ class Robust(Recipe):
     cross_fit: bool | None = None
     """Whether out-of-fold scores may calibrate. With None, they do unless images are many."""
     near_copies: bool = True
+    set_aside: bool = True
     augmented_copies: bool = True
     synthetic_negatives: bool = True
     patch_scores: bool | None = None
@@ -52,6 +53,10 @@ class Robust(Recipe):
     @property
     def finds_near_copies(self) -> bool:
         return self.near_copies
+
+    @property
+    def sets_mistakes_aside(self) -> bool:
+        return self.set_aside
 
     @property
     def can_cross_fit(self) -> bool:
