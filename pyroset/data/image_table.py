@@ -31,7 +31,7 @@ def read_image_table(path: Path, label_column: str | None = None, *, labelled: b
     labels = [""] * len(files)
     if labelled:
         others = [x for x in table.columns if x is not names and x is not split_column]
-        labels = read_labels(table, plain_labels, others, (*PATH_KEYS, "index"))
+        labels = read_labels(table, plain_labels, others, (*PATH_KEYS, "index"), is_named=label_column is not None)
         if split_column is None and any(splits := splits_in_paths(names.cells, labels)):
             note(f"the splits are the folders that the paths in {path} name")
     groups = next((x.cells for x in table.find(["group"]) if x is not plain_labels), [""] * len(files))

@@ -1,7 +1,7 @@
 """The rules that turn a tree of folders into splits and classes. docs/inputs.md has them as a table."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -42,21 +42,38 @@ class Place(NamedTuple):
     """Empty for an image of no class."""
 
 
-def place_folders(root: Folder, class_depth: int = 1, *, is_archive: bool = False) -> dict[Folder, Place]:
-    """The place of each folder's own images. A folder that is left out has none."""
-    top = _unpacked(root) if is_archive else root
+Doubt = Callable[[str, str], None]
+"""Is told why some folders may not be classes, and what to do if they are not."""
+
+
+def place_folders(root: Folder, class_depth: int | None = None, *, is_archive: bool = False) -> dict[Folder, Place]:
+    """The place of each folder's own images. A folder that is left out has none.
+
+    Giving a `class_depth` says that the folders are classes, where that is in doubt.
+    """
+
+    def doubt(cause: str, remedy: str) -> None:
+        if class_depth is None:
+            raise PyrosetError(f"{cause}; {remedy}, or give --class-depth 1 to take the folders as classes")
+        warn(f"{cause}; the folders are taken as classes, as --class-depth says")
+
+    top, depth = _unpacked(root) if is_archive else root, class_depth or 1
     if (inner := _unwrapped(top)).filled or inner.has_arrays:
         top = inner
-    if splits := _find_splits(top):
+    if splits := _find_splits(top, doubt):
         places = dict[Folder, Place]()
         for folder in top.subfolders:
             if folder in splits:
-                places |= _place_classes(_unwrapped(folder), splits[folder], class_depth)
+                places |= _place_classes(_unwrapped(folder), splits[folder], depth, doubt)
             elif class_name(folder.name) == UNKNOWN:
                 places |= dict.fromkeys(folder.walk(), Place(None, UNKNOWN))
     else:
-        _check_class_folders(top)
-        places = _place_splits_within_classes(top) or _place_classes(top, None, class_depth)
+        _check_class_folders(top, doubt)
+        places = _place_splits_within_classes(top) or _place_classes(top, None, depth, doubt)
+        labels = {place.label for folder, place in places.items() if folder.n_own} - {"", UNKNOWN}
+        tables = [table for folder in root.walk() for table in folder.tables]
+        if tables and len(labels) < 2 and top.n_images and not any(folder.has_arrays for folder in places):
+            doubt(f"the images in {top.path} would be one class, but {tables[0]} could label them", "give that file")
     around = [folder for folder in root.walk() if folder not in places and not places.keys().isdisjoint(folder.walk())]
     places = dict.fromkeys(around, Place(None, "")) | places
     left_out = [x for folder in places for x in folder.subfolders if x not in places]
@@ -133,7 +150,7 @@ def _splits_or_classes(folders: list[Folder]) -> PyrosetError:
     )
 
 
-def _find_splits(root: Folder) -> dict[Folder, str]:
+def _find_splits(root: Folder, doubt: Doubt) -> dict[Folder, str]:
     """Empty if the folders at the top are classes."""
     folders = [folder for folder in root.filled if not is_extra(folder.name)]
     named = _named_as_splits(folders)
@@ -142,7 +159,7 @@ def _find_splits(root: Folder) -> dict[Folder, str]:
     training = [folder for folder, split in splits.items() if split == "train"]
     if not training:
         if others and (doubtful := [x.path for x in splits if _holds_classes(x)]):
-            warn(f"taken as a class, since no train folder lies beside it: {listed(doubtful)}")
+            doubt(f"{doubtful[0]} could be a split or a class", "put the training classes in a folder named train")
         return splits if not others and any(map(_holds_classes, splits)) else {}
     has_partner = len(named) > len(training)
     if not any(map(_holds_classes, training)):
@@ -151,16 +168,11 @@ def _find_splits(root: Folder) -> dict[Folder, str]:
         if (has_partner and is_wrapped) or (not others and (has_partner or is_wrapped or has_tables)):
             raise _no_labels(training[0], root)
         if has_partner:
-            warn(f"{listed([x.path for x in named])} have no class folders, so they are taken as classes, not splits")
+            doubt(f"{listed([x.path for x in named])} could be splits with no labels", "list the labels in a CSV")
         return {}
     if has_partner or not others:
         return splits
-    if len(others) == 1:
-        raise PyrosetError(
-            f"{training[0].path} could be the training split, or a class beside {others[0].name}; "
-            "if it is the split, give that folder, and if it is a class, rename it"
-        )
-    warn(f"{training[0].path} is taken as a class, since no val or test lies beside it; if it is the split, give it")
+    doubt(f"{training[0].path} could be the training split, or a class beside {others[0].name}", "give that folder")
     return {}
 
 
@@ -170,7 +182,7 @@ def _no_labels(folder: Folder, root: Folder) -> PyrosetError:
     return PyrosetError(f"the images in {folder.path} have no labels: it has no class folders; {remedy}")
 
 
-def _check_class_folders(root: Folder) -> None:
+def _check_class_folders(root: Folder, doubt: Doubt) -> None:
     """`images/` beside a table or `labels/` is an export for another task, not one class."""
     candidates = [folder for folder in root.filled if not is_annotation(folder.name)]
     stores = [x for x in candidates if CONTAINERS & set(words(x.name)) and not _holds_classes(x)]
@@ -181,11 +193,9 @@ def _check_class_folders(root: Folder) -> None:
         if any(is_annotation(x.name) for x in root.subfolders):
             raise _no_labels(candidates[0], root)
         warn(f"{candidates[0].path} has no class folders, so its images are taken as one class")
-    elif root.tables and not root.filled and not root.has_arrays:
-        warn(f"the labels in {root.tables[0]}, if it has any, are read only if you give that file")
     doubtful = [x.path for x in root.filled if is_annotation(x.name) or x.name.casefold() in ("docs", "runs")]
     if doubtful := doubtful + [x.path for x in candidates if len(candidates) > 1 and is_container(x.name)]:
-        warn(f"taken as a class, despite its name: {listed(doubtful)}")
+        doubt(f"{listed(doubtful)} may be no class, by the name", "move what is no class out of the data")
 
 
 def _place_splits_within_classes(top: Folder) -> dict[Folder, Place]:
@@ -217,7 +227,7 @@ def _without_annotations(folder: Folder) -> Iterator[Folder]:
             yield from _without_annotations(subfolder)
 
 
-def _place_classes(top: Folder, split: str | None, class_depth: int) -> dict[Folder, Place]:
+def _place_classes(top: Folder, split: str | None, class_depth: int, doubt: Doubt) -> dict[Folder, Place]:
     """A class is named by the first `class_depth` folders below `top`, as `Birds/Robin`."""
     places, deeper = {top: Place(split, "")}, list[Folder]()
 
@@ -237,7 +247,8 @@ def _place_classes(top: Folder, split: str | None, class_depth: int) -> dict[Fol
     for folder in top.subfolders:
         place(folder, [class_name(folder.name)])
     if deeper and len(top.filled) == class_depth == 1:
-        warn(f"everything in {top.filled[0].path} is one class; if its subfolders are the classes, give that folder")
+        if sum(x.n_own > 0 for x in top.filled[0].walk() if x in places) > 1:
+            doubt(f"all of {top.filled[0].path} would be one class", "give the folder that holds the classes")
     elif deeper and split in (None, "train"):
         example, depth = os.path.relpath(deeper[0].path, top.path), class_depth + 1
         warn(f"deeper folders, such as {example}, join the class above; --class-depth {depth} makes them classes")

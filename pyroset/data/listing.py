@@ -71,19 +71,7 @@ def list_images(path: str, only: Collection[str] | None = None) -> Listing:
     else:
         _list_archive(listing, read_archive(path))
     warn_of_other_files(listing.other_files)
-    _warn_of_masks([file if isinstance(file, str) else file.name for _, file in listing.files], path)
     return listing
-
-
-def _warn_of_masks(names: list[str], path: str) -> None:
-    """Some data sets keep each photo's mask beside it."""
-    files = [(stem, suffix.lower()) for stem, suffix in map(os.path.splitext, names)]
-    photos = {stem for stem, suffix in files if suffix in (".jpg", ".jpeg")}
-    if (n_twins := sum(suffix == ".png" and stem in photos for stem, suffix in files)) > max(1, len(photos) / 2):
-        warn(
-            f"{n_twins:,} PNG files in {path} have the name of a JPEG beside them, and are read as images too; "
-            "if they are masks, move them, or give a glob such as 'FOLDER/*.jpg'"
-        )
 
 
 def _list_folder(listing: Listing, folder: Folder, above: frozenset[str], only: Collection[str] | None = None) -> None:

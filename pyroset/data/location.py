@@ -16,7 +16,7 @@ from pyroset.data.images import Images
 from pyroset.data.mnist import load_mnist
 from pyroset.data.names import class_name, counted
 from pyroset.data.skipped import skip
-from pyroset.data.sources import read_inputs, read_labelled
+from pyroset.data.sources import read_inputs, read_labelled, read_unknowns
 from pyroset.data.stores import Array
 
 BUILT_IN = ("demo", "mnist")
@@ -32,7 +32,8 @@ class Location:
     unknown: str | None = None
     unlabeled: str | None = None
     data_dir: str | None = None
-    class_depth: int = 1
+    class_depth: int | None = None
+    """None is 1, but leaves it open whether a folder with a doubtful name is a class."""
     label_column: str | None = None
 
     @classmethod
@@ -49,7 +50,7 @@ class Location:
         if data not in BUILT_IN or os.path.exists(data):
             data = os.path.abspath(data)
         unknown, unlabeled, data_dir = (path and os.path.abspath(path) for path in (unknown, unlabeled, data_dir))
-        return cls(data, unknown, unlabeled, data_dir, class_depth or 1, label_column)
+        return cls(data, unknown, unlabeled, data_dir, class_depth, label_column)
 
     def moved_to(self, data: str, **changes: Any) -> Self:
         """Read as this one was, but for `changes`. Negatives that are gone must be named again."""
@@ -64,20 +65,24 @@ class Location:
 
     def as_deep_as(self, classes: list[str]) -> Self:
         """Classes such as Birds/Robin come from folders two deep."""
-        return replace(self, class_depth=max(self.class_depth, *(1 + name.count("/") for name in classes)))
+        depth = max(1 + name.count("/") for name in classes)
+        return replace(self, class_depth=depth) if depth > (self.class_depth or 1) else self
 
     def load(self) -> Dataset:
         data = self._load_built_in() if self.data in BUILT_IN else self._load_path()
         if self.unknown:
-            data = replace(data, negatives=Images.join([data.negatives, read_inputs([self.unknown])]))
+            data = replace(data, negatives=Images.join([data.negatives, read_unknowns(self.unknown)]))
         if self.unlabeled:
             data = replace(data, unlabeled=Images.join([data.unlabeled, read_inputs([self.unlabeled])]))
         return data
 
     def load_everything(self) -> Images:
-        """Every image, without the rules of layout, which a run's own release may have applied otherwise."""
+        """Every image, without the rules of layout and the refusals that a run's own release may have lacked."""
         main = self._load_built_in().everything() if self.data in BUILT_IN else read_inputs([self.data])
-        return Images.join([main, *(read_inputs([path]) for path in (self.unknown, self.unlabeled) if path)])
+        images = Images.join([main, *(read_inputs([path]) for path in (self.unknown, self.unlabeled) if path)])
+        for store in images.stores:
+            store.is_strict = False
+        return images
 
     def _load_built_in(self) -> Dataset:
         if self.data == "demo":

@@ -5,6 +5,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import warn
 
 UNKNOWN = "unknown"
@@ -48,10 +49,17 @@ def counted(count: int, noun: str) -> str:
 
 
 def warn_of_lookalikes(names: Iterable[str]) -> None:
-    """They are not joined, since `A` and `a` may well be two classes."""
+    """Refuse names that could be one class or two. Single characters, as `A` and `a`, are two."""
     alike = defaultdict(list)
     for name in sorted(set(names)):
-        plain = re.sub(r"(?<=\w)[\s_-]+(?=\w)", "", unicodedata.normalize("NFKC", name).casefold())
+        plain = re.sub(r"(?<=\w)[\s_-]+(?=\w)", " ", unicodedata.normalize("NFKC", name).casefold())
+        plain = re.sub(r"(?<!\d) | (?!\d)", "", plain)  # 1_11 is not 11_1
         alike[re.sub(r"^0*([0-9]+)(\.0+)?$", r"\1", plain)].append(name)
-    if groups := [" and ".join(map(repr, group)) for group in alike.values() if len(group) > 1]:
-        warn(f"these are taken as different classes, though they differ only in how they are written: {listed(groups)}")
+    groups = {" and ".join(map(repr, group)): max(map(len, group)) for group in alike.values() if len(group) > 1}
+    if words := [text for text, length in groups.items() if length > 1]:
+        raise PyrosetError(
+            f"these classes differ only in how they are written: {listed(words)}; "
+            "write them alike if they are one class, and add a word to one if they are two"
+        )
+    if groups:
+        warn(f"these characters are different classes: {listed(list(groups))}")

@@ -106,13 +106,18 @@ def to_bytes(pixels: np.ndarray, levels: Levels | None = None) -> np.ndarray:
 
 
 def check_levels(pixels: np.ndarray, levels: Levels | None, remark: Remark) -> None:
-    """Remark on one 16-bit image that `to_bytes` would turn nearly black, or clip."""
+    """Refuse one 16-bit image that `to_bytes` would turn nearly black, or mostly clip. Remark on lesser clipping."""
     if levels is None:
         if 0 < (peak := int(pixels.max())) < 4096:
-            remark(f"is read as nearly black: it reaches only {peak} of 65535, and the model has no 16-bit scale")
+            raise PyrosetError(
+                f"it would be read as nearly black: it reaches only {peak} of 65535, and the model has no 16-bit "
+                "scale; convert it to 8 bits, or fit on 16-bit images"
+            )
         return
     black, white = levels
     is_clipped = (pixels < black) | ((pixels > white) & (pixels < FULL_SCALE))
     if is_clipped.sum() > 1 + _CLIPPED_SHARE * pixels.size:
-        share = is_clipped.mean()
-        remark(f"has {share:.0%} of its pixels outside {black}..{white}, the model's 16-bit scale; they are clipped")
+        cause = f"has {is_clipped.mean():.0%} of its pixels outside {black}..{white}, the model's 16-bit scale"
+        if is_clipped.mean() > 0.5:
+            raise PyrosetError(f"it {cause}; convert it to that scale, or fit on images like it")
+        remark(f"{cause}; they are clipped")

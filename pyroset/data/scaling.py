@@ -38,13 +38,13 @@ def _levels(images: Images) -> Levels | None:
     if _is_flattened(values, levels).mean() > _FLATTENED_SHARE >= _is_flattened(values, without_strays).mean():
         levels = without_strays
         warn(f"a few pixels lie far from the rest, between {values.min()} and {values.max()}; they are clipped")
-    note(f"16-bit images are read with {levels[0]} as black and {levels[1]} as white")
     if (is_flattened := _is_flattened(values, levels)).mean() > _FLATTENED_SHARE:
-        warn(
-            f"{is_flattened.sum():,} of the 16-bit images, such as {names[is_flattened.argmax()]}, keep under "
+        raise PyrosetError(
+            f"{is_flattened.sum():,} of the 16-bit images, such as {names[is_flattened.argmax()]}, would keep under "
             f"{MIN_GREY_LEVELS} grey levels on a scale that holds {values.min()} and the {values.max()} of "
-            f"{names[values[:, -1].argmax()]}; convert any image of another bit depth, and clip any padding"
+            f"{names[values[:, -1].argmax()]}; give them one bit depth and clip any padding, or convert them to 8 bits"
         )
+    note(f"16-bit images are read with {levels[0]} as black and {levels[1]} as white")
     return levels
 
 

@@ -2,6 +2,7 @@
 
 import glob
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 from pathlib import Path
@@ -36,21 +37,45 @@ Found = list[tuple[str | None, Images]]
 _NOWHERE = Place(None, "")
 
 
-def read_labelled(source: str, class_depth: int = 1, label_column: str | None = None) -> Found:
+def read_labelled(source: str, class_depth: int | None = None, label_column: str | None = None) -> Found:
     """The images of `source` with their splits and labels. An image of no class has the label ""."""
     if os.path.isdir(source) or (is_archive(source) and os.path.lexists(source)):
         return _read_listing(list_images(source), class_depth)
     if not os.path.lexists(source):
         if listing := _list_matching_folders(source):
             return _read_listing(listing, class_depth)
-        return list(_as_images(_place_matches(source, class_depth, label_column)))
+        return list(_as_images(_place_matches(source, class_depth or 1, label_column)))
     return list(_as_images(read_image_table(Path(source), label_column) if is_table(source) else [(_NOWHERE, source)]))
 
 
-def _read_listing(listing: Listing, class_depth: int) -> Found:
+def _read_listing(listing: Listing, class_depth: int | None) -> Found:
     places = place_folders(listing.root, class_depth, is_archive=not os.path.isdir(listing.root.path))
     skip((_name(file) for folder, file in listing.files if folder not in places), "outside the class folders")
-    return list(_as_images((places[folder], file) for folder, file in listing.files if folder in places))
+    rows = [(places[folder], file) for folder, file in listing.files if folder in places]
+    _refuse_masks([_name(file) for _, file in rows])
+    return list(_as_images(rows))
+
+
+def read_unknowns(source: str) -> Images:
+    """Images to train or test on as unknown, whatever their layout."""
+    images = read_inputs([source])
+    if os.path.isdir(source) or is_archive(source):
+        _refuse_masks(images.names())
+    return images
+
+
+def _refuse_masks(names: list[str]) -> None:
+    """Some data sets keep each photo's mask beside it. A few namesakes in a folder are chance."""
+    files = [(stem, suffix.lower()) for stem, suffix in map(os.path.splitext, names)]
+    photos = {stem for stem, suffix in files if suffix in (".jpg", ".jpeg")}
+    n_photos = Counter(map(os.path.dirname, photos))
+    n_twins = Counter(os.path.dirname(stem) for stem, suffix in files if suffix == ".png" and stem in photos)
+    for folder, count in n_twins.items():
+        if count > max(1, n_photos[folder] / 2):
+            raise PyrosetError(
+                f"{count:,} PNG files in {folder} have the name of a JPEG beside them, so they could be masks; give a "
+                "quoted glob of unpacked files: 'FOLDER/**/*.jpg' for the JPEGs alone, or 'FOLDER/**/*.*' for both"
+            )
 
 
 def _list_matching_folders(pattern: str) -> Listing | None:

@@ -49,6 +49,8 @@ class Store(ABC):
     """Reading an image raises `PyrosetError` with the cause alone; callers add the image's name."""
 
     holds_features = False
+    is_strict = True
+    """As `decode` takes it. Off only to find the images that a saved run was fitted on."""
 
     def __init__(self) -> None:
         self.scale = InputScale()
@@ -145,7 +147,7 @@ class Files(Store):
     def _decode_source(self, index: int, min_side: int | None) -> Decoded:
         source = self._source(index)
         with _CALLERS_PICTURES if isinstance(source, Image.Image) else nullcontext():
-            return decode(source, self.scale.levels, partial(self._remark, index), min_side)
+            return decode(source, self.scale.levels, partial(self._remark, index), min_side, strict=self.is_strict)
 
     def quantiles(self, index: int) -> np.ndarray | None:
         return read_16_bit_quantiles(self._source(index))
@@ -210,7 +212,7 @@ class Array(Store):
 
     def _pixels(self, indices: np.ndarray | list[int]) -> np.ndarray:
         values = self.array[indices]
-        if is_16_bit(values):
+        if is_16_bit(values) and self.is_strict:
             for index, image in zip(indices, values, strict=True):
                 check_levels(image, self.scale.levels, partial(self._remark, int(index)))
         return to_bytes(values, self.scale.levels)

@@ -35,8 +35,13 @@ def plain_label_column(table: Table, title: str | None) -> Column | None:
     return first
 
 
-def read_labels(table: Table, plain: Column | None, others: list[Column], id_keys: tuple[str, ...]) -> list[str]:
-    """Each row's class, or "". Without a `plain` column they come from the `others`, which hold no path or split."""
+def read_labels(
+    table: Table, plain: Column | None, others: list[Column], id_keys: tuple[str, ...], *, is_named: bool
+) -> list[str]:
+    """Each row's class, or "". Without a `plain` column they come from the `others`, which hold no path or split.
+
+    If the user has named the column, a cell that looks like a list is a class too.
+    """
     others = [x for x in others if any(x.cells) and column_key(x.title) not in _NEVER_LABELS]
     flags = [column for column in others if all(cell.casefold() in TRUTH for cell in column.cells)]
     rest = [x for x in others if x not in flags and not (column_key(x.title) in id_keys and _is_unique(x))]
@@ -57,12 +62,19 @@ def read_labels(table: Table, plain: Column | None, others: list[Column], id_key
         return [""] * len(table.lines)
     else:
         column = candidates[0]
-    if column is not plain and not weak:
-        warn(f"{table.path} has no label column, so the classes are taken from its column {column.title!r}")
-    elif len(others) > 1:
-        note(f"the classes are in the column {column.title!r}; --label-column names another")
     labels = [class_name(label) if label not in MISSING else "" for label in column.cells]
-    _warn_of_label_lists(table, column, set(labels))
+    if lists := _label_lists(column, set(labels)):
+        cause = f"{table.path} seems to give some images several labels ({listed(lists, 3)})"
+        if not is_named:
+            raise PyrosetError(f"{cause}; keep one, or give --label-column {column.title!r} to make each list a class")
+        warn(f"{cause}; each list is one class, as --label-column says")
+    if column is not plain and not weak:
+        raise PyrosetError(
+            f"{table.path} has no label column; give --label-column {column.title!r} if that holds the classes, "
+            "or remove that column if the images are of one class"
+        )
+    if len(others) > 1:
+        note(f"the classes are in the column {column.title!r}; --label-column names another")
     return labels
 
 
@@ -87,14 +99,13 @@ def _one_hot_labels(table: Table, flags: list[Column]) -> list[str]:
     return labels
 
 
-def _warn_of_label_lists(table: Table, column: Column, labels: set[str]) -> None:
+def _label_lists(column: Column, labels: set[str]) -> list[str]:
     def is_list(label: str) -> bool:
         names = re.split(r"\s*[,;|\s]\s*", label)
         looks_like_one = label.startswith(("[", "(", "{")) or "|" in label or column_key(column.title) == "tags"
         return len(names) > 1 and (looks_like_one or set(names) <= labels)
 
-    if lists := [repr(label) for label in sorted(labels) if is_list(label)]:
-        warn(f"{table.path} seems to give some images several labels; each list is taken as one class: {listed(lists)}")
+    return [repr(label) for label in sorted(labels) if is_list(label)]
 
 
 def _titles(columns: list[Column]) -> str:

@@ -103,17 +103,29 @@ def test_the_label_column_can_be_named_and_predict_needs_none(tmp_path):
 @pytest.mark.parametrize(
     ("content", "warning", "expected"),
     [
-        ("id,level / 1,3 / 2,0", "taken from its column 'level'", ["1.png 3", "2.jpg 0"]),
         ("id,label / 1,none / 2,NaN", "left out 1 image with no class", ["1.png none"]),
         ("id,cat,dog / 1,1,0 / 2,0,0", "left out 1 image with no class", ["1.png cat"]),
-        ("Image,Id / 1.png,w / 2.jpg,w", "taken from its column 'Id'", ["1.png w", "2.jpg w"]),
-        ("id,tags / 1,haze wood", "several labels", ["1.png haze wood"]),
-        ("id,labels / 1,a / 2,b / 2,a b", "several labels.*'a b'", ["1.png a", "2.jpg b", "2.jpg a b"]),
     ],
 )
 def test_doubtful_labels_draw_a_warning(tmp_path, content, warning, expected):
     with pytest.warns(PyrosetWarning, match=warning):
         assert load(tmp_path, content) == expected
+
+
+@pytest.mark.filterwarnings("ignore:.*each list is one class")
+@pytest.mark.parametrize(
+    ("content", "cause", "column", "expected"),
+    [
+        ("id,level / 1,3 / 2,0", "no label column", "level", ["1.png 3", "2.jpg 0"]),
+        ("Image,Id / 1.png,w / 2.jpg,w", "no label column", "Id", ["1.png w", "2.jpg w"]),
+        ("id,tags / 1,haze wood", "several labels", "tags", ["1.png haze wood"]),
+        ("id,labels / 1,a / 2,b / 2,a b", "several labels.*'a b'", "labels", ["1.png a", "2.jpg b", "2.jpg a b"]),
+    ],
+)
+def test_a_guess_at_the_labels_is_refused_until_the_column_is_named(tmp_path, content, cause, column, expected):
+    with pytest.raises(PyrosetError, match=f"{cause}.*--label-column '{column}'"):
+        load(tmp_path, content)
+    assert load(tmp_path, content, label_column=column) == expected
 
 
 @pytest.mark.parametrize("titles", ["X Y", "target clutter", "photo drawing", "index thumb"])

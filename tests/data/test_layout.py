@@ -7,9 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pyroset import PyrosetError, PyrosetWarning
+from pyroset import PyrosetError
 from pyroset.data.location import Location
 from pyroset.data.skipped import collect_skipped
+from pyroset.data.sources import read_inputs
 from tests.data.folders import save_tree
 
 
@@ -57,11 +58,7 @@ READ = [
     ("contest restrain latest", "contest latest restrain||", ""),
     ("train/train train/test test/train", "test train||train", ""),
     ("train/train train/bus test/bus", "bus train||bus", ""),
-    ("car test train", "car test train||", "taken as classes, not splits"),
-    ("bus/day bus/night car/day train/day train/night", "bus car train||", "train is taken as a class"),
-    ("valid/day valid/night invalid/day", "invalid valid||", "deeper folders"),
     ("bullet_train/day bullet_train/night bus/day", "bullet_train bus||", "deeper folders"),
-    ("images_background/a images_evaluation/b", "images_background images_evaluation||", "no train folder"),
     # What lies beside the splits.
     ("train/good test/good test/crack ground_truth/crack", "good||crack good", ""),
     ("train/a test/a docs", "a||a", "docs"),
@@ -70,10 +67,8 @@ READ = [
     ("train/a train/b docs", "a b||", "docs"),
     ("train/a test/a Unknown/odd", "a unknown||a", ""),
     ("images/a images/b masks/a masks/b", "a b||", "masks"),
-    ("a b ground_truth", "a b ground_truth||", "despite its name"),
     ("images/a images/b segmentations/a segmentations/b", "a b||", "segmentations"),
     ("cat_images dog_images sources.csv", "cat_images dog_images||", "non-image"),
-    ("images_001 images_002", "images_001 images_002||", "despite its name"),
     # Deeper folders, and no folders.
     (
         "train/Birds/Robin train/Birds/Wren train/Cats/Lynx",
@@ -82,6 +77,19 @@ READ = [
     ),
     ("1.png a", "a||", "left out 1 image with no class"),
     ("images", "images||", "taken as one class"),
+    ("train/good/2024 test/good", "good||good", ""),
+]
+DOUBTFUL = [
+    ("car test train", "could be splits with no labels", "car test train||"),
+    ("train/steam train/diesel bus", "could be the training split, or a class beside bus", "bus train||"),
+    ("bus/day car/day train/day train/night", "could be the training split", "bus car train||"),
+    ("cat dog test/cat test/dog", "test could be a split or a class", "cat dog test||"),
+    ("images_background/a images_evaluation/b", "a split or a class", "images_background images_evaluation||"),
+    ("a b ground_truth", "ground_truth may be no class", "a b ground_truth||"),
+    ("images_001 images_002", "images_002 may be no class", "images_001 images_002||"),
+    ("train/pets/a train/pets/b", "pets would be one class", "pets||"),
+    ("1.png 2.png labels.csv", "labels.csv could label them", None),
+    ("photos labels.csv", "labels.csv could label them", "photos||"),
 ]
 REFUSED = [
     ("train test", "have no labels"),
@@ -103,7 +111,6 @@ REFUSED = [
     ),
     ("leaves/leaves/train/a leaves/leaves/valid/a test/test", "leaves/leaves has splits and classes of its own"),
     ("pets/a pets/b validation/a validation/b", "could be splits or classes"),
-    ("train/steam train/diesel bus", "could be the training split, or a class beside bus"),
     ("cats_train/a cats_train/b other_test/a other_test/b", "could be splits or classes"),
 ]
 
@@ -129,6 +136,13 @@ def test_a_layout_is_read_rightly_and_warns_only_of_what_is_doubtful(make, folde
 def test_a_layout_with_no_labels_or_two_readings_is_refused(make, folders, cause):
     with pytest.raises(PyrosetError, match=cause):
         read(make(folders))
+
+
+@pytest.mark.parametrize(("folders", "cause", "expected"), DOUBTFUL)
+def test_folders_that_may_be_no_classes_are_refused_until_a_depth_is_given(make, folders, cause, expected):
+    with pytest.raises(PyrosetError, match=f"{cause}.*--class-depth 1"):
+        read(path := make(folders))
+    assert read(path, class_depth=1)[0] in ([expected] if expected else ["data||", "packed||"])
 
 
 @pytest.mark.parametrize(
@@ -158,11 +172,10 @@ def test_deeper_folders_become_classes_on_request(make):
     assert read(path, class_depth=2) == ("Birds/Robin Birds/Wren Cats unknown||Birds/Wren", "")
 
 
-def test_a_lone_folder_is_one_class_with_a_warning_but_an_archive_s_is_only_its_wrapping(tmp_path):
+def test_a_lone_folder_could_be_one_class_but_an_archive_s_is_only_its_wrapping(tmp_path):
     build(tmp_path / "all", "pets/a pets/b")
-    labels, warned = read(tmp_path / "all")
-    assert labels == "pets||"
-    assert "if its subfolders are the classes" in warned
+    with pytest.raises(PyrosetError, match="pets would be one class; give the folder that holds the classes"):
+        read(tmp_path / "all")
     assert read(shutil.make_archive(tmp_path / "packed", "zip", tmp_path, "all")) == ("a b||", "")
 
 
@@ -194,8 +207,11 @@ def test_every_image_of_any_layout_is_used_or_is_skipped_with_a_warning(tmp_path
     assert warned or not skipped
 
 
-def test_masks_beside_their_photos_are_pointed_out(tmp_path):
-    save_tree(tmp_path, *(f"good/{stem}.{suffix}" for stem in range(5) for suffix in ("jpg", "png")))
-    with pytest.warns(PyrosetWarning, match="5 PNG files in .* have the name of a JPEG beside them"):
-        Location(str(tmp_path)).load()
-    assert len(Location(str(tmp_path / "good/*.jpg")).load().train) == 5
+def test_masks_beside_the_photos_of_any_class_are_refused_until_a_glob_chooses(tmp_path):
+    cracks = (f"crack/{stem}.{suffix}" for stem in range(3) for suffix in ("jpg", "png"))
+    save_tree(tmp_path, *cracks, *(f"good/{stem}.jpg" for stem in range(7)), "good/0.png")
+    for location in (Location(str(tmp_path)), Location(str(tmp_path / "good/*.jpg"), str(tmp_path / "crack"))):
+        with pytest.raises(PyrosetError, match=r"3 PNG files in .*crack have the name of a JPEG beside them"):
+            location.load()
+    assert [len(Location(str(tmp_path / x)).load().train) for x in ("**/*.jpg", "**/*.*")] == [10, 14]
+    assert len(read_inputs([str(tmp_path)])) == 14

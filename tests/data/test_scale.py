@@ -10,8 +10,10 @@ import pyroset
 from pyroset import PyrosetError, PyrosetWarning
 from pyroset.data.dataset import Dataset, clean
 from pyroset.data.inputs import as_images
+from pyroset.data.location import Location
 from pyroset.data.pixels import Frame, to_bytes
 from pyroset.data.scale import InputScale
+from pyroset.data.sources import read_inputs
 from pyroset.guides import MAP
 from pyroset.predictive.metrics import auroc
 from tests.data.folders import encoded, noise, png_16_bit, tiff_16_bit
@@ -76,8 +78,8 @@ def test_a_narrow_band_far_from_zero_keeps_its_contrast():
     assert np.corrcoef(read.ravel(), GREY.ravel())[0, 1] > 0.999
 
 
-def test_one_image_of_another_depth_is_named():
-    with pytest.warns(PyrosetWarning, match=r"6 of the 16-bit images, .* keep under 16 grey .* of images\[6\]"):
+def test_one_image_of_another_depth_is_refused_by_name():
+    with pytest.raises(PyrosetError, match=r"6 of the 16-bit images, .* keep under 16 grey .* of images\[6\]"):
         cleaned(np.concatenate([deepen(GREY, 10), deepen(noise(1, seed=1), 16)]))
 
 
@@ -91,8 +93,7 @@ def test_a_stray_pixel_in_every_image_sets_no_scale(offset, stray):
 
 
 def test_distinct_images_are_no_duplicates_even_if_the_scale_makes_them_alike():
-    with pytest.warns(PyrosetWarning, match="keep under 16 grey levels"):
-        assert len(cleaned(np.concatenate([GREY // 2, deepen(GREY, 16)], dtype=np.uint16)).train) == 12
+    assert len(cleaned(np.concatenate([GREY[:2] // 2, deepen(noise(20), 16)], dtype=np.uint16)).train) == 22
 
 
 @given(st.integers(0, 65534), st.integers(1, 65535))
@@ -110,10 +111,23 @@ def test_the_model_keeps_the_scale_and_says_when_an_image_does_not_fit_it(tmp_pa
     deep, dark = pyroset.load(tmp_path / "model"), images[:1] // 4
     for form in (deepen(dark, 12), [encoded(deepen(dark[0], 12))], dark):
         np.testing.assert_array_equal(deep.predict(form).probs, plain.predict(dark).probs)
-    with pytest.warns(PyrosetWarning, match=r"outside 0\.\.4095, the model's 16-bit scale"):
-        deep.predict(deepen(images[:1], 16))
-    with pytest.warns(PyrosetWarning, match="read as nearly black"):
+    hot = deepen(images[:1], 12)
+    hot[0, 0] = 5000
+    with pytest.warns(PyrosetWarning, match=r"12% of its pixels outside 0\.\.4095, the model's 16-bit scale"):
+        np.testing.assert_array_equal(deep.predict(hot).probs, deep.predict(hot.clip(0, 4095)).probs)
+    with pytest.raises(PyrosetError, match=r"outside 0\.\.4095, the model's 16-bit scale; convert it"):
+        deep.predict(deepen(GREY[:1], 16))
+    with pytest.raises(PyrosetError, match="would be read as nearly black"):
         plain.predict(deepen(images[:1], 10))
+
+
+def test_a_saved_run_finds_the_images_that_its_release_read_and_this_one_refuses(tmp_path):
+    dim = deepen(GREY[0], 10)
+    (tmp_path / "1.png").write_bytes(encoded(dim))
+    (tmp_path / "2.tif").write_bytes(encoded(GREY[1], "TIFF", save_all=True, append_images=[Image.fromarray(GREY[2])]))
+    assert list(read_inputs([str(tmp_path)]).read_what_can_be(Frame(8, 8, 1)).errors) == [0, 1]
+    found = Location(str(tmp_path)).load_everything().with_scale(InputScale(min_side=None)).identified()
+    np.testing.assert_array_equal(found.read(Frame(8, 8, 1))[..., 0], [to_bytes(dim), GREY[1]])
 
 
 @pytest.mark.usefixtures("quiet")

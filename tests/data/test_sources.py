@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 
 from pyroset import PyrosetError, PyrosetWarning
+from pyroset.data.dataset import Dataset, clean
+from pyroset.data.inputs import as_images
 from pyroset.data.location import Location
 from pyroset.data.pixels import Frame
 from pyroset.data.sources import read_inputs
@@ -89,12 +91,27 @@ def test_a_glob_takes_classes_from_parents_and_brackets_in_a_name_are_no_glob(tm
         (["1.png"], "taken as one class", ["data"]),
         (["1.png", "a/2.png"], "left out 1 image with no class", ["a"]),
         (["a/1.png", "b/.keep"], "b holds no images, so it is not a class", ["a"]),
-        (["inner/a/1.png", "inner/b/1.png"], "if its subfolders are the classes", ["inner", "inner"]),
     ],
 )
 def test_a_doubtful_layout_draws_a_warning(tmp_path, names, message, expected):
     with pytest.warns(PyrosetWarning, match=message):
         assert labels(load(save_tree(tmp_path / "data", *names)))[0] == expected
+
+
+def named(*names):
+    return clean(Dataset("x", as_images(noise(5 * len(names))).labelled(np.repeat(names, 5)))).classes
+
+
+@pytest.mark.parametrize("names", [("Cat", "cat"), ("sea lion", "Sea_Lion"), ("type1", "type 1"), ("07", "7.0")])
+def test_names_that_could_be_one_class_or_two_are_refused(names):
+    with pytest.raises(PyrosetError, match=r"differ only in how they are written: '.*' and '.*'; write them alike"):
+        named(*names)
+
+
+def test_letters_and_numbers_that_differ_are_classes():
+    assert named("1_11", "11_1", "111") == ["1_11", "11_1", "111"]
+    with pytest.warns(PyrosetWarning, match="different classes: 'A' and 'a'"):
+        assert named("A", "a") == ["A", "a"]
 
 
 def test_nothing_to_read_is_an_error(tmp_path):
