@@ -22,7 +22,7 @@ def comparison_tables(record: dict[str, Any]) -> str:
     fidelity = (_fidelity(head.replace("_", " "), numbers) for head, numbers in record["fidelity"].items())
     failures = [f"FAILED: {x['name']}, seed {x['seed']}: {x['error']}" for x in record["failures"]]
     cautions = [f"Warning: {x}" for x in fidelity_cautions(record)]
-    blocks = [_quality(record), _notes(record), _costs(record), *fidelity, wrapped(failures + cautions)]
+    blocks = [_quality(record), _notes(record), _guides(record), *fidelity, wrapped(failures + cautions)]
     return "\n\n".join(filter(None, blocks))
 
 
@@ -36,7 +36,7 @@ def _cell(x: dict[str, Any] | None, scale: float = 100, digits: int = 1) -> str:
     if x is None:
         return "- "
     deviation = "" if x["std"] is None else f"±{scale * x['std']:.{digits}f}"
-    return f"{scale * x['mean']:.{digits}f}{deviation}{_MARKS.get(x['standing'], ' ')}"
+    return f"{scale * x['mean']:.{digits}f}{deviation}{_MARKS.get(x.get('standing', ''), ' ')}"
 
 
 def _quality(record: dict[str, Any]) -> str:
@@ -46,7 +46,7 @@ def _quality(record: dict[str, Any]) -> str:
             _cell(row["values"]["closed_set_accuracy"]),
             _cell(row["values"].get("closed_set_nll"), 1, 2),
             _cell(row["values"].get("closed_set_ece")),
-            *(_cell(row["overall"].get(key)) for key in ("auroc", "rejected")),
+            *(_cell(row["overall"].get(key)) for key in ("auroc", "caught")),
         ]
         for row in record["rows"]
     ]
@@ -54,14 +54,15 @@ def _quality(record: dict[str, Any]) -> str:
 
 
 def _notes(record: dict[str, Any]) -> str:
-    seeds, rate = len(record["seeds"]), f"{100 * record['reject_rate']:.3g}%"
+    seeds, share = len(record["seeds"]), f"{100 * record['caught_at']:.3g}%"
     notes = [
         f"Mean ± standard deviation over {seeds} seeds. By a paired 95% interval over seeds and test images: * best; "
         f"= within {100 * record['margin']:g} point(s) of it; ? inconclusive; no mark, worse."
         if seeds > 1
         else "* best on one seed, which may be chance; an interval takes two or more.",
         "Accuracy, NLL and ECE are over the known classes. guide/entropy, guide/MI: the class head alone.",
-        f"AUROC, and share caught at a reject rate of {rate}: {', '.join(record['headline_sets'])}."
+        f"AUROC and caught are of {', '.join(record['headline_sets'])}. Caught is the share that scores above all but "
+        f"{share} of the known test images."
         if record["headline_sets"]
         else "There are no unknown images to test on, and too few classes to leave one out: add --unknown PATH.",
     ]
@@ -70,14 +71,23 @@ def _notes(record: dict[str, Any]) -> str:
     return wrapped(notes)
 
 
-def _costs(record: dict[str, Any]) -> str:
+def _guides(record: dict[str, Any]) -> str:
     styles = {"fit_seconds": ",.1f", "images_per_second": ",.0f", "megabytes": ",.1f"}
     rows = [
-        [_name(row["name"]), *(format(row["values"][key]["mean"], style) for key, style in styles.items())]
+        [
+            _name(row["name"]),
+            *(_cell(row[group].get("rejected")) for group in ("values", "overall")),
+            *(format(row["values"][key]["mean"], style) for key, style in styles.items()),
+        ]
         for row in record["rows"]
         if row["kind"] == "guide"
     ]
-    return table(["", "fit, s", "images/s", "MB"], rows) if rows else ""
+    header = ["", "knowns ", "unknowns ", "fit, s", "images/s", "MB"]
+    key = (
+        f"Knowns, unknowns: the shares that a guide's own threshold, set for {100 * record['reject_rate']:.3g}%, "
+        "rejects. They rise together, so neither is ranked."
+    )
+    return f"{table(header, rows)}\n\n{wrapped([key])}" if rows else ""
 
 
 def _fidelity(head: str, numbers: dict[str, Any]) -> str:

@@ -1,6 +1,7 @@
 import csv
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,9 +15,11 @@ from pyroset.analysis.comparison.trial import Trial
 from pyroset.cli.comparison_tables import comparison_tables
 from pyroset.data.inputs import as_images
 from pyroset.guides import MAP, SGLD
+from pyroset.report.notebook import Comparison
 from tests.synthetic import bars, blobs
 
 QUICK = ["--recipe", "paper", "--encoder", "none", "--draws", 8, "--option", "guide.min_steps=10"]
+RELEASED = Path(__file__).parents[1] / "released/format-2/comparison"
 
 
 def save_blobs(path):
@@ -70,6 +73,35 @@ def test_the_json_and_the_csv_agree(finished):
     assert [(line["row"], line["seeds"], float(line["held-out negatives auroc"])) for line in lines] == [
         (row["name"], "2", row["unknown"]["held-out negatives"]["auroc"]["mean"]) for row in rows
     ]
+
+
+def test_caught_is_ranked_at_an_equal_share_of_knowns_in_every_output(finished):
+    record = record_in(finished)
+    printed, table = comparison_tables(record).splitlines()[1:], Comparison(record).table
+    for row, line in zip(record["rows"], printed, strict=False):
+        caught, missed, rejected = (row["overall"][key] for key in ("caught", "fpr95_unknowns_accepted", "rejected"))
+        assert caught["values"] == pytest.approx([1 - x for x in missed["values"]])
+        assert caught["standing"] == missed["standing"]
+        assert "standing" not in rejected
+        assert line.split()[-1].startswith(f"{100 * caught['mean']:.1f}±")
+        assert table.loc[row["name"], ["caught", "unknowns_rejected"]].tolist() == [caught["mean"], rejected["mean"]]
+    assert (table["caught"] != table["unknowns_rejected"]).any()
+
+
+def test_new_columns_of_the_csv_follow_the_released_ones(finished):
+    released, now = ((x / "comparison.csv").read_text("utf-8-sig").splitlines()[0] for x in (RELEASED, finished))
+    assert now.startswith(f"{released},overall caught,")
+
+
+def test_a_reject_rate_that_is_asked_for_is_the_share_that_caught_is_taken_at(compare, finished, tmp_path):
+    said = compare(tmp_path, "--reject-rate", 0.5, guides=["map"], seeds=1).stdout
+    assert "all but 50% of the known test images" in " ".join(said.split())
+    half, usual = (
+        {row["name"]: row["overall"]["caught"]["values"][0] for row in record_in(x)["rows"]}
+        for x in (tmp_path, finished)
+    )
+    assert min(gains := [half[name] - usual[name] for name in half]) >= 0
+    assert max(gains) > 0
 
 
 def test_an_interrupted_comparison_resumes_to_the_same_result(compare, finished, tmp_path, monkeypatch):

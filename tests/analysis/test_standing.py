@@ -75,6 +75,24 @@ def test_even_weights_give_the_plain_measures_and_others_those_of_repeated_image
 
 
 @pytest.mark.parametrize(
+    ("known", "unknown", "share", "expected"),
+    [
+        (range(100), [93.5, 94, 94.5, 200], 0.05, 0.5),
+        (range(100), [89, 89.5, 94.5, 200], 0.1, 0.75),
+        (range(10), [8.5, 9.5], 0.05, 0.5),
+        ([0] * 100, [0] * 4, 0.05, 0),
+        ([0] * 90 + [1] * 10, [1, 1, 1, 2], 0.05, 0.25),
+    ],
+    ids=["5%", "10%", "too few to give one up", "all tie", "the highest tie"],
+)
+def test_caught_gives_up_no_more_knowns_than_the_share_and_ties_do_not_help(known, unknown, share, expected):
+    known, unknown = (bootstrap.Scores(np.array(x, float), weights_of(len(x))) for x in (known, unknown))
+    found = bootstrap.caught(known, unknown, share)
+    assert found[0] == pytest.approx(expected)
+    assert found[1:].std() > 0.05 or not expected
+
+
+@pytest.mark.parametrize(
     ("interval", "expected"),
     [
         ([-0.009, 0.002], "tie"),
@@ -102,13 +120,14 @@ def summary_of(key, values):
 
 def test_pairing_tells_a_small_steady_gap_from_a_large_noisy_one():
     values = {"best": [0.9, 0.6, 0.6], "steady": [0.87, 0.571, 0.569], "noisy": [0.05, 0.7, 0.02], "once": [1.0]}
-    found = summary_of("accuracy", values)
+    found = summary_of("closed_set_accuracy", values)
     assert [x["standing"] for x in found.values()] == ["best", "worse", "inconclusive", "untested"]
 
 
-def test_nll_is_ranked_only_against_nll_over_the_same_labels():
+def test_what_a_row_wins_by_saying_unknown_more_or_less_often_is_not_ranked():
     values = {"map": [0.5] * 3, "dropout": [0.4] * 3, "map alone": [0.1] * 3}
-    assert [x["best"] for x in summary_of("nll", values).values()] == ["dropout", "dropout", "map alone"]
+    for key in ("rejected", "accuracy", "nll", "brier", "ece"):
+        assert all(set(x) == {"mean", "std", "values"} for x in summary_of(key, values).values())
     assert {x["best"] for x in summary_of("closed_set_nll", values).values()} == {"map alone"}
 
 

@@ -1,5 +1,9 @@
+import shutil
+from pathlib import Path
+
 import pytest
 
+from pyroset.base.files import read_json
 from tests.report.pages import report
 from tests.report.saved import save_comparison
 
@@ -34,6 +38,26 @@ def test_the_table_and_the_conclusion_follow_the_intervals(tmp_path):
     assert "quickest" not in summary
     assert not page.all("u")
     assert all(page.get(name) for name in ("quality-fit-time", "quality-speed", "reliability", "entropy-unknown-1"))
+
+
+@pytest.mark.parametrize("release", ["format-1", "format-2"])
+def test_a_released_comparison_is_ranked_at_an_equal_share(tmp_path, undrawn, release):
+    saved = read_json(
+        Path(shutil.copy(Path(__file__).parents[1] / f"released/{release}/comparison/comparison.json", tmp_path))
+    )
+    page = report(tmp_path)
+    caught = {row["name"]: 1 - row["overall"]["fpr95_unknowns_accepted"]["mean"] for row in saved["rows"]}
+    shown = {name: page.get("quality").rows()[name][1].split() for name in caught}
+    assert {name: x[0] for name, x in shown.items()} == {name: f"{100 * x:.2f}" for name, x in caught.items()}
+    assert [caught[name] for name, x in shown.items() if "best" in x] == [max(caught.values())]
+    assert "Caught at 5%" in page.get("quality").text
+    assert not any("best" in page.get(name).text for name in ("own-threshold", "open-set"))
+
+
+def test_the_interval_of_an_earlier_comparison_is_turned_with_its_measure(tmp_path, undrawn):
+    missed = save_comparison(tmp_path, AUROCS)["rows"][0]["overall"]["fpr95_unknowns_accepted"]
+    low, high = (100 * x for x in missed["interval"])
+    assert report(tmp_path).get("quality").rows()["dropout"][1] == f"4.00 ± 1.00 worse [{-high:+.2f}, {-low:+.2f}]"
 
 
 def test_the_quickest_guide_that_is_shown_to_tie_is_recommended(tmp_path, undrawn):

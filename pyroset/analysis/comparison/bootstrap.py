@@ -46,6 +46,12 @@ class Scores(NamedTuple):
         return cumulative[np.searchsorted(self.values[order], thresholds, side="right")]
 
 
+def caught(known: Scores, unknown: Scores, share: float) -> np.ndarray:
+    """The share of unknowns that score above all but `share` of the knowns. One that ties with those is missed."""
+    kept, missed = known.share_up_to(known.values), unknown.share_up_to(known.values)
+    return 1 - missed.min(0, where=kept >= 1 - share - _ROUNDING, initial=1)
+
+
 def separation(known: Scores, correct: np.ndarray, unknown: Scores) -> Measures:
     """As `metrics.separation`."""
     thresholds = np.unique(np.concatenate([[-np.inf], known.values, unknown.values]))
@@ -54,6 +60,6 @@ def separation(known: Scores, correct: np.ndarray, unknown: Scores) -> Measures:
     return {
         "auroc": np.trapezoid(kept, missed, axis=0),
         "fpr95_knowns_rejected": 1 - kept.max(0, where=missed <= 0.05 + _ROUNDING, initial=0),
-        "fpr95_unknowns_accepted": missed.min(0, where=kept >= 0.95 - _ROUNDING, initial=1),
+        "fpr95_unknowns_accepted": 1 - caught(known, unknown, 0.05),
         "oscr": np.trapezoid(right, missed, axis=0),
     }

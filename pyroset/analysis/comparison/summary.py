@@ -7,9 +7,15 @@ from scipy import stats
 
 MARGIN = 0.01
 """Within which two methods tie: a point of a share, or a hundredth of a nat."""
-_UNRANKED = ("fit_seconds", "images_per_second", "megabytes")  # they have no test images to vary over
-_OWN_LABELS = ("nll", "brier", "ece")  # over K + 1 labels for a row with a set head, and over K for the others
-_LOWER_IS_BETTER = (*_OWN_LABELS, "fpr95_knowns_rejected", "fpr95_unknowns_accepted", "fit_seconds", "megabytes")
+CAUGHT_AT = 0.05
+"""The share of the test knowns that every row gives up for its `caught`, unless a reject rate is asked for."""
+# Each sees the knowns or the unknowns alone, so a row would win it just by saying "unknown" less often, or more.
+_UNRANKED = ("rejected", "accuracy", "nll", "brier", "ece")
+_COSTS = ("fit_seconds", "images_per_second", "megabytes")  # they have no test images to vary over
+_LOWER_IS_BETTER = (
+    *("closed_set_nll", "closed_set_brier", "closed_set_ece"),
+    *("fpr95_knowns_rejected", "fpr95_unknowns_accepted", "fit_seconds", "megabytes"),
+)
 _ORDER = ("guide", "alone", "baseline")
 
 Row = dict[str, Any]
@@ -66,9 +72,9 @@ def summarise(
                 "std": float(np.std(values, ddof=1)) if values[1:] else None,
                 "values": values,
             }
-            if column != ("values", "rejected"):  # every row aims at the same rate
-                best = _best_rival(name, column, measured, rows)
-                is_tested = name != best and column[-1] not in _UNRANKED
+            if column[-1] not in _UNRANKED:
+                best = _best(column[-1], measured)
+                is_tested = name != best and column[-1] not in _COSTS
                 interval = paired_interval(seeds, measured[best], fewest_images(column)) if is_tested else None
                 cell |= {
                     "best": best,
@@ -88,17 +94,34 @@ def summarise(
     return sorted(rows.values(), key=lambda row: _ORDER.index(row["kind"]))
 
 
+def with_caught(row: Row) -> Row:
+    """A summarised row of release 0.1 or 0.2, which ranked one-sided measures and kept only 1 − `caught` at 5%."""
+
+    def ranked_fairly(measures: dict[str, Any]) -> dict[str, Any]:
+        found = {
+            name: {key: x[key] for key in ("mean", "std", "values")} if name in _UNRANKED else x
+            for name, x in measures.items()
+        }
+        if missed := measures.get("fpr95_unknowns_accepted"):
+            found["caught"] = missed | {
+                "mean": 1 - missed["mean"],
+                "values": [1 - x for x in missed["values"]],
+                "interval": missed["interval"] and [-x for x in reversed(missed["interval"])],
+            }
+        return found
+
+    unknown = {name: ranked_fairly(x) for name, x in row["unknown"].items()}
+    return row | {"values": ranked_fairly(row["values"]), "overall": ranked_fairly(row["overall"]), "unknown": unknown}
+
+
 def _mean(seeds: BySeed) -> float:
     return float(np.mean([x[0] for x in seeds.values()]))
 
 
-def _best_rival(name: str, column: Column, measured: dict[str, BySeed], rows: dict[str, Row]) -> str:
-    """Among the rows whose measure means the same, and that finished most seeds."""
-    rivals = list(measured)
-    if column[-1] in _OWN_LABELS:
-        rivals = [x for x in rivals if (rows[x]["kind"] == "guide") == (rows[name]["kind"] == "guide")]
-    sign = -1 if column[-1].removeprefix("closed_set_") in _LOWER_IS_BETTER else 1
-    return max(rivals, key=lambda x: (len(measured[x]), sign * round(_mean(measured[x]), 9)))
+def _best(measure: str, measured: dict[str, BySeed]) -> str:
+    """Among the rows that finished most seeds."""
+    sign = -1 if measure in _LOWER_IS_BETTER else 1
+    return max(measured, key=lambda x: (len(measured[x]), sign * round(_mean(measured[x]), 9)))
 
 
 def _by_column(

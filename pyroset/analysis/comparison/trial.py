@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from pyroset.analysis.comparison import bootstrap
 from pyroset.analysis.comparison.baselines import BANK, Baseline, BaselineInputs, baselines
-from pyroset.analysis.comparison.summary import Row
+from pyroset.analysis.comparison.summary import CAUGHT_AT, Row
 from pyroset.analysis.fidelity import against_nuts
 from pyroset.base.batches import in_batches
 from pyroset.base.messages import note
@@ -63,9 +63,9 @@ def _as_lists(measures: bootstrap.Measures) -> dict[str, Any]:
 
 
 class Trial:
-    """Every row rejects by its own conformal threshold at one rate, so that shares rejected can be compared.
+    """The same held-out images set every row's own threshold, so cross-fitting calibrates none.
 
-    The same held-out images set every row's threshold, so cross-fitting calibrates none.
+    Those thresholds still reject unequal shares of the test knowns, so `caught` is taken at an equal one.
     """
 
     def __init__(
@@ -200,8 +200,10 @@ class Trial:
         costs = {"fit_seconds": cost.fit_seconds, "images_per_second": cost.images_per_second}
         known, unknown = bootstrap.Scores(test.score, weights), {}
         for set_name, x, of_set in zip(self.splits.unknown_tests, others, of_others, strict=True):
-            separation = bootstrap.separation(known, correct, bootstrap.Scores(x.score, of_set))
-            unknown[set_name] = _as_lists(separation | {"rejected": is_rejected(x) @ of_set})
+            scores = bootstrap.Scores(x.score, of_set)
+            caught = bootstrap.caught(known, scores, self.settings.reject_rate or CAUGHT_AT)
+            separation = bootstrap.separation(known, correct, scores)
+            unknown[set_name] = _as_lists(separation | {"rejected": is_rejected(x) @ of_set, "caught": caught})
         values = _as_lists(measures) | costs | {"megabytes": cost.nbytes / 1e6}
         row: Row = {"name": name, "kind": kind, "values": values, "unknown": unknown}
         if test.probs is not None:
