@@ -105,7 +105,7 @@ class Comparison:
 
     def _cells(self, field: str) -> pd.DataFrame:
         def of(row: dict[str, Any]) -> dict[str, Any]:
-            overall = {"caught" if key == "rejected" else key: x for key, x in row["overall"].items()}
+            overall = {"unknowns_rejected" if key == "rejected" else key: x for key, x in row["overall"].items()}
             return {key: x.get(field) for key, x in (overall | row["values"]).items()}
 
         rows = self.record["rows"]
@@ -174,9 +174,10 @@ class Comparison:
         return pd.DataFrame(shown, means.index).assign(**{"Fit, s": means["fit_seconds"].round(1)})
 
     def _key(self) -> str:
+        caught = f"Caught is at {100 * self.record['caught_at']:.3g}% of the known test images rejected."
         if len(self.record["seeds"]) == 1:
-            return "★ best on one seed, which may be chance."
-        return f"★ best; = within {self.record['margin']:g} of it; ? inconclusive; no mark, worse."
+            return f"★ best on one seed, which may be chance. {caught}"
+        return f"★ best; = within {self.record['margin']:g} of it; ? inconclusive; no mark, worse. {caught}"
 
     def _cautions(self) -> list[str]:
         failures = [f"{x['name']} failed on seed {x['seed']}: {x['error']}" for x in self.record["failures"]]

@@ -4,7 +4,7 @@ import csv
 from pathlib import Path
 from typing import Any
 
-from pyroset.analysis.comparison.summary import MARGIN, Row, summarise
+from pyroset.analysis.comparison.summary import MARGIN, Row, summarise, with_caught
 from pyroset.base.errors import PyrosetError
 from pyroset.base.files import atomic_file, read_json, write_json
 from pyroset.data.tables import as_text
@@ -27,16 +27,17 @@ def write_record(folder: Path, record: Record) -> None:
 def _line(row: Row) -> dict[str, Any]:
     """Each measure's mean, deviation and interval against the best row. Columns that are newer go last."""
     line = {"row": as_text(row["name"]), "kind": row["kind"], "seeds": len(row["seeds"])}
-    newer = dict[str, Any]()
+    newer, newest = dict[str, Any](), dict[str, Any]()
     groups = {"": row["values"], "overall ": row["overall"]} | {f"{name} ": x for name, x in row["unknown"].items()}
     for prefix, measures in groups.items():
         for key, x in measures.items():
             low, high = x.get("interval") or (None, None)
             cells = {"": x["mean"], " std": x["std"], " vs best low": low, " vs best high": high}
-            columns = newer if key in ("closed_set_nll", "closed_set_brier", "closed_set_ece") else line
+            later = newest if key == "caught" else newer
+            columns = later if key in ("closed_set_nll", "closed_set_brier", "closed_set_ece", "caught") else line
             columns |= {as_text(f"{prefix}{key}{suffix}"): value for suffix, value in cells.items()}
-            newer[as_text(f"{prefix}{key} standing")] = x.get("standing")
-    return line | newer
+            later[as_text(f"{prefix}{key} standing")] = x.get("standing")
+    return line | newer | newest
 
 
 def read_record(folder: Path) -> Record:
@@ -46,7 +47,10 @@ def read_record(folder: Path) -> Record:
         raise PyrosetError(f"{path} is not the record of a pyroset comparison")
     if record["format"] > FORMAT:
         raise PyrosetError(f"{folder} has the newer format {record['format']}, not {FORMAT}; upgrade pyroset")
-    return _upgraded(record) if record["format"] == 1 else record
+    record = _upgraded(record) if record["format"] == 1 else record
+    return (
+        record if "caught_at" in record else record | {"caught_at": 0.05, "rows": [*map(with_caught, record["rows"])]}
+    )
 
 
 def summarised(record: Record, by_seed: dict[int, list[Row]]) -> Record:

@@ -12,6 +12,7 @@ import torch
 from pyroset.analysis.comparison.leaving_out import LEFT_OUT, MIN_CLASSES, classes_to_leave_out, without_classes
 from pyroset.analysis.comparison.plan import Plan
 from pyroset.analysis.comparison.record import FORMAT, Record, fidelity_cautions, summarised, write_record
+from pyroset.analysis.comparison.summary import CAUGHT_AT
 from pyroset.analysis.comparison.trial import Trial
 from pyroset.base.cluster import ordered_map, worker_number
 from pyroset.base.devices import resolve_device, worker_device
@@ -62,6 +63,7 @@ def compare(plan: Plan, command: str, *, force: bool = False, client: Any = None
         "headline_sets": [name for name in unknown_sets if name not in splits.seen_kinds] or unknown_sets,
         "left_out": {str(seed): names for seed, names in left_out.items()},
         "margin": plan.margin,
+        "caught_at": base.reject_rate or CAUGHT_AT,
         "bootstrapped": True,
         "settings": {name: settings.to_json() for name, settings in plan.entries.items()},
         "versions": versions(),
