@@ -16,8 +16,8 @@ from pyroset.data.dataset import Dataset, separate_unknowns
 from pyroset.data.images import NO_IMAGES, Images
 from pyroset.data.location import Location
 from pyroset.data.masks import Mask, masks_in, mvtec_masks
-from pyroset.data.names import UNKNOWN, listed, warn_of_lookalikes
-from pyroset.data.sources import read_inputs
+from pyroset.data.names import UNKNOWN, check_spellings, listed
+from pyroset.data.sources import read_unknowns
 from pyroset.data.splits import class_indices
 from pyroset.model.fitted import FittedModel
 from pyroset.model.storage import read_model
@@ -134,7 +134,7 @@ def _evaluate(
         splits = find_splits(Run.open(path))
         name, known, sets, seen = "the test split", splits.test, splits.unknown_tests, splits.seen_kinds
     own_names = Images.join(sets.values()).names() if own_masks else []
-    sets = with_more_sets(model, sets, {source: read_inputs([source]) for source in unknown_paths})
+    sets = with_more_sets(model, sets, {source: read_unknowns(source) for source in unknown_paths})
     fitted = Run.open(path).fitted_digests() if is_run(path) else np.zeros(0)
     for title, images in [(name, known), *sets.items()]:
         if count := int(np.isin(images.digests, fitted).sum()):
@@ -160,6 +160,6 @@ def _in_models_terms(images: Images, data: Dataset, classes: list[str]) -> Image
         if len(good) == 1 and good[0] in labels:
             warn(f"{good[0]!r} is taken as the model's one class, {classes[0]!r}; give other images with --unknown")
             return images.labelled(np.where(images.labels == good[0], classes[0], images.labels))
-    if not labels <= set(classes):
-        warn_of_lookalikes([*classes, *labels])
+    if others := labels - set(classes):
+        check_spellings(others, classes)
     return images

@@ -50,7 +50,8 @@ reading = _all(
         "--class-depth",
         type=click.IntRange(1, 20),
         metavar="N",
-        help="How many levels of folders name a class; 2 gives Birds/Robin.  [default: 1]",
+        help="How many levels of folders name a class; 2 gives Birds/Robin. Give it if fit doubts that they are "
+        "classes.  [default: 1]",
     ),
     click.option("--label-column", metavar="NAME", help="The column of a CSV that holds the labels."),
     data_dir,

@@ -9,7 +9,7 @@ import numpy as np
 from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import note, warn
 from pyroset.data.images import NO_IMAGES, Images
-from pyroset.data.names import UNKNOWN, counted, listed, natural_order, warn_of_lookalikes
+from pyroset.data.names import UNKNOWN, check_spellings, counted, listed, natural_order
 from pyroset.data.scale import InputScale
 from pyroset.data.scaling import find_scale
 from pyroset.data.skipped import skip
@@ -66,7 +66,7 @@ def clean(data: Dataset, scale: InputScale | None = None, *, will_read: bool = T
     data = replace(data.map(lambda images: images.with_scale(scale).identified(will_read=will_read)), scale=scale)
     data = _separate_negatives(data)
     classes = data.classes
-    warn_of_lookalikes(Images.join([data.train, data.val, data.test]).labels.tolist())
+    check_spellings(Images.join([data.train, data.val, data.test]).labels.tolist())
     if stray := sorted(set(data.val.labels.tolist()) - set(classes)):
         warn(f"the training images lack these validation classes, which count as unknown: {listed(stray)}")
         is_stray = np.isin(data.val.labels, stray)

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 
 from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import warn
@@ -48,14 +48,15 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
-def warn_of_lookalikes(names: Iterable[str]) -> None:
-    """Refuse names that could be one class or two. Single characters, as `A` and `a`, are two."""
+def check_spellings(names: Collection[str], settled: Collection[str] = ()) -> None:
+    """Refuse names that could be one class or two. Single characters, as `A` and `a`, and `settled` ones are two."""
     alike = defaultdict(list)
-    for name in sorted(set(names)):
+    for name in sorted({*names, *settled}):
         plain = re.sub(r"(?<=\w)[\s_-]+(?=\w)", " ", unicodedata.normalize("NFKC", name).casefold())
         plain = re.sub(r"(?<!\d) | (?!\d)", "", plain)  # 1_11 is not 11_1
         alike[re.sub(r"^0*([0-9]+)(\.0+)?$", r"\1", plain)].append(name)
-    groups = {" and ".join(map(repr, group)): max(map(len, group)) for group in alike.values() if len(group) > 1}
+    doubtful = [group for group in alike.values() if len(group) > 1 and not set(group) <= set(settled)]
+    groups = {" and ".join(map(repr, group)): max(map(len, group)) for group in doubtful}
     if words := [text for text, length in groups.items() if length > 1]:
         raise PyrosetError(
             f"these classes differ only in how they are written: {listed(words)}; "

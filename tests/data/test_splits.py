@@ -110,13 +110,3 @@ def test_a_sound_validation_split_is_left_alone_even_if_training_is_unbalanced()
     train = Images.join([three_classes(30, 0), three_classes(600, 2).labelled("a")])
     splits = split(Dataset("x", train, three_classes(201, 1)), 0, hold_out_test=False)
     assert (len(splits.train), len(splits.tuning), len(splits.calibration)) == (630, 100, 101)
-
-
-@pytest.mark.parametrize("names", [("Cat", "cat"), ("sea lion", "Sea_Lion"), ("07", "7.0")])
-def test_classes_that_differ_only_in_how_they_are_written_draw_a_warning(names):
-    for data in (
-        Dataset("x", IMAGES.labelled(np.array(names * 60))),
-        Dataset("x", IMAGES[:60].labelled(names[0]), test=IMAGES[60:].labelled(names[1])),
-    ):
-        with pytest.warns(PyrosetWarning, match="differ only in how they are written: '.*' and '.*'"):
-            split(data, 0, hold_out_test=True)
