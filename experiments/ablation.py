@@ -16,7 +16,7 @@ from pyroset.data.dataset import Dataset
 from pyroset.guides import MAP, Dropout, Laplace, MeanField
 from pyroset.model.novelty import SCORE_MEANINGS, view_and_kind
 from pyroset.predictive import metrics
-from pyroset.predictive.conformal import LEAST_DEFAULT
+from pyroset.predictive.conformal import RATES
 from pyroset.predictive.decision import unknown_score
 from pyroset.predictive.marginal import marginalise
 from pyroset.training.fitting import fit_head, prepare_training_data
@@ -84,7 +84,7 @@ def ablate(
             for name, x in zip(start.splits.unknown_tests, unknown, strict=True)
             for measure, value in (
                 ("AUROC", metrics.auroc(known, x)),
-                ("caught", float((x > np.quantile(known, 1 - LEAST_DEFAULT)).mean())),
+                ("caught", float((x > np.quantile(known, 1 - RATES[0])).mean())),
             )
         }
         for title, (known, *unknown) in scores.items()
@@ -127,7 +127,7 @@ def main() -> None:
     ordered = sorted(titles, key=lambda title: (title.startswith("Only:"), title.startswith("Without:")))
     sections = [
         "AUROC in percent, but for the last two columns, which are at the threshold that rejects "
-        f"{LEAST_DEFAULT:.0%} of the known images. Each is a mean over three or four cases that no benchmark tests on, where case *i* has seed *i*. "
+        f"{RATES[0]:.0%} of the known images. Each is a mean over three or four cases that no benchmark tests on, where case *i* has seed *i*. "
         "The set head is at its mode unless a row names a guide, and is fitted again for each row. A kind of score is added or "
         "removed in every view at once. A difference of a few tenths may be chance, and on blood cells one of two points.",
         "- **Photos:** 15 classes of CIFAR-100, other splits of EuroSAT's training files, the coffee leaves that the benchmark "

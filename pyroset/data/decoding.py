@@ -9,7 +9,7 @@ from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from PIL import ExifTags, Image, ImageSequence, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from pyroset.base.errors import PyrosetError, PyrosetWarning, first_line
 from pyroset.base.messages import QUIET_LIBRARIES
@@ -63,17 +63,11 @@ def decode(
 ) -> Decoded:
     """With `min_side`, the picture is halved for as long as both its sides stay that long.
 
-    If `strict`, an image is refused where most of it would be lost: further pages, or pixels beyond the `levels`.
+    If `strict`, a 16-bit image is refused where most of it would be lost to the `levels`.
     """
     with _opened(source) as picture:
-        if (
-            picture is not source
-            and picture.format not in _FRAMES_ARE_NOT_PAGES
-            and getattr(picture, "is_animated", False)
-        ):
-            if strict:
-                _require_one_page(picture)
-            picture.seek(0)
+        if picture is not source and picture.format not in _FRAMES_ARE_NOT_PAGES:
+            _check_pages(picture, remark)
         if (deep := _16_bit_pixels(picture, source)) is not None and strict:
             check_levels(deep, levels, remark)
         size, factor = picture.size, shrink_factor(min(picture.size), min_side)
@@ -158,12 +152,14 @@ def _opened(source: Source) -> Iterator[Any]:
         raise PyrosetError(getattr(error, "strerror", None) or first_line(error)) from None
 
 
-def _require_one_page(picture: Image.Image) -> None:
-    """Smaller pages after the first are its previews."""
-    areas = (page.width * page.height for page in ImageSequence.Iterator(picture))
-    first = next(areas)
-    if any(area >= first for area in areas):
-        raise PyrosetError("it has several pages or frames; save each one that you mean as a file of its own")
+def _check_pages(picture: Any, remark: Remark) -> None:
+    if getattr(picture, "is_animated", False):
+        try:
+            count = f"{picture.n_frames:,}"
+        except Exception:  # a later page is damaged, which does not harm the first
+            count = "several"
+        picture.seek(0)
+        remark(f"has {count} pages or frames, and only the first is read")
 
 
 def _transposition(picture: Image.Image) -> Image.Transpose | None:

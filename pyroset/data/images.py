@@ -30,6 +30,8 @@ class Batch(NamedTuple):
     """Of the readable images, as `Store.read` gives them."""
     errors: dict[int, str]
     """Why each other image is missing, by its position in `images`."""
+    start: int = 0
+    """The position of its first image among those that `read_ahead` reads."""
 
     def whole(self) -> np.ndarray:
         """`values`, if no image is missing. Otherwise an error names the first that is."""
@@ -147,7 +149,8 @@ class Images:
 
     def read_ahead(self, frame: Frame | None, batch_size: int, title: str) -> Iterable[Batch]:
         """Threads decode the next batches while the caller works on this one. `title` names that work's progress."""
-        return progress(self._read_ahead(frame, batch_size), title, ceil(len(self) / batch_size))
+        batches = (x._replace(start=n * batch_size) for n, x in enumerate(self._read_ahead(frame, batch_size)))
+        return progress(batches, title, ceil(len(self) / batch_size))
 
     def _read_ahead(self, frame: Frame | None, batch_size: int) -> Iterator[Batch]:
         if len(self) < 2 or not any(store.is_slow_to_read(frame) for store, _ in self.stretches()):

@@ -15,11 +15,13 @@ from pyroset.data.images import Images
 from pyroset.data.names import UNKNOWN, listed
 from pyroset.data.scale import InputScale
 
-PARTS = ("train", "tuning", "calibration", "test", "negatives", "unlabeled")
+PARTS = ("train", "tuning", "calibration", "test", "negatives", "unlabeled", "near_copies")
 FITTED_PARTS = PARTS[:3]
 _SHARE, _MAX_HELD_OUT, _MAX_TESTED = 0.2, 5000, 10_000
 _MANY_IMAGES, _MANY_PER_CLASS = 5000, 100  # from here, holding some out costs little
 _ENOUGH_TO_CALIBRATE = 99  # for a reject rate of 1%
+_TELLING_SHARE = 0.1  # of a given split
+_LEFT_OUT = "no figure counts them"
 
 
 class HoldOut(Enum):
@@ -43,6 +45,8 @@ class Splits:
     test: Images
     negatives: Images
     unlabeled: Images
+    near_copies: Images
+    """Images that were given as tests, but are in a group with one that is fitted on. No figure counts them."""
     unknown_tests: dict[str, Images]
     seen_kinds: tuple[str, ...]
     scale: InputScale
@@ -51,7 +55,9 @@ class Splits:
 
     @property
     def n_calibrating(self) -> int:
-        return len(self.calibration) or len(self.train.without(self.picked))
+        """Cross-fitting cannot hold out a class that lies in one group."""
+        alone = [name for name, count in _groups_by_class(self.train).items() if count == 1]
+        return len(self.calibration) or len(self.train[~np.isin(self.train.labels, alone)].without(self.picked))
 
     @property
     def fitted_on(self) -> Images:
@@ -101,9 +107,10 @@ def divide(
 
     `n_needed` is how many calibration images a reject rate needs that the caller asked for.
     """
-    data, random = with_enough_groups(data, hold_out_test=hold_out_test), np.random.default_rng(seed)
-    train, val, test, negatives = data.train, data.val, data.test, data.negatives
-    unknown_tests = dict(data.unknown_tests)
+    random, negatives, unknown_tests = np.random.default_rng(seed), data.negatives, dict(data.unknown_tests)
+    val, shared = _apart_from(data.train, data.val, "validation", "they are trained on instead")
+    train = Images.join([data.train, shared])
+    test, near_copies = _apart_from(Images.join([train, val]), data.test, "test", _LEFT_OUT)
     if hold_out_test and not len(test):
         test, train = _hold_out(train, min(round(_SHARE * len(train)), _MAX_TESTED), random, "test", groups_left=2)
         note(f"no test split was given, so {len(test):,} images are held out as one")
@@ -125,8 +132,36 @@ def divide(
     tuning, calibration = val[:0], val
     if hold_out is HoldOut.TUNING_AND_CALIBRATION:
         tuning, calibration = _halves(val, random)
-    parts = train, tuning, calibration, test, negatives, data.unlabeled.labelled("")
-    return without_leaks(Splits(data.classes, *parts, unknown_tests, data.seen_kinds, data.scale))
+    parts = train, tuning, calibration, test, negatives, data.unlabeled.labelled(""), near_copies
+    splits = Splits(data.classes, *parts, unknown_tests, data.seen_kinds, data.scale)
+    _warn_of_classes_in_few_groups(splits, is_tested=hold_out_test)
+    return without_leaks(splits)
+
+
+def with_whole_groups(splits: Splits) -> Splits:
+    """For a refit, which keeps each image in its part although new groups may straddle the parts."""
+    tuning, more = _apart_from(splits.train, splits.tuning, "tuning", "they are trained on instead")
+    trained = Images.join([splits.train, splits.tuning])
+    calibration, others = _apart_from(trained, splits.calibration, "calibration", "they are trained on instead")
+    given = Images.join([splits.test, splits.near_copies])
+    test, near_copies = _apart_from(splits.fitted_on, given, "test", _LEFT_OUT)
+    if not len(test) or (len(splits.calibration) and not len(calibration)):
+        raise PyrosetError(
+            f"every {'calibration' if len(test) else 'test'} image is now in a group with a training image; "
+            "fit afresh, without --from"
+        )
+    train = Images.join([splits.train, more, others])
+    return replace(splits, train=train, tuning=tuning, calibration=calibration, test=test, near_copies=near_copies)
+
+
+def _apart_from(trained: Images, held_out: Images, part: str, consequence: str) -> tuple[Images, Images]:
+    """The held-out images that share no group with a trained one, and those that do."""
+    if (is_shared := np.isin(held_out.group_ids, trained.group_ids)).any():
+        (warn if is_shared.mean() > _TELLING_SHARE else note)(
+            f"{is_shared.sum():,} of the {len(held_out):,} {part} images are near-copies of training images, "
+            f"or in a group with some, so {consequence}"
+        )
+    return held_out[~is_shared], held_out[is_shared]
 
 
 def with_calibration(splits: Splits, seed: int) -> Splits:
@@ -139,16 +174,17 @@ def with_calibration(splits: Splits, seed: int) -> Splits:
     return replace(splits, train=splits.train.without(val.digests), tuning=tuning, calibration=calibration)
 
 
-def with_enough_groups(data: Dataset, *, hold_out_test: bool) -> Dataset:
-    """A class needs a group to train on, one to calibrate on, and maybe one to test on. With fewer, it has none."""
-    known, needed = Images.join([data.train, data.val]), 2 + (hold_out_test and not len(data.test))
-    if not (lacking := [name for name, count in _groups_by_class(known).items() if count < needed]):
-        return data
-    warn(
-        f"these classes have fewer than {needed} groups, so their groups are ignored, which flatters every figure: "
-        f"{listed(lacking)}; add images from other occasions"
-    )
-    return data.map(lambda images: images.with_group_ids(np.where(np.isin(images.labels, lacking), 0, images.groups)))
+def _warn_of_classes_in_few_groups(splits: Splits, *, is_tested: bool) -> None:
+    """A class needs a group to train on, one to calibrate on, and one to test on."""
+    groups = _groups_by_class(splits.fitted_on)
+    uncalibrated = [name for name in splits.classes if groups[name] < 2]
+    untested = [name for name in splits.classes if is_tested and groups[name] < 3 and name not in splits.test.labels]
+    for names, figure in ((untested, "the test results"), (uncalibrated, "the reject rate")):
+        if names:
+            warn(
+                f"these classes lie in too few groups to hold one out, so they are left out of {figure}: "
+                f"{listed(names, 10)}; add images of them from other occasions"
+            )
 
 
 def _groups_by_class(images: Images) -> Counter[str]:
@@ -163,15 +199,16 @@ def _hold_out(
     taken, rest = stratified_sample(images, count, random, groups_left)
     if not len(taken):
         raise PyrosetError(
-            f"the images lie in too few groups to spare one to {purpose} on; add images, or give finer groups"
+            f"the images lie in too few groups to spare one to {purpose} on, and a group is never split; add images "
+            "from other occasions, or if they are not near-copies, give finer groups or recipe.near_copies=false"
         )
     return taken, rest
 
 
 def _halves(val: Images, random: np.random.Generator) -> tuple[Images, Images]:
-    """Tuning and calibration images. A single group must serve as both."""
+    """Tuning and calibration images. A single group calibrates."""
     if len(np.unique(val.group_ids)) == 1:
-        val = val.with_group_ids(val.digests)
+        return val[:0], val
     return stratified_sample(val, len(val) // 2, random)
 
 

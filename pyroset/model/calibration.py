@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import bdtrc
 from torch import Tensor
 
+from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import warn
 from pyroset.data.images import Images
 from pyroset.data.names import listed
@@ -18,11 +19,11 @@ _TIMES_THE_RATE, _SIGNIFICANCE = 2.5, 0.01  # of a class that suffers
 
 
 def choose_rate(requested: float | None, n_calibration: int, kept: float | None = None) -> float:
-    """`requested`, which must be possible. With none, the rate that is to be `kept` or else the default, if possible."""
+    """`requested`, which must be possible. With none, that to be `kept` or else the default, as far as possible."""
     if requested is not None:
         conformal.check_rate(requested, n_calibration)
         return float(requested)
-    wanted = kept or min(conformal.default_rate(n_calibration), conformal.MOST_DEFAULT)
+    wanted = kept or conformal.steady_rate(n_calibration)
     if (rate := max(wanted, conformal.least_rate(n_calibration))) > wanted:
         warn(
             f"the reject rate is {100 * rate:.3g}%, the smallest that {n_calibration} calibration images can "
@@ -58,13 +59,17 @@ def _warn_of_suffering(by_class: dict[str, dict[str, int]], rate: float) -> None
         )
 
 
-def warn_if_too_familiar(p_values: np.ndarray) -> None:
+def check_familiarity(p_values: np.ndarray, *, knows_its_images: bool) -> None:
     """New images have p-values of about a half on average, or less."""
-    if p_values.mean() > max(_TOO_FAMILIAR, 0.5 + len(p_values) ** -0.5):
-        warn(
-            "these images look far more familiar than those that set the present threshold; if they are training "
-            "images or near-copies of some, the new threshold will reject too much"
+    if p_values.mean() <= max(_TOO_FAMILIAR, 0.5 + len(p_values) ** -0.5):
+        return
+    cause = "these images look far more familiar than those that set the present threshold"
+    if not knows_its_images:
+        raise PyrosetError(
+            f"{cause}, and a model file of an earlier release cannot tell whether it was fitted on them; "
+            "calibrate the run's folder, or fit again"
         )
+    warn(f"{cause}, so the new one is stricter, and holds only for images like them")
 
 
 def warn_of_strays(scores: Tensor, images: Images, rate: float | None) -> None:

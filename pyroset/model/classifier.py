@@ -102,10 +102,10 @@ class OpenSetClassifier:
         """Set a new, exact threshold from known images, with no refit.
 
         Args:
-            images: Known images as the model will meet them, none of which it was fitted on.
+            images: Known images as the model will meet them. Any that it was fitted on are left out.
             labels: With these, images of no known class are left out, a class that suffers is named, and label sets
-                are calibrated too.
-            reject_rate: None keeps the model's own, or the nearest that this many images can honour.
+                are calibrated too. Without them, a model of several classes gives no label sets.
+            reject_rate: None keeps the model's own, as far as this many images allow.
 
         Returns:
             A new model. This one is unchanged.

@@ -1,7 +1,7 @@
 """The fitted model as the rest of the package uses it. `OpenSetClassifier` is its public face."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -20,6 +20,7 @@ from pyroset.encoders.base import Encoder
 from pyroset.model import calibration
 from pyroset.model.network import Network, Outputs
 from pyroset.model.patch_bank import HeatScale
+from pyroset.model.seen import Seen, require_enough_new, warn_of_seen
 from pyroset.predictive import conformal
 from pyroset.predictive.decision import VERDICTS, decide, is_rejected, verdict_index
 from pyroset.predictive.label_sets import LabelCalibration, with_sets
@@ -50,7 +51,8 @@ class FittedModel:
     heat_scale: HeatScale | None = None
     """With a patch bank."""
     label_calibration: LabelCalibration | None = None
-    """None in format 1."""
+    """None in format 1, and after calibrating on images with no labels."""
+    seen: Seen = field(default_factory=Seen)
     bfloat16: bool = False
     """Whether `predict` runs the encoder in it. This is the caller's choice, and is not saved."""
 
@@ -77,19 +79,24 @@ class FittedModel:
         return images[np.isin(images.labels, ["", *self.classes])].with_scale(self.input_scale).identified().distinct()
 
     def calibrated_on(self, images: Images, reject_rate: float | None) -> Self:
-        """With no `reject_rate`, at the model's own, or as near to it as these known images allow."""
-        if not len(images):
+        """On those of the known `images` that it was not fitted on. With no `reject_rate`, at `_kept_rate`."""
+        if not (n_given := len(images)):
             raise PyrosetError("there is no image of a known class to calibrate on")
-        rate = calibration.choose_rate(reject_rate, len(images), self.reject_rate)
-        outputs, distances, _ = self.inspect(images)
+        if reject_rate is not None:
+            conformal.check_rate(reject_rate, n_given)
+        images, (outputs, distances, _) = self.inspect_new(images, self.seen.trained)
+        warn_of_seen(n_given - len(images))
+        rate = calibration.choose_rate(reject_rate, len(images), self._kept_rate(len(images)))
         prediction, heat_scale = self.decide(outputs, None), self.heat_scale and HeatScale.of(distances)
         scores = torch.from_numpy(prediction.unknown_score)
-        calibration.warn_if_too_familiar(prediction.p_value)
+        calibration.check_familiarity(prediction.p_value, knows_its_images=len(self.seen.trained) > 0)
         calibration.warn_of_strays(scores, images, rate)
         described = calibration.describe(scores, images, self.classes, rate, calibration.EXACT)
-        provenance, labels = self.provenance | {"calibration": described}, self.label_calibration
-        if (images.labels != "").all():
-            truth = torch.from_numpy(class_indices(images.labels, self.classes))
+        # The earlier label sets were for other images, and would not cover these.
+        provenance, labels = self.provenance | {"calibration": described, "set_aside": 0}, None
+        names = images.labelled(self.classes[0]).labels if len(self.classes) == 1 else images.labels
+        if (names != "").all():
+            truth = torch.from_numpy(class_indices(names, self.classes))
             labels = LabelCalibration.held_out(scores, torch.from_numpy(prediction.known_probs), truth)
         return replace(
             self,
@@ -98,7 +105,14 @@ class FittedModel:
             provenance=provenance,
             heat_scale=heat_scale,
             label_calibration=labels,
+            seen=self.seen._replace(calibrated=np.unique(images.digests)),
         )
+
+    def _kept_rate(self, n_images: int) -> float | None:
+        """The model's own. One that nobody chose rises, if it would rest on too few of these images."""
+        rate, chosen = self.reject_rate, self.provenance["settings"]["reject_rate"]
+        is_default = chosen is None and rate == conformal.default_rate(len(self.calibration_scores))
+        return max(rate, conformal.steady_rate(n_images)) if rate and is_default else rate
 
     def resolve_rate(self, requested: float | None) -> float | None:
         """`requested` if the calibration images can honour it, or with none, the model's own rate."""
@@ -110,7 +124,7 @@ class FittedModel:
     def least_support(self, coverage: float, reject_rate: float | None) -> float:
         """What a class needs to be in a label set. It refuses a coverage that the model cannot honour."""
         if self.label_calibration is None:
-            raise PyrosetError("a model of format 1 gives label sets only once it is calibrated on labelled images")
+            raise PyrosetError("this model gives label sets only once it is calibrated on labelled images")
         return self.label_calibration.least_support(coverage, self.calibration_scores, reject_rate)
 
     def in_precision(self, precision: str) -> Self:
@@ -161,7 +175,7 @@ class FittedModel:
         )
 
     def inspect(self, images: Images, describe: Callable[[Tensor], Tensor] = lambda x: x[:, :0]) -> Inspection:
-        """Some images, in one pass. `describe` takes what the class head reads."""
+        """Some images, in one pass. `describe` takes their features."""
         network, encoder, found = self.network, self.encoder, Concatenation[Inspection](len(images))
         with isolated(encoder.device), torch.inference_mode():
             images = images.with_scale(self.input_scale)
@@ -171,9 +185,16 @@ class FittedModel:
                     features, distances = encoder.encode(values), torch.empty(len(values), 0, 0)
                 else:
                     features, distances = network.encode_with_distances(values)
-                described = describe(network.neck.class_inputs(features))
+                described = describe(features)
                 found.append(Inspection(network.outputs(features), distances.cpu(), described.cpu()), len(values))
             return found.joined()
+
+    def inspect_new(self, images: Images, seen: np.ndarray) -> tuple[Images, Inspection]:
+        """Those of some identified images that are neither among the digests `seen` nor near-copies of training ones."""
+        require_enough_new(len(new := images.without(seen)), len(images))
+        found = self.inspect(new, self.network.neck.is_near_copy)
+        require_enough_new(int((is_new := ~found.descriptions).sum()), len(images))
+        return new[is_new.numpy()], map_tensors(lambda x: x[is_new.to(x.device)], found)
 
     @property
     def _images_per_read(self) -> int:
@@ -187,9 +208,9 @@ class FittedModel:
         images, support = images.with_scale(self.input_scale), Concatenation[Tensor](len(images))
         encoder, outputs, errors = self.encoder, Concatenation[Outputs](len(images)), dict[int, str]()
         with isolated(encoder.device), torch.inference_mode():
-            for number, batch in enumerate(images.read_ahead(encoder.frame, self._images_per_read, "predicting")):
+            for batch in images.read_ahead(encoder.frame, self._images_per_read, "predicting"):
                 values = batch.values if skip_unreadable else batch.whole()
-                errors |= {number * self._images_per_read + position: cause for position, cause in batch.errors.items()}
+                errors |= {batch.start + position: cause for position, cause in batch.errors.items()}
                 if len(values):
                     features = self.network.encode(encoder.on_device(values), bfloat16=self.bfloat16)
                     outputs.append(self.network.outputs(features), len(values))

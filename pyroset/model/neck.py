@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar, NamedTuple, Self
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -42,6 +43,10 @@ class Neck(nn.Module, ABC):
     def class_support(self, features: Tensor) -> Tensor:
         """[N, K] How well each class suits each image, with no class head. Only a neck that is cross-fitted has it."""
         raise NotImplementedError(f"a neck of {self.kind} judges no classes")
+
+    def is_near_copy(self, features: Tensor) -> Tensor:
+        """[N] Whether each is all but the same as a training image. Only a neck that keeps some can tell."""
+        return torch.zeros(len(features), dtype=torch.bool)
 
     def typical_input(self) -> Tensor:
         """[1, D] for `forward`."""

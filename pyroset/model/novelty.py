@@ -73,6 +73,14 @@ class NoveltyScores(Neck):
         pairs: Any = zip(self.representations(features, scaled, self.embed(scaled)), self.spaces, strict=True)
         return torch.stack([space.class_support(points) for (_, points), space in pairs]).mean(0)
 
+    def is_near_copy(self, features: Tensor) -> Tensor:
+        """By the first view. An embedding would draw all of a class together."""
+        features = self.without_patch_score(features)
+        if self.neighbours is not None:
+            return self.neighbours.is_near_copy(features)
+        space: Any = self.spaces[0]
+        return space.is_near_copy(self.representations(features, self.scaler(features), None)[0][1])
+
     def raw_scores(self, features: Tensor) -> dict[str, Tensor]:
         """[N] each, before they are standardised."""
         return self._raw_scores(features, scaled := self.scaler(self.without_patch_score(features)), self.embed(scaled))

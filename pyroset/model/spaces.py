@@ -10,6 +10,7 @@ MAHALANOBIS, CLASS_MEAN, NEIGHBOURS, GAUSSIAN_PROCESS = "Mahalanobis", "class me
 LIKE_THE_NEGATIVES = "like the negatives"
 _SHRINKAGE, _GENTLE_SHRINKAGE = 0.1, 3.0  # added to every variance, in mean variances
 _MAX_AXES, _NEIGHBOURS, _NOISE = 512, 3, 0.03
+_COPY_RANK, _COPY_NEARNESS, _COPY_BY_CHANCE = 10, 0.25, 1e-5  # distinct digits and photos lay at 0.29 and beyond
 
 
 class Labelled(NamedTuple):
@@ -123,6 +124,9 @@ class Space(nn.Module):
         squared = self._squared_mahalanobis(self._coordinates(points))
         return squared.amin(1, keepdim=True) - squared
 
+    def is_near_copy(self, points: Tensor) -> Tensor:
+        return _is_near_copy(self._coordinates(points)[:, :-1], self.bank[:, :-1])
+
     def _coordinates(self, points: Tensor) -> Tensor:
         return _project(points - self.centre, self.axes) * self.whitening
 
@@ -153,6 +157,19 @@ class Neighbours(nn.Module):
     def forward(self, points: Tensor) -> Tensor:
         """[N, D] to [N]."""
         return -(points @ self.axes @ self.bank).amax(1) / points.norm(dim=1).clamp(min=1e-12)
+
+    def is_near_copy(self, points: Tensor) -> Tensor:
+        return _is_near_copy(F.normalize(points) @ self.axes, self.bank.T)
+
+
+def _is_near_copy(points: Tensor, bank: Tensor) -> Tensor:
+    """[N] Whether each is far nearer to one image of the bank than to its tenth nearest, as a file saved again is."""
+    if len(bank) < _COPY_RANK:
+        return points.new_zeros(len(points), dtype=torch.bool)
+    # Among few features, near points are common by chance.
+    nearness = min(_COPY_NEARNESS, (_COPY_BY_CHANCE / _COPY_RANK) ** (1 / bank.shape[1]))
+    distances = torch.cdist(points.cpu().double(), bank.cpu().double()).topk(_COPY_RANK, largest=False).values
+    return distances[:, 0] < nearness * distances[:, -1]
 
 
 def _project(points: Tensor, axes: Tensor) -> Tensor:

@@ -24,11 +24,12 @@ from pyroset.model.neck import Neck, SharedFeatures, tensors_under
 from pyroset.model.network import Network
 from pyroset.model.novelty import NoveltyScores
 from pyroset.model.patch_bank import HeatScale, PatchBank
+from pyroset.model.seen import Seen
 from pyroset.predictive.conformal import check_rate
 from pyroset.predictive.label_sets import LabelCalibration
 from pyroset.predictive.posterior import Posterior
 
-FORMAT = 2
+FORMAT = 3
 """Of model files and runs alike."""
 MODEL_FILE = "model.safetensors"
 _NECKS: dict[str, type[Neck]] = {neck.kind: neck for neck in (SharedFeatures, NoveltyScores, PooledScores)}
@@ -43,6 +44,7 @@ def write_model(path: Path, model: FittedModel) -> None:
     network = model.network
     tensors = {name: x.cpu().clone(memory_format=torch.contiguous_format) for name, x in network.state_dict().items()}
     tensors["calibration_scores"] = model.calibration_scores
+    tensors |= {f"seen.{name}": torch.from_numpy(digests) for name, digests in model.seen._asdict().items()}
     if labels := model.label_calibration:
         tensors["label_calibration"] = labels.rows
     manifest = {
@@ -122,6 +124,7 @@ def _assemble(manifest: dict[str, Any], tensors: dict[str, Tensor], module: nn.M
         manifest["provenance"],
         HeatScale(*scale) if scale else None,
         LabelCalibration(tensors["label_calibration"], **labels) if (labels := manifest.get("label_sets")) else None,
+        Seen(**{name: digests.numpy() for name, digests in tensors_under("seen", tensors).items()}),
     )
 
 

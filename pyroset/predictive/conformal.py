@@ -14,7 +14,6 @@ from pyroset.base.errors import PyrosetError
 
 RATES = (0.01, 0.05, 0.1)
 """Those that results are shown at, for a user to choose from."""
-LEAST_DEFAULT, MOST_DEFAULT = 0.01, 0.05
 _IMAGES_BEHIND_THRESHOLD = 10  # the oddest few of a real folder are strays and wrong labels
 
 
@@ -49,10 +48,14 @@ def least_rate(n_calibration: int) -> float:
     return 1 / (n_calibration + 1)
 
 
+def steady_rate(n_calibration: int) -> float:
+    """The least that rests on ten calibration images, between 1% and 5%."""
+    return min(max(_IMAGES_BEHIND_THRESHOLD / (n_calibration + 1), RATES[0]), RATES[1])
+
+
 def default_rate(n_calibration: int) -> float:
-    """The least that rests on ten calibration images, between 1% and 5%. Under 19 images cannot honour even 5%."""
-    steady = min(max(_IMAGES_BEHIND_THRESHOLD / (n_calibration + 1), LEAST_DEFAULT), MOST_DEFAULT)
-    return max(steady, least_rate(n_calibration))
+    """Under 19 images cannot honour even 5%."""
+    return max(steady_rate(n_calibration), least_rate(n_calibration))
 
 
 def images_needed(rate: float) -> int:

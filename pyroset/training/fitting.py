@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import torch
@@ -19,6 +20,7 @@ from pyroset.guides.pyro_state import isolated_pyro
 from pyroset.model import calibration
 from pyroset.model.fitted import FittedModel
 from pyroset.model.network import Network
+from pyroset.model.seen import Seen
 from pyroset.predictive.conformal import check_rate, images_needed
 from pyroset.predictive.label_sets import LabelCalibration
 from pyroset.predictive.posterior import Posterior
@@ -39,13 +41,21 @@ class Fit:
     data: TrainingData
     infos: dict[str, FitInfo]
     seconds: dict[str, float]
+    field: Images = NO_IMAGES
+    """Images from the field that the model was then calibrated on."""
 
     def point_model(self) -> FittedModel:
-        """The same fit with its mean or MAP weights in place of the draws, calibrated anew."""
+        """The same fit with its mean or MAP weights in place of the draws, calibrated anew but for the field."""
         heads = self.infos["class_head"].point, self.infos["set_head"].point
         network = self.model.network.with_heads(*heads)
+        if len(self.field):
+            return replace(self.model, network=network)
         scores = network.unknown_scores(self.data.calibration.inputs)
         return replace(self.model, network=network, calibration_scores=scores.sort().values)
+
+    def calibrated_on(self, field: Images, reject_rate: float | None) -> Self:
+        model = self.model.calibrated_on(field := self.model.known_among(field), reject_rate)
+        return replace(self, model=model, field=field[np.isin(field.digests, model.seen.calibrated)])
 
 
 def fit_model(start: SetUp, settings: Settings) -> Fit:
@@ -72,7 +82,7 @@ def _mistakes(start: SetUp, rate: float | None) -> Images:
     if len(mistakes := known[np.isin(known.digests, start.audit.sure_mistakes(splits)[:to_spare])]):
         warn(
             f"set aside {counted(len(mistakes), 'image')} whose label looks wrong, so the reject rate is of correctly "
-            f"labelled images: {listed(mistakes.names(), _MISTAKES_NAMED)}; if they are right, set recipe.set_aside=false"
+            f"labelled images: {listed(mistakes.names(), _MISTAKES_NAMED)}; recipe.set_aside=false keeps them"
         )
     return mistakes
 
@@ -137,9 +147,8 @@ def _calibrate(network: Network, data: TrainingData, splits: Splits, settings: S
         "set_aside": len(data.set_aside),
         "forecast": forecast(data, settings.set_guide, rate),
     }
-    return FittedModel(
-        network, splits.classes, scores.sort().values, rate, splits.scale, provenance, data.heat_scale, labels
-    )
+    scores, seen = scores.sort().values, Seen.of(splits)
+    return FittedModel(network, splits.classes, scores, rate, splits.scale, provenance, data.heat_scale, labels, seen)
 
 
 def _examples_to_check(head: str, data: TrainingData, splits: Splits) -> tuple[torch.Tensor, np.ndarray]:

@@ -10,13 +10,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pyroset.base.messages import note, warn
+from pyroset.base.messages import note
 from pyroset.data.dataset import Dataset
 from pyroset.data.groups import Describe, with_near_copies_grouped
 from pyroset.data.images import Images
 from pyroset.data.names import counted
 from pyroset.data.pixels import Frame
-from pyroset.data.splits import Splits
+from pyroset.data.splits import FITTED_PARTS, Splits
 from pyroset.encoders.features import FeatureStore
 from pyroset.encoders.framing import TypicalShape
 from pyroset.encoders.scaler import Scaler
@@ -24,7 +24,6 @@ from pyroset.encoders.scaler import Scaler
 _FEATURE_NEARNESS, _PIXEL_NEARNESS = 0.5, 0.4  # in pixels, distinct images lie nearer to each other
 _DETAIL_NEARNESS = 0.75  # the details of distinct images are all about as far apart
 _PIXEL_SIDE, _SCALER_IMAGES = 32, 4096
-_TELLING_SHARE = 0.1  # of a given split
 
 
 def group_near_copies(images: Images, features: FeatureStore | None) -> Images:
@@ -53,7 +52,8 @@ def _pixels(frame: Frame, images: Images) -> Iterator[tuple[Tensor, float]]:
 
 
 def _features(features: FeatureStore, scaler: Scaler, images: Images) -> Iterator[tuple[Tensor, float]]:
-    yield scaler(features.at_hand(images)), _FEATURE_NEARNESS
+    """Features that are given as such may well be pixels."""
+    yield scaler(features.at_hand(images)), _FEATURE_NEARNESS if features.encoder.frame else _PIXEL_NEARNESS
     if np.median(images.shapes[:, :2].min(1)) > _PIXEL_SIDE:  # not features, nor glyphs, which are all detail
         yield _detail(images), _DETAIL_NEARNESS
 
@@ -79,36 +79,10 @@ def regrouped(splits: Splits, features: FeatureStore) -> Splits:
         Images.join([splits.train, splits.tuning, splits.negatives]),
         exact=Images.join([splits.calibration, splits.test]),
     )
-    return replace(splits, **_grouped_parts(splits, ("train", "tuning", "calibration", "test", "negatives"), features))
+    return replace(splits, **_grouped_parts(splits, (*FITTED_PARTS, "test", "negatives"), features))
 
 
 def _grouped_parts(whole: Dataset | Splits, names: tuple[str, ...], features: FeatureStore | None) -> dict[str, Any]:
     parts = [getattr(whole, name) for name in names]
     images, ends = group_near_copies(Images.join(parts), features), np.cumsum([len(part) for part in parts])
     return {name: images[end - len(part) : end] for name, part, end in zip(names, parts, ends, strict=True)}
-
-
-def without_shared_groups(data: Dataset) -> Dataset:
-    """Validation images in a group with a training image are trained on. Test images stay, and are counted."""
-    is_shared = np.isin(data.val.group_ids, data.train.group_ids)
-    _say(is_shared, "validation", "they are trained on instead")
-    data = replace(data, train=Images.join([data.train, data.val[is_shared]]), val=data.val[~is_shared])
-    _say(
-        np.isin(data.test.group_ids, Images.join([data.train, data.val]).group_ids), "test", "they flatter the results"
-    )
-    return data
-
-
-def tell_of_shared_groups(splits: Splits) -> None:
-    """A refit keeps every image in its part, even if the groups have changed."""
-    for name, flattered in (("calibration", "the threshold"), ("test", "the results")):
-        is_shared = np.isin(getattr(splits, name).group_ids, splits.train.group_ids)
-        _say(is_shared, name, f"they flatter {flattered}; a fit without --from splits afresh")
-
-
-def _say(is_shared: np.ndarray, split: str, consequence: str) -> None:
-    if is_shared.any():
-        (warn if is_shared.mean() > _TELLING_SHARE else note)(
-            f"{is_shared.sum():,} of the {len(is_shared):,} {split} images are near-copies of training images, "
-            f"or in a group with some, so {consequence}"
-        )

@@ -15,13 +15,13 @@ from pyroset.base.torch_state import seeded
 from pyroset.data.dataset import Dataset, clean
 from pyroset.data.names import listed
 from pyroset.data.scale import InputScale
-from pyroset.data.splits import Splits, divide, with_enough_groups
+from pyroset.data.splits import Splits, divide
 from pyroset.encoders.base import Encoder
 from pyroset.encoders.catalogue import ready_made_encoder, trained_encoder
 from pyroset.encoders.features import FeatureStore
 from pyroset.predictive.conformal import check_rate, images_needed
 from pyroset.training.auditing import Audit
-from pyroset.training.near_copies import with_groups, without_shared_groups
+from pyroset.training.near_copies import with_groups
 from pyroset.training.settings import Settings
 
 CLASSES_NAMED = 100
@@ -75,8 +75,8 @@ def set_up(
         encoder = encoder or ready_made_encoder(settings.encoder, data, settings.seed, device, module)
         features = None if encoder is None else FeatureStore(encoder)
         if recipe.finds_near_copies:
-            data = with_groups(with_enough_groups(data, hold_out_test=hold_out_test), features)
-        splits = divided(without_shared_groups(data))
+            data = with_groups(data, features)
+        splits = divided(data)
     if features is not None:
         return SetUp(splits, features)
     encoder, losses = trained_encoder(settings.encoder, splits, settings.seed, device)

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
-from pyroset import PyrosetError
+from pyroset import PyrosetError, PyrosetWarning
 from pyroset.data import decoding
 from pyroset.data.inputs import as_images
 from pyroset.data.pixels import Frame
@@ -155,17 +155,12 @@ def test_postscript_is_never_run():
 
 
 @pytest.mark.parametrize("kind", ["TIFF", "GIF", "WEBP", "PNG"])
-def test_a_file_of_several_pages_is_refused_but_the_page_that_a_caller_opened_is_read(kind):
-    pages = [Image.fromarray(x) for x in noise(2, 1, GREY.shape)]
-    content = encoded(GREY, kind, save_all=True, append_images=pages, lossless=True)
-    with pytest.raises(PyrosetError, match="several pages or frames"):
-        read_picture(content)
-    with Image.open(io.BytesIO(content)) as picture:
-        assert_same([picture], GREY[None])
-
-
-def test_a_preview_is_no_further_page():
-    assert_same([encoded(GREY, "TIFF", save_all=True, append_images=[Image.fromarray(COLOUR[::2, ::2])])], GREY[None])
+def test_further_pages_draw_one_warning(kind):
+    pages = [Image.fromarray(x) for x in noise(19, 1, GREY.shape)]
+    images = as_images([encoded(GREY, kind, save_all=True, append_images=pages, lossless=True)])
+    with pytest.warns(PyrosetWarning, match=r"images\[0\] has 20 pages or frames, and only the first") as warned:
+        assert_same(images, GREY[None])
+    assert len(warned) == 1
 
 
 @pytest.mark.parametrize("tag", [282, 296, 305, 34665], ids=["resolution", "unit", "software", "pointer"])

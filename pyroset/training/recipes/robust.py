@@ -25,7 +25,8 @@ from pyroset.training.recipes.examples import ORIGINAL, SYNTHETIC, Examples, fit
 from pyroset.training.recipes.patch_scores import FittedBank
 from pyroset.training.recipes.set_task import set_head_task
 
-_N_FOLDS, _N_CHEAP_FOLDS, _CHEAP_UP_TO = 5, 10, 2000  # more folds are less cautious, which matters most on few images
+_N_FOLDS = 5
+_FOLDS_UP_TO = {200: 30, 2000: 10}  # by images, where a fold is cheap: more folds are less cautious
 _ENOUGH_TUNING, _MAX_REHEARSED, _MIN_REHEARSED_PER_CLASS = 200, 5000, 20
 _MIN_CLASSES_TO_LEAVE_OUT = 3
 
@@ -98,7 +99,7 @@ class Robust(Recipe):
         if len(splits.tuning):
             rehearsals = [_on_tuning_images(fitting, neck, splits)]
         else:
-            rehearsals = _rehearse(fitting, [np.zeros(0)] * _N_CHEAP_FOLDS, names, fitting.examples, "cross-fitting")
+            rehearsals = _rehearse(fitting, [np.zeros(0)] * (fitting.folds.max() + 1), names, fitting.examples, "cross-fitting")
         unseen = torch.cat([x.known for x in rehearsals])
         unseen = torch.where(unseen.isnan(), unseen.nanmedian(0).values.nan_to_num(), unseen)
         neck.score_centre, neck.score_scale = standardisation = Standardisation.of(unseen)
@@ -132,9 +133,9 @@ class Robust(Recipe):
         targets[: len(splits.train)] = class_indices(splits.train.labels, splits.classes)
         switches = {"augment": self.augmented_copies, "synthesise": self.synthetic_negatives}
         examples = make_examples(features, scaler, synthesiser, images, targets, **switches)
-        n_folds = _N_CHEAP_FOLDS if encoder.is_ready_made and len(splits.train) <= _CHEAP_UP_TO else _N_FOLDS
+        cheap = (n for most, n in _FOLDS_UP_TO.items() if encoder.is_ready_made and len(splits.train) <= most)
         components = None if encoder.is_ready_made else Components.of(examples)
-        folds = assign_folds(images, n_folds, random)
+        folds = assign_folds(images, next(cheap, _N_FOLDS), random)
         return CrossFitting(
             examples, synthesiser, images, targets, folds, components, patches, self.synthetic_negatives
         )
