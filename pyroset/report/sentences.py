@@ -11,9 +11,16 @@ def sentence(explained: Explained, index: int, rate: float | None) -> str:
     probs, p_unknown = prediction.known_probs[index], prediction.probs[index, -1]
     sureness = f" ({_share(prediction.confidence[index])} sure)" if len(classes) > 1 else ""
     odder = _share(prediction.p_value[index])
-    words = [f"Accepted as “{prediction.label[index]}”{sureness}: {odder} of known images look odder."]
-    if prediction.verdict[index] == "doubtful":
-        words.append(f"It is doubtful, with a probability of unknown of {_share(p_unknown)}.")
+    label = prediction.label[index]
+    if p_unknown > 0.5 and rate is not None:  # with no rate, such an image is rejected
+        words = [
+            f"Probably unknown ({_share(p_unknown)}), but accepted as “{label}”: {odder} of known images look odder, "
+            f"and only the oddest {100 * rate:.3g}% are rejected."
+        ]
+    else:
+        words = [f"Accepted as “{label}”{sureness}: {odder} of known images look odder."]
+        if prediction.verdict[index] == "doubtful":
+            words.append(f"It is doubtful, with a probability of unknown of {_share(p_unknown)}.")
     if probs.max() < AMBIGUOUS_BELOW:
         second = probs.argsort()[-2]
         words.append(f"It could also be “{classes[second]}” ({_share(prediction.probs[index, second])}).")
