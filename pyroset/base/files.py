@@ -1,11 +1,12 @@
-"""Writes that either finish or leave nothing behind, and the folder for cached work."""
+"""Writes that damage nothing if they fail, and lose nothing that is finished; and the folder for cached work."""
 
 import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from fnmatch import fnmatchcase
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -19,35 +20,19 @@ def cache_folder() -> Path:
     return Path(os.environ.get("PYROSET_CACHE") or platformdirs.user_cache_dir("pyroset"))
 
 
-def unused_path(path: Path) -> Path:
-    """`path`, or the first of path-2, path-3, ... that does not exist."""
-    stem, suffix = (path.stem, path.suffix) if path.suffix in (".csv", ".png") else (path.name, "")
-    names = (path if n == 1 else path.with_name(f"{stem}-{n}{suffix}") for n in count(1))
-    return next(name for name in names if not name.exists())
+def unused_path(path: Path, mark: str = "", *, is_file: bool = False) -> Path:
+    """`path`, or the first of path-2, path-3, ... that does not exist. A `mark` joins each name."""
+    stem, suffix = (path.stem, path.suffix) if is_file or path.is_file() else (path.name, "")
+    names = (path.with_name(f"{stem}{mark}{f'-{n}' * (n > 1)}{suffix}") for n in count(1))
+    return next(name for name in names if not os.path.lexists(name))
 
 
-def _hidden_beside(path: Path, purpose: str) -> Path:
+def hidden_beside(path: Path, purpose: str) -> Path:
     return path.with_name(f".{path.name[:100]}.{uuid.uuid4().hex[:8]}.{purpose}")
 
 
-@contextmanager
-def atomic_file(path: Path) -> Iterator[Path]:
-    """Yield a scratch path whose content replaces `path` only if the block finishes."""
-    path = path.resolve()
-    if path.exists() and not path.is_file():
-        raise PyrosetError(f"cannot write {path}: it is not a regular file")
-    scratch = _hidden_beside(path, "partial")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            yield scratch
-            with scratch.open("r+b") as written:
-                os.fsync(written.fileno())
-            scratch.replace(path)
-        finally:
-            scratch.unlink(missing_ok=True)
-    except OSError as error:
-        raise PyrosetError(f"cannot write {path}: {error.strerror or first_line(error)}") from error
+class _CannotWrite(PyrosetError):
+    """Its cause is an error of the system."""
 
 
 @contextmanager
@@ -55,45 +40,69 @@ def writing_to(path: Path) -> Iterator[None]:
     """An error of the system inside the block names `path`, and not some scratch file."""
     try:
         yield
-    except (OSError, PyrosetError) as error:
+    except (OSError, _CannotWrite) as error:
         cause = error if isinstance(error, OSError) else error.__cause__
-        if not isinstance(cause, OSError):
-            raise
-        raise PyrosetError(f"cannot write {path}: {cause.strerror or first_line(cause)}") from error
+        assert isinstance(cause, OSError)
+        raise _CannotWrite(f"cannot write {path}: {cause.strerror or first_line(cause)}") from cause
+
+
+class _Kept(PyrosetError):
+    """It says where finished work lies, which must therefore stay."""
+
+
+@contextmanager
+def keeping(finished: Path, path: Path, place: Path | None = None) -> Iterator[None]:
+    """If the block cannot move `finished` to `path`, that goes to `place` or beside `path`, and the error says so."""
+    try:
+        with writing_to(path):
+            yield
+    except PyrosetError as error:
+        kept = unused_path(place) if place else unused_path(path.resolve(), "-new", is_file=finished.is_file())
+        with suppress(OSError):
+            finished = Path(shutil.move(finished, kept))
+        raise _Kept(f"{error}; the finished work is kept in {finished}") from None
+
+
+@contextmanager
+def _scratch(beside: Path, remove: Callable[[Path], None]) -> Iterator[Path]:
+    scratch, is_kept = hidden_beside(beside, "partial"), False
+    try:
+        yield scratch
+    except _Kept:
+        is_kept = True
+        raise
+    finally:
+        if not is_kept:
+            with suppress(OSError):
+                remove(scratch)
+
+
+@contextmanager
+def atomic_file(path: Path, last_check: Callable[[], None] = lambda: None) -> Iterator[Path]:
+    """Yield a scratch path whose content replaces `path` only if the block finishes, and `last_check` passes."""
+    path = path.resolve()
+    if path.exists() and not path.is_file():
+        raise PyrosetError(f"cannot write {path}: it is not a regular file")
+    is_scratch = any(fnmatchcase(name, ".*.partial") for name in path.parts)  # and so needs none of its own
+    with nullcontext(path) if is_scratch else _scratch(path, Path.unlink) as scratch:
+        with writing_to(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            yield scratch
+            with scratch.open("r+b") as written:
+                os.fsync(written.fileno())
+        if not is_scratch:
+            with keeping(scratch, path):
+                last_check()
+                scratch.replace(path)
 
 
 @contextmanager
 def scratch_folder(beside: Path) -> Iterator[Path]:
-    """A hidden folder, which is removed after the block unless `move_into_place` has taken it."""
-    scratch = _hidden_beside(beside.resolve(), "partial")
-    try:
-        scratch.mkdir(parents=True)
+    """A hidden folder, which is removed after the block unless it has been moved or kept."""
+    with _scratch(beside.resolve(), shutil.rmtree) as scratch:
+        with writing_to(beside):
+            scratch.mkdir(parents=True)
         yield scratch
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
-
-
-def move_into_place(scratch: Path, path: Path, *, replace: bool) -> None:
-    """However this is stopped, `path` is afterwards the earlier folder or the new one."""
-    path = path.resolve()
-    earlier = _hidden_beside(path, "earlier")
-    try:
-        if replace and path.exists():
-            path.rename(earlier)
-        scratch.rename(path)
-    finally:
-        if not scratch.exists():
-            shutil.rmtree(earlier, ignore_errors=True)
-        elif earlier.exists() and not path.exists():
-            earlier.rename(path)
-
-
-@contextmanager
-def atomic_folder(path: Path, *, replace: bool) -> Iterator[Path]:
-    """Yield a scratch folder that becomes `path` only if the block finishes."""
-    with writing_to(path), scratch_folder(path) as scratch:
-        yield scratch
-        move_into_place(scratch, path, replace=replace)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -21,13 +21,15 @@ def audit(run: Path, out: Path | None, data_dir: str | None, device: str) -> Non
 
     Edit the label column, and give the file to `pyroset fit --from`. `pyroset review` does the same in a browser.
     """
-    out = shared.new_label_table(out, "audit.csv")
+    file = shared.new_label_table(out, "audit.csv")
     from pyroset.data.names import DROP
     from pyroset.runs.finding import find_audit
     from pyroset.runs.labelling import write_audit
     from pyroset.runs.run import Run
 
-    write_audit(out, found := find_audit(Run.open(run), device, data_dir))
+    out, found = file.path, find_audit(Run.open(run), device, data_dir)
+    with file.writing() as scratch:
+        write_audit(scratch, found)
     worst = zip(found.names[: min(found.n_suspects, _SHOWN)], found.labels, found.suggested, found.scores, strict=False)
     if rows := [[shortened(x, 36), shortened(a, 16), shortened(b, 16), f"{score:.2f}"] for x, a, b, score in worst]:
         click.echo(table(["source", "label", "suggested", "score"], rows) + "\n")

@@ -26,8 +26,10 @@ def diagnose(run: Path, reference: str | None, data_dir: str | None, device: str
     The figures go to RUN/diagnostics, as JSON and as NetCDF for ArviZ, and into the run's report.
     """
     from pyroset.analysis import diagnostics
+    from pyroset.base import layouts, ownership
     from pyroset.runs.run import Run
 
+    ownership.require_unchanged(run, layouts.REPORT)
     result = diagnostics.diagnose(Run.open(run), reference=reference, device=device, data_dir=data_dir)
     for block in result["tables"]:
         click.echo(f"{textwrap.fill(block['title'], WIDTH)}\n{_fitted(block['header'], block['rows'])}\n")

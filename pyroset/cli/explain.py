@@ -31,14 +31,13 @@ def explain(
     """
     if out and out.suffix.lower() == ".html":
         raise click.UsageError("--out is a folder, in which the page is explanation.html")
+    from pyroset.base import layouts, ownership
     from pyroset.base.files import unused_path
     from pyroset.data.sources import read_inputs
     from pyroset.model.storage import read_model
     from pyroset.report import explanation
-    from pyroset.runs.writing import require_free
 
-    require_free(out := out or unused_path(Path("explanation")), force, explanation.PAGE_FILE)
+    ownership.require_free(out := out or unused_path(Path("explanation")), force, layouts.EXPLANATION)
     explanation.require_few_enough(len(images := read_inputs(inputs)))
-    model = read_model(run, device)
-    found = explanation.explain(model, images.with_scale(model.input_scale).identified(), reject_rate, run)
+    found = explanation.explain(read_model(run, device), images, reject_rate, run, skip_unreadable=True)
     click.echo(f"{found!r}\n\nPage: {found.report(out, force=force)}")

@@ -4,7 +4,6 @@ from pathlib import Path
 
 import click
 
-from pyroset.base.errors import PyrosetError
 from pyroset.cli import options as shared
 
 
@@ -21,11 +20,13 @@ def export(run: Path, out: Path, int8: bool, force: bool, data_dir: str | None) 
     """
     if out.suffix.lower() != ".onnx":
         raise click.BadParameter("it must end in .onnx", param_hint="--out")
-    if out.exists() and not force:
-        raise PyrosetError(f"{out} exists; name another file, or replace it with --force")
+    from pyroset.base.ownership import NamedFile
+
+    file = NamedFile(out, force=force, inputs=[run])
     from pyroset.deploy.export_run import export_run
 
-    checked = export_run(run, out, int8=int8, data_dir=data_dir)
+    with file.writing() as scratch:
+        checked = export_run(run, scratch, int8=int8, data_dir=data_dir)
     lines = [f"On {checked.n_inputs} inputs, probabilities are within {checked.largest_difference:.1e} of predict's."]
     if int8:
         lines.append(f"Then in int8, {checked.unchanged:.1%} of {checked.n_int8_images:,} images keep their label.")

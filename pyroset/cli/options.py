@@ -6,11 +6,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from pyroset.base.errors import PyrosetError
+
+if TYPE_CHECKING:
+    from pyroset.base.ownership import NamedFile
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -117,15 +120,16 @@ def require_one_cluster(workers: int | None, scheduler: str | None) -> None:
         raise click.UsageError("--scheduler is empty; give an address such as tcp://HOST:8786")
 
 
-def new_label_table(out: Path | None, default: str) -> Path:
+def new_label_table(out: Path | None, default: str) -> "NamedFile":
     from pyroset.base.files import unused_path
+    from pyroset.base.ownership import NamedFile
 
     out = out or unused_path(Path(default))
     if out.suffix.lower() != ".csv":
         raise click.UsageError("--out must end in .csv")
     if out.exists():
         raise PyrosetError(f"{out} exists and may hold labels; name another file with --out")
-    return out
+    return NamedFile(out)
 
 
 def require_serve_extra() -> None:

@@ -1,6 +1,8 @@
 """pyroset predict."""
 
+import glob
 import sys
+from itertools import chain
 from pathlib import Path
 
 import click
@@ -17,6 +19,7 @@ from pyroset.cli import options as shared
     metavar="FILE",
     help="A .csv, .tsv, .json or .jsonl file.  [default: standard output]",
 )
+@click.option("--force", is_flag=True, help="Replace the file in --out, even if it was edited.")
 @click.option(
     "--reject-rate",
     type=shared.RATE,
@@ -42,6 +45,7 @@ def predict(
     run: Path,
     inputs: tuple[str, ...],
     out: Path | None,
+    force: bool,
     reject_rate: float | None,
     coverage: float | None,
     precision: str,
@@ -55,18 +59,22 @@ def predict(
     or a .npz, .npy, IDX or CSV file.
     """
     shared.require_one_cluster(workers, scheduler)
+    from pyroset.base import layouts
     from pyroset.base.cluster import connect
     from pyroset.data.sources import read_inputs
     from pyroset.deploy.batch import predict_rows
-    from pyroset.deploy.table_file import require_writable, write_csv, write_rows
+    from pyroset.deploy.table_file import table_file, write_csv, write_rows
 
-    if out:
-        require_writable(out, inputs)
     images = read_inputs(inputs)
+    table = None
+    if out:
+        matches = (x for pattern in inputs for x in glob.iglob(pattern, recursive=True))
+        given = chain([run], (run / x for x in layouts.RUN.names_in(run)), inputs, matches)
+        table = table_file(out, force, chain(given, images.names() if force else ()))
     with connect(workers, scheduler) as client:
         rows = predict_rows(run, images, reject_rate, device, client, precision, coverage)
-        if out is None:
+        if table is None:
             write_csv(sys.stdout, rows)
         else:
-            write_rows(out, rows)
+            write_rows(table, rows)
             click.echo(f"wrote {len(images):,} rows to {out}", err=True)

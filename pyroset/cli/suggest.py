@@ -10,6 +10,7 @@ from click.core import ParameterSource
 from pyroset.cli import options as shared
 
 if TYPE_CHECKING:
+    from pyroset.base.ownership import NamedFile
     from pyroset.runs.suggesting import UnusedImages
 
 
@@ -33,40 +34,45 @@ def suggest(run: Path, pool: str, count: int, groups: bool, out: Path | None, de
     """
     if groups and click.get_current_context().get_parameter_source("count") is not ParameterSource.DEFAULT:
         raise click.UsageError("--groups lists every image of each group, so give no --count")
-    out = shared.new_label_table(out, "groups.csv" if groups else "suggestions.csv")
+    table = shared.new_label_table(out, "groups.csv" if groups else "suggestions.csv")
     from pyroset.base.files import unused_path
+    from pyroset.base.ownership import NamedFile
     from pyroset.runs.suggesting import UnusedImages
 
-    unused = UnusedImages.read(run, pool, device)
-    sheet = None if unused.images.holds_features else unused_path(out.with_suffix(".png"))
-    advice = _write_groups(unused, out, sheet) if groups else _write_suggestions(unused, count, out, sheet)
+    out, unused = table.path, UnusedImages.read(run, pool, device)
+    sheet = None if unused.images.holds_features else NamedFile(unused_path(out.with_suffix(".png")))
+    advice = _write_groups(unused, table, sheet) if groups else _write_suggestions(unused, count, table, sheet)
     if sheet:
-        click.echo(f"Contact sheet: {sheet}")
+        click.echo(f"Contact sheet: {sheet.path}")
     folder = shlex.quote(str(unused.run.folder)) if unused.run else "RUN"
     click.echo(f"{advice}: a class, a new class, or unknown.")
     click.echo(f"Next: pyroset fit --from {folder} --labels {shlex.quote(str(out))}")
 
 
-def _write_suggestions(unused: "UnusedImages", count: int, out: Path, sheet: Path | None) -> str:
+def _write_suggestions(unused: "UnusedImages", count: int, table: "NamedFile", sheet: "NamedFile | None") -> str:
     from pyroset.report.contact_sheet import write_contact_sheet
     from pyroset.runs.labelling import write_suggestions
 
     images = unused.suggestions(count)
     prediction = unused.model.predict(images, unused.model.reject_rate)
     if sheet:
-        write_contact_sheet(sheet, images.pictures(), prediction.label.tolist(), prediction.confidence.tolist())
-    write_suggestions(out, images, prediction)
-    return f"Fill in the label column of {out} ({len(images)} rows)"
+        with sheet.writing() as scratch:
+            write_contact_sheet(scratch, images.pictures(), prediction.label.tolist(), prediction.confidence.tolist())
+    with table.writing() as scratch:
+        write_suggestions(scratch, images, prediction)
+    return f"Fill in the label column of {table.path} ({len(images)} rows)"
 
 
-def _write_groups(unused: "UnusedImages", out: Path, sheet: Path | None) -> str:
+def _write_groups(unused: "UnusedImages", table: "NamedFile", sheet: "NamedFile | None") -> str:
     from pyroset.data.names import listed
     from pyroset.report.contact_sheet import write_group_sheet
     from pyroset.runs.labelling import write_groups
 
     groups = unused.groups()
     if sheet:
-        write_group_sheet(sheet, groups)
-    write_groups(out, groups)
+        with sheet.writing() as scratch:
+            write_group_sheet(scratch, groups)
+    with table.writing() as scratch:
+        write_groups(scratch, groups)
     sizes = listed([f"{len(group):,}" for group in groups], 10)
-    return f"The groups' sizes: {sizes}\nIn {out}, fill in group_label on any one row of a group"
+    return f"The groups' sizes: {sizes}\nIn {table.path}, fill in group_label on any one row of a group"

@@ -2,8 +2,6 @@
 
 import csv
 import json
-import os
-import re
 from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import chain, islice
@@ -11,10 +9,10 @@ from pathlib import Path
 from typing import TextIO
 
 from pyroset.base.errors import PyrosetError
-from pyroset.base.files import atomic_file
+from pyroset.base.ownership import NamedFile
 from pyroset.data.decoding import has_image_suffix
 from pyroset.data.tables import as_text
-from pyroset.deploy.batch import COLUMNS, LABEL_SET, Row
+from pyroset.deploy.batch import COLUMNS, Row
 
 _OTHER_FORMATS = {".xlsx", ".xls", ".ods", ".parquet", ".feather", ".npy", ".npz", ".h5", ".pkl", ".safetensors"}
 _OTHER_FORMATS |= {".html", ".xml", ".yaml", ".yml", ".pdf", ".db", ".sqlite", ".gz", ".bz2", ".xz", ".zip"}
@@ -54,32 +52,13 @@ _WRITERS: dict[str, Callable[[TextIO, Iterable[Row]], None]] = {
 }
 
 
-def require_writable(path: Path, inputs: Iterable[str] = ()) -> None:
-    """Only an empty file or earlier predictions may be replaced."""
-    if path.is_file():
-        if any(os.path.exists(source) and path.samefile(source) for source in inputs):
-            raise PyrosetError(f"{path} is an input; name another file with --out")
-        if not _holds_predictions_or_nothing(path):
-            raise PyrosetError(f"{path} exists, and is not a table of predictions; name another file with --out")
+def table_file(path: Path, force: bool, inputs: Iterable[str | Path]) -> NamedFile:
     if path.suffix.lower() in _OTHER_FORMATS or has_image_suffix(path.name):
         raise PyrosetError(f"cannot write a {path.suffix} file; end --out in .csv, .tsv, .json or .jsonl")
+    return NamedFile(path, force=force, kind="a table of predictions", inputs=inputs)
 
 
-def write_rows(path: Path, rows: Iterable[Row]) -> None:
+def write_rows(table: NamedFile, rows: Iterable[Row]) -> None:
     """A byte of a name that is not UTF-8 is written as an escape such as \\udce9, which our tables read back."""
-    with atomic_file(path) as scratch:
-        with scratch.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
-            _WRITERS.get(path.suffix.lower(), write_csv)(file, rows)
-        require_writable(path)  # again, since predicting may have taken hours
-
-
-def _holds_predictions_or_nothing(path: Path) -> bool:
-    """Exactly our columns: one more would be somebody's notes."""
-    with path.open(encoding="utf-8", errors="replace") as file:
-        line, ours = file.readline(1 << 20).strip(), (COLUMNS, (*COLUMNS, LABEL_SET))
-    if not path.stat().st_size or line == "[]" or tuple(re.split("[,\t]", line)) in ours:
-        return True
-    try:
-        return tuple(json.loads(line.lstrip("[").rstrip(",]"))) in ours
-    except (ValueError, TypeError):
-        return False
+    with table.writing() as scratch, scratch.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
+        _WRITERS.get(table.path.suffix.lower(), write_csv)(file, rows)

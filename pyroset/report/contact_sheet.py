@@ -8,7 +8,6 @@ import numpy as np
 from matplotlib.font_manager import findfont
 from PIL import Image, ImageDraw, ImageFont
 
-from pyroset.base.files import atomic_file
 from pyroset.data.images import Images
 from pyroset.report.drawing import FONT, drawable
 from pyroset.runs.results import spaced
@@ -62,8 +61,7 @@ def _write(path: Path, pictures: Iterable[Image.Image], cells: list[_Cell]) -> N
         pen.text((x, y), f"No. {cell.number}", "black", font)
         pen.text((x + _SIDE, y), cell.confidence, "#555555", font, anchor="ra")
         pen.text((x, y + _LINE + _SIDE + 2), _caption(cell.guess, font), "#005a8c", font)
-    with atomic_file(path) as scratch:
-        sheet.save(scratch, "PNG")
+    sheet.save(path, "PNG")
 
 
 def _tile(picture: Image.Image) -> Image.Image:

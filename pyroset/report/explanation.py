@@ -12,9 +12,12 @@ import pandas as pd
 from PIL import Image
 
 from pyroset.analysis.explanation import Explained, meaning_of
+from pyroset.base import layouts
 from pyroset.base.errors import PyrosetError
-from pyroset.base.files import atomic_folder, write_text
-from pyroset.base.messages import progress
+from pyroset.base.files import scratch_folder, write_text, writing_to
+from pyroset.base.messages import progress, warn
+from pyroset.base.ownership import publish, require_free
+from pyroset.base.sharing import short_names, without_paths
 from pyroset.data.images import Images
 from pyroset.data.tables import write_table
 from pyroset.model.fitted import FittedModel
@@ -23,11 +26,11 @@ from pyroset.report import heat
 from pyroset.report.page import templates
 from pyroset.report.sentences import sentence
 from pyroset.runs.run import Run, is_run
-from pyroset.runs.writing import copy_other_files, require_free
 
-PAGE_FILE, MAX_IMAGES = "explanation.html", 1000
+PAGE_FILE, MAX_IMAGES = layouts.EXPLANATION.marker, 1000
+_COLUMNS = ("source", "label", "sentence", "map", "error")
 _TABLE_FILE, _ARRAY_FILE, _MAPS_FOLDER = "explanation.csv", "heat_maps.npy", "maps"
-_SIDE, _SHOWN_IN_NOTEBOOK, _SCORES_SHOWN, _CLASSES_SHOWN = 320, 12, 4, 3
+_SIDE, _SHOWN_IN_NOTEBOOK, _SCORES_SHOWN, _CLASSES_SHOWN, _BATCH_SIZE = 320, 12, 4, 3, 64
 
 
 def require_few_enough(n_images: int) -> None:
@@ -35,21 +38,42 @@ def require_few_enough(n_images: int) -> None:
         raise PyrosetError(f"a page explains {MAX_IMAGES:,} images at most, and these are {n_images:,}; give fewer")
 
 
-def explain(model: FittedModel, images: Images, reject_rate: float | None, opened_from: Path | None) -> "Explanation":
+def explain(
+    model: FittedModel,
+    images: Images,
+    reject_rate: float | None,
+    opened_from: Path | None,
+    *,
+    skip_unreadable: bool = False,
+) -> "Explanation":
     """The run that the model was `opened_from`, if it still holds that fit, gives the training images."""
-    rate, training = model.resolve_rate(reject_rate), None
+    rate, training, images = model.resolve_rate(reject_rate), None, images.with_scale(model.input_scale)
     if opened_from and is_run(opened_from):
-        run = Run.open(opened_from)
-        if all(run.record[key] == model.provenance[key] for key in ("settings", "data", "versions")):
+        run, keys = Run.open(opened_from), ("settings", "data", "versions")
+        if all(without_paths(run.record[key]) == without_paths(model.provenance[key]) for key in keys):
             training = run.training_images()
-    return Explanation(Explained.of(model, images, rate, training), rate)
+    errors = _why_unreadable(model, images) if skip_unreadable else {}
+    readable = images[np.delete(np.arange(len(images)), list(errors))]
+    return Explanation(Explained.of(model, readable, rate, training), rate, images.names(), errors)
+
+
+def _why_unreadable(model: FittedModel, images: Images) -> dict[int, str]:
+    batches = enumerate(images.read_ahead(model.encoder.frame, _BATCH_SIZE, "reading"))
+    errors = {number * _BATCH_SIZE + at: cause for number, batch in batches for at, cause in batch.errors.items()}
+    if errors and len(errors) == len(images):
+        raise PyrosetError(f"no image can be read; {images[:1].names()[0]}: {errors[0]}")
+    if errors:
+        warn(f"{len(errors):,} of {len(images):,} images could not be read; see the error column")
+    return errors
 
 
 class Explanation:
     """Of N images. Each DataFrame but `nearest` has a row for each, and a column for each novelty score."""
 
-    def __init__(self, explained: Explained, rate: float | None) -> None:
-        self._explained, self._rate, self._sources = explained, rate, explained.images.names()
+    def __init__(self, explained: Explained, rate: float | None, sources: list[str], errors: dict[int, str]) -> None:
+        """`sources` are the rows of the table and the page. All but those with `errors` were `explained`."""
+        self._explained, self._rate, self._sources, self._errors = explained, rate, sources, errors
+        self._rows = [row for row in range(len(sources)) if row not in errors]
         self._palette = heat.palette_for(explained.model)
         self.prediction = explained.prediction
         """As `predict` gives it."""
@@ -82,7 +106,7 @@ class Explanation:
 
         Args:
             folder: A new or empty one.
-            force: Whether to replace an earlier explanation there.
+            force: Whether to replace an earlier explanation there. A file that was edited is never replaced.
 
         Returns:
             The path of explanation.html.
@@ -91,24 +115,29 @@ class Explanation:
             >>> model.explain(["dented.jpg"]).report("why")
         """
         require_few_enough(len(self))
-        require_free(folder := Path(folder), force, PAGE_FILE)
-        with atomic_folder(folder, replace=True) as scratch:
-            if folder.is_dir():
-                copy_other_files(folder, scratch, {PAGE_FILE, _TABLE_FILE, _ARRAY_FILE, _MAPS_FOLDER})
-            cards = list(progress(self._cards(len(self)), "drawing", len(self)))
-            if self.heat_maps is not None:
-                np.save(scratch / _ARRAY_FILE, self.heat_maps)
-                (scratch / _MAPS_FOLDER).mkdir()
-                for card in cards:
-                    Image.fromarray(card["overlay"]).save(scratch / card["map"], compress_level=1)
-            columns = ("source", "label", "sentence", "map")
-            write_table(scratch / _TABLE_FILE, {key: [card[key] for card in cards] for key in columns})
-            write_text(scratch / PAGE_FILE, self._page("explanation.html", cards))
+        require_free(folder := Path(folder), force, layouts.EXPLANATION)
+        with scratch_folder(folder) as scratch:
+            with writing_to(folder):
+                self._write(scratch)
+            publish(scratch, folder, layouts.EXPLANATION, force=force)
         return folder / PAGE_FILE
 
+    def _write(self, folder: Path) -> None:
+        cards = list(progress(self._cards(len(self._sources)), "drawing", len(self._sources)))
+        if self.heat_maps is not None:
+            by_row = np.full((len(cards), *self.heat_maps.shape[1:]), np.nan, self.heat_maps.dtype)
+            by_row[self._rows] = self.heat_maps
+            np.save(folder / _ARRAY_FILE, by_row)
+            (folder / _MAPS_FOLDER).mkdir()
+            for row in self._rows:
+                Image.fromarray(cards[row]["overlay"]).save(folder / cards[row]["map"], compress_level=1)
+        write_table(folder / _TABLE_FILE, {key: [card.get(key, "") for card in cards] for key in _COLUMNS})
+        write_text(folder / PAGE_FILE, self._page("explanation.html", cards))
+
     def __repr__(self) -> str:
-        lines = [f"{x}: {y}" for x, y in zip(self._sources[:_SHOWN_IN_NOTEBOOK], self.sentences, strict=False)]
-        return "\n".join([*lines, *([f"and {len(self) - len(lines):,} more"] if len(self) > len(lines) else [])])
+        said = dict(zip(self._rows, self.sentences, strict=True)) | self._errors
+        lines = [f"{source}: {said[row]}" for row, source in enumerate(self._sources[:_SHOWN_IN_NOTEBOOK])]
+        return "\n".join([*lines, *([f"and {len(said) - len(lines):,} more"] if len(said) > len(lines) else [])])
 
     def _repr_html_(self) -> str:
         return self._page("explanation_cards.html", list(self._cards(_SHOWN_IN_NOTEBOOK)))
@@ -120,7 +149,8 @@ class Explanation:
             .get_template(template)
             .render(
                 cards=cards,
-                n_images=len(self),
+                n_images=len(self._sources),
+                n_unreadable=len(self._errors),
                 n_rejected=int((self.prediction.class_index < 0).sum()),
                 palette=None if self.heat_maps is None else self._palette,
                 outlined_share=OUTLINED_SHARE,
@@ -133,9 +163,12 @@ class Explanation:
         )
 
     def _cards(self, count: int) -> Iterator[dict[str, Any]]:
-        model, prediction, images = self._explained.model, self.prediction, self._explained.images[:count]
-        pictures = images.pictures()
-        for index, source in enumerate(self._sources[:count]):
+        model, prediction, pictures = self._explained.model, self.prediction, self._explained.images.pictures()
+        for row, source in enumerate(short_names(self._sources)[:count]):
+            if row in self._errors:
+                yield {"source": source, "error": without_paths(self._errors[row]), "is_rejected": False}
+                continue
+            index = self._rows.index(row)
             pixels = heat.at_side(next(pictures), _SIDE) if model.encoder.frame else None
             drawn = (
                 None
@@ -146,13 +179,14 @@ class Explanation:
             likeliest = np.argsort(-prediction.known_probs[index])[: _CLASSES_SHOWN if len(model.classes) > 1 else 0]
             yield {
                 "source": source,
+                "error": "",
                 "label": prediction.label[index],
                 "verdict": prediction.verdict[index],
                 "is_rejected": prediction.class_index[index] < 0,
                 "sentence": self.sentences[index],
                 "pixels": pixels,
                 "overlay": drawn,
-                "map": "" if drawn is None else f"{_MAPS_FOLDER}/{index + 1:04}-{stem}.png",
+                "map": "" if drawn is None else f"{_MAPS_FOLDER}/{row + 1:04}-{stem}.png",
                 "scores": [
                     (name, part, self.score_spreads[name][index], self.score_values[name][index])
                     for name, part in self.scores.iloc[index].nlargest(_SCORES_SHOWN).items()

@@ -13,14 +13,16 @@ from matplotlib.figure import Figure
 from pyroset.analysis.comparison.record import RECORD_FILE, Record, fidelity_cautions, write_record
 from pyroset.analysis.diagnostics.quality import Tested
 from pyroset.analysis.evaluation import Predicted
+from pyroset.base import layouts
 from pyroset.base.errors import PyrosetError
-from pyroset.base.files import read_json, writing_to
+from pyroset.base.files import read_json
+from pyroset.base.ownership import require_free, require_unchanged
+from pyroset.base.sharing import without_paths
 from pyroset.model.fitted import FittedModel
 from pyroset.predictive import metrics
 from pyroset.report import comparison_figures, quality_figures, write_report
 from pyroset.report.drawing import plot_names, reliability_diagram
 from pyroset.report.page import inline_figure
-from pyroset.runs.writing import require_free
 
 _MAX_OVERLAID = 5
 _SHOWN = {
@@ -147,7 +149,7 @@ class Comparison:
 
         Args:
             folder: A new or empty one, or one that holds this very comparison.
-            force: Whether to replace another comparison there.
+            force: Whether to replace another comparison there. A file that was edited is never replaced.
 
         Returns:
             The path of report.html.
@@ -155,12 +157,12 @@ class Comparison:
         Example:
             >>> comparison.report("runs/guides")
         """
-        require_free(folder := Path(folder), True, RECORD_FILE)
-        if not force and (folder / RECORD_FILE).is_file() and read_json(folder / RECORD_FILE) != self.record:
+        require_free(folder := Path(folder), True, layouts.COMPARISON)
+        require_unchanged(folder, layouts.REPORT)
+        if not force and (path := folder / RECORD_FILE).is_file() and read_json(path) != without_paths(self.record):
             raise PyrosetError(f"{folder} holds another comparison; name a new folder, or pass force=True")
-        with writing_to(folder):
-            write_record(folder, self.record)
-            return write_report(folder)
+        write_record(folder, self.record)
+        return write_report(folder)
 
     def _shown(self) -> pd.DataFrame:
         means, spreads, standings, shown = self.table, self.spreads, self.standings, {}

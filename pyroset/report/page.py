@@ -11,7 +11,10 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
-from pyroset.base.files import atomic_folder, write_text
+from pyroset.base import layouts
+from pyroset.base.files import write_text
+from pyroset.base.ownership import updating
+from pyroset.base.sharing import without_paths
 from pyroset.data.thumbnails import as_file
 
 
@@ -30,23 +33,32 @@ def templates() -> Environment:
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
+        finalize=_shareable,
     )
     environment.filters |= {
         "percent": "{:.2%}".format,
         "grouped": "{:,}".format,
         "median": np.median,
         "file_name": lambda source: PureWindowsPath(source).name,  # which takes either slash
+        "without_paths": without_paths,
         "inline": inline,
         "thumbnail": lambda pixels: inline(as_file(pixels)),
     }
     return environment
 
 
+def _shareable(value: Any) -> Any:
+    """Every value passes here on its way into a page. Markup is made of values that have passed already."""
+    is_text = isinstance(value, str) and not hasattr(value, "__html__") and not value.startswith("data:image/")
+    return without_paths(value) if is_text else value
+
+
 def publish(page: Page, folder: Path) -> Path:
     environment = templates()
-    with atomic_folder(folder / "figures", replace=True) as scratch:
-        environment.globals["figures"] = {name: _save(figure, scratch / name) for name, figure in page.figures}
-        write_text(folder / "report.html", environment.get_template(page.template).render(page.values))
+    with updating(folder, layouts.REPORT) as scratch:
+        (figures := scratch / "figures").mkdir()
+        environment.globals["figures"] = {name: _save(figure, figures / name) for name, figure in page.figures}
+        write_text(scratch / "report.html", environment.get_template(page.template).render(page.values))
     return folder / "report.html"
 
 

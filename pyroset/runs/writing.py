@@ -1,7 +1,6 @@
 """Writing a run's folder, whole or not at all."""
 
 import os
-import shutil
 from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
@@ -9,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from pyroset.base.errors import PyrosetError
-from pyroset.base.files import move_into_place, scratch_folder, unused_path, write_json, writing_to
+from pyroset.base import layouts, ownership
+from pyroset.base.files import scratch_folder, unused_path, write_json, writing_to
 from pyroset.data.splits import Splits
 from pyroset.model.fitted import FittedModel
 from pyroset.model.score_weights import score_weights
@@ -21,24 +20,10 @@ from pyroset.runs.training_images import TrainingImages
 from pyroset.training.auditing import Audit
 from pyroset.training.fitting import Fit
 
-_OURS = {MODEL_FILE, RECORD_FILE, "metrics.json", "results.npz", "splits.npz", "chains.npz", FIELD_FILE}
-_OURS |= {"report.html", "figures", "diagnostics", TRAINING_FILE}
 
-
-def require_free(folder: Path, force: bool, marker: str = RECORD_FILE) -> None:
-    """Refuse, before any work, a folder that writing would damage. `marker` is a file that shows it to be ours."""
-    if folder.is_dir() and folder.resolve() in (Path.cwd(), *Path.cwd().parents):
-        raise PyrosetError(f"{folder} holds the current folder; name a new folder")
-    parent = next(x for x in folder.resolve().parents if x.exists())
-    if not parent.is_dir() or not os.access(parent, os.W_OK | os.X_OK):
-        raise PyrosetError(f"cannot write {folder}: {parent} is not a folder that can be written to")
-    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
-        return
-    if not (folder / marker).is_file():
-        raise PyrosetError(f"{folder} exists and was not written by this command; name a new folder")
-    if not force:
-        kind = "run" if marker == RECORD_FILE else "result"
-        raise PyrosetError(f"{folder} holds an earlier {kind}; name a new folder, or replace it with --force")
+def require_free(folder: Path, force: bool) -> None:
+    """Refuse, before any work, a folder that writing a run would damage."""
+    ownership.require_free(folder, force, layouts.RUN)
 
 
 class Draft(ExitStack):
@@ -58,7 +43,8 @@ class Draft(ExitStack):
     @property
     def is_published(self) -> bool:
         """Asks the disk, so it is right wherever an interrupt fell."""
-        return bool(self._identity and self.folder.exists() and os.path.samestat(self._identity, self.folder.stat()))
+        record = self.folder / RECORD_FILE
+        return bool(self._identity and record.exists() and os.path.samestat(self._identity, record.stat()))
 
     def write(self, fit: Fit, splits: Splits, origin: Origin, warnings: list[str], **more: Any) -> Run:
         """`more` joins the record."""
@@ -107,22 +93,9 @@ class Draft(ExitStack):
         assert self._scratch is not None, "nothing was written"
         if not self._is_named:  # only now, since another fit may have taken the name meanwhile
             self.folder = unused_path(self.folder)
-        require_free(self.folder, self._force)
-        with writing_to(self.folder):
-            if self.folder.is_dir():
-                copy_other_files(self.folder, self._scratch, _OURS)
-            self._identity = self._scratch.stat()
-            move_into_place(self._scratch, self.folder, replace=self._force and self._is_named)
+        self._identity = (self._scratch / RECORD_FILE).stat()
+        ownership.publish(self._scratch, self.folder, layouts.RUN, force=self._force and self._is_named)
         return self.folder
-
-
-def copy_other_files(earlier: Path, scratch: Path, own_names: set[str]) -> None:
-    """What the user put beside what is replaced stays."""
-
-    def ours(folder: str, _: list[str]) -> set[str]:
-        return own_names if folder == str(earlier) else set()
-
-    shutil.copytree(earlier, scratch, symlinks=True, ignore=ours, dirs_exist_ok=True)
 
 
 def _record(fit: Fit, splits: Splits, origin: Origin, warnings: list[str]) -> dict[str, Any]:

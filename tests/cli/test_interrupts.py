@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import pyroset
+from pyroset.base import ownership
 from pyroset.cli.tables import metrics_table
 from pyroset.runs.run import Run
 from tests.runs.test_run import contents
@@ -47,7 +48,7 @@ def _signals_as_in_a_terminal():
         "runs.creating.fit_model",
         "analysis.diagnostics.diagnose",
         "report.write_report",
-        "runs.writing.copy_other_files",
+        "base.ownership._record",
     ],
 )
 def test_until_the_last_step_a_signal_leaves_the_earlier_run_and_says_so(fit, monkeypatch, step, number):
@@ -61,14 +62,13 @@ def test_until_the_last_step_a_signal_leaves_the_earlier_run_and_says_so(fit, mo
 
 def test_after_the_swap_it_says_that_the_new_run_is_saved(fit, monkeypatch):
     fit(2, "--out", "runs/run")
-    rename = Path.rename
+    publish = ownership.publish
 
-    def rename_then_stop(path, target):
-        rename(path, target)
-        if path.suffix == ".partial":
-            signal.raise_signal(signal.SIGINT)
+    def publish_then_stop(*arguments, **options):
+        publish(*arguments, **options)
+        signal.raise_signal(signal.SIGINT)
 
-    monkeypatch.setattr(Path, "rename", rename_then_stop)
+    monkeypatch.setattr(ownership, "publish", publish_then_stop)
     assert "the new run is saved whole in runs/run" in fit(3, "--out", "runs/run", "--force", code=1).stderr
     assert len(pyroset.load("runs/run").classes) == 3
     assert os.listdir("runs") == ["run"]
@@ -82,9 +82,7 @@ def test_under_nohup_a_closed_terminal_stops_nothing(fit, monkeypatch):
     assert pyroset.load("run").classes == ["0", "1"]
 
 
-@pytest.mark.parametrize(
-    "step", [("report", "write_report"), ("runs.writing", "move_into_place")], ids=["before", "after"]
-)
+@pytest.mark.parametrize("step", [("report", "write_report"), ("base.ownership", "publish")], ids=["before", "after"])
 def test_a_fit_prints_its_own_results_though_another_replaces_its_folder(fit, monkeypatch, step):
     alone = metrics_table(fit(2, "--out", "alone") and Run.open(Path("alone")).metrics)
 

@@ -90,12 +90,27 @@ def test_far_too_many_rejections_draw_a_warning(cli, robust_run):
 
 
 @pytest.mark.usefixtures("new")
-@pytest.mark.parametrize("out", ["./list.csv", "new/1.png"])
-def test_out_never_overwrites_an_input_or_an_image(cli, robust_run, out):
+@pytest.mark.parametrize("out", ["./list.csv", "new/1.png", "new/scan", "run/run.json"])
+def test_not_even_force_overwrites_an_input_or_an_image(cli, robust_run, out):
+    shutil.copytree(robust_run, "run")
+    shutil.copy("new/0.png", "new/scan")
     Path("list.csv").write_text("path\nnew/0.png\n")
-    before = Path(out).read_bytes()
-    assert "name another file" in cli("predict", robust_run, "list.csv", "--out", out, code=1).stderr
+    before, result = Path(out).read_bytes(), cli("predict", "run", "l*.csv", "new", "--out", out, "--force", code=1)
+    assert "is an input" in result.stderr or "cannot write a .png file" in result.stderr
     assert Path(out).read_bytes() == before
+
+
+@pytest.mark.usefixtures("new")
+@pytest.mark.parametrize("out", ["p.csv", "p.tsv", "p.json", "p.jsonl"])
+def test_a_corrected_table_is_replaced_only_by_force(cli, robust_run, out, monkeypatch):
+    monkeypatch.setenv("PYROSET_CACHE_GB", "0")
+    cli("predict", robust_run, "new", "--out", out)
+    Path(out).write_text(corrected := (written := Path(out).read_text()).replace("across", "down", 1))
+    assert "--force" in cli("predict", robust_run, "new", "--out", out, code=1).stderr
+    assert Path(out).read_text() == corrected
+    cli("predict", robust_run, "new", "--out", out, "--force")
+    assert Path(out).read_text() == written
+    cli("predict", robust_run, "new", "--out", out)
 
 
 @pytest.mark.usefixtures("new")
@@ -112,7 +127,10 @@ def test_out_never_overwrites_an_input_or_an_image(cli, robust_run, out):
 )
 def test_out_never_overwrites_what_is_not_its_own_table(cli, robust_run, out, content):
     Path(out).write_text(content)
-    assert "not a table of predictions" in cli("predict", robust_run, "new", "--out", out, code=1).stderr
+    assert (
+        "not a table of predictions as pyroset wrote it"
+        in cli("predict", robust_run, "new", "--out", out, code=1).stderr
+    )
     assert Path(out).read_text() == content
 
 

@@ -4,6 +4,7 @@ import csv
 import json
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ from pyroset.data.masks import masks_in, read_mask
 from pyroset.model.novelty import PATCH_SCORE
 from pyroset.predictive.metrics import auroc
 from pyroset.report import heat
+from pyroset.report.sentences import sentence
 from tests.report.pages import report
 from tests.synthetic import QUICK_OPTIONS, bars, blobs, cloths, speckles
 
@@ -107,6 +109,13 @@ def test_an_explanation_is_of_the_decision_that_predict_makes(inspector):
     assert "Some part of it" in found.sentences[0]
 
 
+def test_an_accepted_image_that_is_probably_unknown_is_called_so(inspector):
+    explained = inspector.explain(GOOD[inspector.predict(GOOD[:20]).unknown_score.argmin()][None])._explained
+    for p_unknown, start in ((0.83, "Probably unknown (83%), but accepted as “good”"), (0.4, "Accepted as “good”")):
+        prediction = replace(explained.prediction, probs=np.array([[1 - p_unknown, p_unknown]]))
+        assert sentence(replace(explained, prediction=prediction), 0, 0.01).startswith(start)
+
+
 def test_only_the_run_gives_training_images(model, robust_run, tmp_path):
     images, labels = bars(12, seed=3)
     nearest = model.explain(images).nearest
@@ -164,24 +173,38 @@ def test_format_1_explains_what_it_can(name, has_maps, tmp_path):
     assert not found.score_spreads.to_numpy().any()
 
 
-def test_the_command_writes_a_page_and_maps_and_replaces_nothing_unasked(cli, run, tmp_path):
+def test_the_command_writes_a_page_and_maps_and_replaces_nothing_unasked(cli, run, inspector, tmp_path):
     save_all(new := tmp_path / "new", [FLAWED[0], GOOD[0]])
     (new / "001.png").rename(new / "<b>é&.png")
-    (new / "broken.png").write_bytes(b"no")
+    (new / "001.png").write_bytes(b"no")
     out = tmp_path / "why"
-    assert "broken.png" in cli("explain", run, new, "--out", out).stderr
+    assert "1 of 3 images could not be read" in cli("explain", run, new, "--out", out).stderr
     page = (out / "explanation.html").read_text(encoding="utf-8")
     assert (page.count("<img"), page.count('src="data:'), "<b>é" in page) == (12, 12, False)
     rows = list(csv.DictReader((out / "explanation.csv").open(encoding="utf-8-sig")))
+    assert list(rows[0]) == ["source", "label", "sentence", "map", "error"]
+    assert [(x["source"], bool(x["label"]), bool(x["error"])) for x in rows] == [
+        (".../000.png", True, False),
+        (".../001.png", False, True),
+        (".../<b>é&.png", True, False),
+    ]
     assert rows[0]["label"] == "unknown"
-    assert Image.open(out / rows[1]["map"]).size == (320, 240)
-    assert np.load(out / "heat_maps.npy").shape == (2, 6, 8)
+    assert "It could not be read: not an image" in page
+    assert Image.open(out / rows[2]["map"]).size == (320, 240)
+    maps = np.load(out / "heat_maps.npy")
+    assert np.isnan(maps[1]).all()
+    np.testing.assert_allclose(maps[::2], inspector.explain(np.stack([FLAWED[0], GOOD[0]])).heat_maps, atol=1e-3)
+    with pytest.raises(PyrosetError, match=r"001\.png: not an image"):
+        inspector.explain([new / "000.png", new / "001.png"])
+    assert not [x for x in out.rglob("*.*") if str(tmp_path.parent).encode() in x.read_bytes()]
 
-    (out / "notes.txt").write_text("mine")
+    (out / "maps/0001-mine.png").write_text("mine")
     assert "--force" in cli("explain", run, new, "--out", out, code=1).stderr
     assert "not written by this command" in cli("explain", run, new, "--out", new, "--force", code=1).stderr
     cli("explain", run, new / "000.png", "--out", out, "--force")
-    assert ((out / "notes.txt").read_text(), len(list((out / "maps").iterdir()))) == ("mine", 1)
+    assert sorted(x.name for x in (out / "maps").iterdir()) == ["0001-000.png", "0001-mine.png"]
+    (out / "explanation.csv").write_text("corrected")
+    assert "explanation.csv has changed" in cli("explain", run, new, "--out", out, "--force", code=1).stderr
     np.save(tmp_path / "many.npy", np.zeros((1001, 8, 8), np.uint8))
     assert "1,000 images at most" in cli("explain", run, tmp_path / "many.npy", "--out", tmp_path / "x", code=1).stderr
 

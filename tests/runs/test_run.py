@@ -3,13 +3,14 @@ import json
 import os
 import shutil
 from dataclasses import make_dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
 import pyroset
-from pyroset import PyrosetError
+from pyroset import PyrosetError, PyrosetWarning
 from pyroset.base.devices import CPU
 from pyroset.data.location import Location
 from pyroset.predictive.conformal import p_values
@@ -52,17 +53,19 @@ def contents(folder):
 
 def test_force_replaces_the_run_and_keeps_the_user_s_files(write, copy):
     (copy / "notes").mkdir()
-    (copy / "notes/report.html").write_text("mine")
+    for name in (mine := ("notes/report.html", "figures/mine.png", "labels.csv")):
+        (copy / name).write_text("mine")
     with pytest.raises(PyrosetError, match="--force"):
         write(copy, force=False)
     write(copy, force=True)
     assert pyroset.load(copy).classes == ["0", "1"]
-    assert (copy / "notes/report.html").read_text() == "mine"
-    assert not any((copy / stale).exists() for stale in ("report.html", "figures", "diagnostics"))
+    assert [(copy / name).read_text() for name in mine] == ["mine"] * 3
+    assert os.listdir(copy / "figures") == ["mine.png"]
+    assert not any((copy / stale).exists() for stale in ("report.html", "diagnostics", "earlier"))
     assert list(copy.parent.iterdir()) == [copy]
 
 
-@pytest.mark.parametrize(("module", "step"), [(os, "fsync"), (np, "savez"), (shutil, "copytree")])
+@pytest.mark.parametrize(("module", "step"), [(os, "fsync"), (np, "savez")])
 @pytest.mark.parametrize("error", [OSError(errno.ENOSPC, "No space left"), KeyboardInterrupt("stopped")])
 def test_a_full_disk_or_an_interrupt_never_damages_the_earlier_run(write, copy, monkeypatch, module, step, error):
     def fail(*_, **__):
@@ -75,13 +78,34 @@ def test_a_full_disk_or_an_interrupt_never_damages_the_earlier_run(write, copy, 
     assert contents(copy.parent) == before
 
 
-def test_even_force_refuses_what_is_not_a_run(copy, tmp_path, monkeypatch):
-    for folder, message in ((tmp_path, "not written by"), (copy / "run.json/below", "not a folder")):
+def test_even_force_refuses_what_is_not_a_run_or_was_edited(copy, tmp_path):
+    (other := tmp_path / "other").mkdir()
+    for name in ("run.json", "model.safetensors"):
+        (other / name).write_text('{"format": 1}')
+    (copy / "figures/scores.pdf").write_text("annotated")
+    for folder, message in (
+        (tmp_path, "not written by"),
+        (other, "not written by"),
+        (copy / "run.json/below", "not a folder"),
+        (copy, "scores.pdf has changed"),
+    ):
         with pytest.raises(PyrosetError, match=message):
             require_free(folder, True)
-    monkeypatch.chdir(copy)
-    with pytest.raises(PyrosetError, match="holds the current folder"):
-        require_free(copy, True)
+
+
+@pytest.mark.parametrize("release", ["format-1", "format-2"])
+def test_force_sets_a_released_run_aside_since_it_cannot_tell_what_was_edited(write, release, tmp_path):
+    released = Path(__file__).parents[1] / "released" / release / "runs/features"
+    folder = shutil.copytree(released, tmp_path / "run")
+    (folder / "diagnostics/notes.txt").write_text("mine")
+    with pytest.warns(PyrosetWarning, match="is kept in .*earlier"):
+        write(folder, force=True)
+    assert os.listdir(folder / "diagnostics") == ["notes.txt"]
+    for file in (x for x in released.rglob("*.*") if x.name != "chains.npz"):  # which both have empty
+        assert (folder / "earlier" / file.relative_to(released)).read_bytes() == file.read_bytes()
+    before = contents(folder / "earlier")
+    write(folder, force=True)
+    assert contents(folder / "earlier") == before
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from pyroset.analysis.comparison.summary import MARGIN, Row, summarise, with_caught
+from pyroset.base import layouts
 from pyroset.base.errors import PyrosetError
-from pyroset.base.files import atomic_file, read_json, write_json
+from pyroset.base.files import read_json, write_json
+from pyroset.base.ownership import updating
+from pyroset.base.sharing import without_paths
 from pyroset.data.tables import as_text
 from pyroset.guides.chains import why_not_mixed
 from pyroset.training.checks import HEAD_TITLES
@@ -16,12 +19,14 @@ Record = dict[str, Any]
 
 
 def write_record(folder: Path, record: Record) -> None:
-    write_json(folder / RECORD_FILE, record)
+    record = without_paths(record)
     lines = [_line(row) for row in record["rows"]]
-    with atomic_file(folder / "comparison.csv") as scratch, scratch.open("w", newline="", encoding="utf-8-sig") as file:
-        writer = csv.DictWriter(file, list(dict.fromkeys(key for line in lines for key in line)))
-        writer.writeheader()
-        writer.writerows(lines)
+    with updating(folder, layouts.COMPARISON) as scratch:
+        write_json(scratch / RECORD_FILE, record)
+        with (scratch / "comparison.csv").open("w", newline="", encoding="utf-8-sig") as file:
+            writer = csv.DictWriter(file, list(dict.fromkeys(key for line in lines for key in line)))
+            writer.writeheader()
+            writer.writerows(lines)
 
 
 def _line(row: Row) -> dict[str, Any]:

@@ -14,21 +14,22 @@ from pyroset.analysis.comparison.plan import Plan
 from pyroset.analysis.comparison.record import FORMAT, Record, fidelity_cautions, summarised, write_record
 from pyroset.analysis.comparison.summary import CAUGHT_AT
 from pyroset.analysis.comparison.trial import Trial
+from pyroset.base import layouts
 from pyroset.base.cluster import ordered_map, worker_number
 from pyroset.base.devices import resolve_device, worker_device
 from pyroset.base.errors import PyrosetError, cause_of
 from pyroset.base.files import read_json, write_json
 from pyroset.base.messages import collect_warnings, note, warn
+from pyroset.base.ownership import is_recorded, require_free, require_unchanged, updating
 from pyroset.base.provenance import fingerprint, versions
 from pyroset.base.torch_state import seeded
 from pyroset.data.splits import split
 from pyroset.guides import MAP, NUTS, Laplace
 from pyroset.predictive.conformal import check_rate
-from pyroset.runs.writing import require_free
 from pyroset.training.settings import Settings
 
 _BASELINES, _SUBSAMPLED, _FIDELITY = "baselines", "laplace on nuts subsample", "nuts reference"
-_PLAN = "progress/plan.json"
+_PLAN = layouts.PROGRESS.marker
 _Cells = list[dict[str, Any]]
 """A cell is what one guide, the baselines or the reference gave on one seed."""
 
@@ -97,13 +98,14 @@ def _with_results(record: Record, by_seed: dict[int, _Cells]) -> Record:
 
 
 def _claim(folder: Path, identity: dict[str, Any], force: bool) -> None:
-    require_free(folder, True, _PLAN)
-    if force:
-        for cell in folder.glob("progress/seed-*.json"):
-            cell.unlink()
-    elif (folder / _PLAN).is_file() and _comparable(read_json(folder / _PLAN)) != _comparable(identity):
+    require_free(folder, True, layouts.PROGRESS)
+    for layout in (layouts.COMPARISON, layouts.REPORT):
+        require_unchanged(folder, layout)
+    if not force and (folder / _PLAN).is_file() and _comparable(read_json(folder / _PLAN)) != _comparable(identity):
         raise PyrosetError(f"{folder} holds a comparison of other data or settings; name a new folder, or use --force")
-    write_json(folder / _PLAN, identity)
+    # An older release's cells are of other code, so none of them could serve.
+    with updating(folder, layouts.PROGRESS, whole=force or not is_recorded(folder, _PLAN)) as scratch:
+        write_json(scratch / _PLAN, identity)
 
 
 def _comparable(identity: dict[str, Any]) -> dict[str, Any]:
@@ -145,8 +147,9 @@ def _run_seed(plan: Plan, left_out: dict[int, list[str]], seed: int, device: tor
         else:
             note(f"seed {seed}, {name}")
             cell = _run_cell(trial(), name, partial(work, trial(), *arguments)) | {"made_by": made_by}
-            if path:
-                write_json(path, cell)
+            if plan.folder and path:
+                with updating(plan.folder, layouts.PROGRESS, whole=False) as scratch:
+                    write_json(scratch / path.relative_to(plan.folder), cell)
         cells.append(cell)
 
     with seeded(seed, device):

@@ -1,6 +1,7 @@
 """Checks of a model's approximate inference, each of which can fail."""
 
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,11 @@ from pyroset.analysis.diagnostics.quality import Tested
 from pyroset.analysis.evaluation import labelled_sets
 from pyroset.analysis.fidelity import require_known_reference
 from pyroset.analysis.weights import mean_network
-from pyroset.base import arviz_compat
+from pyroset.base import arviz_compat, layouts
 from pyroset.base.batches import in_batches
 from pyroset.base.errors import PyrosetError
 from pyroset.base.files import read_json, write_json
+from pyroset.base.ownership import require_unchanged, updating
 from pyroset.base.torch_state import seeded
 from pyroset.data.dataset import Dataset
 from pyroset.data.images import Images
@@ -42,22 +44,25 @@ def diagnose(run: Run, *, reference: str | None = None, device: str = "auto", da
     Only `reference="nuts"` needs the training data. Its result is kept, and later calls report it again.
     """
     require_known_reference(reference)
-    folder, model = run.folder / FOLDER, read_model(run.folder, device)
+    require_unchanged(run.folder, layouts.DIAGNOSTICS)
+    saved, model = run.folder / FOLDER / "reference.json", read_model(run.folder, device)
     known, unknown = run.results()
     probes = [model.encoder.on_device(x.probe_features) for x in (known, *unknown.values())]
     if reference:
         measured, infos = nuts_reference.measure(model, run.record["facts"], find_splits(run, data_dir), probes)
-        for name, info in infos.items():
-            chains.save(folder / f"{name}_reference.nc", info.traces, info.diverging)  # type: ignore[arg-type]
-        write_json(folder / "reference.json", measured)
-    numbers = {
-        "quality": quality.measure([Tested(x.prediction, x.point, x.truth) for x in (known, *unknown.values())]),
-        "chains": _measure_and_save_chains(run, model.network),
-        "reference": read_json(folder / "reference.json") if (folder / "reference.json").exists() else None,
-    }
-    result, errors = _with_findings(model, probes, list(unknown), numbers)
-    _save_draws(run, model.network, errors, [len(x) for x in probes])
-    write_json(folder / "diagnostics.json", result)
+        with updating(run.folder, layouts.DIAGNOSTICS, whole=False) as scratch:
+            for name, info in infos.items():
+                chains.save(scratch / FOLDER / f"{name}_reference.nc", info.traces, info.diverging)  # type: ignore[arg-type]
+            write_json(scratch / FOLDER / saved.name, measured)
+    with updating(run.folder, layouts.DIAGNOSTICS, whole=False) as scratch:
+        numbers = {
+            "quality": quality.measure([Tested(x.prediction, x.point, x.truth) for x in (known, *unknown.values())]),
+            "chains": _measure_and_save_chains(scratch / FOLDER, run, model.network),
+            "reference": read_json(saved) if saved.exists() else None,
+        }
+        result, errors = _with_findings(model, probes, list(unknown), numbers)
+        _save_draws(scratch / FOLDER, run, model.network, errors, [len(x) for x in probes])
+        write_json(scratch / FOLDER / "diagnostics.json", result)
     return result
 
 
@@ -120,22 +125,22 @@ def _describe_head(model: FittedModel, name: str, errors: HeadErrors) -> dict[st
     return {"guide": guide, "kind": posterior.kind, "draws": posterior.draws, "effective_draws": errors.effective_draws}
 
 
-def _measure_and_save_chains(run: Run, network: Network) -> dict[str, dict[str, Any]]:
+def _measure_and_save_chains(folder: Path, run: Run, network: Network) -> dict[str, dict[str, Any]]:
     measured = {}
     for name, saved in run.chains().items():
         if getattr(network, name).widths[-1] > 1:  # with one class, every draw predicts the same
             measured[name] = describe_chains(saved["traces"], saved.get("diverging"))
-            chains.save(run.folder / FOLDER / f"{name}_chains.nc", saved["traces"], saved.get("diverging"))
+            chains.save(folder / f"{name}_chains.nc", saved["traces"], saved.get("diverging"))
     return measured
 
 
-def _save_draws(run: Run, network: Network, errors: dict[str, HeadErrors], sizes: list[int]) -> None:
+def _save_draws(folder: Path, run: Run, network: Network, errors: dict[str, HeadErrors], sizes: list[int]) -> None:
     sets = ["known", *(f"unknown: {name}" for name in run.record["unknown_sets"])]
     images = np.array([f"{name} #{i}" for name, size in zip(sets, sizes, strict=True) for i in range(size)])
     for name, outcomes in (("class_head", run.record["classes"]), ("set_head", ["known", "unknown"])):
         kind = getattr(network, name).kind
         arviz_compat.write_netcdf(
-            run.folder / FOLDER / f"{name}.nc",
+            folder / f"{name}.nc",
             {"posterior": {"probability": (["image", "outcome"], errors[name].draws)}},
             {"image": images[errors[name].saved_indices].tolist(), "outcome": outcomes},  # ArviZ 1.x reserves "label"
             f"The {HEAD_TITLES[name]}'s draws (kind: {kind}) on the test probes where they disagree most.",
