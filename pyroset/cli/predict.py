@@ -69,8 +69,8 @@ def predict(
     table = None
     if out:
         matches = (x for pattern in inputs for x in glob.iglob(pattern, recursive=True))
-        given = chain([run], (run / x for x in layouts.RUN.names_in(run)), inputs, matches)
-        table = table_file(out, force, chain(given, images.names() if force else ()))
+        given = [str(run), *(str(run / x) for x in layouts.RUN.names_in(run)), *inputs]
+        table = table_file(out, force, chain(given, matches, images.names() if force else ()))
     with connect(workers, scheduler) as client:
         rows = predict_rows(run, images, reject_rate, device, client, precision, coverage)
         if table is None:
