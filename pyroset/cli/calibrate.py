@@ -34,6 +34,7 @@ def calibrate(
     cannot tell.
     """
     from pyroset.analysis.diagnostics import diagnose
+    from pyroset.base.ownership import NamedFile
     from pyroset.data.location import Location
     from pyroset.model.storage import read_model, write_model
     from pyroset.runs.calibrating import calibrate_model, calibrate_run
@@ -44,11 +45,12 @@ def calibrate(
     if out.resolve() == run.resolve():
         raise PyrosetError("calibrate leaves RUN as it is; name another place with --out")
     if run.is_file():
+        file = NamedFile(out, force=force)
         if out.exists():
-            if out.is_dir() or not force:
-                raise PyrosetError(f"{out} exists; name a new model file, or replace an earlier one with --force")
             read_model(out, "cpu")  # nothing but a model is replaced
-        write_model(out, model := calibrate_model(run, location, reject_rate, device))
+        model = calibrate_model(run, location, reject_rate, device)
+        with file.writing() as scratch:
+            write_model(scratch, model)
         click.echo(f"{calibration_lines(model.calibration, model.reject_rate)}\n\nModel:  {out}")
         return
     with Draft(out, force=force) as draft:

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from pyroset.base.devices import resolve_device
 from pyroset.base.errors import PyrosetError, first_line
 from pyroset.base.files import atomic_file
+from pyroset.base.sharing import without_paths
 from pyroset.base.torch_state import building
 from pyroset.data.scale import InputScale
 from pyroset.encoders.rebuilding import rebuild
@@ -52,13 +53,13 @@ def write_model(path: Path, model: FittedModel) -> None:
         "classes": model.classes,
         "reject_rate": model.reject_rate,
         "input_scale": asdict(model.input_scale),
-        "encoder": network.encoder.spec(),
+        "encoder": network.encoder.spec() | {"name": without_paths(network.encoder.name)},
         "neck": network.neck.spec(),
         "class_head": network.class_head.spec(),
         "set_head": network.set_head.spec(),
         "heat_scale": model.heat_scale,
         "label_sets": labels and {"is_of_class_head": labels.is_of_class_head},
-        "provenance": model.provenance,
+        "provenance": model.provenance | {"settings": without_paths(model.provenance["settings"])},
     }
     manifest["sha256"] = _checksum(manifest, tensors)
     with atomic_file(path) as scratch:

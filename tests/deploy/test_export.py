@@ -222,9 +222,10 @@ def test_calibration_scores_move_as_their_quantiles_did():
     np.testing.assert_allclose(exporting.moved(scores, others, others + 0.5), scores + 0.5)
 
 
-def test_the_file_holds_no_path_of_the_code_or_the_encoder(photo_run, photo_file):
+def test_neither_file_holds_a_path_of_the_code_or_the_encoder(photo_run, photo_file):
     folders = (photo_run.parent, Path(pyroset.__file__).parent, Path(torch.__file__).parent)
-    assert [x for x in folders if bytes(x) in photo_file.read_bytes()] == []
+    for file in (photo_file, photo_run / "model.safetensors"):
+        assert [x for x in folders if bytes(x) in file.read_bytes()] == []
 
 
 def test_the_command_replaces_nothing_unasked(cli, photo_run, photo_file, traced, tmp_path):

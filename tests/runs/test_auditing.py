@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import pyroset
 from pyroset import PyrosetError, PyrosetWarning
+from pyroset.base.sharing import without_paths
 from pyroset.data.images import Images
 from pyroset.runs.finding import find_splits
 from pyroset.runs.labelling import read_labels
@@ -114,7 +115,7 @@ def test_a_run_without_its_audit_gets_the_same_one_again(cli, mislabelled_run):
 def test_the_report_shows_the_worst(mislabelled_run):
     page, audit = report(shutil.copytree(mislabelled_run, Path("run"))), Run.open(mislabelled_run).audit()
     shown = [x for x in page.all("figure") if "suggested:" in x.text]
-    assert [x.attributes["title"] for x in shown] == audit.names[: audit.n_suspects].tolist()
+    assert [x.attributes["title"] for x in shown] == without_paths(audit.names[: audit.n_suspects].tolist())
     assert all(
         f"labelled {x}" in figure.text and figure.all("img") for x, figure in zip(audit.labels, shown, strict=False)
     )
