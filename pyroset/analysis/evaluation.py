@@ -19,12 +19,12 @@ from pyroset.data.masks import Mask, masks_in, mvtec_masks
 from pyroset.data.names import UNKNOWN, check_spellings, listed
 from pyroset.data.sources import read_unknowns
 from pyroset.data.splits import class_indices
-from pyroset.model.fitted import FittedModel
-from pyroset.model.storage import read_model
+from pyroset.model.fitted import FittedModel, Inspection
+from pyroset.model.seen import warn_of_seen
 from pyroset.predictive import metrics
 from pyroset.predictive.prediction import Prediction
 from pyroset.runs.finding import find_splits
-from pyroset.runs.run import Run, is_run
+from pyroset.runs.run import Run, open_model
 
 _NAMES_OF_GOOD = ("good", "normal", "ok")
 
@@ -33,13 +33,17 @@ class Predicted(NamedTuple):
     known: Prediction
     truth: np.ndarray
     unknown: dict[str, Prediction]
+    left_out: int
+    """How many images were not counted, since the model was fitted on them or on near-copies."""
     pixel_auroc: float | None = None
 
     def metrics(self, model: FittedModel, seen_kinds: tuple[str, ...] = ()) -> dict[str, Any]:
         """What metrics.json holds."""
         forecast = {key: x for key, x in model.provenance.items() if key == "forecast"}  # format 1 has none
         measures = metrics.evaluate(self.known, self.truth, self.unknown, seen_kinds)
-        located = {} if self.pixel_auroc is None else {"pixel_auroc": self.pixel_auroc}
+        located: dict[str, Any] = {} if self.pixel_auroc is None else {"pixel_auroc": self.pixel_auroc}
+        measures["by_rate"] = metrics.by_rate(self.known, self.unknown, len(model.calibration_scores))
+        located["left_out"] = self.left_out
         return {"reject_rate": model.reject_rate} | measures | located | copy.deepcopy(forecast)
 
 
@@ -67,33 +71,34 @@ def with_more_sets(model: FittedModel, sets: dict[str, Images], more: dict[str, 
     }
 
 
-def predict_sets(model: FittedModel, known: Images, unknown: dict[str, Images]) -> Predicted:
-    others = {name: model.predict(images, model.reject_rate) for name, images in unknown.items()}
-    return Predicted(model.predict(known, model.reject_rate), class_indices(known.labels, model.classes), others)
-
-
-def predict_and_locate(
-    model: FittedModel, known: Images, unknown: dict[str, Images], masks: Mapping[str, Mask]
+def predict_sets(
+    model: FittedModel, known: Images, unknown: dict[str, Images], masks: Mapping[str, Mask] | None = None
 ) -> Predicted:
-    """`predict_sets` with the pixel AUROC. `masks` are of unknown images, by name; known ones have no flaw."""
-    if not has_heat_maps(model):
+    """Of the images that are new to the model. `masks` are of unknown images, by name; known ones have no flaw."""
+    n_given, seen, maps = len(known) + sum(map(len, unknown.values())), model.seen.digests, []
+    unknown = {name: new for name, images in unknown.items() if len(new := images.without(seen))}
+    if n_given and not len(known) and not unknown:
+        raise PyrosetError("the model was fitted on every one of these images; give images that are new to it")
+    if masks is not None and not has_heat_maps(model):
         raise PyrosetError("this model has no heat maps to hold against masks; fit it anew, on images")
-    flaws = localisation.read_masks(Images.join(unknown.values()), masks)
-    predictions, maps = [], []
-    for images in (known, *unknown.values()):
-        if not len(images):
-            predictions.append(model.predict(images, model.reject_rate))
-            continue
-        outputs, distances, _ = model.inspect(images)
-        predictions.append(model.decide(outputs, model.reject_rate))
-        heat = heat_maps(model, images, distances)
-        assert heat is not None
-        maps.append(heat if images is known else heat[[name in masks for name in images.names()]])
+    flaws = [] if masks is None else localisation.read_masks(Images.join(unknown.values()), masks)
+
+    def predict(images: Images, found: Inspection | None = None) -> Prediction:
+        if not len(images) or (masks is None and found is None):
+            return model.predict(images, model.reject_rate)
+        outputs, distances, _ = found or model.inspect(images)
+        if masks is not None and (heat := heat_maps(model, images, distances)) is not None:
+            maps.append(heat if found else heat[[name in masks for name in images.names()]])
+        return model.decide(outputs, model.reject_rate)
+
+    known, found = model.inspect_new(known, seen) if len(known) else (known, None)
+    warn_of_seen(left_out := n_given - len(known) - sum(map(len, unknown.values())))
     return Predicted(
-        predictions[0],
+        predict(known, found),
         class_indices(known.labels, model.classes),
-        dict(zip(unknown, predictions[1:], strict=True)),
-        localisation.pixel_auroc(np.concatenate(maps), [None] * len(known) + flaws),
+        {name: predict(images) for name, images in unknown.items()},
+        left_out,
+        None if masks is None else localisation.pixel_auroc(np.concatenate(maps), [None] * len(known) + flaws),
     )
 
 
@@ -103,7 +108,7 @@ def evaluate(
     """Without a `location`, the run's test images are used. Without `masks`, any that the data brings are."""
     if location is None and path.is_file():
         raise PyrosetError(f"{path} is a model file alone, which has no test split; give DATA, or the run's folder")
-    model = read_model(path, device)
+    model = open_model(path, device)
     own_masks = mvtec_masks((location or Run.open(path).origin().location).data)
     evaluate_with = partial(_evaluate, model, path, location, unknown_paths)
     if masks is None and own_masks:
@@ -123,32 +128,29 @@ def _evaluate(
     own_masks: Path | None,
 ) -> dict[str, Any]:
     """The data's unknown images take their masks from `own_masks`, if given, and all others from `masks`."""
-    name, known, sets = "", NO_IMAGES, dict[str, Images]()
+    known, sets = NO_IMAGES, dict[str, Images]()
     if location is not None:
         data = location.as_deep_as(model.classes).load()
         images = data.test if len(data.test) else Images.join([data.train, data.val])
-        known, sets = labelled_sets(model, _in_models_terms(images, data, model.classes), name := data.name)
+        known, sets = labelled_sets(model, _in_models_terms(images, data, model.classes), data.name)
         sets = with_more_sets(model, sets, data.unknown_tests)
         seen = (*data.seen_kinds, UNKNOWN) if "negatives" in model.provenance["data"] else ()
     elif masks or own_masks:  # a run keeps its test results, but few of their heat maps
         splits = find_splits(Run.open(path))
-        name, known, sets, seen = "the test split", splits.test, splits.unknown_tests, splits.seen_kinds
+        known, sets, seen = splits.test, splits.unknown_tests, splits.seen_kinds
     own_names = Images.join(sets.values()).names() if own_masks else []
     sets = with_more_sets(model, sets, {source: read_unknowns(source) for source in unknown_paths})
-    fitted = Run.open(path).fitted_digests() if is_run(path) else np.zeros(0)
-    for title, images in [(name, known), *sets.items()]:
-        if count := int(np.isin(images.digests, fitted).sum()):
-            warn(f"the model was trained, tuned or calibrated on {count:,} images of {title}, which flatters it")
     if masks or own_masks:
         by_name = masks_in(own_masks, own_names) if own_masks else {}
         if masks:
             by_name |= masks_in(masks, sorted({*Images.join(sets.values()).names()} - {*own_names}))
-        return predict_and_locate(model, known, sets, by_name).metrics(model, seen)
+        return predict_sets(model, known, sets, by_name).metrics(model, seen)
     predicted = predict_sets(model, known, sets)
     if location is None:
         saved, others = (run := Run.open(path)).results()
         unknown = {title: results.prediction for title, results in others.items()} | predicted.unknown
-        predicted, seen = Predicted(saved.prediction, saved.truth, unknown), tuple(run.record["seen_kinds"])
+        left_out, seen = predicted.left_out + run.metrics.get("left_out", 0), tuple(run.record["seen_kinds"])
+        predicted = Predicted(saved.prediction, saved.truth, unknown, left_out)
     return predicted.metrics(model, seen)
 
 

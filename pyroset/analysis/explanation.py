@@ -78,7 +78,9 @@ class Explained:
         if training is None:
             outputs, distances, nearest = model.inspect(images)
         else:
-            outputs, distances, nearest = model.inspect(images, partial(training.nearest, count=_NEAREST))
+            outputs, distances, nearest = model.inspect(
+                images, lambda features: training.nearest(model.network.neck.class_inputs(features), _NEAREST)
+            )
         with isolated(model.encoder.device), torch.inference_mode():
             prediction = model.decide(outputs, rate)
             parts = in_batches(partial(Parts.of, model.network), outputs.novelty_scores, _BATCH_SIZE)

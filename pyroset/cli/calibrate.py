@@ -21,23 +21,23 @@ from pyroset.cli.tables import calibration_lines
     metavar="R",
     help="The share of known images that may be rejected.  [default: the model's own]",
 )
+@click.option("--no-labels", is_flag=True, help="Take every image as known, where the folders are dates, say.")
 @click.option("--force", is_flag=True, help="Replace what is in --out.")
 @shared.reading
 @shared.device
 def calibrate(
-    run: Path, data: str, out: Path, reject_rate: float | None, force: bool, device: str, **where: Any
+    run: Path, data: str, out: Path, reject_rate: float | None, no_labels: bool, force: bool, device: str, **where: Any
 ) -> None:
     """Give RUN a new, exact threshold from DATA, with no refit.
 
     DATA holds known images as the model will meet them, with or without class folders: 19 at least for a reject
-    rate of 5%, and 99 for 1%. They must be new to the model. A run leaves out those it was fitted on; a model file
-    cannot tell.
+    rate of 5%, and 99 for 1%. Images that the model was fitted on are left out.
     """
     from pyroset.analysis.diagnostics import diagnose
     from pyroset.base.ownership import NamedFile
     from pyroset.data.location import Location
     from pyroset.model.storage import read_model, write_model
-    from pyroset.runs.calibrating import calibrate_model, calibrate_run
+    from pyroset.runs.calibrating import calibrate_run, field_images
     from pyroset.runs.run import Run
     from pyroset.runs.writing import Draft
 
@@ -48,13 +48,16 @@ def calibrate(
         file = NamedFile(out, force=force)
         if out.exists():
             read_model(out, "cpu")  # nothing but a model is replaced
-        model = calibrate_model(run, location, reject_rate, device)
+        model = read_model(run, device)
+        model = model.calibrated_on(field_images(model, location, labels=not no_labels), reject_rate)
         with file.writing() as scratch:
             write_model(scratch, model)
         click.echo(f"{calibration_lines(model.calibration, model.reject_rate)}\n\nModel:  {out}")
         return
     with Draft(out, force=force) as draft:
-        new = calibrate_run(Run.open(run), location, reject_rate, device, shared.command_line(), draft)
+        new = calibrate_run(
+            Run.open(run), location, reject_rate, device, shared.command_line(), draft, labels=not no_labels
+        )
         with forgiving("diagnostics"):
             diagnose(new, device=device)
         has_report, lines = (

@@ -13,7 +13,7 @@ from click.core import ParameterSource
 from pyroset.base.errors import PyrosetError
 from pyroset.cli import options as shared
 from pyroset.cli.report import forgiving, report_line, try_to_write_report
-from pyroset.cli.tables import before_and_after, calibration_lines, forecast_table, metrics_table
+from pyroset.cli.tables import before_and_after, calibration_lines, forecast_table, metrics_table, rates_table
 
 if TYPE_CHECKING:
     from pyroset.runs.run import Run
@@ -108,14 +108,16 @@ def _finish_and_publish(run: "Run", draft: "Draft", device: str) -> None:
         diagnose(run, device=device)
     has_report = try_to_write_report(run.folder)
     measured, audit = run.record.get("before_and_after"), run.audit()
-    results = before_and_after(measured) if measured else metrics_table(run.metrics)
+    results = [before_and_after(measured), rates_table(run.metrics)] if measured else [metrics_table(run.metrics)]
     rate, is_one_class = run.metrics["reject_rate"], len(run.record["classes"]) == 1
     forecast = "" if is_one_class else forecast_table(run.record["forecast"], rate)
-    results = "\n\n".join(filter(None, [results, calibration_lines(run.record["calibration"], rate), forecast]))
+    set_aside = 0 if "field" in run.record else run.record["set_aside"]
+    results += [calibration_lines(run.record["calibration"], rate, set_aside), forecast]
+    shown = "\n\n".join(filter(None, results))
     folder = draft.publish()
     if run.record["about"]:
         click.echo(f"\n{textwrap.fill(run.record['about'], 80)}")
-    click.echo(f"\n{results}\n\n{report_line(folder, has_report)}")
+    click.echo(f"\n{shown}\n\n{report_line(folder, has_report)}")
     click.echo(f"Next:   pyroset predict {shlex.quote(str(folder))} IMAGES...")
     if is_one_class and run.record["heat_scale"]:
         click.echo(f"        pyroset explain {shlex.quote(str(folder))} IMAGES...")

@@ -82,7 +82,7 @@ fitting = _all(
         "--reject-rate",
         type=RATE,
         metavar="R",
-        help="The share of known images that may be rejected.  [default: 0.01 if robust]",
+        help="The share of known images that may be rejected.  [default: 0.01 to 0.05, by the number of images]",
     ),
     click.option("--seed", default=0, help="The seed of the splits and of training."),
     click.option(

@@ -61,9 +61,23 @@ def metrics_table(metrics: dict[str, Any]) -> str:
         notes.append("To test on unknown images: pyroset evaluate RUN --unknown PATH")
     if "pixel_auroc" in metrics:
         blocks.append(f"Pixel AUROC: {percent(metrics['pixel_auroc'])}")
+    blocks += filter(None, [rates_table(metrics)])
+    if count := metrics["left_out"]:
+        notes.append(f"Not counted: {count:,} that the model was fitted on, or near-copies of those.")
     if any(x["seen_in_training"] for x in unknown.values()):
         notes.append("* Of the same kind as the training negatives.")
     return "\n\n".join([*blocks, wrapped(notes)])
+
+
+def rates_table(metrics: dict[str, Any]) -> str:
+    """What --reject-rate would trade."""
+    if not (rates := metrics["by_rate"]):
+        return ""
+    rows = [["knowns rejected", *(percent(x["knowns_rejected"]) for x in rates)]] if metrics["known"] else []
+    rows += [
+        [f"caught: {shortened(name, 36)}", *(percent(x["caught"][name]) for x in rates)] for name in metrics["unknown"]
+    ]
+    return table(["With --reject-rate", *(f"{x['reject_rate']:.0%}" for x in rates)], rows)
 
 
 def forecast_table(forecast: dict[str, Any] | None, rate: float | None) -> str:
@@ -80,12 +94,14 @@ def forecast_table(forecast: dict[str, Any] | None, rate: float | None) -> str:
     return f"{table(['Forecast for a new, similar class', 'mean', 'lowest', 'highest'], rows)}\n\n{wrapped([note])}"
 
 
-def calibration_lines(calibration: dict[str, Any], rate: float | None) -> str:
+def calibration_lines(calibration: dict[str, Any], rate: float | None, set_aside: int = 0) -> str:
     """How the threshold was set, and the classes that lose most by it."""
     if rate is None:
         return ""
     how = {"exact": "held-out images, so it is exact", "cross-fitted": "out-of-fold scores, so it is approximate"}
     notes = [f"The threshold for {100 * rate:.3g}% rests on {calibration['images']:,} {how[calibration['method']]}."]
+    if set_aside:
+        notes.append(f"The rate is of correctly labelled images: the audit set {set_aside:,} aside.")
     by_class = sorted(calibration["classes"].items(), key=lambda pair: -pair[1]["rejected"] / pair[1]["images"])
     if worst := [
         f"{shortened(name)!r} ({x['rejected']:,} of {x['images']:,})" for name, x in by_class if x["rejected"]

@@ -191,9 +191,10 @@ class OpenSetClassifier:
             >>> model.export("pets.onnx")
         """
         exporting = import_module("pyroset.deploy.exporting")  # only now, since it needs ONNX
-        exporting.export(
-            self._model, Path(path), model_images(self._model, [] if images is None else images), int8=int8
-        )
+        checked = model_images(self._model, [] if images is None else images)
+        if int8:
+            checked = self._model.known_among(checked).without(self._model.seen.trained)
+        exporting.export(self._model, Path(path), checked, int8=int8)
 
     def __repr__(self) -> str:
         settings = self._model.provenance["settings"]

@@ -93,7 +93,7 @@ class FittedModel:
         calibration.warn_of_strays(scores, images, rate)
         described = calibration.describe(scores, images, self.classes, rate, calibration.EXACT)
         # The earlier label sets were for other images, and would not cover these.
-        provenance, labels = self.provenance | {"calibration": described, "set_aside": 0}, None
+        provenance, labels = self.provenance | {"calibration": described}, None
         names = images.labelled(self.classes[0]).labels if len(self.classes) == 1 else images.labels
         if (names != "").all():
             truth = torch.from_numpy(class_indices(names, self.classes))
@@ -190,7 +190,7 @@ class FittedModel:
             return found.joined()
 
     def inspect_new(self, images: Images, seen: np.ndarray) -> tuple[Images, Inspection]:
-        """Those of some identified images that are neither among the digests `seen` nor near-copies of training ones."""
+        """The identified images that are neither among the digests `seen`, nor near-copies of training images."""
         require_enough_new(len(new := images.without(seen)), len(images))
         found = self.inspect(new, self.network.neck.is_near_copy)
         require_enough_new(int((is_new := ~found.descriptions).sum()), len(images))

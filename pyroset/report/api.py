@@ -41,7 +41,7 @@ def evaluate(
 
     Args:
         model: From `pyroset.fit` or `pyroset.load`.
-        images: In any form that `pyroset.fit` takes, and none that the model was fitted on.
+        images: In any form that `pyroset.fit` takes. Those that the model was fitted on are left out.
         labels: An image whose label is not one of the model's classes is unknown.
         unknown: More images that belong to no class, or a dictionary of such sets by name.
         masks: Of the unknown images' flaws, for the `pixel_auroc`: a folder, or an array or file for each of `images`.
@@ -64,7 +64,7 @@ def evaluate(
         raise PyrosetError(f"masks must be a folder, or one for each of the {len(given):,} images, with no `unknown`")
     else:
         by_name = {name: mask for name, mask in zip(given.names(), masks, strict=True) if mask is not None}
-    return Evaluation(fitted, evaluation.predict_and_locate(fitted, known, sets, by_name))
+    return Evaluation(fitted, evaluation.predict_sets(fitted, known, sets, by_name))
 
 
 def diagnose(

@@ -56,7 +56,7 @@ class Evaluation(dict[str, Any]):
 
     @cached_property
     def figures(self) -> dict[str, Figure]:
-        known, truth, sets, _ = self._predicted
+        known, truth, sets, *_ = self._predicted
         if not len(truth):
             return {}
         names = list(sets)[:_MAX_OVERLAID]

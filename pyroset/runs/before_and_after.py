@@ -1,6 +1,7 @@
 """What a refit changed, measured on images that neither model trained on."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -19,22 +20,18 @@ from pyroset.model.fitted import FittedModel
 from pyroset.model.network import Outputs
 from pyroset.predictive.metrics import auroc
 from pyroset.predictive.prediction import Prediction
-from pyroset.training.fitting import fit_model
+from pyroset.training.fitting import Fit
 from pyroset.training.setting_up import SetUp
-from pyroset.training.settings import Settings
 
+Refit = Callable[[SetUp], Fit]
 Row = tuple[str, float, float]
 """A measure, and its value before and after."""
 _BATCH_SIZE = 1024
 
 
-def before_and_after(
-    before: FittedModel, seen_before: np.ndarray, after: FittedModel, start: SetUp, settings: Settings
-) -> dict[str, Any]:
-    """`rows` and `notes`. The models share an encoder. `before` was fitted on the digests `seen_before`, and `after`
-    on `start`.
-    """
-    splits, models = start.splits, (before, after)
+def before_and_after(before: FittedModel, after: FittedModel, start: SetUp, refit: Refit) -> dict[str, Any]:
+    """`rows` and `notes`. The models share an encoder, and `after` is from `refit(start)`."""
+    splits, models, seen_before = start.splits, (before, after), before.seen.digests
     if not len(test := splits.test.without(seen_before)):
         return {"rows": [], "notes": ["No test image is new to both models, so they are not compared."]}
     known = [_predict(model, start.features, test) for model in models]
@@ -54,7 +51,7 @@ def before_and_after(
     new = splits.train[np.isin(splits.train.labels, untested)]
     halves = _halves(Images.join([new, NO_IMAGES if unknown_tests else splits.negatives]).without(seen_before))
     if len(both := Images.join(halves)):
-        rows += _rows_by_halves(before, known[0], halves, test, start, settings)
+        rows += _rows_by_halves(before, known[0], halves, test, start, refit)
         notes.append(
             f"The “new” rows are on only {len(both):,} images that were just labelled. After, each half is measured "
             "by a refit that lacked it. So few give rough figures, and a model's own picks are no fair sample."
@@ -107,7 +104,7 @@ def _halves(images: Images) -> list[Images]:
 
 
 def _rows_by_halves(
-    before: FittedModel, known_before: Prediction, halves: list[Images], test: Images, start: SetUp, settings: Settings
+    before: FittedModel, known_before: Prediction, halves: list[Images], test: Images, start: SetUp, refit: Refit
 ) -> list[Row]:
     """The refit learnt from all these negatives and images of new classes, so two more refits stand in for it."""
     splits, features, separations, is_right = start.splits, start.features, [], []
@@ -116,7 +113,7 @@ def _rows_by_halves(
         note(f"measuring on the new labels, by a refit that lacks half of them: {number} of 2")
         lacking = {name: getattr(splits, name).without(half.digests) for name in ("train", "negatives")}
         with warnings.catch_warnings(action="ignore", category=PyrosetWarning):  # the refit itself has given them
-            model = fit_model(SetUp(replace(splits, **lacking), features), settings).model
+            model = refit(SetUp(replace(splits, **lacking), features)).model
         if len(unknown):
             separations.append(_separation(_predict(model, features, test), _predict(model, features, unknown)))
         if len(of_new_classes := half.without(unknown.digests)):

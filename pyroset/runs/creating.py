@@ -1,26 +1,28 @@
 """The steps that make a run: from data, or from an earlier run with changed data or more labels."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from pyroset.base.devices import resolve_device
-from pyroset.base.messages import collect_warnings, note, warn
+from pyroset.base.messages import collect_warnings, note
 from pyroset.base.torch_state import seeded
 from pyroset.data.dataset import clean
-from pyroset.data.images import Images
+from pyroset.data.images import NO_IMAGES, Images
 from pyroset.data.location import Location
-from pyroset.data.names import listed
-from pyroset.data.splits import PARTS, Splits, with_calibration
+from pyroset.data.names import counted, listed
+from pyroset.data.splits import PARTS, Splits, with_calibration, with_whole_groups
 from pyroset.encoders.features import FeatureStore
-from pyroset.model.storage import read_model
+from pyroset.model.seen import Seen, require_enough_new
+from pyroset.predictive.conformal import check_rate
 from pyroset.runs.before_and_after import before_and_after
-from pyroset.runs.finding import find_splits
+from pyroset.runs.finding import find_field_images, find_splits
 from pyroset.runs.labelling import read_labels
-from pyroset.runs.run import Origin, Run
+from pyroset.runs.run import Origin, Run, open_model
 from pyroset.runs.writing import Draft
 from pyroset.training.changed_data import divide_as_before, find_changes
 from pyroset.training.fitting import Fit, fit_model
-from pyroset.training.near_copies import regrouped, tell_of_shared_groups, with_groups
+from pyroset.training.near_copies import regrouped, with_groups
 from pyroset.training.refitting import add_labels, with_labelled
 from pyroset.training.setting_up import CLASSES_NAMED, SetUp, announce_classes, set_up
 from pyroset.training.settings import Settings
@@ -40,18 +42,18 @@ def fit_run(job: Job, location: Location) -> Run:
     with collect_warnings() as warnings:
         data = location.load()
         start = set_up(data, job.settings, device, hold_out_test=True)
-        fit = _fit(start, job.settings)
+        _announce_images(start.splits)
+        fit = fit_model(start, job.settings)
         return job.draft.write(fit, start.splits, Origin(job.command, data.name, data.about, location), warnings)
 
 
 def refit_run(job: Job, earlier: Run, location: Location | None, labels: Path | None, data_dir: str | None) -> Run:
     """New heads on the earlier run's encoder: for the data now at `location`, with the table `labels`, or both."""
-    before, recipe, seed = read_model(earlier.folder, job.device), job.settings.recipe, job.settings.seed
+    before, recipe, seed = open_model(earlier.folder, job.device), job.settings.recipe, job.settings.seed
     features = FeatureStore(before.encoder)
     origin = replace(earlier.origin(data_dir), command=job.command)
     with collect_warnings() as warnings, seeded(seed, features.encoder.device):
-        if "field" in earlier.record:
-            warn("a refit sets its threshold on the fit's own images; run pyroset calibrate on it again")
+        field = find_field_images(earlier) if "field" in earlier.record else NO_IMAGES
         if location is None:
             splits = find_splits(earlier, data_dir)
         else:
@@ -64,13 +66,27 @@ def refit_run(job: Job, earlier: Run, location: Location | None, labels: Path | 
             origin = replace(origin, labelled=labelled)
         if recipe.finds_near_copies and labels:
             splits = regrouped(splits, features)
-        tell_of_shared_groups(splits)
+        splits = with_whole_groups(splits)
         announce_classes(splits.classes)
         if not recipe.can_cross_fit:
             splits = with_calibration(splits, seed)
-        fit = _fit(start := SetUp(splits, features), job.settings)
-    measured = before_and_after(before, earlier.fitted_digests(), fit.model, start, job.settings)
-    return job.draft.write(fit, splits, origin, warnings, before_and_after=measured)
+        _announce_images(splits)
+        fit = _refit(job.settings, field, start := SetUp(splits, features))
+    more = {"before_and_after": before_and_after(before, fit.model, start, partial(_refit, job.settings, field))}
+    if len(field):
+        more["field"] = earlier.record["field"] | {"warnings": []}
+    return job.draft.write(fit, splits, origin, warnings, **more)
+
+
+def _refit(settings: Settings, field: Images, start: SetUp) -> Fit:
+    """Any `field` images set the threshold again, and the reject rate is then theirs to honour."""
+    if not len(field):
+        return fit_model(start, settings)
+    assert settings.reject_rate is not None
+    require_enough_new(n_new := len(field.without(Seen.of(start.splits).trained)), len(field))
+    check_rate(settings.reject_rate, n_new)
+    note(f"the threshold is set on the run's {counted(n_new, 'image')} from the field")
+    return fit_model(start, replace(settings, reject_rate=None)).calibrated_on(field, settings.reject_rate)
 
 
 def _follow_data(
@@ -89,7 +105,5 @@ def _follow_data(
     return splits, replace(origin, name=data.name, about=data.about, location=location)
 
 
-def _fit(start: SetUp, settings: Settings) -> Fit:
-    splits = start.splits
+def _announce_images(splits: Splits) -> None:
     note("images: " + ", ".join(f"{count:,} {name}" for name in PARTS if (count := len(getattr(splits, name)))))
-    return fit_model(start, settings)

@@ -11,7 +11,7 @@ from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import warn
 from pyroset.data.dataset import clean
 from pyroset.data.images import NO_IMAGES, Images
-from pyroset.data.location import BUILT_IN
+from pyroset.data.location import BUILT_IN, Location
 from pyroset.data.names import listed
 from pyroset.data.splits import PARTS, Splits
 from pyroset.encoders.features import FeatureStore
@@ -47,9 +47,24 @@ def find_splits(run: Run, data_dir: str | None = None) -> Splits:
     )
 
 
+def find_field_images(run: Run) -> Images:
+    """Those that the run was calibrated on. Format 2 kept only their digests, and where they lay."""
+    if "values" in (saved := run.saved_field()):
+        return run.kept_images(saved)
+    data = run.record["field"]["data"]
+    with suppress(PyrosetError):
+        images = Location(data).load_everything().with_scale(run.input_scale).identified()
+        if np.isin(saved["digests"], images.digests).all():
+            return images[np.isin(images.digests, saved["digests"])]
+    raise PyrosetError(
+        f"the images that {run.folder} was calibrated on are no longer at {data}; put them back, or calibrate it again"
+    )
+
+
 def find_audit(run: Run, device: str, data_dir: str | None = None, splits: Splits | None = None) -> Audit:
     """The one that the run saved, or a new one from its images, whose `splits` the caller may have found already."""
-    if audit := run.audit():
+    is_blind = run.record["format"] < 3 and run.settings.encoder.learns_labels  # it went by that encoder's features
+    if not is_blind and (audit := run.audit()):
         return audit
     features = FeatureStore(read_model(run.folder, device).encoder)
     return Audit.of(splits or find_splits(run, data_dir), features)

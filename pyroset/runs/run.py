@@ -19,7 +19,9 @@ from pyroset.data.scale import InputScale
 from pyroset.data.splits import PARTS
 from pyroset.data.stores import Framed
 from pyroset.model import format_1
-from pyroset.model.storage import FORMAT
+from pyroset.model.fitted import FittedModel
+from pyroset.model.seen import Seen
+from pyroset.model.storage import FORMAT, read_model
 from pyroset.runs.results import Results
 from pyroset.runs.training_images import TrainingImages
 from pyroset.training.auditing import Audit
@@ -56,6 +58,12 @@ def is_run(folder: Path) -> bool:
     return (folder / RECORD_FILE).is_file()
 
 
+def open_model(path: Path, device: str) -> FittedModel:
+    """From a model file or a run's folder. An older model does not know what it has seen, but its run does."""
+    model = read_model(path, device)
+    return model if len(model.seen.trained) or not is_run(path) else replace(model, seen=Run.open(path).seen())
+
+
 @dataclass(frozen=True, eq=False)
 class Run:
     """Whatever its format on disk, all that it gives is in the present one."""
@@ -79,8 +87,10 @@ class Run:
 
     @property
     def settings(self) -> Settings:
+        """With the reject rate of any calibration in the field."""
         with self._reading(RECORD_FILE):
-            return Settings.from_json(self.record["settings"])
+            settings = Settings.from_json(self.record["settings"])
+        return replace(settings, reject_rate=self.metrics["reject_rate"]) if "field" in self.record else settings
 
     @cached_property
     def metrics(self) -> dict[str, Any]:
@@ -132,29 +142,35 @@ class Run:
             )
         }
 
-    def fitted_digests(self) -> np.ndarray:
-        """Of the labelled images that the model was trained, tuned or calibrated on."""
-        field = self._read_groups(FIELD_FILE)["field"]["digests"] if "field" in self.record else np.zeros(0, np.int64)
-        return np.concatenate([self.digests_of("train", "tuning", "calibration", "negatives"), field])
-
-    def digests_of(self, *names: str) -> np.ndarray:
+    def seen(self) -> Seen:
+        """As its model holds them from format 3 on."""
         parts = self.parts()
-        return np.concatenate([parts[name].digests for name in names])
+        trained = np.concatenate([parts[name].digests for name in ("train", "tuning", "negatives", "near_copies")])
+        calibrated = self.saved_field()["digests"] if "field" in self.record else parts["calibration"].digests
+        return Seen(np.unique(trained), np.unique(calibrated))
+
+    def saved_field(self) -> Arrays:
+        with self._reading(FIELD_FILE):
+            return self._read_groups(FIELD_FILE)["field"]
 
     def used_digests(self) -> np.ndarray:
         """Those that a table of labels dropped are among them."""
         return np.concatenate([x["digests"] for name, x in self.saved_splits().items() if name != "unlabeled"])
 
     def origin(self, data_dir: str | None = None) -> Origin:
-        kept, labelled = self.saved_splits()["labelled"], NO_IMAGES
-        if len(kept["labels"]):
-            store = Framed(kept["values"], "labelled", kept["names"].tolist()).with_scale(self.input_scale)
-            labelled = Images.of(store, kept["labels"]).with_group_ids(kept["groups"])
-            labelled = replace(labelled, digests=kept["digests"], shapes=kept["shapes"])
+        labelled = self.kept_images(self.saved_splits()["labelled"])
         with self._reading(RECORD_FILE):
             location = Location(**self.record["location"])
         location = replace(location, data_dir=data_dir or location.data_dir)
         return Origin(self.record["command"], self.record["name"], self.record["about"], location, labelled)
+
+    def kept_images(self, kept: Arrays) -> Images:
+        """Those whose pixels the run holds itself."""
+        if not len(kept["labels"]):
+            return NO_IMAGES
+        store = Framed(kept["values"], "kept", kept["names"].tolist()).with_scale(self.input_scale)
+        images = Images.of(store, kept["labels"]).with_group_ids(kept["groups"])
+        return replace(images, digests=kept["digests"], shapes=kept["shapes"])
 
     @contextmanager
     def _reading(self, name: str) -> Iterator[None]:
@@ -183,6 +199,8 @@ class Run:
         """The arrays of each of `Splits.parts`, and under "labelled", of `Origin.labelled`."""
         names = [*PARTS, *(f"unknown: {name}" for name in self.record["unknown_sets"]), "labelled"]
         parts = list(self._read_groups("splits.npz").values())
+        if self.record["format"] < 3 and parts:
+            parts.insert(PARTS.index("near_copies"), {key: x[:0] for key, x in parts[0].items()})
         if len(parts) != len(names) or not all("digests" in part for part in parts):
             raise PyrosetError(f"{self.folder / 'splits.npz'} is damaged, or is not this run's")
         return dict(zip(names, parts, strict=True))

@@ -32,10 +32,9 @@ class UnusedImages:
         run = Run.open(folder) if is_run(folder) else None
         everything = read_inputs([pool])
         images = everything.with_scale(model.input_scale).identified().distinct()
-        if run is None:
-            warn("a model file alone does not record which images it has seen, so some may be offered again")
-        else:
-            images = images.without(run.used_digests())
+        images = images.without(run.used_digests() if run else model.seen.digests)
+        if run is None and not len(model.seen.trained):
+            warn("a model file of an earlier release does not record which images it has seen, so some may come again")
         if not len(images):
             raise PyrosetError(f"{pool} holds no image that the run has not used already")
         if len(images) < len(everything):

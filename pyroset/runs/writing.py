@@ -10,15 +10,20 @@ import numpy as np
 
 from pyroset.base import layouts, ownership
 from pyroset.base.files import scratch_folder, unused_path, write_json, writing_to
+from pyroset.data.images import Images
 from pyroset.data.splits import Splits
 from pyroset.model.fitted import FittedModel
 from pyroset.model.score_weights import score_weights
 from pyroset.model.storage import FORMAT, MODEL_FILE, write_model
+from pyroset.predictive.conformal import images_needed
+from pyroset.predictive.metrics import by_rate
 from pyroset.runs.results import Results, score_test_sets, summarise
 from pyroset.runs.run import FIELD_FILE, RECORD_FILE, TRAINING_FILE, Arrays, Origin, Run
 from pyroset.runs.training_images import TrainingImages
 from pyroset.training.auditing import Audit
 from pyroset.training.fitting import Fit
+
+_MAX_FIELD_KEPT = 2000  # twice what the least default rate wants
 
 
 def require_free(folder: Path, force: bool) -> None:
@@ -49,21 +54,26 @@ class Draft(ExitStack):
     def write(self, fit: Fit, splits: Splits, origin: Origin, warnings: list[str], **more: Any) -> Run:
         """`more` joins the record."""
         known, unknown = score_test_sets(fit, splits)
-        training = {"train": TrainingImages.of(fit.data, splits.train), "audit": Audit.of(splits, fit.data.features)}
+        trusted, audit = (
+            splits.train.without(fit.data.set_aside.digests),
+            fit.audit or Audit.of(splits, fit.data.features),
+        )
+        training = {"train": TrainingImages.of(fit.data, trusted), "audit": audit}
         if not self._is_named:
             self.folder = Path("runs", f"{origin.name}-{fit.model.provenance['settings']['guide']['name']}")
         with writing_to(self.folder):
             record = _record(fit, splits, origin, warnings) | more
             scratch = self._write_model_and_results(fit.model, record, known, unknown)
-            _write_groups(scratch / "splits.npz", dict(enumerate(_parts(fit, splits, origin))), compress=True)
+            parts = [*map(_described, splits.parts().values()), _kept(origin.labelled, fit.model)]
+            _write_groups(scratch / "splits.npz", dict(enumerate(parts)), compress=True)
+            if len(fit.field):
+                _write_field(scratch, fit.field, fit.model)
             _write_groups(scratch / "chains.npz", _chains(fit))
             _write_groups(scratch / TRAINING_FILE, {name: vars(x) for name, x in training.items()}, compress=True)
         return Run.open(scratch)
 
-    def write_calibrated(self, earlier: Run, model: FittedModel, changes: dict[str, Any], digests: np.ndarray) -> Run:
-        """The `earlier` run with `model`'s threshold, and `changes` to its record.
-
-        The field images have `digests`."""
+    def write_calibrated(self, earlier: Run, model: FittedModel, changes: dict[str, Any], field: Images) -> Run:
+        """The `earlier` run with `model`'s threshold, which the `field` images set, and `changes` to its record."""
         known, unknown = earlier.results()
         record = earlier.record | {"format": FORMAT, "threshold": model.threshold, "calibration": model.calibration}
         record["heat_scale"] = model.heat_scale
@@ -75,13 +85,16 @@ class Draft(ExitStack):
             _write_groups(scratch / "chains.npz", earlier.chains())
             if training := earlier.saved_training():
                 _write_groups(scratch / TRAINING_FILE, training, compress=True)
-            _write_groups(scratch / FIELD_FILE, {"field": {"digests": digests}})
+            _write_field(scratch, field, model)
         return Run.open(scratch)
 
     def _write_model_and_results(
         self, model: FittedModel, record: dict[str, Any], known: Results, unknown: dict[str, Results]
     ) -> Path:
         metrics = {"reject_rate": model.reject_rate} | summarise(known, unknown, tuple(record["seen_kinds"]))
+        others = {name: x.prediction for name, x in unknown.items()}
+        metrics["by_rate"] = by_rate(known.prediction, others, len(model.calibration_scores))
+        metrics["left_out"] = record["data"].get("near_copies", {}).get("images", 0)
         scratch = self._scratch = self.enter_context(scratch_folder(self.folder))
         write_model(scratch / MODEL_FILE, model)
         write_json(scratch / RECORD_FILE, record)
@@ -122,19 +135,22 @@ def _record(fit: Fit, splits: Splits, origin: Origin, warnings: list[str]) -> di
     }
 
 
-def _parts(fit: Fit, splits: Splits, origin: Origin) -> list[Arrays]:
-    """Each split, and last the images that were labelled later, whose pixels are kept too."""
-    *parts, labelled = (
-        {
-            "digests": x.digests,
-            "shapes": x.shapes,
-            "labels": x.labels,
-            "groups": x.groups,
-            "names": np.array(x.names(), str),
-        }
-        for x in (*splits.parts().values(), origin.labelled)
-    )
-    return [*parts, labelled | {"values": origin.labelled.read(fit.model.encoder.frame)}]
+def _described(images: Images) -> Arrays:
+    columns = {key: getattr(images, key) for key in ("digests", "shapes", "labels", "groups")}
+    return columns | {"names": np.array(images.names(), str)}
+
+
+def _kept(images: Images, model: FittedModel) -> Arrays:
+    """With their pixels, for images that may be gone when a refit needs them."""
+    return _described(images) | {"values": images.read(model.encoder.frame)}
+
+
+def _write_field(scratch: Path, images: Images, model: FittedModel) -> None:
+    """Of many, a random sample that honours the model's rate."""
+    assert model.reject_rate is not None
+    images = images[np.isin(images.digests, model.seen.calibrated)]
+    sample = images[images.random_order[: max(_MAX_FIELD_KEPT, images_needed(model.reject_rate))]]
+    _write_groups(scratch / FIELD_FILE, {"field": _kept(sample, model)}, compress=True)
 
 
 def _chains(fit: Fit) -> dict[str, Arrays]:

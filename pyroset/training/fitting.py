@@ -24,6 +24,7 @@ from pyroset.model.seen import Seen
 from pyroset.predictive.conformal import check_rate, images_needed
 from pyroset.predictive.label_sets import LabelCalibration
 from pyroset.predictive.posterior import Posterior
+from pyroset.training.auditing import Audit
 from pyroset.training.checks import check_chains, warn_if_too_wide
 from pyroset.training.forecast import forecast
 from pyroset.training.recipes import HeadTask, TrainingData
@@ -41,6 +42,8 @@ class Fit:
     data: TrainingData
     infos: dict[str, FitInfo]
     seconds: dict[str, float]
+    audit: Audit | None = None
+    """If the recipe asked for one."""
     field: Images = NO_IMAGES
     """Images from the field that the model was then calibrated on."""
 
@@ -54,12 +57,13 @@ class Fit:
         return replace(self.model, network=network, calibration_scores=scores.sort().values)
 
     def calibrated_on(self, field: Images, reject_rate: float | None) -> Self:
-        model = self.model.calibrated_on(field := self.model.known_among(field), reject_rate)
-        return replace(self, model=model, field=field[np.isin(field.digests, model.seen.calibrated)])
+        field = self.model.known_among(field)
+        return replace(self, model=self.model.calibrated_on(field, reject_rate), field=field)
 
 
 def fit_model(start: SetUp, settings: Settings) -> Fit:
-    return fit_heads(prepare_training_data(start, settings), start.splits, settings)
+    fit = fit_heads(prepare_training_data(start, settings), start.splits, settings)
+    return replace(fit, audit=start.audit) if settings.recipe.sets_mistakes_aside else fit
 
 
 def prepare_training_data(start: SetUp, settings: Settings) -> TrainingData:

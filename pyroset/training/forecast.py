@@ -11,13 +11,12 @@ from pyroset.guides import Guide
 from pyroset.guides.last_layer import LastLayer
 from pyroset.guides.pyro_state import isolated_pyro
 from pyroset.guides.score_head import ScoreHead
-from pyroset.predictive.conformal import p_values
+from pyroset.predictive.conformal import RATES, least_rate, p_values
 from pyroset.predictive.metrics import auroc
 from pyroset.predictive.posterior import Posterior
 from pyroset.training.recipes import HeadTask, TrainingData
 from pyroset.training.recipes.set_task import set_head_task
 
-RATES = (0.01, 0.05, 0.1, 0.2)
 _MIN_LEFT_OUT = 3  # images: a class that was added by labelling may have one
 
 
@@ -39,7 +38,7 @@ def forecast(data: TrainingData, guide: Guide, reject_rate: float | None) -> dic
     # One rehearsal has too few known images for a threshold of its own.
     calibration_scores = torch.cat(known).sort().values
     n_known = len(np.unique(np.concatenate([x.known_indices for x in telling])))  # few groups serve several times
-    rates = sorted({x for x in (*RATES, reject_rate) if x is not None and x >= 1 / (n_known + 1)})
+    rates = sorted({x for x in (*RATES, 0.2, reject_rate) if x is not None and x >= least_rate(n_known)})
 
     def caught(rate: float) -> list[float]:
         return [(p_values(calibration_scores, x) <= rate).double().mean().item() for x in left_out]

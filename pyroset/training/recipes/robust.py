@@ -99,7 +99,9 @@ class Robust(Recipe):
         if len(splits.tuning):
             rehearsals = [_on_tuning_images(fitting, neck, splits)]
         else:
-            rehearsals = _rehearse(fitting, [np.zeros(0)] * (fitting.folds.max() + 1), names, fitting.examples, "cross-fitting")
+            rehearsals = _rehearse(
+                fitting, [np.zeros(0)] * (fitting.folds.max() + 1), names, fitting.examples, "cross-fitting"
+            )
         unseen = torch.cat([x.known for x in rehearsals])
         unseen = torch.where(unseen.isnan(), unseen.nanmedian(0).values.nan_to_num(), unseen)
         neck.score_centre, neck.score_scale = standardisation = Standardisation.of(unseen)
