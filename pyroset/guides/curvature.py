@@ -14,6 +14,11 @@ _FULL_UP_TO = 3000  # weights
 _BATCH_SIZE = 4096
 
 
+def converted(tensor: Tensor, device: torch.device, dtype: torch.dtype) -> Tensor:
+    """It travels as the narrower of its two types, since MPS can neither give nor take float64."""
+    return tensor.to(device).to(dtype) if dtype.itemsize > tensor.itemsize else tensor.to(dtype).to(device)
+
+
 class Curvature(ABC):
     """As V·diag(e)·Vᵀ. For a plain linear layer it is the Hessian."""
 
@@ -32,7 +37,7 @@ class Curvature(ABC):
 
     def to(self, device: torch.device, dtype: torch.dtype) -> Self:
         moved = copy.copy(self)
-        vars(moved).update({name: tensor.to(device, dtype) for name, tensor in vars(self).items()})
+        vars(moved).update({name: converted(tensor, device, dtype) for name, tensor in vars(self).items()})
         return moved
 
 

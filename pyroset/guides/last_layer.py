@@ -15,7 +15,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pyroset.base.devices import float64_device
-from pyroset.guides.curvature import Curvature, curvature_of
+from pyroset.guides.curvature import Curvature, converted, curvature_of
 from pyroset.guides.head import Head, NetworkHead, Weights
 from pyroset.predictive.posterior import Dense, Kind, Posterior
 
@@ -40,7 +40,7 @@ class Normal(NamedTuple):
         return self.curvature.rotate_back(self.centre.new_empty(*shape, *self.centre.shape).normal_())
 
     def to(self, device: torch.device, dtype: torch.dtype) -> "Normal":
-        return Normal(self.centre.to(device, dtype), self.curvature.to(device, dtype), self.prior_precision)
+        return Normal(converted(self.centre, device, dtype), self.curvature.to(device, dtype), self.prior_precision)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +71,7 @@ class LastLayer:
         return replace(self, head=replace(self.head, prior_scale=scale))
 
     def to(self, device: torch.device, dtype: torch.dtype) -> Self:
-        hidden, theta = self.hidden.to(device).to(dtype), self.theta.to(device).to(dtype)
+        hidden, theta = converted(self.hidden, device, dtype), converted(self.theta, device, dtype)
         return replace(self, hidden=hidden, labels=self.labels.to(device), theta=theta)
 
     def log_joint(self, theta: Tensor) -> Tensor:

@@ -41,10 +41,12 @@ class ScaledPrior(dist.TorchDistribution):
         return constraints.independent(constraints.real, len(self.event_shape))
 
     def sample(self, sample_shape: tuple[int, ...] = ()) -> Tensor:  # type: ignore[override]
-        return self._scale * self._unit.sample((*sample_shape, *self.event_shape)).to(self._device, torch.float32)
+        return self._scale * self._unit.sample((*sample_shape, *self.event_shape)).float().to(self._device)
 
     def log_prob(self, value: Tensor) -> Tensor:
-        of_entries = self._unit.log_prob(value.cpu() / self._scale).to(value) - math.log(self._scale)
+        of_entries = self._unit.log_prob(value.cpu() / self._scale).to(value.dtype).to(value.device) - math.log(
+            self._scale
+        )
         return of_entries.flatten(-len(self.event_shape)).sum(-1)
 
 
