@@ -47,6 +47,8 @@ class Encoder(nn.Module):
     """All features come from one layer, so their variances can be compared."""
 
     anchor: Tensor
+    revision: str | None = None
+    """The commit on the Hugging Face Hub that its weights came from, if that is known."""
 
     def __init__(
         self, name: str, frame: Frame | None, views: dict[str, int] | None = None, floats_per_image: int = 0

@@ -1,48 +1,35 @@
 """Pretrained encoders by name, and what `auto` stands for."""
 
-from pyroset.base.errors import PyrosetError, first_line
+from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import warn
 from pyroset.encoders.base import Encoder
 from pyroset.encoders.dinov2 import fetch_dinov2
 from pyroset.encoders.framing import TypicalShape
+from pyroset.encoders.hub import why_unavailable
 from pyroset.encoders.timm_models import fetch_timm
 
 DINOV2, RESNET = "hf:facebook/dinov2-small", "timm:resnet18.a1_in1k"
 SOURCES = {"timm": fetch_timm, "hf": fetch_dinov2}  # by what comes before the colon
 _SMALL_GREY = 64  # the longest side of a grey image that is not taken for a photo
-_SMALL_COLOUR = 48  # and of a colour one that the autoencoder takes, if DINOv2 cannot be had
+_SMALL_COLOUR = 48  # and of a colour one that the autoencoder takes, if the options ask for it
 _MIN_USEFUL_SIZE = 96
-_REMEDY = (
-    "; check the name and the network, copy a Hugging Face cache to this machine, "
-    "or use --encoder autoencoder, which needs no download"
-)
-
-
-class Unavailable(PyrosetError):
-    """The weights could not be downloaded or read."""
-
-    @property
-    def summary(self) -> str:
-        return str(self).removesuffix(_REMEDY)
 
 
 def fetch_pretrained(name: str, shape: TypicalShape, size: int | None) -> Encoder:
-    from huggingface_hub.errors import LocalEntryNotFoundError
-
     source, _, model = name.partition(":")
     try:
         return SOURCES[source](name, model, shape, size)
     except PyrosetError:
         raise
     except Exception as error:  # the hub's client raises many unrelated types
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)
-        if isinstance(error, LocalEntryNotFoundError):
-            cause = "it is not in the Hugging Face cache, and the Hub cannot be reached"
-        raise Unavailable(f"cannot get the encoder {name} ({cause}){_REMEDY}") from error
+        raise PyrosetError(
+            f"cannot get the encoder {name} ({why_unavailable(error)}); "
+            "--encoder autoencoder needs no download, but is far weaker on photos"
+        ) from error
 
 
 def fetch_automatically(shape: TypicalShape, size: int | None, *, is_training_set_up: bool) -> Encoder | None:
-    """The best pretrained encoder that can be had. None if the autoencoder is to take these images."""
+    """None if the autoencoder is to take these images. What can be downloaded never changes the choice."""
     longest_side = max(shape.height, shape.width)
     is_small = longest_side <= (_SMALL_COLOUR if shape.is_mostly_colour else _SMALL_GREY)
     is_size_tiny = size is not None and size < _MIN_USEFUL_SIZE
@@ -50,8 +37,4 @@ def fetch_automatically(shape: TypicalShape, size: int | None, *, is_training_se
         return None
     if is_size_tiny:
         warn(f"encoder.size={size} leaves a pretrained encoder too few pixels to work well; its own size is 224")
-    try:
-        return fetch_pretrained(DINOV2, shape, size)
-    except Unavailable as error:
-        warn(f"{error.summary}, so {'the autoencoder' if is_small else RESNET} is used, which is weaker on photos")
-        return None if is_small else fetch_pretrained(RESNET, shape, size)
+    return fetch_pretrained(DINOV2, shape, size)

@@ -16,7 +16,7 @@ from torch import Tensor
 from pyroset.base.errors import PyrosetError
 from pyroset.data.pixels import Frame
 from pyroset.encoders.framing import TypicalShape
-from pyroset.encoders.hub import fetch, fetch_weights
+from pyroset.encoders.hub import Repository
 from pyroset.encoders.layers import layers_of_blocks
 from pyroset.encoders.pretrained import Blueprint, Pretrained
 
@@ -39,19 +39,20 @@ _FUSED = {"attn.q": ("attn.qkv", "attn.k", "attn.v"), "mlp.gate_proj": ("mlp.fc1
 
 
 def fetch_dinov2(name: str, model: str, shape: TypicalShape, size: int | None) -> Pretrained:
-    config = json.loads(fetch(model, "config.json").read_bytes())
+    repository = Repository.of(model)
+    config = json.loads(repository.fetch("config.json").read_bytes())
     if (kind := config.get("model_type")) not in _KINDS:
         raise PyrosetError(f"hf: encoders must be DINOv2 networks, and {model} is {kind}; try timm:NAME")
-    processor = json.loads(fetch(model, "preprocessor_config.json").read_bytes())
+    processor = json.loads(repository.fetch("preprocessor_config.json").read_bytes())
     own_size = processor.get("crop_size") or 224
     frame = shape.frame_like_square(
         size or (own_size["height"] if isinstance(own_size, dict) else own_size), config["patch_size"]
     )
-    blueprint, tensors = to_timm(config, fetch_weights(model), frame, processor["image_mean"], processor["image_std"])
+    blueprint, tensors = to_timm(config, repository.weights(), frame, processor["image_mean"], processor["image_std"])
     blueprint = replace(blueprint, **layers_of_blocks(config["num_hidden_layers"], "class token")._asdict())
     network = blueprint.build()
     network.load_state_dict(tensors)
-    return Pretrained(name, frame, blueprint, network)
+    return Pretrained(name, frame, blueprint, network, repository.revision)
 
 
 def to_timm(

@@ -55,10 +55,12 @@ class Pretrained(Encoder):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, name: str, frame: Frame, blueprint: Blueprint, network: nn.Module) -> None:
+    def __init__(
+        self, name: str, frame: Frame, blueprint: Blueprint, network: nn.Module, revision: str | None = None
+    ) -> None:
         super().__init__(name, frame)
         self.network: Any = network.float().to(memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
-        self.blueprint = blueprint
+        self.blueprint, self.revision = blueprint, revision
         _spare_unread_tokens(self.network, blueprint)
         for key, values in (("mean", blueprint.mean), ("std", blueprint.std)):
             self.register_buffer(key, torch.tensor(values, dtype=torch.float32).view(-1, 1, 1), persistent=False)
@@ -85,7 +87,7 @@ class Pretrained(Encoder):
         return Encoded(torch.cat(views, 1), _as_patches(maps))
 
     def spec(self) -> dict[str, Any]:
-        return super().spec() | {"blueprint": asdict(self.blueprint)}
+        return super().spec() | {"blueprint": asdict(self.blueprint), "revision": self.revision}
 
     def _pass(self, pixels: Tensor, map_layers: list[int]) -> tuple[list[Tensor], list[Tensor]]:
         """Each view [N, width], and the feature maps [N, C, h, w] of `map_layers`."""

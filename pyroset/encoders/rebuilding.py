@@ -34,7 +34,7 @@ def _layers(spec: dict[str, Any]) -> Encoder:
     if name in TRAINABLE:
         return TRAINABLE[name](Frame(**spec["frame"]))
     blueprint = Blueprint(**spec["blueprint"])
-    return Pretrained(name, Frame(**spec["frame"]), blueprint, blueprint.build())
+    return Pretrained(name, Frame(**spec["frame"]), blueprint, blueprint.build(), spec.get("revision"))
 
 
 def require_exact_twin(encoder: Encoder) -> None:

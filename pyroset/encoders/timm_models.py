@@ -9,12 +9,14 @@ import torch
 from pyroset.base.errors import PyrosetError, first_line
 from pyroset.data.pixels import Frame
 from pyroset.encoders.framing import TypicalShape
+from pyroset.encoders.hub import cached
 from pyroset.encoders.layers import Layers, layers_of_blocks, layers_of_stages
 from pyroset.encoders.pretrained import Blueprint, Pretrained
 from pyroset.encoders.probing import patch_size
 
 _STRIDE = 32  # of most convolutional networks
 _SET_HERE = ("num_classes", "pretrained", "checkpoint_path")
+_WEIGHT_FILES = ("model.safetensors", "open_clip_model.safetensors", "pytorch_model.bin")
 
 
 def fetch_timm(name: str, model: str, shape: TypicalShape, size: int | None) -> Pretrained:
@@ -37,13 +39,22 @@ def fetch_timm(name: str, model: str, shape: TypicalShape, size: int | None) -> 
         std=list(_data_config(network)["std"]),
         **_choose_layers(network, frame)._asdict(),
     )
-    return Pretrained(name, frame, blueprint, network)
+    return Pretrained(name, frame, blueprint, network, _revision(config))
 
 
 def _create(model: str, **arguments: Any) -> Any:
     import timm
 
     return timm.create_model(model, pretrained=True, num_classes=0, **arguments).eval()
+
+
+def _revision(config: dict[str, Any]) -> str | None:
+    """timm does not tell which commit it read, but has just left it in the cache, which has a folder for each."""
+    if config.get("source") == "local-dir" or not config.get("hf_hub_id"):
+        return None
+    name, _, revision = config["hf_hub_id"].partition("@")
+    paths = (cached(name, file, revision or None) for file in _WEIGHT_FILES)
+    return next((path.parent.name for path in paths if path), None)
 
 
 def _resized(model: str, side: int) -> Any:

@@ -1,4 +1,4 @@
-"""What `auto` stands for, with and without a connection, and the frame that it gets."""
+"""What `auto` stands for, and the frame that it gets."""
 
 import numpy as np
 import pytest
@@ -6,26 +6,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pyroset
-from pyroset import PyrosetError, PyrosetWarning
+from pyroset import PyrosetWarning
 from pyroset.data.inputs import as_images
 from pyroset.data.pixels import Frame
 from pyroset.encoders import choosing
 from pyroset.encoders.catalogue import EncoderSettings
 from pyroset.encoders.framing import TypicalShape
-from tests.encoders.tiny import QUICK, SQUARE, make_encoder, noise, save_timm, splits_of
+from tests.encoders.tiny import QUICK, SQUARE, make_encoder, noise, splits_of
 
 
 def automatic(*shape, **settings):
     return make_encoder(EncoderSettings(**settings), splits_of(noise(12, *shape), [0, 1] * 6))[0]
-
-
-@pytest.fixture
-def offline(monkeypatch):
-    def fail(*_):
-        raise ConnectionError("no route")
-
-    monkeypatch.setitem(choosing.SOURCES, "hf", fail)
-    return fail
 
 
 @pytest.mark.parametrize(("shape", "frame"), [((5, 7), Frame(8, 8, 1)), ((64, 32), Frame(32, 16, 1))])
@@ -51,24 +42,6 @@ def test_options_that_were_meant_for_the_autoencoder_keep_it_or_draw_a_warning(m
 def test_one_colour_image_among_grey_ones_makes_no_photos():
     images = [*noise(11, 9, 9), noise(9, 9, 3)]
     assert make_encoder(EncoderSettings(epochs=1), splits_of(images, [0, 1] * 6))[0].name == "autoencoder"
-
-
-def test_offline_it_warns_and_takes_what_release_0_1_took(offline, monkeypatch, tmp_path):
-    save_timm(tmp_path, "test_resnet", 32)
-    monkeypatch.setattr(choosing, "RESNET", resnet := f"timm:local-dir:{tmp_path}")
-    with pytest.warns(PyrosetWarning, match=r"dinov2-small \(no route\), so the autoencoder is used"):
-        assert automatic(48, 17, 3).frame == Frame(32, 12, 3)
-    with pytest.warns(PyrosetWarning, match="so timm:.* is used"):
-        assert automatic(49, 17, 3).name == resnet
-    monkeypatch.setitem(choosing.SOURCES, "timm", offline)
-    with pytest.warns(PyrosetWarning), pytest.raises(PyrosetError, match=r"no route.*--encoder autoencoder"):
-        automatic(49, 17, 3)
-
-
-@pytest.mark.usefixtures("offline")
-def test_an_encoder_that_was_named_has_no_stand_in():
-    with pytest.raises(PyrosetError, match="no route"):
-        pyroset.fit(noise(12, 9, 9, 3), [0, 1] * 6, encoder=choosing.DINOV2, reject_rate=0.5)
 
 
 @given(st.floats(1 / 40, 40), st.integers(100, 600), st.sampled_from([14, 16, 32]))

@@ -93,6 +93,7 @@ def test_the_default_is_the_published_network_and_rebuilds_with_no_connection(mo
     import transformers
 
     encoder = fetch_pretrained(DINOV2, WIDE, None)
+    assert encoder.revision == "ed25f3a31f01632728cabb09d1542f84ab7b0056"
     pixels = torch.tensor(noise(1, *encoder.frame.shape))
     images = transformers.AutoImageProcessor.from_pretrained(DINOV2[3:])(
         pixels.numpy()[0], do_resize=False, do_center_crop=False, return_tensors="pt"

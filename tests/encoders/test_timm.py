@@ -1,6 +1,7 @@
 """timm's networks, saved in a folder, must come back from a model file as they were."""
 
 import json
+import re
 
 import pytest
 import torch
@@ -10,7 +11,7 @@ from pyroset.base.torch_state import seeded
 from pyroset.data.pixels import Frame
 from pyroset.encoders import timm_models
 from pyroset.encoders.catalogue import EncoderSettings
-from pyroset.encoders.choosing import RESNET, fetch_pretrained
+from pyroset.encoders.choosing import fetch_pretrained
 from pyroset.encoders.rebuilding import rebuild
 from tests.encoders.tiny import SQUARE, WIDE, make_encoder, noise, normalised, save_timm, splits_of
 
@@ -92,5 +93,6 @@ def test_an_encoder_budgets_for_its_widest_layer(tmp_path):
 
 @pytest.mark.pretrained
 def test_a_published_network_follows_the_shape_of_the_data():
-    encoder = fetch_pretrained(RESNET, WIDE, None)
+    encoder = fetch_pretrained("timm:resnet18.a1_in1k", WIDE, None)
     assert (encoder.frame.shape, list(encoder.views.values())) == ((160, 288, 3), [512, 64, 64, 128, 256])
+    assert re.fullmatch("[0-9a-f]{40}", encoder.revision)
