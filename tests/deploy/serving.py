@@ -12,7 +12,7 @@ from pyroset.deploy.server import listening
 @contextmanager
 def in_thread(app):
     """The port."""
-    server = uvicorn.Server(uvicorn.Config(app, lifespan="off", ws="none", log_config=None))
+    server = uvicorn.Server(uvicorn.Config(listening.lingering(app), lifespan="off", ws="none", log_config=None))
     listener = listening.listen("127.0.0.1", 0)
     (thread := threading.Thread(target=server.run, args=([listener],))).start()
     try:

@@ -12,6 +12,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -153,8 +154,76 @@ def test_explain(serve, robust_run):
     assert {name: x["part"] for name, x in last["scores"].items()} == pytest.approx(
         dict(expected.scores.iloc[1]), abs=1e-4
     )
-    assert [x["source"] for x in first["nearest"] + last["nearest"]] == expected.nearest["source"].tolist()
+    sources = [x["source"] for x in first["nearest"] + last["nearest"]]
+    assert [Path(x).name for x in sources] == [Path(x).name for x in expected.nearest["source"]]
     assert client("/model")["drift"]["images"] == 0
+
+
+@pytest.mark.parametrize("home", ["/home/me/", "C:\\Users\\me\\"])
+def test_no_answer_tells_where_the_machine_keeps_its_files(serve, monkeypatch, home):
+    client = serve()
+    training = client.service._training
+    client.service._training = replace(training, names=np.full(len(training.names), f"{home}photos/cat/1.jpg"))
+    assert {x["source"] for x in client("/explain", FILES[0])["explanations"][0]["nearest"]} == {"cat/1.jpg"}
+    for name, told in [
+        (f"hf:{home}dino", "hf:dino"),
+        (f"timm:local-dir:{home}vit", "timm:local-dir:vit"),
+        ["hf:a/b"] * 2,
+    ]:
+        monkeypatch.setitem(client.service.model.provenance["settings"]["encoder"], "name", name)
+        assert client("/model")["settings"]["encoder"]["name"] == told
+
+
+@pytest.mark.parametrize("option", ["reject_rate", "coverage"])
+def test_a_number_out_of_range_is_refused(serve, option):
+    client = serve()
+    for value in ("0", "-0.0", "-1", "1", "1e308", "1e999", "9" * 400, "inf", "-inf", "nan", "1e-999", "0x1", "%00"):
+        client(f"/predict?{option}={value}", FILES[0], status=422)
+        client("/predict", **form(("a", FILES[0]), **{option: value}), status=422)
+    client(f"/predict?{option}=0.9999999999999999", FILES[0], status=200 if option == "reject_rate" else 422)
+
+
+@pytest.mark.parametrize(("option", "status"), [("reject_rate", 422), ("coverage", 200)])
+def test_a_tiny_number_is_no_failure_of_the_server(serve, option, status):
+    client = serve()
+    for value in ("1e-17", "1e-300", "1e-320", "5e-324"):
+        client(f"/predict?{option}={value}", FILES[0], status=status)
+
+
+@pytest.mark.parametrize("connection", ["close", "keep-alive"])
+def test_a_client_that_is_still_sending_sees_an_early_answer(serve, connection):
+    client, body = serve("t", body_mb=1, queue=1), bytes(32 << 20)  # more than the sockets' buffers hold
+    headers = {"Authorization": "Bearer t", "Connection": connection}
+    client("/predict", body, {"Connection": connection}, status=401)
+    client("/nowhere", body, headers, status=404)
+    client("/predict", body, headers, status=413)
+    client("/predict", iter([body]), headers, status=413)
+    client("/predict?reject_rate=five", body, headers, status=422)
+    with ThreadPoolExecutor() as pool, model_busy(client):
+        pool.submit(client, "/predict", FILES[0], headers)
+        wait_for(lambda: client.service._batcher._waiting)
+        client("/predict", iter([body]), headers, status=503)
+
+
+def test_the_review_page_lets_its_refusal_be_seen_too(review):
+    Client(review(wait=False)[1])("/labels", bytes(32 << 20), {"Connection": "close"}, status=403)
+
+
+def test_a_refused_body_that_never_ends_is_not_waited_for(serve, monkeypatch):
+    monkeypatch.setattr(listening, "SECONDS_TO_LINGER", 0.05)
+    with socket.create_connection(("127.0.0.1", serve().port), 60) as sender:
+        sender.sendall(b"POST /predict HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n" % 2**50)
+        assert sender.recv(12) == b"HTTP/1.1 413"
+        with pytest.raises(ConnectionError):
+            wait_for(lambda: sender.sendall(bytes(1 << 16)))
+
+
+def test_a_connection_whose_body_was_read_stays_open(serve):
+    with serve().connect() as connection:
+        for method, path, body in [("POST", "/predict", FILES[0]), ("GET", "/health", None)] * 2:
+            connection.request(method, path, body)
+            (answer := connection.getresponse()).read()
+            assert (answer.status, answer.will_close) == (200, False)
 
 
 def test_each_limit_and_mistake_has_its_status_and_leaves_no_place_taken(serve, monkeypatch):

@@ -1,6 +1,7 @@
 """The server's routes."""
 
 import hmac
+import re
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import asdict
@@ -20,6 +21,8 @@ from pyroset.deploy.server.answers import Json, new_app
 from pyroset.deploy.server.batcher import Rule
 from pyroset.deploy.server.metrics import Metrics
 from pyroset.deploy.server.service import Files, Service
+
+_FOLDERS = re.compile(r"(?<=:)([A-Za-z]:)?[/\\].*[/\\](?=.)")  # those above an encoder's own, as in hf:/home/me/dinov2
 
 
 def make_app(service: Service, token: str | None) -> FastAPI:
@@ -49,7 +52,10 @@ def make_app(service: Service, token: str | None) -> FastAPI:
     async def model() -> Json:
         """The model's classes and settings, the server's limits, and the recent share rejected."""
         model, drift = service.model, service.drift
-        facts = {key: model.provenance.get(key) for key in ("settings", "versions", "forecast")}
+        settings = model.provenance["settings"]
+        encoder = settings["encoder"] | {"name": _FOLDERS.sub("", settings["encoder"]["name"])}
+        facts = {key: model.provenance.get(key) for key in ("versions", "forecast")}
+        facts["settings"] = settings | {"encoder": encoder}
         recent = {"promised_rate": drift.rate, "images": len(drift), "rejected": drift.share, "alarm": drift.alarm}
         limits = asdict(service.limits) | {"pixels": MAX_PIXELS}
         return Json(describe(model) | {"calibration": model.calibration} | facts | {"limits": limits, "drift": recent})

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 
 BODIES_HELD, SECONDS_TO_SEND = 16, 60
+SECONDS_TO_LINGER = 30
+"""For which the rest of a refused body is read and dropped. It is nginx's default."""
 
 
 @dataclass(frozen=True)

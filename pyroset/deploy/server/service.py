@@ -1,6 +1,7 @@
 """The server's answers, apart from HTTP."""
 
 import asyncio
+import re
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -106,13 +107,19 @@ class Service:
                 },
                 "heat_map": None if found.heat_maps is None else found.heat_maps[index].astype(float).round(4).tolist(),
                 "nearest": [
-                    {"source": str(training.names[x]), "label": str(training.labels[x])} for x in found.nearest[index]
+                    {"source": _with_one_folder(training.names[x]), "label": str(training.labels[x])}
+                    for x in found.nearest[index]
                 ]
                 if training
                 else [],
             }
             for index, cells in enumerate(predicted_cells(found.prediction, self.model.classes))
         ]
+
+
+def _with_one_folder(path: str) -> str:
+    """A client is not told where this machine, or the one that fitted, keeps its files."""
+    return "/".join(re.findall(r"[^/\\]+", path)[-2:])
 
 
 def _rows(names: tuple[str, ...], files: Files, answers: list[Any], errors: dict[int, str]) -> list[Row]:

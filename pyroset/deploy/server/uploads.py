@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 from typing import NamedTuple
 
 from fastapi import HTTPException, Request
+from python_multipart.exceptions import FormParserError
 from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import ClientDisconnect
 
@@ -82,10 +83,10 @@ class Intake:
         parser.spool_max_size = self._limits.body_bytes  # so that nothing is written to disk
         try:
             parts = (form := await parser.parse()).multi_items()
-        except MultiPartException as error:
-            if error.message.startswith("Too many files"):
+        except (MultiPartException, FormParserError) as error:  # older releases of Starlette let the latter through
+            if (cause := str(error)).startswith("Too many files"):
                 raise HTTPException(413, f"a request may hold {self._limits.files} files at most") from None
-            raise HTTPException(400, f"the multipart body is malformed: {error.message}") from None
+            raise HTTPException(400, f"the multipart body is malformed: {cause}") from None
         files = [(x.filename or key, await x.read()) for key, x in parts if not isinstance(x, str)]
         await form.close()
         if not parser.has_ended:
