@@ -12,7 +12,10 @@ RANGES = {
 }
 
 
-@pytest.mark.parametrize(("name", "works", "breaks"), [("torch", "2.15.0", "2.16.0")])
+@pytest.mark.parametrize(
+    ("name", "works", "breaks"),
+    [("torch", "2.15.0", "2.16.0"), ("timm", "1.0.26", "1.0.25"), ("pydantic", "2.7.0", "1.10.0")],
+)
 def test_a_release_that_is_known_to_break_is_not_admitted(name, works, breaks):
     assert works in RANGES[name]
     assert breaks not in RANGES[name]
