@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from experiments import photos
+from experiments.material import RESNET
 from experiments.output import percent, publish, resumable, table
 from pyroset import PyrosetWarning
 from pyroset.base.devices import resolve_device
@@ -19,7 +20,7 @@ from pyroset.data.images import Images
 from pyroset.data.splits import class_indices
 from pyroset.encoders.base import Encoder
 from pyroset.encoders.catalogue import EncoderSettings, ready_made_encoder
-from pyroset.encoders.choosing import DINOV2, RESNET
+from pyroset.encoders.choosing import DINOV2
 from pyroset.predictive.metrics import auroc
 from pyroset.training.fitting import fit_model
 from pyroset.training.setting_up import set_up

@@ -1,6 +1,7 @@
 """One default fit, measured beside each baseline on the same features and the same training images."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -36,7 +37,7 @@ def benchmark(name: str, cases: list[Callable[[], Dataset]], encoder: str = "aut
 def measure(data: Callable[[], Dataset], encoder: str, seed: int) -> dict[str, Any]:
     settings = Settings.of(encoder=encoder, seed=seed)
     start = set_up(data(), settings, resolve_device("auto"), hold_out_test=True)
-    fit, splits = fit_model(start, settings), start.splits
+    fit, splits = fit_model(start, settings), replace(start.splits, test=start.splits.tested)
     sets = [splits.test, *splits.unknown_tests.values()]
     features, truth = [start.features.exact(x) for x in sets], class_indices(splits.test.labels, splits.classes)
     known, *unknown = predictions = [fit.model.decide(fit.model.network.outputs(x), None) for x in features]

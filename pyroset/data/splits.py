@@ -15,13 +15,12 @@ from pyroset.data.images import Images
 from pyroset.data.names import UNKNOWN, listed
 from pyroset.data.scale import InputScale
 
-PARTS = ("train", "tuning", "calibration", "test", "negatives", "unlabeled", "near_copies")
+PARTS = ("train", "tuning", "calibration", "test", "negatives", "unlabeled")
 FITTED_PARTS = PARTS[:3]
 _SHARE, _MAX_HELD_OUT, _MAX_TESTED = 0.2, 5000, 10_000
 _MANY_IMAGES, _MANY_PER_CLASS = 5000, 100  # from here, holding some out costs little
 _ENOUGH_TO_CALIBRATE = 99  # for a reject rate of 1%
 _TELLING_SHARE = 0.1  # of a given split
-_LEFT_OUT = "no figure counts them"
 
 
 class HoldOut(Enum):
@@ -45,8 +44,6 @@ class Splits:
     test: Images
     negatives: Images
     unlabeled: Images
-    near_copies: Images
-    """Images that were given as tests, but are in a group with one that is fitted on. No figure counts them."""
     unknown_tests: dict[str, Images]
     seen_kinds: tuple[str, ...]
     scale: InputScale
@@ -57,12 +54,22 @@ class Splits:
     def n_calibrating(self) -> int:
         """Cross-fitting cannot hold out a class that lies in one group."""
         alone = [name for name, count in _groups_by_class(self.train).items() if count == 1]
-        return len(self.calibration) or len(self.train[~np.isin(self.train.labels, alone)].without(self.picked))
+        return len(self.calibrating) or len(self.train[~np.isin(self.train.labels, alone)].without(self.picked))
 
     @property
     def fitted_on(self) -> Images:
         """The known images that train, tune or calibrate."""
         return Images.join(getattr(self, name) for name in FITTED_PARTS)
+
+    @property
+    def tested(self) -> Images:
+        """The test images that figures count. One in a group with an image that is fitted on would flatter them."""
+        return _apart_from(self.fitted_on, self.test)
+
+    @property
+    def calibrating(self) -> Images:
+        """The same of the calibration images. A refit keeps each image in its part, although the groups change."""
+        return _apart_from(Images.join([self.train, self.tuning]), self.calibration)
 
     def with_labels(self) -> Images:
         """Every image but the unlabelled ones."""
@@ -108,12 +115,13 @@ def divide(
     `n_needed` is how many calibration images a reject rate needs that the caller asked for.
     """
     random, negatives, unknown_tests = np.random.default_rng(seed), data.negatives, dict(data.unknown_tests)
-    val, shared = _apart_from(data.train, data.val, "validation", "they are trained on instead")
-    train = Images.join([data.train, shared])
-    test, near_copies = _apart_from(Images.join([train, val]), data.test, "test", _LEFT_OUT)
-    if hold_out_test and not len(test):
-        test, train = _hold_out(train, min(round(_SHARE * len(train)), _MAX_TESTED), random, "test", groups_left=2)
-        note(f"no test split was given, so {len(test):,} images are held out as one")
+    val, test = _apart_from(data.train, data.val), data.test
+    train = Images.join([data.train, data.val.without(val.digests)])
+    _tell_of_shared_groups(val, data.val, "validation", "they are trained on instead")
+    if hold_out_test and not len(_apart_from(Images.join([train, val]), test)):
+        taken, train = _hold_out(train, min(round(_SHARE * len(train)), _MAX_TESTED), random, "test", groups_left=2)
+        note(f"no {'usable ' * bool(len(test))}test split was given, so {len(taken):,} images are held out as one")
+        test = Images.join([test, taken])
     if hold_out_test and not unknown_tests and len(negatives) >= 1 / _SHARE:
         unknown_tests[SEEN_KIND], negatives = stratified_sample(negatives, round(_SHARE * len(negatives)), random, 1)
     enough = min(
@@ -132,36 +140,37 @@ def divide(
     tuning, calibration = val[:0], val
     if hold_out is HoldOut.TUNING_AND_CALIBRATION:
         tuning, calibration = _halves(val, random)
-    parts = train, tuning, calibration, test, negatives, data.unlabeled.labelled(""), near_copies
+    parts = train, tuning, calibration, test, negatives, data.unlabeled.labelled("")
     splits = Splits(data.classes, *parts, unknown_tests, data.seen_kinds, data.scale)
+    _tell_of_shared_groups(splits.tested, test, "test", "they are left out")
     _warn_of_classes_in_few_groups(splits, is_tested=hold_out_test)
     return without_leaks(splits)
 
 
-def with_whole_groups(splits: Splits) -> Splits:
-    """For a refit, which keeps each image in its part although new groups may straddle the parts."""
-    tuning, more = _apart_from(splits.train, splits.tuning, "tuning", "they are trained on instead")
-    trained = Images.join([splits.train, splits.tuning])
-    calibration, others = _apart_from(trained, splits.calibration, "calibration", "they are trained on instead")
-    given = Images.join([splits.test, splits.near_copies])
-    test, near_copies = _apart_from(splits.fitted_on, given, "test", _LEFT_OUT)
-    if not len(test) or (len(splits.calibration) and not len(calibration)):
-        raise PyrosetError(
-            f"every {'calibration' if len(test) else 'test'} image is now in a group with a training image; "
-            "fit afresh, without --from"
-        )
-    train = Images.join([splits.train, more, others])
-    return replace(splits, train=train, tuning=tuning, calibration=calibration, test=test, near_copies=near_copies)
+def check_refit_groups(splits: Splits, *, may_ignore_groups: bool) -> Splits:
+    """New groups may straddle the parts of a refit. Formats 1 and 2 hold runs whose split ignored them altogether."""
+    for part, fair in (("test", splits.tested), ("calibration", splits.calibrating)):
+        if len(fair) or not len(images := getattr(splits, part)):
+            _tell_of_shared_groups(fair, getattr(splits, part), part, "they are left out")
+            continue
+        cause = f"every {part} image is a near-copy of a training image, or in a group with one"
+        if not may_ignore_groups:
+            raise PyrosetError(f"{cause}; fit afresh, without --from")
+        warn(f"{cause}, so this run's figures flatter it as the earlier run's do; fit afresh, without --from")
+        splits = replace(splits, **{part: images.with_group_ids(~images.digests)})  # type: ignore[arg-type]
+    return splits
 
 
-def _apart_from(trained: Images, held_out: Images, part: str, consequence: str) -> tuple[Images, Images]:
-    """The held-out images that share no group with a trained one, and those that do."""
-    if (is_shared := np.isin(held_out.group_ids, trained.group_ids)).any():
-        (warn if is_shared.mean() > _TELLING_SHARE else note)(
-            f"{is_shared.sum():,} of the {len(held_out):,} {part} images are near-copies of training images, "
+def _apart_from(trained: Images, held_out: Images) -> Images:
+    return held_out[~np.isin(held_out.group_ids, trained.group_ids)]
+
+
+def _tell_of_shared_groups(fair: Images, given: Images, part: str, consequence: str) -> None:
+    if count := len(given) - len(fair):
+        (warn if count > _TELLING_SHARE * len(given) else note)(
+            f"{count:,} of the {len(given):,} {part} images are near-copies of training images, "
             f"or in a group with some, so {consequence}"
         )
-    return held_out[~is_shared], held_out[is_shared]
 
 
 def with_calibration(splits: Splits, seed: int) -> Splits:
@@ -178,7 +187,8 @@ def _warn_of_classes_in_few_groups(splits: Splits, *, is_tested: bool) -> None:
     """A class needs a group to train on, one to calibrate on, and one to test on."""
     groups = _groups_by_class(splits.fitted_on)
     uncalibrated = [name for name in splits.classes if groups[name] < 2]
-    untested = [name for name in splits.classes if is_tested and groups[name] < 3 and name not in splits.test.labels]
+    tested = set(splits.tested.labels.tolist())
+    untested = [name for name in splits.classes if is_tested and groups[name] < 3 and name not in tested]
     for names, figure in ((untested, "the test results"), (uncalibrated, "the reject rate")):
         if names:
             warn(

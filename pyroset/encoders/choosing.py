@@ -8,7 +8,7 @@ from pyroset.encoders.framing import TypicalShape
 from pyroset.encoders.hub import why_unavailable
 from pyroset.encoders.timm_models import fetch_timm
 
-DINOV2, RESNET = "hf:facebook/dinov2-small", "timm:resnet18.a1_in1k"
+DINOV2 = "hf:facebook/dinov2-small"
 SOURCES = {"timm": fetch_timm, "hf": fetch_dinov2}  # by what comes before the colon
 _SMALL_GREY = 64  # the longest side of a grey image that is not taken for a photo
 _SMALL_COLOUR = 48  # and of a colour one that the autoencoder takes, if the options ask for it

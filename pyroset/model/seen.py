@@ -23,7 +23,8 @@ class Seen(NamedTuple):
 
     @classmethod
     def of(cls, splits: Splits) -> Self:
-        trained = Images.join([splits.train, splits.tuning, splits.negatives, splits.near_copies])
+        near_copies = splits.test.without(splits.tested.digests)
+        trained = Images.join([splits.train, splits.tuning, splits.negatives, near_copies])
         return cls(np.unique(trained.digests), np.unique(splits.calibration.digests))
 
     @property

@@ -164,12 +164,16 @@ class Neighbours(nn.Module):
 
 def _is_near_copy(points: Tensor, bank: Tensor) -> Tensor:
     """[N] Whether each is far nearer to one image of the bank than to its tenth nearest, as a file saved again is."""
-    if len(bank) < _COPY_RANK:
-        return points.new_zeros(len(points), dtype=torch.bool)
-    # Among few features, near points are common by chance.
-    nearness = min(_COPY_NEARNESS, (_COPY_BY_CHANCE / _COPY_RANK) ** (1 / bank.shape[1]))
-    distances = torch.cdist(points.cpu().double(), bank.cpu().double()).topk(_COPY_RANK, largest=False).values
-    return distances[:, 0] < nearness * distances[:, -1]
+    if len(bank) <= _COPY_RANK:
+        return torch.zeros(len(points), dtype=torch.bool)
+
+    def ratios(some: Tensor, n_own: int) -> Tensor:
+        distances = torch.cdist(some.cpu().double(), bank.cpu().double()).topk(n_own + _COPY_RANK, largest=False).values
+        return distances[:, n_own] / distances[:, -1].clamp(min=1e-12)
+
+    # Near points are common by chance among few features, and where the bank's own images have them.
+    by_chance = (_COPY_BY_CHANCE / _COPY_RANK) ** (1 / bank.shape[1]), ratios(bank[:256], 1).quantile(0.05).item() / 2
+    return ratios(points, 0) < min(_COPY_NEARNESS, *by_chance)
 
 
 def _project(points: Tensor, axes: Tensor) -> Tensor:

@@ -45,7 +45,7 @@ def write_model(path: Path, model: FittedModel) -> None:
     network = model.network
     tensors = {name: x.cpu().clone(memory_format=torch.contiguous_format) for name, x in network.state_dict().items()}
     tensors["calibration_scores"] = model.calibration_scores
-    tensors |= {f"seen.{name}": torch.from_numpy(digests) for name, digests in model.seen._asdict().items()}
+    tensors |= {f"seen.{name}": torch.from_numpy(x) for name, x in model.seen._asdict().items() if len(x)}
     if labels := model.label_calibration:
         tensors["label_calibration"] = labels.rows
     manifest = {

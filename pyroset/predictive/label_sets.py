@@ -42,7 +42,7 @@ class LabelCalibration(NamedTuple):
         scores, top_prob, support = self.rows.unbind(1)
         p_value = conformal.p_values(calibration_scores, scores)
         support = support[~is_rejected(p_value, scores.sigmoid(), top_prob, reject_rate)].sort().values
-        if not (rank := math.floor(round((1 - coverage) * (len(support) + 1), 9))):
+        if not (rank := min(math.floor(round((1 - coverage) * (len(support) + 1), 9)), len(support))):
             raise PyrosetError(
                 f"a coverage of {coverage:g} needs {conformal.images_needed(1 - coverage):,} accepted calibration "
                 f"images with labels, and there are {len(support):,}; lower it, or calibrate on more"

@@ -32,7 +32,7 @@ _BATCH_SIZE = 1024
 def before_and_after(before: FittedModel, after: FittedModel, start: SetUp, refit: Refit) -> dict[str, Any]:
     """`rows` and `notes`. The models share an encoder, and `after` is from `refit(start)`."""
     splits, models, seen_before = start.splits, (before, after), before.seen.digests
-    if not len(test := splits.test.without(seen_before)):
+    if not len(test := splits.tested.without(seen_before)):
         return {"rows": [], "notes": ["No test image is new to both models, so they are not compared."]}
     known = [_predict(model, start.features, test) for model in models]
     rows = _known_rows(models, known, test.labels)

@@ -11,7 +11,7 @@ from pyroset.data.dataset import clean
 from pyroset.data.images import NO_IMAGES, Images
 from pyroset.data.location import Location
 from pyroset.data.names import counted, listed
-from pyroset.data.splits import PARTS, Splits, with_calibration, with_whole_groups
+from pyroset.data.splits import PARTS, Splits, check_refit_groups, with_calibration
 from pyroset.encoders.features import FeatureStore
 from pyroset.model.seen import Seen, require_enough_new
 from pyroset.predictive.conformal import check_rate
@@ -66,7 +66,7 @@ def refit_run(job: Job, earlier: Run, location: Location | None, labels: Path | 
             origin = replace(origin, labelled=labelled)
         if recipe.finds_near_copies and labels:
             splits = regrouped(splits, features)
-        splits = with_whole_groups(splits)
+        splits = check_refit_groups(splits, may_ignore_groups=earlier.record["format"] < 3)
         announce_classes(splits.classes)
         if not recipe.can_cross_fit:
             splits = with_calibration(splits, seed)

@@ -93,7 +93,7 @@ def score_test_sets(fit: Fit, splits: Splits) -> tuple[Results, dict[str, Result
     """The known test images, and each unknown set."""
     with isolated(fit.model.encoder.device), torch.no_grad():
         models = fit.model, fit.point_model()
-        known = _score(*models, fit.data, splits.test, class_indices(splits.test.labels, splits.classes))
+        known = _score(*models, fit.data, test := splits.tested, class_indices(test.labels, splits.classes))
         return known, {
             name: _score(*models, fit.data, x, np.full(len(x), -1)) for name, x in splits.unknown_tests.items()
         }

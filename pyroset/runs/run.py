@@ -143,9 +143,9 @@ class Run:
         }
 
     def seen(self) -> Seen:
-        """As its model holds them from format 3 on."""
+        """For a model of format 1 or 2, which does not hold them."""
         parts = self.parts()
-        trained = np.concatenate([parts[name].digests for name in ("train", "tuning", "negatives", "near_copies")])
+        trained = np.concatenate([parts[name].digests for name in ("train", "tuning", "negatives")])
         calibrated = self.saved_field()["digests"] if "field" in self.record else parts["calibration"].digests
         return Seen(np.unique(trained), np.unique(calibrated))
 
@@ -199,8 +199,6 @@ class Run:
         """The arrays of each of `Splits.parts`, and under "labelled", of `Origin.labelled`."""
         names = [*PARTS, *(f"unknown: {name}" for name in self.record["unknown_sets"]), "labelled"]
         parts = list(self._read_groups("splits.npz").values())
-        if self.record["format"] < 3 and parts:
-            parts.insert(PARTS.index("near_copies"), {key: x[:0] for key, x in parts[0].items()})
         if len(parts) != len(names) or not all("digests" in part for part in parts):
             raise PyrosetError(f"{self.folder / 'splits.npz'} is damaged, or is not this run's")
         return dict(zip(names, parts, strict=True))

@@ -94,7 +94,7 @@ class Draft(ExitStack):
         metrics = {"reject_rate": model.reject_rate} | summarise(known, unknown, tuple(record["seen_kinds"]))
         others = {name: x.prediction for name, x in unknown.items()}
         metrics["by_rate"] = by_rate(known.prediction, others, len(model.calibration_scores))
-        metrics["left_out"] = record["data"].get("near_copies", {}).get("images", 0)
+        metrics["left_out"] = record["data"]["test"]["images"] - len(known.truth)
         scratch = self._scratch = self.enter_context(scratch_folder(self.folder))
         write_model(scratch / MODEL_FILE, model)
         write_json(scratch / RECORD_FILE, record)
@@ -121,6 +121,7 @@ def _record(fit: Fit, splits: Splits, origin: Origin, warnings: list[str]) -> di
         "location": asdict(origin.location),
         "classes": model.classes,
         "encoder": model.encoder.name,
+        "encoder_revision": model.encoder.revision,
         "score_names": model.network.neck.score_names,
         "score_weights": score_weights(model.network),
         "unknown_sets": list(splits.unknown_tests),

@@ -71,7 +71,7 @@ def divide_as_before(data: Dataset, memory: Memory, seed: int) -> Splits:
     random, sizes = np.random.default_rng(seed), Counter(x.part for x in memory.values())
     n_held_out = sizes["tuning"] + sizes["calibration"]
 
-    known, tested = Images.join([data.train, data.val]), ("test", "near_copies", f"unknown: {SEEN_KIND}")
+    known, tested = Images.join([data.train, data.val]), ("test", f"unknown: {SEEN_KIND}")
     part_of = {digest: x.part for digest, x in memory.items()}
     in_groups = list(zip(known.digests.tolist(), known.group_ids.tolist(), strict=True))
     part_of_group = {group: part_of[digest] for digest, group in in_groups if digest in part_of}
@@ -109,7 +109,6 @@ def divide_as_before(data: Dataset, memory: Memory, seed: int) -> Splits:
         test=test,
         negatives=data.negatives,
         unlabeled=NO_IMAGES,  # only the encoder learns from them, and it is kept
-        near_copies=NO_IMAGES,  # they are found again among the tests
         unknown_tests=unknown_tests,
         seen_kinds=data.seen_kinds,
         scale=data.scale,

@@ -72,8 +72,9 @@ def prepare_training_data(start: SetUp, settings: Settings) -> TrainingData:
     if settings.reject_rate is not None:
         check_rate(settings.reject_rate, start.splits.n_calibrating)
     mistakes = _mistakes(start, settings.reject_rate) if settings.recipe.sets_mistakes_aside else NO_IMAGES
-    trusted = {name: getattr(start.splits, name).without(mistakes.digests) for name in FITTED_PARTS}
-    data = settings.recipe.prepare(start.features, replace(start.splits, **trusted), settings.seed)
+    splits = replace(start.splits, calibration=start.splits.calibrating)
+    trusted = {name: getattr(splits, name).without(mistakes.digests) for name in FITTED_PARTS}
+    data = settings.recipe.prepare(start.features, replace(splits, **trusted), settings.seed)
     losses = {"encoder": start.encoder_losses} if start.encoder_losses else {}
     return replace(data, losses=losses | data.losses, set_aside=mistakes)
 

@@ -45,7 +45,7 @@ def _last_copies(images: Images) -> Images:
 
 
 def _not_tested(new: Images, splits: Splits) -> Images:
-    usable = new.without(Images.join([splits.test, splits.near_copies, *splits.unknown_tests.values()]).digests)
+    usable = new.without(Images.join([splits.test, *splits.unknown_tests.values()]).digests)
     if not len(usable):
         raise PyrosetError("every labelled image is one that the run tests on; label others")
     if len(usable) < len(new):

@@ -79,7 +79,7 @@ class Trial:
             hold_out_test=True,
             module=module,
         )
-        self.splits = splits = start.splits
+        self.splits = splits = replace(start.splits, test=start.splits.tested)
         self.rate = settings.reject_rate or default_rate(len(splits.calibration))
         self.data = prepare_training_data(start, settings)
         self.shared_seconds = time.perf_counter() - started
