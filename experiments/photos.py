@@ -57,6 +57,11 @@ def coffee_leaves() -> Files:
     return _shuffled(files)
 
 
+def groceries(kind: str) -> list[Path]:
+    """The photos of a kind such as "Fruit/Apple", from every visit."""
+    return _shuffled({kind: list(_root().glob(f"GroceryStoreDataset/dataset/*/{kind}/**/*_???.jpg"))})[kind]
+
+
 @cache
 def _blood_cells() -> Files:
     """From both sources. The fifth class has four images, and is left out."""
