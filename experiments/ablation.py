@@ -72,7 +72,7 @@ def ablate(
     dataset: Callable[[], Dataset], encoder: str, refits: dict[str, str], seed: int
 ) -> dict[str, dict[str, float]]:
     start = set_up(dataset(), Settings.of(encoder=encoder, seed=seed), resolve_device("auto"), hold_out_test=True)
-    features = [start.features.exact(x) for x in (start.splits.test, *start.splits.unknown_tests.values())]
+    features = [start.features.exact(x) for x in (start.splits.tested, *start.splits.unknown_tests.values())]
     scores: Scores = {}
     for title, options in {WHOLE: [], **{title: [option] for title, option in refits.items()}}.items():
         data = prepare_training_data(start, Settings.of(encoder=encoder, seed=seed, options=options))

@@ -47,13 +47,13 @@ def class_heads(
     """Each guide's probabilities for the test images, with a heteroscedastic head or not, and the true classes."""
     start = set_up(data, settings, resolve_device("auto"), hold_out_test=True)
     prepared, probs = prepare_training_data(start, settings), {}
-    task, inputs = prepared.class_task, prepared.neck.class_inputs(start.features.exact(start.splits.test))
+    task, inputs = prepared.class_task, prepared.neck.class_inputs(start.features.exact(start.splits.tested))
     assert isinstance(task.head, NetworkHead)
     for name, (guide, is_noisy) in guides.items():
         variant = replace(task, head=replace(task.head, heteroscedastic=is_noisy))
         head, _ = fit_head(guide, variant, settings.draws, settings.seed)
         probs[name] = torch.cat([marginalise(head, x).probs for x in inputs.split(128)]).cpu().double().numpy()
-    return probs, class_indices(start.splits.test.labels, start.splits.classes)
+    return probs, class_indices(start.splits.tested.labels, start.splits.classes)
 
 
 def scores(probs: np.ndarray, truth: np.ndarray) -> dict[str, float]:

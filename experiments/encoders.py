@@ -82,10 +82,11 @@ def score(cases: list[Dataset], choice: EncoderSettings | dict[str, list[str]]) 
                 start = set_up(case, settings, device, hold_out_test=True)
         fit, splits = fit_model(start, settings), start.splits
         outputs = (
-            fit.model.network.outputs(fit.data.features.exact(x)) for x in (splits.test, *splits.unknown_tests.values())
+            fit.model.network.outputs(fit.data.features.exact(x))
+            for x in (splits.tested, *splits.unknown_tests.values())
         )
         known, unknown = (fit.model.decide(x, None) for x in outputs)
-        is_right = known.known_probs.argmax(1) == class_indices(splits.test.labels, splits.classes)
+        is_right = known.known_probs.argmax(1) == class_indices(splits.tested.labels, splits.classes)
         scores["accuracy"].append(float(is_right.mean()))
         scores["auroc"].append(auroc(known.unknown_score, unknown.unknown_score))
     return scores

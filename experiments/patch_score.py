@@ -28,7 +28,7 @@ def one_class(data: Dataset, name: str) -> Dataset:
 def measure(data: Dataset, seed: int, *, patch_scores: bool) -> float:
     settings = Settings.of(options=[f"recipe.patch_scores={patch_scores}"], seed=seed)
     fit = fit_model(start := set_up(data, settings, resolve_device("auto"), hold_out_test=True), settings)
-    sets = start.splits.test, Images.join(start.splits.unknown_tests.values())
+    sets = start.splits.tested, Images.join(start.splits.unknown_tests.values())
     return auroc(*(fit.model.decide(fit.model.network.outputs(fit.data.exact(x)), None).unknown_score for x in sets))
 
 

@@ -19,7 +19,9 @@ def export_run(path: Path, out: Path, *, int8: bool, data_dir: str | None = None
         return export(model, out, _thumbnails(Run.open(path)) if is_run(path) else NO_IMAGES)
     require_int8_possible(model)
     splits = find_splits(Run.open(path), data_dir)
-    test, unknown = (x[:: 1 + len(x) // _MAX_TESTED] for x in (splits.test, Images.join(splits.unknown_tests.values())))
+    test, unknown = (
+        x[:: 1 + len(x) // _MAX_TESTED] for x in (splits.tested, Images.join(splits.unknown_tests.values()))
+    )
     if len(splits.calibration):
         return export(model, out, splits.calibration, int8=True, others=Images.join([test, unknown]))
     return export(model, out, test, int8=True, others=unknown)

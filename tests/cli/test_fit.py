@@ -74,8 +74,7 @@ def test_evaluate_on_new_data(cli, robust_run, model):
     assert metrics["unknown"]["odd"]["auroc"] > 0.9
 
 
-def test_evaluate_warns_of_training_images_and_refuses_unreadable_data(cli, robust_run, bars_file):
-    assert "flatters it" in cli("evaluate", robust_run, bars_file).stderr
+def test_evaluate_refuses_unreadable_data(cli, robust_run):
     Path("bad/across").mkdir(parents=True)
     Path("bad/across/1.png").touch()
     assert "holds no readable image" in cli("evaluate", robust_run, "bad", code=1).stderr
@@ -84,7 +83,9 @@ def test_evaluate_warns_of_training_images_and_refuses_unreadable_data(cli, robu
 def test_the_table_fits_a_terminal(robust_run):
     metrics = Run.open(robust_run).metrics
     widest = dict.fromkeys(metrics["unknown"]["held-out negatives"], 1) | {"images": 100_000, "nll": 20}
-    assert max(map(len, metrics_table(metrics | {"unknown": {"long " * 20: widest}}).splitlines())) <= 80
+    by_rate = [x | {"caught": {"long " * 20: 1}} for x in metrics["by_rate"]]
+    printed = metrics_table(metrics | {"unknown": {"long " * 20: widest}, "by_rate": by_rate})
+    assert max(map(len, printed.splitlines())) <= 80
 
 
 ONE_CLASS = Path(__file__).parents[1] / "released/format-1/runs/one-class"
@@ -118,4 +119,6 @@ def test_deeper_classes_are_fitted_and_then_evaluated_without_saying_so_again(cl
         save_images(Path("data", name), part)
     options = ("--guide", "map", "--recipe", "paper", "--option", "guide.min_steps=9", "--option", "encoder.epochs=1")
     assert "3 classes: a/x, a/y, b" in cli("fit", "data", "--class-depth", 2, "--out", "run", *options).stderr
-    assert json.loads(cli("evaluate", "run/model.safetensors", "data", "--json").stdout)["known"]["images"] == 45
+    for name, part in zip(("a/x", "a/y", "b"), np.split(bars(15, seed=1, size=8)[0], 3), strict=True):
+        save_images(Path("new", name), part)
+    assert json.loads(cli("evaluate", "run/model.safetensors", "new", "--json").stdout)["known"]["images"] == 15

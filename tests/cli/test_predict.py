@@ -9,7 +9,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from pyroset.data.inputs import as_images
 from pyroset.deploy import batch
+from pyroset.model.storage import read_model
 from tests.synthetic import bars, speckles
 
 HEADER = "source,label,confidence,p_unknown,best_known,unknown_score,p_value,entropy,mutual_information,mc_error,verdict,error"  # noqa: E501
@@ -47,6 +49,15 @@ def test_what_cannot_be_read_is_a_row_with_an_error_and_the_rest_go_on(cli, robu
     assert errors == ["the file is ", "some pixels ", "float pixels"]
     assert "3 of 6 images could not be read" in result.stderr
     assert not result.stdout
+
+
+def test_errors_keep_their_rows_while_the_batch_size_follows_free_memory(robust_run, new, monkeypatch):
+    model, sizes = read_model(robust_run, "cpu"), iter(range(2, 1000))
+    paths = sorted(map(str, Path("new").rglob("*.png")))
+    monkeypatch.setattr("pyroset.model.network.batch_size_for", lambda *_: next(sizes))
+    Path(paths[-1]).write_bytes(b"")
+    prediction, errors = model.predict_readable(as_images(paths), None)
+    assert (list(errors), len(prediction)) == ([len(paths) - 1], len(paths) - 1)
 
 
 def test_an_empty_batch_gives_the_header_alone(cli, robust_run):

@@ -61,7 +61,7 @@ def test_other_exposures_of_a_view_are_near_copies_whatever_the_features():
     random = np.random.default_rng(0)
     views = np.kron(random.uniform(30, 90, (30, 24, 24)), np.ones((2, 2)))
     shots = np.concatenate([gain * views + random.normal(0, 2, views.shape) for gain in (0.6, 1.2, 2.4)])
-    encoder = SimpleNamespace(is_ready_made=True)
+    encoder = SimpleNamespace(is_ready_made=True, frame=True)
     features = SimpleNamespace(encoder=encoder, at_hand=lambda some: torch.randn(len(some), 64))
     with seeded(0):
         ids = group_near_copies(labelled(shots.astype(np.uint8), [0] * 90), features).group_ids
@@ -105,13 +105,13 @@ def test_folds_spread_each_class_evenly():
     assert all(np.ptp(np.bincount(folds[images.labels == x], minlength=5)) <= 1 for x in "0123")
 
 
-def test_a_class_in_one_group_loses_it_with_a_warning():
+def test_a_class_in_one_group_is_learnt_and_left_out_of_the_figures():
     images = grouped(0, 9)
     images = images.in_groups(np.where(images.labels == "1", "all", images.groups.astype(str)).tolist())
-    with pytest.warns(PyrosetWarning, match="fewer than 3 groups, so their groups are ignored.*: 1;"):
+    with pytest.warns(PyrosetWarning, match="too few groups .* left out of the (test results|reject rate): 1;"):
         splits = divide(Dataset("", images), 0, hold_out_test=True)
-    assert "1" in splits.train.labels
-    assert "1" in splits.test.labels
+    assert (splits.train.labels == "1").sum() == (images.labels == "1").sum()
+    assert "0" in splits.test.labels
 
 
 def test_a_table_gives_groups(tmp_path):

@@ -124,8 +124,8 @@ def test_the_model_keeps_the_scale_and_says_when_an_image_does_not_fit_it(tmp_pa
 def test_a_saved_run_finds_the_images_that_its_release_read_and_this_one_refuses(tmp_path):
     dim = deepen(GREY[0], 10)
     (tmp_path / "1.png").write_bytes(encoded(dim))
-    (tmp_path / "2.tif").write_bytes(encoded(GREY[1], "TIFF", save_all=True, append_images=[Image.fromarray(GREY[2])]))
-    assert list(read_inputs([str(tmp_path)]).read_what_can_be(Frame(8, 8, 1)).errors) == [0, 1]
+    (tmp_path / "2.png").write_bytes(encoded(GREY[1]))
+    assert list(read_inputs([str(tmp_path)]).read_what_can_be(Frame(8, 8, 1)).errors) == [0]
     found = Location(str(tmp_path)).load_everything().with_scale(InputScale(min_side=None)).identified()
     np.testing.assert_array_equal(found.read(Frame(8, 8, 1))[..., 0], [to_bytes(dim), GREY[1]])
 

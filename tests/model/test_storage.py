@@ -29,7 +29,7 @@ def test_the_file_alone_gives_the_same_model(model, robust_run, tmp_path):
 
 def test_the_manifest_says_what_made_the_model(parts):
     manifest, _ = parts
-    assert (manifest["format"], manifest["classes"], manifest["reject_rate"]) == (2, ["across", "down", "slant"], 0.05)
+    assert (manifest["format"], manifest["classes"], manifest["reject_rate"]) == (3, ["across", "down", "slant"], 0.05)
     provenance = manifest["provenance"]
     assert (provenance["settings"]["seed"], provenance["versions"]["pyroset"]) == (0, pyroset.__version__)
     assert len(provenance["data"]["train"]["sha256"]) == 64
@@ -64,7 +64,7 @@ def test_a_foreign_file_is_refused(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda manifest, _: manifest.update(format=3), "newer format 3, not 2; upgrade"),
+        (lambda manifest, _: manifest.update(format=4), "newer format 4, not 3; upgrade"),
         (lambda manifest, _: manifest["classes"].pop(), "2 class names for 3 outputs"),
         (lambda manifest, _: manifest.update(reject_rate=1e-9), "inconsistent: a reject rate"),
         (lambda manifest, _: manifest["encoder"]["frame"].update(height=24), "inconsistent"),

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from pyroset import PyrosetError
 from pyroset.predictive import conformal
-from pyroset.predictive.conformal import check_rate, default_rate, excess_rejections
+from pyroset.predictive.conformal import check_rate, default_rate, excess_rejections, threshold_rank
 
 SCORES = st.lists(st.integers(-3, 3), min_size=1, max_size=20)
 SPLITS = 3000
@@ -55,12 +55,18 @@ def test_the_simulation_catches_a_wrong_p_value(rule, levels):
     assert share > 0.05 + 8 * error
 
 
-@pytest.mark.parametrize("calibration", [1, 7, 48, 98, 99, 2500])
-def test_the_default_rate_is_the_nearest_to_one_percent_that_can_reject(calibration):
-    rate = default_rate(calibration)
+@pytest.mark.parametrize(
+    ("calibration", "rate", "rank"),
+    [(1, 0.5, 1), (7, 0.125, 1), (19, 0.05, 1), (150, 0.05, 7), (199, 0.05, 10), (499, 0.02, 10), (2500, 0.01, 25)],
+)
+def test_the_default_rate_rests_on_ten_images_between_1_and_5_percent(calibration, rate, rank):
+    assert default_rate(calibration) == rate
+    assert threshold_rank(calibration, rate) == rank
     check_rate(rate, calibration)
-    smallest = p_values(np.zeros(calibration), np.ones(1))[0]
-    assert rate == (0.01 if calibration >= 99 else smallest)
+
+
+def test_rounding_never_takes_an_image_from_behind_the_default_threshold():
+    assert {threshold_rank(n, default_rate(n)) for n in range(199, 1000)} == {10}
 
 
 @pytest.mark.parametrize("rate", [0, 1, -0.1, 5, float("nan"), "0.1"])

@@ -80,9 +80,10 @@ def test_sets_survive_saving_and_follow_a_labelled_calibration(cross_fitted, tmp
         .equals(before.to_frame())
     )
     blurred = features + np.random.default_rng(0).normal(size=features.shape)
-    models = cross_fitted.calibrate(blurred[:1000]), cross_fitted.calibrate(blurred[:1000], labels[:1000])
-    stale, fresh = (covered(x.predict(blurred[1000:], coverage=0.9), labels[1000:]).mean() for x in models)
-    assert stale < 0.87 < fresh < 0.93
+    labelled = cross_fitted.calibrate(blurred[:1000], labels[:1000])
+    assert 0.87 < covered(labelled.predict(blurred[1000:], coverage=0.9), labels[1000:]).mean() < 0.93
+    with pytest.raises(pyroset.PyrosetError, match="only once it is calibrated on labelled images"):
+        cross_fitted.calibrate(blurred[:1000]).predict(blurred[1000:], coverage=0.9)
 
 
 def test_no_images_give_no_sets(cross_fitted):

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pyroset
-from pyroset import PyrosetError, PyrosetWarning
+from pyroset import PyrosetError
 from pyroset.base.sharing import without_paths
 from pyroset.data.images import Images
 from pyroset.runs.finding import find_splits
@@ -71,8 +71,14 @@ def test_tiny_or_odd_data_gets_a_score_for_every_image(n_classes, per_class, wid
 def test_bad_arguments_are_named():
     with pytest.raises(PyrosetError, match="audit has no argument 'guides'"):
         pyroset.audit(*blobs(30), guides=[])
-    with pytest.warns(PyrosetWarning, match="has learnt these labels"):
-        pyroset.audit(*bars(60), encoder="supervised", options={"encoder.epochs": 1})
+
+
+def test_an_encoder_that_has_learnt_the_labels_does_not_vouch_for_them():
+    images, labels = bars(301)
+    labels[MISLABELLED] = labels[np.add(MISLABELLED, 1)]
+    options = {"encoder.epochs": 8, "recipe.near_copies": False}
+    found = pyroset.audit(images[:300], labels[:300], encoder="supervised", options=options)
+    assert sorted(found.position[: len(MISLABELLED)]) == list(MISLABELLED)
 
 
 def test_an_edited_audit_corrects_and_drops(cli, mislabelled_run, monkeypatch):

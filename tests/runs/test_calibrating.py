@@ -1,6 +1,5 @@
 import json
 import shutil
-import warnings
 
 import numpy as np
 import pytest
@@ -10,7 +9,7 @@ import pyroset
 from pyroset import PyrosetError, PyrosetWarning
 from pyroset.runs.run import Run
 from tests.data.folders import save_tree
-from tests.synthetic import QUICK_OPTIONS, bars, blobs
+from tests.synthetic import QUICK_OPTIONS, bars, speckles
 
 pytestmark = pytest.mark.usefixtures("quiet", "undrawn")
 
@@ -71,14 +70,8 @@ def test_a_calibrated_run_is_whole_and_its_results_are_its_models(cli, request, 
         np.testing.assert_array_equal(getattr(saved, name), getattr(fresh, name))
     assert json.loads(cli("evaluate", out, "--json").stdout)["reject_rate"] == run.metrics["reject_rate"] == 0.1
     assert "Those images are from the field" in (out / "report.html").read_text(encoding="utf-8")
-    assert "calibrated on 40 images" in cli("evaluate", out, "--unknown", folder).stderr
+    assert "fitted on every one" in cli("evaluate", out, "--unknown", folder, code=1).stderr
     assert "--force" in cli("calibrate", earlier, folder, "--out", out, code=1).stderr
-
-
-def test_images_that_the_model_was_fitted_on_are_left_out(cli, robust_run, bars_file, tmp_path):
-    result = cli("calibrate", robust_run, bars_file, "--out", tmp_path / "new")
-    assert "that the model was fitted on" in result.stderr
-    assert Run.open(tmp_path / "new").record["calibration"]["images"] == len(Run.open(robust_run).parts()["test"].names)
 
 
 def test_a_model_file_gives_a_model_file_and_replaces_nothing_else(cli, robust_run, folder, tmp_path):
@@ -91,20 +84,38 @@ def test_a_model_file_gives_a_model_file_and_replaces_nothing_else(cli, robust_r
     assert Image.open(folder / "0.png").size == (12, 12)
 
 
-def test_near_copies_of_training_images_draw_a_warning():
-    features, labels = blobs(150, width=20)
-    model = pyroset.fit(features, labels, encoder="none", options={"guide.min_steps": 40})
-    with pytest.warns(PyrosetWarning, match="look far more familiar"):
-        model.calibrate(features + 0.01)
-    with warnings.catch_warnings(action="error"):
-        model.calibrate(blobs(150, seed=1, width=20)[0])
+def test_folders_that_are_no_classes_are_not_taken_as_known(cli, robust_run, folder, tmp_path):
+    (tmp_path / "day/flawed").mkdir(parents=True)
+    folder.rename(tmp_path / "day/ok")
+    for number, image in enumerate(speckles(20)):
+        Image.fromarray(image).save(tmp_path / f"day/flawed/{number}.png")
+    command = "calibrate", robust_run, "--out", tmp_path / "new", "--force"
+    assert "model's classes (flawed, ok)" in cli(*command, tmp_path / "day", code=1).stderr
+    assert "rests on 40 held-out" in cli(*command, tmp_path / "day/ok").stdout
+    assert "rests on 60 held-out" in cli(*command, tmp_path / "day", "--no-labels").stdout
 
 
-def test_a_refit_tells_of_groups_that_straddle_its_parts(cli, tmp_path):
+def test_a_refit_keeps_the_threshold_of_the_field_when_its_images_are_gone(
+    cli, robust_run, bars_file, folder, tmp_path
+):
+    new = field(500, 99)[0]
+    cli("calibrate", robust_run, folder, "--out", tmp_path / "calibrated")
+    shutil.rmtree(folder)
+    cli("fit", "--from", tmp_path / "calibrated", bars_file, "--out", tmp_path / "refit")
+    at_home, refit = pyroset.load(robust_run), pyroset.load(tmp_path / "refit")
+    assert (refit.reject_rate, refit.calibration["images"]) == (0.05, 40)
+    assert (refit.predict(new).class_index < 0).mean() < 0.15 < 0.3 < (at_home.predict(new).class_index < 0).mean()
+
+
+def test_a_refit_counts_no_test_image_that_new_groups_tie_to_training(cli, tmp_path):
     save_tree(tmp_path, *(files := [f"{number}.png" for number in range(40)]))
-    for name, days in (("plain.csv", 40), ("days.csv", 4)):
+    for name, days in (("plain.csv", 40), ("some.csv", 30), ("all.csv", 4)):
         rows = [f"{file},{'ab'[number < 20]},{number % days}" for number, file in enumerate(files)]
         (tmp_path / name).write_text("\n".join(["path,label,group", *rows]))
     cli("fit", tmp_path / "plain.csv", "--out", tmp_path / "first", *QUICK_OPTIONS)
-    result = cli("fit", "--from", tmp_path / "first", tmp_path / "days.csv", "--out", tmp_path / "second")
-    assert "Warning: 8 of the 8 test images are near-copies of training images, or in a group" in result.stderr
+    refit = "fit", "--from", tmp_path / "first", "--out", tmp_path / "second"
+    assert "every test image is a near-copy of a training image" in cli(*refit, tmp_path / "all.csv", code=1).stderr
+    cli(*refit, tmp_path / "some.csv")
+    parts, metrics = Run.open(tmp_path / "second").parts(), Run.open(tmp_path / "second").metrics
+    n_tied = np.isin(parts["test"].groups, parts["train"].groups).sum()
+    assert 0 < n_tied == metrics["left_out"] == 8 - metrics["known"]["images"]

@@ -114,7 +114,7 @@ def test_force_sets_a_released_run_aside_since_it_cannot_tell_what_was_edited(wr
         (lambda text: text[:50], "cannot read"),
         (lambda text: "[]", "not the record of a pyroset run"),
         (lambda text: '{"format": 1}', "damaged: it lacks"),
-        (lambda text: json.dumps(json.loads(text) | {"format": 3}), "newer format 3"),
+        (lambda text: json.dumps(json.loads(text) | {"format": 4}), "newer format 4"),
         (lambda text: json.dumps(json.loads(text) | {"settings": {}}), "damaged"),
     ],
 )

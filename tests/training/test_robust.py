@@ -5,6 +5,7 @@ import logging
 import numpy as np
 import pytest
 import torch
+from sklearn.datasets import load_digits
 
 import pyroset
 from pyroset import PyrosetError, PyrosetWarning
@@ -42,12 +43,9 @@ def prepare(data, *options, encoder="none"):
 def test_300_images_all_calibrate_and_hold_the_rate():
     fresh = blobs(3000, seed=99, width=20)[0]
     models = [fit(*blobs(300, seed, width=20), seed=seed) for seed in range(8)]
-    assert (models[0].reject_rate, models[0].calibration["method"], models[0].calibration["images"]) == (
-        0.01,
-        "cross-fitted",
-        300,
-    )
-    assert 0.003 < np.mean([rejected(x, fresh) for x in models]) < 0.016
+    assert (models[0].reject_rate, models[0].calibration["method"]) == (10 / 301, "cross-fitted")
+    assert np.mean([rejected(x, fresh) for x in models]) == pytest.approx(10 / 301, abs=0.01)
+    assert 0.003 < np.mean([rejected(x, fresh, 0.01) for x in models]) < 0.016
     assert 0.03 < np.mean([rejected(x, fresh, 0.05) for x in models]) < 0.062
 
 
@@ -89,7 +87,7 @@ def test_too_few_validation_images_are_trained_on():
 
 def test_many_images_are_held_out_unless_told_otherwise():
     assert fit(*blobs(5000)).calibration["images"] == pytest.approx(500, abs=10)
-    assert fit(*blobs(5000), options={"recipe.cross_fit": True}).calibration["images"] == 5000
+    assert fit(*blobs(5000), options={"recipe.cross_fit": True}).calibration["images"] > 4980
     assert fit(*blobs(500), options={"recipe.cross_fit": False}).calibration["images"] == pytest.approx(100, abs=5)
 
 
@@ -173,7 +171,7 @@ def test_the_forecast_is_near_what_a_new_class_gives(closeness):
     assert model.forecast["auroc"]["mean"] == pytest.approx(truth, abs=0.04)
     caught = {x["reject_rate"]: x["mean"] for x in model.forecast["caught"]}
     assert caught[0.1] == pytest.approx((prediction.class_index[new_labels == 6] < 0).mean(), abs=0.1)
-    assert list(caught) == [0.01, 0.05, 0.1, 0.2]
+    assert list(caught) == [0.01, model.reject_rate, 0.05, 0.1, 0.2]
 
 
 def test_the_forecasts_heads_never_learn_from_the_classes_that_they_score(monkeypatch):
@@ -204,11 +202,30 @@ def test_a_class_that_suffers_is_named():
     assert sum(x["rejected"] for x in model.calibration["classes"].values()) == 44
 
 
-def test_a_stray_that_lifts_the_threshold_is_named():
+def test_a_stray_is_set_aside_unless_told_otherwise():
     features, labels = blobs(120)
     features[7] += 300
+    with pytest.warns(PyrosetWarning, match=r"set aside 1 image .* of correctly labelled images: images\[7\];"):
+        assert fit(features, labels).calibration["images"] == 119
     with pytest.warns(PyrosetWarning, match=r"such as images\[7\] look plainly unknown"):
-        fit(features, labels)
+        fit(features, labels, reject_rate=0.01, options={"recipe.set_aside": False})
+
+
+def test_enough_images_stay_for_a_rate_that_was_asked_for():
+    features, labels = blobs(99, width=20)
+    features[7] += 300
+    assert fit(features, labels, reject_rate=0.01).calibration["images"] == 99
+
+
+def test_few_digits_catch_most_others_despite_a_stray_or_wrong_labels():
+    features, labels = load_digits(return_X_y=True)
+    known, others, kept = features[labels < 3][::3][:150], features[labels >= 3], labels[labels < 3][::3][:150]
+    wrong = np.where(np.arange(150) % 50 == 0, (kept + 1) % 3, kept)
+    clean, *spoilt = (
+        rejected(fit(*x), others) for x in ((known, kept), (np.r_[others[:1], known[1:]], kept), (known, wrong))
+    )
+    assert clean > 0.55
+    assert min(spoilt) > clean - 0.08
 
 
 def test_a_stray_does_not_flatten_the_set_head():
