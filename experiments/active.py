@@ -11,8 +11,8 @@ from experiments import material
 from experiments.output import REPORTS, percent, publish, resumable, table
 from pyroset.base.devices import resolve_device
 from pyroset.data.dataset import Dataset
-from pyroset.data.images import NO_IMAGES, Images
-from pyroset.model.pool import ScoredPool
+from pyroset.data.samples import NO_SAMPLES, Samples
+from pyroset.labelling.pool import ScoredPool
 from pyroset.predictive import metrics
 from pyroset.training.fitting import fit_model
 from pyroset.training.refitting import add_labels
@@ -24,19 +24,19 @@ OPTIONS = ("encoder.size=16", "guide.min_steps=150")  # every round is a fit, so
 STRATEGIES = {"suggest": "#0072B2", "random": "#E69F00"}
 
 
-def _pool(known: Images, others: Images, random: np.random.Generator) -> Images:
+def _pool(known: Samples, others: Samples, random: np.random.Generator) -> Samples:
     count = round(len(known) * UNKNOWN_SHARE / (1 - UNKNOWN_SHARE))
-    return Images.join([known, others[random.permutation(len(others))[:count]].labelled("unknown")])
+    return Samples.join([known, others[random.permutation(len(others))[:count]].labelled("unknown")])
 
 
-def digits(seed: int, random: np.random.Generator) -> tuple[Dataset, Images, str]:
+def digits(seed: int, random: np.random.Generator) -> tuple[Dataset, Samples, str]:
     data, everything = material.digits(material.DIGIT_SPLITS[seed]), material.paper().train
     known = data.train[random.permutation(len(data.train))]
     pool = _pool(known[600:2400], everything[~np.isin(everything.digests, known.digests)], random)
-    return replace(data, train=known[:600], val=NO_IMAGES), pool, "autoencoder"
+    return replace(data, train=known[:600], val=NO_SAMPLES), pool, "autoencoder"
 
 
-def eurosat(seed: int, random: np.random.Generator) -> tuple[Dataset, Images, str]:
+def eurosat(seed: int, random: np.random.Generator) -> tuple[Dataset, Samples, str]:
     data, (everything, numbers) = material.eurosat(material.EUROSAT_UNKNOWNS[seed]), material.eurosat_files()
     first = np.isin(data.train.digests, everything.digests[numbers <= 50])
     others = everything[(numbers <= material.EUROSAT_FITTED) & ~np.isin(everything.digests, data.train.digests)]
@@ -55,7 +55,7 @@ def simulate(case: str, seed: int) -> dict[str, Any]:
     tests = [features.exact(images) for images in (first.test, *first.unknown_tests.values())]
     curves: dict[str, Any] = {"start": {"images": len(data.train), "pool": len(whole_pool)}}
     for strategy in STRATEGIES:
-        model, splits, pool, labelled, auroc, found = start, first, whole_pool, NO_IMAGES, [], []
+        model, splits, pool, labelled, auroc, found = start, first, whole_pool, NO_SAMPLES, [], []
         for done in range(ROUNDS + 1):
             scores = [model.decide(model.network.outputs(x), None).unknown_score for x in tests]
             auroc.append(metrics.auroc(*scores))

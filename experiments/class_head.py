@@ -14,9 +14,9 @@ from experiments.output import percent, publish, resumable, table
 from pyroset import PyrosetWarning
 from pyroset.base.devices import resolve_device
 from pyroset.data.dataset import Dataset
-from pyroset.data.images import Images
-from pyroset.data.inputs import as_images
+from pyroset.data.inputs import as_samples
 from pyroset.data.pixels import Frame
+from pyroset.data.samples import Samples
 from pyroset.data.splits import class_indices
 from pyroset.guides import MAP, Dropout, Guide, Laplace
 from pyroset.guides.head import NetworkHead
@@ -32,13 +32,13 @@ LAPLACES = {"MAP": MAP(), "Laplace": Laplace(), "Textbook Laplace": Laplace(rece
 Scores = dict[str, dict[str, float]]
 
 
-def occluded(images: Images, random: np.random.Generator) -> Images:
+def occluded(images: Samples, random: np.random.Generator) -> Samples:
     """Every second one gets a grey square, somewhere over the middle."""
     pixels = images.read(Frame(SIDE, SIDE, 1)).copy()
     for image in pixels[1::2]:
         top, left = random.integers(3, SIDE - SQUARE - 2, 2)
         image[top : top + SQUARE, left : left + SQUARE] = 128
-    return as_images(pixels).labelled(images.labels)
+    return as_samples(pixels).labelled(images.labels)
 
 
 def class_heads(
@@ -80,9 +80,9 @@ def on_few_rows(n_classes: int, n_rows: int, seed: int) -> Scores:
     random = np.random.default_rng(seed)
     centres = random.normal(size=(n_classes, WIDTH))
 
-    def rows(count: int) -> Images:
+    def rows(count: int) -> Samples:
         labels = np.arange(count) % n_classes
-        return as_images(centres[labels] + random.normal(size=(count, WIDTH))).labelled(labels.astype(str))
+        return as_samples(centres[labels] + random.normal(size=(count, WIDTH))).labelled(labels.astype(str))
 
     data, guides = (
         Dataset("clusters", rows(n_classes * n_rows), test=rows(1000)),

@@ -25,7 +25,7 @@ import pyroset
 from experiments.material import eurosat_files
 from experiments.output import REPORTS, publish, table
 from experiments.photo_speed import SMALL, plain_pass, timed, write_photos
-from pyroset.data.inputs import as_images
+from pyroset.data.inputs import as_samples
 from pyroset.data.thumbnails import as_file
 from pyroset.deploy import exporting
 from pyroset.model.classifier import fitted_model
@@ -84,8 +84,8 @@ def write_models(folder: Path, files: list[Path]) -> dict[str, Any]:
     paths, fitted = {name: folder / f"{name}.onnx" for name in PRECISIONS}, fitted_model(model)
     model.export(paths["float32"])
     with mock.patch.object(exporting, "MIN_UNCHANGED", 0):  # so that a file that would be refused is measured too
-        checked = exporting.export(fitted, paths["int8"], as_images(files[N_FITTED:-N_NEW]), int8=True)
-    pixels, expected = as_images(new).read(fitted.encoder.frame), model.predict(new).label
+        checked = exporting.export(fitted, paths["int8"], as_samples(files[N_FITTED:-N_NEW]), int8=True)
+    pixels, expected = as_samples(new).read(fitted.encoder.frame), model.predict(new).label
     return {
         "megabytes": {name: path.stat().st_size / 1e6 for name, path in paths.items()},
         "unchanged": {
@@ -100,7 +100,7 @@ def time_models(folder: Path, files: list[Path]) -> dict[str, float]:
     """The seconds that the files of `write_models` take."""
     model = pyroset.load(saved := folder / "model.safetensors", device="cpu")
     sessions = {name: exporting.Session(onnx.load(folder / f"{name}.onnx")) for name in PRECISIONS}
-    pixels = as_images(files).read(fitted_model(model).encoder.frame)
+    pixels = as_samples(files).read(fitted_model(model).encoder.frame)
     page = (REPORTS.parent / "docs" / "deployment.md").read_text(encoding="utf-8")
     script = re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0]
     command = partial(seconds, subprocess.run, check=True, capture_output=True)

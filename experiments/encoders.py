@@ -16,7 +16,7 @@ from experiments.output import percent, publish, resumable, table
 from pyroset import PyrosetWarning
 from pyroset.base.devices import resolve_device
 from pyroset.data.dataset import Dataset, clean
-from pyroset.data.images import Images
+from pyroset.data.samples import Samples
 from pyroset.data.splits import class_indices
 from pyroset.encoders.base import Encoder
 from pyroset.encoders.catalogue import EncoderSettings, ready_made_encoder
@@ -63,7 +63,7 @@ class SomeViews(Encoder):
         self.parts = parts
         self.to(device)
 
-    def features(self, images: Images, *, bfloat16: bool = False, keep: object = None) -> Tensor:
+    def features(self, images: Samples, *, bfloat16: bool = False, keep: object = None) -> Tensor:
         by_part = {x: x.split_views(x.features(images, bfloat16=x.can_use_bfloat16)) for x in self.parts}
         return torch.cat([by_part[part][view] for part, views in self.parts.items() for view in views], 1)
 

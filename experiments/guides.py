@@ -16,7 +16,7 @@ from pyroset.analysis.comparison.plan import DEFAULT_GUIDES, Plan
 from pyroset.analysis.comparison.record import Record
 from pyroset.base.files import cache_folder
 from pyroset.data.dataset import Dataset
-from pyroset.data.images import NO_IMAGES
+from pyroset.data.samples import NO_SAMPLES
 from pyroset.report import comparison_figures
 
 N_SEEDS, N_DIGITS, PHOTOS_PER_CLASS, REJECT_RATE = 3, 1200, 50, 0.05
@@ -26,7 +26,7 @@ OPTIONS = ("nuts.samples=100",)
 
 def digits() -> Dataset:
     data = material.digits(material.DIGIT_SPLITS[0])
-    return replace(data, train=data.train[:N_DIGITS], val=NO_IMAGES)
+    return replace(data, train=data.train[:N_DIGITS], val=NO_SAMPLES)
 
 
 def photos() -> Dataset:

@@ -15,7 +15,7 @@ from experiments import tiles
 from experiments.output import REPORTS, percent, publish, resumable, table
 from experiments.photo_speed import timed
 from pyroset.base.files import read_json
-from pyroset.data.inputs import as_images
+from pyroset.data.inputs import as_samples
 from pyroset.model.classifier import fitted_model
 from pyroset.model.novelty import PATCH_SCORE
 from pyroset.predictive.metrics import auroc
@@ -46,7 +46,7 @@ def measure(product: tiles.Product, seed: int) -> dict[str, float]:
     found, n_good = fit(product, seed).explain(product.good + product.defective), len(product.good)
     is_rejected, patch_score = found.prediction.class_index < 0, found.score_values[PATCH_SCORE].to_numpy()
     plain = fitted_model(fit(product, seed, patch_scores=False))
-    features = plain.network.features(as_images(product.good + product.defective))  # through the cache
+    features = plain.network.features(as_samples(product.good + product.defective))  # through the cache
     without = plain.decide(plain.network.outputs(features), None).unknown_score
     return product.aurocs(found.prediction.unknown_score, found.heat_maps) | {
         "rejected": float(is_rejected[:n_good].mean()),
@@ -61,7 +61,7 @@ def costs() -> dict[str, float]:
     """Each time is the least of three, taken in turns."""
     model = fit(product := tiles.tiles(0), 0)
     encoder, files = fitted_model(model).encoder, product.good[:N_TIMED]
-    pixels = torch.from_numpy(as_images(files).read(encoder.frame))
+    pixels = torch.from_numpy(as_samples(files).read(encoder.frame))
     rounds = [[timed(x)[1] for x in (partial(encoder.encode, pixels), partial(model.predict, files))] for _ in range(3)]
     with tempfile.TemporaryDirectory() as folder:
         model.save(path := Path(folder, "model.safetensors"))

@@ -20,10 +20,10 @@ from experiments.output import percent, publish, resumable, table
 from pyroset import PyrosetWarning
 from pyroset.base.devices import resolve_device
 from pyroset.data.dataset import Dataset
-from pyroset.data.images import NO_IMAGES, Images
-from pyroset.data.inputs import as_images
-from pyroset.model.pool import ScoredPool
-from pyroset.training.auditing import FINE, Audit
+from pyroset.data.inputs import as_samples
+from pyroset.data.samples import NO_SAMPLES, Samples
+from pyroset.labelling.audit import FINE, Audit
+from pyroset.labelling.pool import ScoredPool
 from pyroset.training.fitting import fit_model
 from pyroset.training.refitting import add_labels
 from pyroset.training.setting_up import SetUp, set_up
@@ -33,7 +33,7 @@ SWAPPED, STRAYS, POOL_PER_CLASS, N_GROUP_SPLITS = 0.05, 0.01, 100, 5
 PENALTIES = (0.001, 0.01, 0.1, 1.0)
 
 
-def prepared(train: Images, seed: int) -> SetUp:
+def prepared(train: Samples, seed: int) -> SetUp:
     return set_up(Dataset("photos", train), Settings.of(seed=seed), resolve_device("auto"), hold_out_test=False)
 
 
@@ -78,7 +78,7 @@ def with_strays(data: Dataset, seed: int) -> dict[str, float]:
     """No label is swapped here."""
     random, (others,) = np.random.default_rng(seed), data.unknown_tests.values()
     strays = others[random.permutation(len(others))[: round(STRAYS * len(data.train))]].identified()
-    start = prepared(Images.join([data.train, strays.labelled(random.choice(data.classes, len(strays)))]), seed)
+    start = prepared(Samples.join([data.train, strays.labelled(random.choice(data.classes, len(strays)))]), seed)
     audit = Audit.of(start.splits, start.features)
     is_stray, is_suspect = np.isin(audit.digests, strays.digests), audit.reasons != FINE
     return {
@@ -93,15 +93,17 @@ def grouped(seed: int) -> dict[str, object]:
     order = np.random.default_rng(seed).permutation(10)
     held_out = sorted(list(files)[index] for index in order[:3])
     start = prepared(photos.cifar("".join(map(str, order[3:]))).train, seed)
-    pool = Images.join(as_images(x[first : first + POOL_PER_CLASS]).labelled(name) for name, x in files.items())
+    pool = Samples.join(as_samples(x[first : first + POOL_PER_CLASS]).labelled(name) for name, x in files.items())
     scored = ScoredPool.of(fit_model(start, settings := Settings.of(seed=seed)).model, pool)
     groups, largest = scored.groups(), []
     for members in groups[:4]:
         names, counts = np.unique(pool.labels[members], return_counts=True)
         largest.append({"class": names[counts.argmax()], "size": len(members), "purity": counts.max() / len(members)})
-    named = Images.join(pool[x].labelled(found["class"]) for x, found in zip(groups[:3], largest, strict=False))
-    model = fit_model(SetUp(add_labels(start.splits, NO_IMAGES, named.identified())[0], start.features), settings).model
-    tested = Images.join(as_images(files[x][photos.CIFAR_FITTED : first]).labelled(x) for x in held_out)
+    named = Samples.join(pool[x].labelled(found["class"]) for x, found in zip(groups[:3], largest, strict=False))
+    model = fit_model(
+        SetUp(add_labels(start.splits, NO_SAMPLES, named.identified())[0], start.features), settings
+    ).model
+    tested = Samples.join(as_samples(files[x][photos.CIFAR_FITTED : first]).labelled(x) for x in held_out)
     accuracy = (model.predict(tested, model.reject_rate).label == tested.labels).mean()
     return {"held_out": held_out, "rejected": len(scored.rejected), "groups": largest, "accuracy": accuracy}
 

@@ -9,9 +9,9 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from pyroset.data.dataset import Dataset
-from pyroset.data.images import NO_IMAGES, Images
-from pyroset.data.inputs import as_images
+from pyroset.data.inputs import as_samples
 from pyroset.data.location import Location
+from pyroset.data.samples import NO_SAMPLES, Samples
 
 DIGIT_SPLITS = ("245983", "326940", "583246", "378405", "634982")
 DEVELOPMENT_DIGITS = ("012479", "135689", "024568")
@@ -44,11 +44,11 @@ def paper() -> Dataset:
 def no_negatives() -> Dataset:
     """notMNIST is tested on the glyphs that are the paper's training negatives: development used the others."""
     data = paper()
-    unknown_tests = data.unknown_tests | {"notMNIST": Images.join([data.negatives, data.unlabeled])}
-    return replace(data, negatives=NO_IMAGES, unlabeled=NO_IMAGES, unknown_tests=unknown_tests)
+    unknown_tests = data.unknown_tests | {"notMNIST": Samples.join([data.negatives, data.unlabeled])}
+    return replace(data, negatives=NO_SAMPLES, unlabeled=NO_SAMPLES, unknown_tests=unknown_tests)
 
 
-def _divide(images: Images, known: list[str]) -> tuple[Images, Images]:
+def _divide(images: Samples, known: list[str]) -> tuple[Samples, Samples]:
     inside = np.isin(images.labels, known)
     return images[inside], images[~inside]
 
@@ -60,7 +60,7 @@ def digits(known: str) -> Dataset:
     return Dataset(f"digits {known}", train, val, test, unknown_tests={"other digits": others})
 
 
-def doodles(count: int) -> Images:
+def doodles(count: int) -> Samples:
     """One to three random curves, from hairline to bold."""
     random, t, pictures = np.random.default_rng(0), np.linspace(0, 1, 30)[:, None], []
     bernstein = np.hstack([(1 - t) ** 3, 3 * t * (1 - t) ** 2, 3 * t**2 * (1 - t), t**3])
@@ -71,7 +71,7 @@ def doodles(count: int) -> Images:
                 (bernstein @ random.uniform(8, 104, (4, 2))).ravel().tolist(), 255, width, "curve"
             )
         pictures.append(page.reduce(4))
-    return as_images(pictures)
+    return as_samples(pictures)
 
 
 def development_digits(known: str, images: int) -> Dataset:
@@ -95,13 +95,13 @@ def far_features(width: int) -> Dataset:
     random, labels = np.random.default_rng(width), np.arange(2400) % FAR_CLASSES
     centres = random.normal(size=(FAR_CLASSES, width))
     points = random.normal(size=(2400, width)) + 6 * (centres / np.linalg.norm(centres, axis=1, keepdims=True))[labels]
-    known = as_images(points[:2000]).labelled(labels[:2000].astype(str))
-    far = as_images(FAR_FACTOR * points[2000:])
+    known = as_samples(points[:2000]).labelled(labels[:2000].astype(str))
+    far = as_samples(FAR_FACTOR * points[2000:])
     return Dataset(f"{width} features", known[:1500], test=known[1500:], unknown_tests={"far out": far})
 
 
 @cache
-def eurosat_files() -> tuple[Images, np.ndarray]:
+def eurosat_files() -> tuple[Samples, np.ndarray]:
     """Every image, and the number in its file's name."""
     images = Location(str(Path(os.environ["PYROSET_DATA"], "eurosat"))).load().train.identified()
     return images, np.array([int(Path(name).stem.rpartition("_")[2]) for name in images.names()])

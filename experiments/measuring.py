@@ -15,7 +15,7 @@ from pyroset.analysis.comparison.baselines import BANK, BaselineInputs, baseline
 from pyroset.base.devices import resolve_device
 from pyroset.base.torch_state import seeded
 from pyroset.data.dataset import Dataset
-from pyroset.data.images import Images
+from pyroset.data.samples import Samples
 from pyroset.data.splits import Splits, class_indices
 from pyroset.guides import MAP
 from pyroset.predictive.metrics import auroc
@@ -70,7 +70,9 @@ def _baseline_inputs(fit: Fit, splits: Splits, seed: int) -> BaselineInputs:
 
 
 @torch.no_grad()
-def _baseline_scores(inputs: BaselineInputs, sets: list[Images], features: list[Tensor]) -> dict[str, list[np.ndarray]]:
+def _baseline_scores(
+    inputs: BaselineInputs, sets: list[Samples], features: list[Tensor]
+) -> dict[str, list[np.ndarray]]:
     encoder, scores = inputs.encoder, {}
     for name, fit in baselines(inputs).items():
         baseline = fit()

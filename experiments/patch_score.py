@@ -9,7 +9,7 @@ from experiments.output import percent, publish, resumable, table
 from pyroset import PyrosetWarning
 from pyroset.base.devices import resolve_device
 from pyroset.data.dataset import Dataset
-from pyroset.data.images import Images
+from pyroset.data.samples import Samples
 from pyroset.predictive.metrics import auroc
 from pyroset.training.fitting import fit_model
 from pyroset.training.setting_up import set_up
@@ -19,7 +19,7 @@ ONE_CLASS = ("Forest", "Highway", "Residential")
 
 
 def one_class(data: Dataset, name: str) -> Dataset:
-    tested = Images.join([data.test, *data.unknown_tests.values()])
+    tested = Samples.join([data.test, *data.unknown_tests.values()])
     is_known = tested.labels == name
     train = data.train[data.train.labels == name]
     return replace(data, train=train, test=tested[is_known], unknown_tests={"others": tested[~is_known]})
@@ -28,7 +28,7 @@ def one_class(data: Dataset, name: str) -> Dataset:
 def measure(data: Dataset, seed: int, *, patch_scores: bool) -> float:
     settings = Settings.of(options=[f"recipe.patch_scores={patch_scores}"], seed=seed)
     fit = fit_model(start := set_up(data, settings, resolve_device("auto"), hold_out_test=True), settings)
-    sets = start.splits.tested, Images.join(start.splits.unknown_tests.values())
+    sets = start.splits.tested, Samples.join(start.splits.unknown_tests.values())
     return auroc(*(fit.model.decide(fit.model.network.outputs(fit.data.exact(x)), None).unknown_score for x in sets))
 
 

@@ -17,7 +17,7 @@ from experiments import tiles
 from experiments.inspection import CASES, N_TIMED
 from experiments.output import publish, resumable, table
 from experiments.photo_speed import timed
-from pyroset.data.inputs import as_images
+from pyroset.data.inputs import as_samples
 from pyroset.encoders.choosing import DINOV2, fetch_pretrained
 from pyroset.encoders.framing import TypicalShape
 
@@ -43,7 +43,7 @@ def measure(product: tiles.Product) -> dict[str, float]:
 
     fit_seconds, outputs = timed(fit)[1], run(product.good + product.defective)
     scores, maps = (torch.cat([getattr(x, name) for x in outputs]).numpy() for name in ("pred_score", "anomaly_map"))
-    images = as_images(files := product.good[:N_TIMED]).identified()
+    images = as_samples(files := product.good[:N_TIMED]).identified()
     encoder = fetch_pretrained(DINOV2, TypicalShape.of(images), None)
     pixels = torch.from_numpy(images.read(encoder.frame))
     rounds = [[timed(x)[1] for x in (partial(encoder.encode, pixels), partial(run, files))] for _ in range(2)]

@@ -10,8 +10,8 @@ import numpy as np
 
 from experiments import material
 from pyroset.data.dataset import Dataset
-from pyroset.data.images import Images
-from pyroset.data.inputs import as_images
+from pyroset.data.inputs import as_samples
+from pyroset.data.samples import Samples
 
 CIFAR_SPLITS = ("064917", "764901", "157394", "861907", "241796")  # the known classes
 CIFAR_FITTED, CIFAR_TESTED = 100, 50
@@ -77,13 +77,13 @@ def _open_set(name: str, files: Files, known: Sequence[str], start: int, count: 
     """`count` images of each class at most, from `start`. Two thirds of a known class are to fit, and a third of
     every class to test."""
 
-    def take(classes: Sequence[str], *, to_fit: bool) -> Images:
+    def take(classes: Sequence[str], *, to_fit: bool) -> Samples:
         parts = []
         for label in classes:
             paths = files[label][start : start + count]
             n_fitted = round(2 * len(paths) / 3)
-            parts.append(as_images(paths[:n_fitted] if to_fit else paths[n_fitted:]).labelled(label))
-        return Images.join(parts)
+            parts.append(as_samples(paths[:n_fitted] if to_fit else paths[n_fitted:]).labelled(label))
+        return Samples.join(parts)
 
     others = take([label for label in files if label not in known], to_fit=False)
     return Dataset(name, take(known, to_fit=True), test=take(known, to_fit=False), unknown_tests={"others": others})

@@ -11,7 +11,7 @@ from scipy import stats
 from experiments import material
 from experiments.output import REPORTS, percent, publish, resumable, table
 from pyroset.base.devices import resolve_device
-from pyroset.data.images import NO_IMAGES
+from pyroset.data.samples import NO_SAMPLES
 from pyroset.data.splits import Splits
 from pyroset.predictive import metrics
 from pyroset.runs.results import Results, confident_misses, score_test_sets, summarise
@@ -49,7 +49,7 @@ def measure(fit: Fit, splits: Splits, draw: bool) -> dict[str, Any]:
 
 def one_seed(seed: int, unlabelled: bool) -> dict[str, Any]:
     data = material.paper()
-    data = data if unlabelled else replace(data, unlabeled=NO_IMAGES)
+    data = data if unlabelled else replace(data, unlabeled=NO_SAMPLES)
     settings = {name: Settings.of("dropout", guide, recipe="paper", seed=seed) for name, guide in VARIANTS.items()}
     start = set_up(data, settings["paper's variant"], resolve_device("auto"), hold_out_test=True)
     splits, training_data = start.splits, prepare_training_data(start, settings["paper's variant"])

@@ -17,8 +17,8 @@ from experiments import material, photos
 from experiments.output import percent, publish, resumable, table
 from pyroset.base.devices import resolve_device
 from pyroset.data.dataset import Dataset
-from pyroset.data.images import Images
-from pyroset.data.inputs import as_images
+from pyroset.data.inputs import as_samples
+from pyroset.data.samples import Samples
 from pyroset.model.storage import read_model
 from pyroset.predictive.marginal import marginalise
 from pyroset.predictive.posterior import Masked, Posterior
@@ -29,7 +29,7 @@ from pyroset.training.settings import Settings
 N_IMAGES, N_COPIES, NOISE, RATES = 300, 4, 8, (0.01, 0.05)
 N_SEEDS, N_FEWER_SEEDS, N_KNOWN = 20, 5, 7
 N_CLASSES, N_ROWS, WIDTH, N_TIMED = (10, 1000), 10, 64, 5000
-Draw = Callable[[np.random.Generator], tuple[Images, Images]]
+Draw = Callable[[np.random.Generator], tuple[Samples, Samples]]
 """Images to fit on, and fresh ones."""
 
 
@@ -39,24 +39,24 @@ def _digits() -> tuple[np.ndarray, np.ndarray]:
     return np.rint(digits.images * (255 / 16)).astype(np.uint8), digits.target.astype(str)
 
 
-def digits(random: np.random.Generator, n_copies: int = 1) -> tuple[Images, Images]:
+def digits(random: np.random.Generator, n_copies: int = 1) -> tuple[Samples, Samples]:
     (pixels, labels), order = _digits(), random.permutation(len(_digits()[1]))
     fitted, fresh = np.tile(order[labels[order] < str(N_KNOWN)][:N_IMAGES], n_copies), order
     fresh = fresh[~np.isin(fresh, fitted)]
 
-    def noisy(indices: np.ndarray) -> Images:
+    def noisy(indices: np.ndarray) -> Samples:
         noise = random.normal(0, NOISE if n_copies > 1 else 0, pixels[indices].shape)
-        return as_images((pixels[indices] + noise).clip(0, 255).astype(np.uint8)).labelled(labels[indices])
+        return as_samples((pixels[indices] + noise).clip(0, 255).astype(np.uint8)).labelled(labels[indices])
 
     return noisy(fitted), noisy(fresh)
 
 
-def eurosat(random: np.random.Generator) -> tuple[Images, Images]:
+def eurosat(random: np.random.Generator) -> tuple[Samples, Samples]:
     """The fresh images are the same for every seed, and in float32."""
     data = material.development_eurosat(
         material.DEVELOPMENT_UNKNOWNS[random.integers(len(material.DEVELOPMENT_UNKNOWNS))]
     )
-    return data.train[random.permutation(len(data.train))[:N_IMAGES]], Images.join(
+    return data.train[random.permutation(len(data.train))[:N_IMAGES]], Samples.join(
         [data.test, *data.unknown_tests.values()]
     )
 

@@ -10,20 +10,8 @@ import pyroset
 
 ROOT = Path(pyroset.__file__).parent
 # A package imports only from those before it.
-ORDER = [
-    "base",
-    "data",
-    "encoders",
-    "predictive",
-    "model",
-    "guides",
-    "training",
-    "runs",
-    "analysis",
-    "report",
-    "deploy",
-    "cli",
-]
+ORDER = ["base", "data", "encoders", "predictive", "model", "legacy", "guides", "labelling", "training", "runs"]
+ORDER += ["analysis", "report", "deploy", "labelling.review", "api", "cli"]
 PREDICTING = ("base", "data", "encoders", "predictive", "model", "deploy")
 ALSO_FITTING = ("deploy.estimator", "deploy.export_run", "deploy.review", "deploy.server")  # they fit, or read a run
 HOMES = {

@@ -13,10 +13,10 @@ from pyroset.analysis.explanation import has_heat_maps, heat_maps
 from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import warn
 from pyroset.data.dataset import Dataset, separate_unknowns
-from pyroset.data.images import NO_IMAGES, Images
 from pyroset.data.location import Location
 from pyroset.data.masks import Mask, masks_in, mvtec_masks
 from pyroset.data.names import UNKNOWN, check_spellings, listed
+from pyroset.data.samples import NO_SAMPLES, Samples
 from pyroset.data.sources import read_unknowns
 from pyroset.data.splits import class_indices
 from pyroset.model.fitted import FittedModel, Inspection
@@ -47,13 +47,13 @@ class Predicted(NamedTuple):
         return {"reject_rate": model.reject_rate} | measures | located | copy.deepcopy(forecast)
 
 
-def _readable(model: FittedModel, images: Images, name: str) -> Images:
+def _readable(model: FittedModel, images: Samples, name: str) -> Samples:
     if not len(images := images.with_scale(model.input_scale).identified()):
         raise PyrosetError(f"{name} holds no readable image")
     return images
 
 
-def labelled_sets(model: FittedModel, images: Images, name: str) -> tuple[Images, dict[str, Images]]:
+def labelled_sets(model: FittedModel, images: Samples, name: str) -> tuple[Samples, dict[str, Samples]]:
     """The readable images of the model's classes, and the others as unknown sets."""
     known, unknown = separate_unknowns(_readable(model, images, name), model.classes)
     if not len(known):
@@ -64,15 +64,15 @@ def labelled_sets(model: FittedModel, images: Images, name: str) -> tuple[Images
     return known, unknown
 
 
-def with_more_sets(model: FittedModel, sets: dict[str, Images], more: dict[str, Images]) -> dict[str, Images]:
+def with_more_sets(model: FittedModel, sets: dict[str, Samples], more: dict[str, Samples]) -> dict[str, Samples]:
     """Sets of one name are joined."""
     return sets | {
-        name: Images.join([sets.get(name, NO_IMAGES), _readable(model, x, name)]) for name, x in more.items()
+        name: Samples.join([sets.get(name, NO_SAMPLES), _readable(model, x, name)]) for name, x in more.items()
     }
 
 
 def predict_sets(
-    model: FittedModel, known: Images, unknown: dict[str, Images], masks: Mapping[str, Mask] | None = None
+    model: FittedModel, known: Samples, unknown: dict[str, Samples], masks: Mapping[str, Mask] | None = None
 ) -> Predicted:
     """Of the images that are new to the model. `masks` are of unknown images, by name; known ones have no flaw."""
     n_given, seen, maps = len(known) + sum(map(len, unknown.values())), model.seen.digests, []
@@ -81,9 +81,9 @@ def predict_sets(
         raise PyrosetError("the model was fitted on every one of these images; give images that are new to it")
     if masks is not None and not has_heat_maps(model):
         raise PyrosetError("this model has no heat maps to hold against masks; fit it anew, on images")
-    flaws = [] if masks is None else localisation.read_masks(Images.join(unknown.values()), masks)
+    flaws = [] if masks is None else localisation.read_masks(Samples.join(unknown.values()), masks)
 
-    def predict(images: Images, found: Inspection | None = None) -> Prediction:
+    def predict(images: Samples, found: Inspection | None = None) -> Prediction:
         if not len(images) or (masks is None and found is None):
             return model.predict(images, model.reject_rate)
         outputs, distances, _ = found or model.inspect(images)
@@ -128,22 +128,22 @@ def _evaluate(
     own_masks: Path | None,
 ) -> dict[str, Any]:
     """The data's unknown images take their masks from `own_masks`, if given, and all others from `masks`."""
-    known, sets = NO_IMAGES, dict[str, Images]()
+    known, sets = NO_SAMPLES, dict[str, Samples]()
     if location is not None:
         data = location.as_deep_as(model.classes).load()
-        images = data.test if len(data.test) else Images.join([data.train, data.val])
+        images = data.test if len(data.test) else Samples.join([data.train, data.val])
         known, sets = labelled_sets(model, _in_models_terms(images, data, model.classes), data.name)
         sets = with_more_sets(model, sets, data.unknown_tests)
         seen = (*data.seen_kinds, UNKNOWN) if "negatives" in model.provenance["data"] else ()
     elif masks or own_masks:  # a run keeps its test results, but few of their heat maps
         splits = find_splits(Run.open(path))
         known, sets, seen = splits.test, splits.unknown_tests, splits.seen_kinds
-    own_names = Images.join(sets.values()).names() if own_masks else []
+    own_names = Samples.join(sets.values()).names() if own_masks else []
     sets = with_more_sets(model, sets, {source: read_unknowns(source) for source in unknown_paths})
     if masks or own_masks:
         by_name = masks_in(own_masks, own_names) if own_masks else {}
         if masks:
-            by_name |= masks_in(masks, sorted({*Images.join(sets.values()).names()} - {*own_names}))
+            by_name |= masks_in(masks, sorted({*Samples.join(sets.values()).names()} - {*own_names}))
         return predict_sets(model, known, sets, by_name).metrics(model, seen)
     predicted = predict_sets(model, known, sets)
     if location is None:
@@ -154,7 +154,7 @@ def _evaluate(
     return predicted.metrics(model, seen)
 
 
-def _in_models_terms(images: Images, data: Dataset, classes: list[str]) -> Images:
+def _in_models_terms(images: Samples, data: Dataset, classes: list[str]) -> Samples:
     """A one-class model's class is often named after a folder, so other good images have another name."""
     labels = set(images.labels.tolist()) - {UNKNOWN}
     if len(classes) == 1 and classes[0] not in labels:

@@ -11,8 +11,8 @@ from torch import Tensor
 from pyroset.base.batches import in_batches
 from pyroset.base.errors import PyrosetError
 from pyroset.base.torch_state import isolated
-from pyroset.data.images import Images
-from pyroset.model import format_1_neck
+from pyroset.data.samples import Samples
+from pyroset.legacy import format_1_neck
 from pyroset.model.fitted import FittedModel
 from pyroset.model.network import Network
 from pyroset.model.novelty import SCORE_MEANINGS, view_and_kind
@@ -47,7 +47,7 @@ def has_heat_maps(model: FittedModel) -> bool:
     return model.heat_scale is not None or model.encoder.can_reconstruct
 
 
-def heat_maps(model: FittedModel, images: Images, distances: Tensor) -> np.ndarray | None:
+def heat_maps(model: FittedModel, images: Samples, distances: Tensor) -> np.ndarray | None:
     """[N, h, w] An autoencoder of format 1 has no patch bank, and gives its error instead, from 0 to 1."""
     if model.heat_scale is not None:
         return model.heat_scale(distances.numpy())
@@ -62,7 +62,7 @@ def heat_maps(model: FittedModel, images: Images, distances: Tensor) -> np.ndarr
 @dataclass(frozen=True, eq=False)
 class Explained:
     model: FittedModel
-    images: Images
+    images: Samples
     prediction: Prediction
     novelty_scores: np.ndarray
     parts: Parts
@@ -72,7 +72,7 @@ class Explained:
     """[N, a few] Indices into `training`."""
 
     @classmethod
-    def of(cls, model: FittedModel, images: Images, rate: float | None, training: TrainingImages | None) -> Self:
+    def of(cls, model: FittedModel, images: Samples, rate: float | None, training: TrainingImages | None) -> Self:
         if not len(images := images.with_scale(model.input_scale)):
             raise PyrosetError("there is no image to explain")
         if training is None:

@@ -16,8 +16,8 @@ from pyroset.base.devices import batch_size_for
 from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import warn
 from pyroset.base.torch_state import seeded
-from pyroset.data.images import Images
 from pyroset.data.names import UNKNOWN, counted
+from pyroset.data.samples import Samples
 from pyroset.data.splits import class_indices
 from pyroset.guides import MAP
 from pyroset.guides.head import Head, NetworkHead
@@ -36,7 +36,7 @@ _Draws = dict[str, tuple[Sequence[str], Tensor]]
 """Each variable's values [T, ...], after the names of the axes that follow the first."""
 
 
-def to_arviz(model: FittedModel, images: Images, head: str, all_layers: bool) -> Any:
+def to_arviz(model: FittedModel, images: Samples, head: str, all_layers: bool) -> Any:
     if head not in _HEADS:
         raise PyrosetError(f"head must be 'class' or 'set'; got {head!r}")
     (name, variable), network = _HEADS[head], model.network
@@ -82,7 +82,7 @@ def to_arviz(model: FittedModel, images: Images, head: str, all_layers: bool) ->
     return arviz_compat.inference_data(groups | {"observed_data": {variable: (["image"], truth)}}, coords)
 
 
-def _outcomes(model: FittedModel, images: Images, head: str) -> tuple[np.ndarray, np.ndarray]:
+def _outcomes(model: FittedModel, images: Samples, head: str) -> tuple[np.ndarray, np.ndarray]:
     """The positions of the images that the head has an outcome for, and each one's index."""
     is_known = np.isin(images.labels, model.classes)
     positions = np.flatnonzero(is_known | (head == "set"))

@@ -7,16 +7,16 @@ from PIL import Image
 
 from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import warn
-from pyroset.data.images import Images
 from pyroset.data.masks import Mask, read_mask
 from pyroset.data.names import counted, listed
+from pyroset.data.samples import Samples
 
 SIDE = 256
 """Maps and masks are stretched to a square of this many pixels, so each image counts alike."""
 _BINS = 1 << 16
 
 
-def read_masks(unknown: Images, masks: Mapping[str, Mask]) -> list[np.ndarray]:
+def read_masks(unknown: Samples, masks: Mapping[str, Mask]) -> list[np.ndarray]:
     """As packed bits, for those of the identified images that have one."""
     names = unknown.names()
     if len(lacking := [name for name in names if name not in masks]) == len(names):

@@ -23,8 +23,8 @@ def audit(run: Path, out: Path | None, data_dir: str | None, device: str) -> Non
     """
     file = shared.new_label_table(out, "audit.csv")
     from pyroset.data.names import DROP
+    from pyroset.labelling.table import write_audit
     from pyroset.runs.finding import find_audit
-    from pyroset.runs.labelling import write_audit
     from pyroset.runs.run import Run
 
     out, found = file.path, find_audit(Run.open(run), device, data_dir)

@@ -28,18 +28,18 @@ def review(run: Path, pool: str | None, port: int, no_browser: bool, data_dir: s
     """
     shared.require_serve_extra()
     from pyroset.base.messages import logger, warn
-    from pyroset.data.images import NO_IMAGES
+    from pyroset.data.samples import NO_SAMPLES
     from pyroset.data.sources import read_inputs
-    from pyroset.deploy.review.app import make_app
-    from pyroset.deploy.review.desk import Desk
     from pyroset.deploy.server import listening
+    from pyroset.labelling.review.app import make_app
+    from pyroset.labelling.review.desk import Desk
 
     if run.is_dir() and not os.access(run, os.W_OK):
         raise PyrosetError(f"cannot save labels in {run}; copy the run to a folder that can be written to")
     logger.setLevel(logging.WARNING)  # the page shows the progress
     with (
         listening.listen("127.0.0.1", port) as listener,
-        closing(Desk(run, read_inputs([pool]) if pool else NO_IMAGES, device, data_dir)) as desk,
+        closing(Desk(run, read_inputs([pool]) if pool else NO_SAMPLES, device, data_dir)) as desk,
     ):
         if later := desk.current.later_run:
             warn(f"there is a later refit, {later}; review that to go on from it")

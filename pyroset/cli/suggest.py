@@ -50,8 +50,8 @@ def suggest(run: Path, pool: str, count: int, groups: bool, out: Path | None, de
 
 
 def _write_suggestions(unused: "UnusedImages", count: int, table: "NamedFile", sheet: "NamedFile | None") -> str:
+    from pyroset.labelling.table import write_suggestions
     from pyroset.report.contact_sheet import write_contact_sheet
-    from pyroset.runs.labelling import write_suggestions
 
     images = unused.suggestions(count)
     prediction = unused.model.predict(images, unused.model.reject_rate)
@@ -65,8 +65,8 @@ def _write_suggestions(unused: "UnusedImages", count: int, table: "NamedFile", s
 
 def _write_groups(unused: "UnusedImages", table: "NamedFile", sheet: "NamedFile | None") -> str:
     from pyroset.data.names import listed
+    from pyroset.labelling.table import write_groups
     from pyroset.report.contact_sheet import write_group_sheet
-    from pyroset.runs.labelling import write_groups
 
     groups = unused.groups()
     if sheet:

@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 
 from pyroset.base.errors import PyrosetError, first_line
-from pyroset.data.images import Images
 from pyroset.data.inputs import as_labels
 from pyroset.data.names import split_within
+from pyroset.data.samples import Samples
 from pyroset.data.stores import Array
 
 MAX_BYTES = 16 << 30
@@ -64,7 +64,7 @@ def load_arrays(path: Path) -> dict[str, np.ndarray]:
         raise PyrosetError(f"cannot read {path}: {cause or first_line(error)}") from None
 
 
-def read_array_file(path: Path) -> list[tuple[str | None, Images]]:
+def read_array_file(path: Path) -> list[tuple[str | None, Samples]]:
     """Each array of images in the file, with the split that its name suggests. A file of labels gives none."""
     arrays = load_arrays(path)
     flat = {key: array for key, array in arrays.items() if array.ndim == 1 or array.shape[1:] == (1,)}
@@ -79,7 +79,7 @@ def read_array_file(path: Path) -> list[tuple[str | None, Images]]:
             labels = [x for sibling in siblings if sibling.is_file() for x in load_arrays(sibling).values()]
         store = Array(array, str(path), key if len(stacks) > 1 else "")
         try:
-            images = Images.of(store, as_labels(labels[0]) if labels else None)
+            images = Samples.of(store, as_labels(labels[0]) if labels else None)
         except PyrosetError as error:
             raise PyrosetError(f"{path}: {error}") from None
         found.append((split_within(key) or split_within(path.name), images))

@@ -8,8 +8,8 @@ import numpy as np
 
 from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import note, warn
-from pyroset.data.images import NO_IMAGES, Images
 from pyroset.data.names import UNKNOWN, check_spellings, counted, listed, natural_order
+from pyroset.data.samples import NO_SAMPLES, Samples
 from pyroset.data.scale import InputScale
 from pyroset.data.scaling import find_scale
 from pyroset.data.skipped import skip
@@ -22,12 +22,12 @@ SEEN_KIND, OTHER_CLASSES = "held-out negatives", "other classes"  # names of unk
 @dataclass(frozen=True, eq=False)
 class Dataset:
     name: str
-    train: Images
-    val: Images = NO_IMAGES
-    test: Images = NO_IMAGES
-    negatives: Images = NO_IMAGES
-    unlabeled: Images = NO_IMAGES
-    unknown_tests: dict[str, Images] = field(default_factory=dict)
+    train: Samples
+    val: Samples = NO_SAMPLES
+    test: Samples = NO_SAMPLES
+    negatives: Samples = NO_SAMPLES
+    unlabeled: Samples = NO_SAMPLES
+    unknown_tests: dict[str, Samples] = field(default_factory=dict)
     seen_kinds: tuple[str, ...] = (SEEN_KIND,)
     """The unknown test sets that are of the same kind as the negatives."""
     about: str = ""
@@ -39,11 +39,11 @@ class Dataset:
     def classes(self) -> list[str]:
         return sorted(set(self.train.labels.tolist()) - {UNKNOWN}, key=natural_order)
 
-    def everything(self) -> Images:
+    def everything(self) -> Samples:
         parts = (self.train, self.val, self.test, self.negatives, self.unlabeled, *self.unknown_tests.values())
-        return Images.join(parts)
+        return Samples.join(parts)
 
-    def map(self, function: Callable[[Images], Images]) -> Self:
+    def map(self, function: Callable[[Samples], Samples]) -> Self:
         return replace(
             self,
             train=function(self.train),
@@ -58,19 +58,19 @@ class Dataset:
 def clean(data: Dataset, scale: InputScale | None = None, *, will_read: bool = True) -> Dataset:
     """Identify the images, and leave only distinct ones of known classes in `train`, `val` and `test`.
 
-    Without a `scale`, the data's own is found. `will_read` is as for `Images.identified`.
+    Without a `scale`, the data's own is found. `will_read` is as for `Samples.identified`.
     """
     if scale is None:
-        others = replace(data, train=NO_IMAGES, val=NO_IMAGES).everything()
-        scale = find_scale(Images.join([data.train, data.val]), others)
+        others = replace(data, train=NO_SAMPLES, val=NO_SAMPLES).everything()
+        scale = find_scale(Samples.join([data.train, data.val]), others)
     data = replace(data.map(lambda images: images.with_scale(scale).identified(will_read=will_read)), scale=scale)
     data = _separate_negatives(data)
     classes = data.classes
-    check_spellings(Images.join([data.train, data.val, data.test]).labels.tolist())
+    check_spellings(Samples.join([data.train, data.val, data.test]).labels.tolist())
     if stray := sorted(set(data.val.labels.tolist()) - set(classes)):
         warn(f"the training images lack these validation classes, which count as unknown: {listed(stray)}")
         is_stray = np.isin(data.val.labels, stray)
-        data = replace(data, val=data.val[~is_stray], test=Images.join([data.test, data.val[is_stray]]))
+        data = replace(data, val=data.val[~is_stray], test=Samples.join([data.test, data.val[is_stray]]))
     test, unknown_tests = separate_unknowns(data.test, classes)
     test, val, train, negatives = _distinct([test, data.val, data.train, data.negatives])
     if len(data.train) and not len(train) and len(val) + len(test):
@@ -80,7 +80,7 @@ def clean(data: Dataset, scale: InputScale | None = None, *, will_read: bool = T
     return replace(data, train=train, val=val, test=test, negatives=negatives, unknown_tests=unknown_tests)
 
 
-def separate_unknowns(test: Images, classes: list[str]) -> tuple[Images, dict[str, Images]]:
+def separate_unknowns(test: Samples, classes: list[str]) -> tuple[Samples, dict[str, Samples]]:
     """Test images of known classes, then those labelled "unknown" or with a class that is not known."""
     known, marked = np.isin(test.labels, classes), test.labels == UNKNOWN
     if other := sorted(set(test.labels[~known & ~marked].tolist()), key=natural_order):
@@ -91,16 +91,16 @@ def separate_unknowns(test: Images, classes: list[str]) -> tuple[Images, dict[st
 
 def _separate_negatives(data: Dataset) -> Dataset:
     """Training and validation images labelled "unknown" join the negatives that were given as such."""
-    marked = Images.join(part[part.labels == UNKNOWN] for part in (data.train, data.val))
+    marked = Samples.join(part[part.labels == UNKNOWN] for part in (data.train, data.val))
     if len(marked):
         note(f"the class 'unknown' holds negatives, not a class to learn: {len(marked):,} images")
     train, val = (part[part.labels != UNKNOWN] for part in (data.train, data.val))
-    return replace(data, train=train, val=val, negatives=Images.join([data.negatives, marked]).labelled(UNKNOWN))
+    return replace(data, train=train, val=val, negatives=Samples.join([data.negatives, marked]).labelled(UNKNOWN))
 
 
-def _distinct(parts: list[Images]) -> list[Images]:
+def _distinct(parts: list[Samples]) -> list[Samples]:
     """A duplicate stays in the first part that has it, and in none if its copies' labels differ."""
-    everything = Images.join(parts)
+    everything = Samples.join(parts)
     _, first, group = np.unique(everything.digests, return_index=True, return_inverse=True)
     disputed = np.isin(group, group[everything.labels != everything.labels[first][group]])
     keep = np.isin(np.arange(len(everything)), first) & ~disputed
@@ -115,7 +115,7 @@ def _distinct(parts: list[Images]) -> list[Images]:
     return [part[keep[end - len(part) : end]] for part, end in zip(parts, ends, strict=True)]
 
 
-def _check_classes(train: Images, classes: list[str]) -> None:
+def _check_classes(train: Samples, classes: list[str]) -> None:
     if not classes:
         raise PyrosetError("there is no readable training image of a known class")
     if len(classes) > MAX_CLASSES:

@@ -7,8 +7,8 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from pyroset.data.dataset import Dataset
-from pyroset.data.images import Images
 from pyroset.data.inputs import as_labels
+from pyroset.data.samples import Samples
 from pyroset.data.stores import Array
 
 ABOUT = (
@@ -26,10 +26,10 @@ def load_demo() -> Dataset:
 
     random = np.random.RandomState(0)
     digits = load_digits()
-    known = Images.of(Array(_to_pixels(digits.images), "demo digits"), as_labels(digits.target))
-    letters = Images.of(Array(_reduce(_letters(900, random)), "demo letters"))
+    known = Samples.of(Array(_to_pixels(digits.images), "demo digits"), as_labels(digits.target))
+    letters = Samples.of(Array(_reduce(_letters(900, random)), "demo letters"))
     photographs = [Image.fromarray(photo).convert("L") for photo in load_sample_images().images]
-    crops = Images.of(Array(_reduce(_crops(photographs, 300, random)), "demo crops"))
+    crops = Samples.of(Array(_reduce(_crops(photographs, 300, random)), "demo crops"))
     tested = random.permutation(len(known)) < 400
     return Dataset(
         "demo",

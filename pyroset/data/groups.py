@@ -8,9 +8,9 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
-from pyroset.data.images import Images
+from pyroset.data.samples import Samples
 
-Describe = Callable[[Images], Iterable[tuple[Tensor, float]]]
+Describe = Callable[[Samples], Iterable[tuple[Tensor, float]]]
 """Images to descriptions [N, D], each with its nearness. Two images are near-copies if they are so in any."""
 
 _NEIGHBOUR = 25
@@ -19,7 +19,7 @@ _BLOCK = 4096  # the most images that are all compared with each other
 _BY_CHANCE, _NARROW = 0.01, 8
 
 
-def with_near_copies_grouped(images: Images, describe: Describe) -> tuple[Images, int]:
+def with_near_copies_grouped(images: Samples, describe: Describe) -> tuple[Samples, int]:
     """The images with their groups joined wherever two of one class are near-copies, and how many such there are.
 
     Two images are near-copies if their distance is under the nearness times the distance from either to its 25th
@@ -77,7 +77,7 @@ def _components(pairs: np.ndarray, count: int) -> np.ndarray:
     return connected_components(coo_array((np.ones(len(pairs)), tuple(pairs.T)), (count, count)), directed=False)[1]
 
 
-def assign_folds(images: Images, n_folds: int, random: np.random.Generator) -> np.ndarray:
+def assign_folds(images: Samples, n_folds: int, random: np.random.Generator) -> np.ndarray:
     """[N] A fold for each image. A group stays whole, and each class is spread as evenly as its groups allow."""
     labels = np.unique(images.labels, return_inverse=True)[1]
     groups = by_value(images.group_ids)  # in an order that follows the images' content, whatever they are called
@@ -91,7 +91,7 @@ def assign_folds(images: Images, n_folds: int, random: np.random.Generator) -> n
     return folds
 
 
-def evenly_by_class(images: Images) -> Images:
+def evenly_by_class(images: Samples) -> Samples:
     """In an order that is as good as random, and takes the classes in turn."""
     images = images[images.random_order]
     return images[in_turns(images.labels)]

@@ -9,8 +9,8 @@ import torch
 from PIL import Image
 
 from pyroset.base.errors import PyrosetError
-from pyroset.data.images import NO_IMAGES, Images
 from pyroset.data.names import class_name
+from pyroset.data.samples import NO_SAMPLES, Samples
 from pyroset.data.stores import Array, Content, FileItem, Files
 
 if TYPE_CHECKING:
@@ -30,16 +30,16 @@ def is_data_frame(value: object) -> bool:
     return hasattr(value, "columns") and hasattr(value, "to_numpy")
 
 
-def as_images(images: "ImageInput | Images", name: str = "images") -> Images:
+def as_samples(images: "ImageInput | Samples", name: str = "images") -> Samples:
     """`name` is what errors call them."""
-    if isinstance(images, Images):
+    if isinstance(images, Samples):
         return images
     if is_data_frame(images):
         return _from_data_frame(images, name)
     if isinstance(images, np.ndarray | torch.Tensor):
         array = _as_array(images)
         if array.dtype.kind not in "UO" or array.ndim != 1:  # those hold paths or PIL images
-            return NO_IMAGES if array.shape[:1] == (0,) else Images.of(Array(array, name))
+            return NO_SAMPLES if array.shape[:1] == (0,) else Samples.of(Array(array, name))
     if _is_one_file(images):
         return _from_items([images], name)
     if isinstance(images, str | dict) or not isinstance(images, Iterable):
@@ -78,16 +78,16 @@ def _is_one_file(item: object) -> bool:
     return isinstance(item, (Image.Image, *_BYTES)) or hasattr(item, "read")
 
 
-def _from_items(items: list[Any], name: str) -> Images:
+def _from_items(items: list[Any], name: str) -> Samples:
     if all(isinstance(item, str | os.PathLike) or _is_one_file(item) for item in items):
-        return Images.of(Files([_as_file(item, f"{name}[{index}]") for index, item in enumerate(items)]))
+        return Samples.of(Files([_as_file(item, f"{name}[{index}]") for index, item in enumerate(items)]))
     if not all(isinstance(item, np.ndarray | torch.Tensor | list | tuple) for item in items):
         raise PyrosetError(f"{name} must hold paths, PIL images and files' bytes, or else arrays")
     try:
         arrays = [_as_array(item) for item in items]
     except ValueError:
         raise PyrosetError(f"{name} holds nested lists of uneven lengths") from None
-    return Images.join(Images.of(Array(array[None], f"{name}[{index}]")) for index, array in enumerate(arrays))
+    return Samples.join(Samples.of(Array(array[None], f"{name}[{index}]")) for index, array in enumerate(arrays))
 
 
 def _as_file(item: Any, name: str) -> FileItem:
@@ -107,7 +107,7 @@ def _as_file(item: Any, name: str) -> FileItem:
     return Content.of(name, bytes(item))
 
 
-def _from_data_frame(frame: Any, name: str) -> Images:
+def _from_data_frame(frame: Any, name: str) -> Samples:
     """Numeric columns are features. A single column of anything else holds files."""
     columns = {title: np.asarray(frame[title]) for title in frame.columns}
     if len(columns) < len(frame.columns):
@@ -115,8 +115,8 @@ def _from_data_frame(frame: Any, name: str) -> Images:
     for title, values in columns.items():
         if values.dtype.kind not in "buif":
             if len(columns) == 1:
-                return as_images(values.tolist(), name)
+                return as_samples(values.tolist(), name)
             raise PyrosetError(f"{name} must hold only numbers as features, and its column {title!r} does not")
     if not columns or not len(frame):
-        return NO_IMAGES
-    return Images.of(Array(np.column_stack(list(columns.values())), name, columns=tuple(map(str, columns))))
+        return NO_SAMPLES
+    return Samples.of(Array(np.column_stack(list(columns.values())), name, columns=tuple(map(str, columns))))

@@ -12,9 +12,9 @@ from pyroset.base.files import cache_folder
 from pyroset.base.messages import warn
 from pyroset.data.dataset import MIN_PER_CLASS, Dataset
 from pyroset.data.demo import load_demo
-from pyroset.data.images import Images
 from pyroset.data.mnist import load_mnist
 from pyroset.data.names import class_name, counted
+from pyroset.data.samples import Samples
 from pyroset.data.skipped import skip
 from pyroset.data.sources import read_inputs, read_labelled, read_unknowns
 from pyroset.data.stores import Array
@@ -71,15 +71,15 @@ class Location:
     def load(self) -> Dataset:
         data = self._load_built_in() if self.data in BUILT_IN else self._load_path()
         if self.unknown:
-            data = replace(data, negatives=Images.join([data.negatives, read_unknowns(self.unknown)]))
+            data = replace(data, negatives=Samples.join([data.negatives, read_unknowns(self.unknown)]))
         if self.unlabeled:
-            data = replace(data, unlabeled=Images.join([data.unlabeled, read_inputs([self.unlabeled])]))
+            data = replace(data, unlabeled=Samples.join([data.unlabeled, read_inputs([self.unlabeled])]))
         return data
 
-    def load_everything(self) -> Images:
+    def load_everything(self) -> Samples:
         """Every image, without the rules of layout and the refusals that a run's own release may have lacked."""
         main = self._load_built_in().everything() if self.data in BUILT_IN else read_inputs([self.data])
-        images = Images.join([main, *(read_inputs([path]) for path in (self.unknown, self.unlabeled) if path)])
+        images = Samples.join([main, *(read_inputs([path]) for path in (self.unknown, self.unlabeled) if path)])
         for store in images.stores:
             store.is_strict = False
         return images
@@ -91,7 +91,7 @@ class Location:
 
     def _load_path(self) -> Dataset:
         found, name = read_labelled(self.data, self.class_depth, self.label_column), self._name()
-        everything = Images.join(images for _, images in found)
+        everything = Samples.join(images for _, images in found)
         if not len(everything):
             raise PyrosetError(f"{self.data} holds no images")
         _require_one_kind(everything)
@@ -102,11 +102,11 @@ class Location:
             skip(loose.names(), "has no class")
             warn(f"left out {counted(len(loose), 'image')} with no class, such as {loose[:1].names()[0]}")
         train, val, test = (
-            Images.join(images[images.labels != ""] for split, images in found if (split or "train") == wanted)
+            Samples.join(images[images.labels != ""] for split, images in found if (split or "train") == wanted)
             for wanted in ("train", "val", "test")
         )
         if not len(train):  # only a test file, say: its name is then no reason to hold it back
-            return Dataset(name, Images.join([val, test]))
+            return Dataset(name, Samples.join([val, test]))
         return Dataset(name, train, val, test)
 
     def _name(self) -> str:
@@ -115,7 +115,7 @@ class Location:
         return Path(self.data).name if os.path.isdir(self.data) else Path(self.data).stem.removesuffix(".tar")
 
 
-def _require_one_kind(images: Images) -> None:
+def _require_one_kind(images: Samples) -> None:
     """All pictures, or all features. Many arrays [H, W] of one shape are more likely an image each."""
     features = [store for store in images.stores if isinstance(store, Array) and store.holds_features]
     if features and not all(store.holds_features for store, _ in images.stretches()):

@@ -13,7 +13,7 @@ from pyroset.base.messages import note
 from pyroset.data.arrays import read_array_file
 from pyroset.data.dataset import Dataset
 from pyroset.data.download import download
-from pyroset.data.images import Images
+from pyroset.data.samples import Samples
 from pyroset.data.stores import Array
 
 ABOUT = (
@@ -76,14 +76,14 @@ def load_mnist(folder: Path) -> Dataset:
     )
 
 
-def _read(path: Path, count: int | None = None) -> Images:
-    images = Images.join(images for _, images in read_array_file(path))
+def _read(path: Path, count: int | None = None) -> Samples:
+    images = Samples.join(images for _, images in read_array_file(path))
     if count not in (None, len(images)):
         raise PyrosetError(f"{path} holds {len(images):,} images, not {count:,}; delete it to download it again")
     return images
 
 
-def read_notmnist(path: Path) -> Images:
+def read_notmnist(path: Path) -> Samples:
     """The distinct glyphs, in one fixed random order whatever the archive's own."""
     glyphs, empty = [], 0
     try:
@@ -98,4 +98,4 @@ def read_notmnist(path: Path) -> Images:
     if len(distinct) <= LABELLED + UNLABELLED:
         raise PyrosetError(f"{path} holds only {len(distinct):,} distinct glyphs; delete it to download it again")
     note(f"notMNIST: skipped {empty} empty files and {len(glyphs) - len(distinct)} duplicates")
-    return Images.of(Array(distinct[np.random.RandomState(0).permutation(len(distinct))], "notMNIST"))
+    return Samples.of(Array(distinct[np.random.RandomState(0).permutation(len(distinct))], "notMNIST"))

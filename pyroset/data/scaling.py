@@ -7,8 +7,8 @@ import numpy as np
 
 from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import note, progress, warn
-from pyroset.data.images import Images
 from pyroset.data.pixels import Levels, to_bytes
+from pyroset.data.samples import Samples
 from pyroset.data.scale import MIN_GREY_LEVELS, InputScale, choose_levels, choose_units
 from pyroset.data.stores import Array
 
@@ -16,14 +16,14 @@ _FEATURE_SAMPLE = 10_000
 _FLATTENED_SHARE = 0.1  # of the images; a few dim ones are natural
 
 
-def find_scale(known: Images, others: Images) -> InputScale:
+def find_scale(known: Samples, others: Samples) -> InputScale:
     """The `known` training images decide. Only if none of them is 16-bit do the `others`."""
     if len(known) and known.holds_features:
         return _feature_scale(known)
     return InputScale(levels=_levels(known) or _levels(others))
 
 
-def _levels(images: Images) -> Levels | None:
+def _levels(images: Samples) -> Levels | None:
     found = {}
     each = ((store, index) for store, indices in images.stretches() for index in indices.tolist())
     for store, index in progress(each, "reading", len(images)):
@@ -54,7 +54,7 @@ def _is_flattened(values: np.ndarray, levels: Levels) -> np.ndarray:
     return (after < MIN_GREY_LEVELS) & (after < before / 3)
 
 
-def _feature_scale(images: Images) -> InputScale:
+def _feature_scale(images: Samples) -> InputScale:
     sample = images[:: 1 + len(images) // _FEATURE_SAMPLE]
     stretches = [(cast(Array, store), indices) for store, indices in sample.stretches() if store.holds_features]
     named = InputScale(columns=stretches[0][0].columns)

@@ -15,7 +15,6 @@ from pyroset.data.archives import is_archive
 from pyroset.data.arrays import is_array_file, read_array_file
 from pyroset.data.folder_names import is_container, splits_in_paths
 from pyroset.data.image_table import read_image_table
-from pyroset.data.images import Images
 from pyroset.data.layout import Place, place_folders
 from pyroset.data.listing import (
     CLUTTER,
@@ -27,12 +26,13 @@ from pyroset.data.listing import (
     why_passed_over,
 )
 from pyroset.data.names import SPLIT_OF_WORD, class_name, natural_order
+from pyroset.data.samples import Samples
 from pyroset.data.skipped import skip
 from pyroset.data.stores import Content, Files
 from pyroset.data.tables import is_table
 
 File = str | Content
-Found = list[tuple[str | None, Images]]
+Found = list[tuple[str | None, Samples]]
 """Images in input order, each stretch with its split: "train", "val", "test" or None."""
 _NOWHERE = Place(None, "")
 
@@ -56,7 +56,7 @@ def _read_listing(listing: Listing, class_depth: int | None) -> Found:
     return list(_as_images(rows))
 
 
-def read_unknowns(source: str) -> Images:
+def read_unknowns(source: str) -> Samples:
     """Images to train or test on as unknown, whatever their layout."""
     images = read_inputs([source])
     if os.path.isdir(source) or is_archive(source):
@@ -86,15 +86,15 @@ def _list_matching_folders(pattern: str) -> Listing | None:
     return None
 
 
-def read_inputs(sources: Iterable[str]) -> Images:
+def read_inputs(sources: Iterable[str]) -> Samples:
     """Every image in `sources`, in order, whatever their layout. A file named outright is there even if it is none."""
     sources, parts = list(sources), []
     for is_single, group in groupby(sources, _is_single_image):
         if is_single:
-            parts.append(Images.of(Files(list(group))))
+            parts.append(Samples.of(Files(list(group))))
         else:
             parts += [_read_input(source, is_alone=len(sources) == 1) for source in group]
-    return Images.join(parts)
+    return Samples.join(parts)
 
 
 def _is_single_image(source: str) -> bool:
@@ -103,7 +103,7 @@ def _is_single_image(source: str) -> bool:
     return os.path.lexists(source) and not holds_many
 
 
-def _read_input(source: str, *, is_alone: bool) -> Images:
+def _read_input(source: str, *, is_alone: bool) -> Samples:
     """Among several, as a shell's `*` gives them, one that holds no images must not stop the others."""
     try:
         found = [images for _, images in _as_images((_NOWHERE, file) for file in _files_in(source))]
@@ -113,10 +113,10 @@ def _read_input(source: str, *, is_alone: bool) -> Images:
         if is_alone or not os.path.lexists(source):
             raise
         if not os.path.isdir(source):
-            return Images.of(Files([Content.unreadable(source, str(error))]))
+            return Samples.of(Files([Content.unreadable(source, str(error))]))
         warn(str(error))
         found = []
-    return Images.join(found)
+    return Samples.join(found)
 
 
 def _files_in(source: str) -> list[File]:
@@ -167,7 +167,7 @@ def _name(file: File) -> str:
     return file if isinstance(file, str) else file.name
 
 
-def _as_images(rows: Iterable[tuple[Place, File]]) -> Iterator[tuple[str | None, Images]]:
+def _as_images(rows: Iterable[tuple[Place, File]]) -> Iterator[tuple[str | None, Samples]]:
     """A file of arrays may bring labels and a split of its own."""
 
     def kind(row: tuple[Place, File]) -> tuple[str | None, bool]:
@@ -177,7 +177,7 @@ def _as_images(rows: Iterable[tuple[Place, File]]) -> Iterator[tuple[str | None,
     for (split, are_arrays), group in groupby(rows, kind):
         places, files = zip(*group, strict=True)
         if not are_arrays:
-            images = Images.of(Files(files), np.array([place.label for place in places]))
+            images = Samples.of(Files(files), np.array([place.label for place in places]))
             yield split, images.in_groups(place.group for place in places)
             continue
         for place, file in zip(places, files, strict=True):

@@ -11,8 +11,8 @@ from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import note, warn
 from pyroset.data.dataset import SEEN_KIND, Dataset, clean
 from pyroset.data.groups import by_value
-from pyroset.data.images import Images
 from pyroset.data.names import UNKNOWN, listed
+from pyroset.data.samples import Samples
 from pyroset.data.scale import InputScale
 
 PARTS = ("train", "tuning", "calibration", "test", "negatives", "unlabeled")
@@ -38,13 +38,13 @@ class Splits:
     """Nothing is trained or tuned on `calibration`, `test` or `unknown_tests`."""
 
     classes: list[str]
-    train: Images
-    tuning: Images
-    calibration: Images
-    test: Images
-    negatives: Images
-    unlabeled: Images
-    unknown_tests: dict[str, Images]
+    train: Samples
+    tuning: Samples
+    calibration: Samples
+    test: Samples
+    negatives: Samples
+    unlabeled: Samples
+    unknown_tests: dict[str, Samples]
     seen_kinds: tuple[str, ...]
     scale: InputScale
     picked: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
@@ -57,25 +57,25 @@ class Splits:
         return len(self.calibrating) or len(self.train[~np.isin(self.train.labels, alone)].without(self.picked))
 
     @property
-    def fitted_on(self) -> Images:
+    def fitted_on(self) -> Samples:
         """The known images that train, tune or calibrate."""
-        return Images.join(getattr(self, name) for name in FITTED_PARTS)
+        return Samples.join(getattr(self, name) for name in FITTED_PARTS)
 
     @property
-    def tested(self) -> Images:
+    def tested(self) -> Samples:
         """The test images that figures count. One in a group with an image that is fitted on would flatter them."""
         return _apart_from(self.fitted_on, self.test)
 
     @property
-    def calibrating(self) -> Images:
+    def calibrating(self) -> Samples:
         """The same of the calibration images. A refit keeps each image in its part, although the groups change."""
-        return _apart_from(Images.join([self.train, self.tuning]), self.calibration)
+        return _apart_from(Samples.join([self.train, self.tuning]), self.calibration)
 
-    def with_labels(self) -> Images:
+    def with_labels(self) -> Samples:
         """Every image but the unlabelled ones."""
-        return Images.join(images for name, images in self.parts().items() if name != "unlabeled")
+        return Samples.join(images for name, images in self.parts().items() if name != "unlabeled")
 
-    def parts(self) -> dict[str, Images]:
+    def parts(self) -> dict[str, Samples]:
         unknown = {f"unknown: {name}": images for name, images in self.unknown_tests.items()}
         return {name: getattr(self, name) for name in PARTS} | unknown
 
@@ -88,7 +88,7 @@ def default_hold_out(data: Dataset) -> HoldOut:
     return HoldOut.TUNING_AND_CALIBRATION if is_many else HoldOut.GIVEN_VALIDATION
 
 
-def content_hash(images: Images) -> str:
+def content_hash(images: Samples) -> str:
     content = images.digests.astype("<i8").tobytes() + "\0".join(images.labels).encode(errors="replace")
     return hashlib.sha256(content).hexdigest()
 
@@ -116,12 +116,12 @@ def divide(
     """
     random, negatives, unknown_tests = np.random.default_rng(seed), data.negatives, dict(data.unknown_tests)
     val, test = _apart_from(data.train, data.val), data.test
-    train = Images.join([data.train, data.val.without(val.digests)])
+    train = Samples.join([data.train, data.val.without(val.digests)])
     _tell_of_shared_groups(val, data.val, "validation", "they are trained on instead")
-    if hold_out_test and not len(_apart_from(Images.join([train, val]), test)):
+    if hold_out_test and not len(_apart_from(Samples.join([train, val]), test)):
         taken, train = _hold_out(train, min(round(_SHARE * len(train)), _MAX_TESTED), random, "test", groups_left=2)
         note(f"no {'usable ' * bool(len(test))}test split was given, so {len(taken):,} images are held out as one")
-        test = Images.join([test, taken])
+        test = Samples.join([test, taken])
     if hold_out_test and not unknown_tests and len(negatives) >= 1 / _SHARE:
         unknown_tests[SEEN_KIND], negatives = stratified_sample(negatives, round(_SHARE * len(negatives)), random, 1)
     enough = min(
@@ -131,7 +131,7 @@ def divide(
         warn(f"the validation split has {shortfall}, so it is trained on, and cross-fitting sets the threshold")
         hold_out = HoldOut.NOTHING
     if hold_out is HoldOut.NOTHING:
-        train, val = Images.join([train, val]), val[:0]
+        train, val = Samples.join([train, val]), val[:0]
     elif hold_out is not HoldOut.GIVEN_VALIDATION:
         if not len(val):
             val, train = _hold_out(train, _n_held_out(len(train)), random, "calibrate")
@@ -161,11 +161,11 @@ def check_refit_groups(splits: Splits, *, may_ignore_groups: bool) -> Splits:
     return splits
 
 
-def _apart_from(trained: Images, held_out: Images) -> Images:
+def _apart_from(trained: Samples, held_out: Samples) -> Samples:
     return held_out[~np.isin(held_out.group_ids, trained.group_ids)]
 
 
-def _tell_of_shared_groups(fair: Images, given: Images, part: str, consequence: str) -> None:
+def _tell_of_shared_groups(fair: Samples, given: Samples, part: str, consequence: str) -> None:
     if count := len(given) - len(fair):
         (warn if count > _TELLING_SHARE * len(given) else note)(
             f"{count:,} of the {len(given):,} {part} images are near-copies of training images, "
@@ -197,15 +197,15 @@ def _warn_of_classes_in_few_groups(splits: Splits, *, is_tested: bool) -> None:
             )
 
 
-def _groups_by_class(images: Images) -> Counter[str]:
+def _groups_by_class(images: Samples) -> Counter[str]:
     return Counter(
         label for label, _ in dict.fromkeys(zip(images.labels.tolist(), images.group_ids.tolist(), strict=True))
     )
 
 
 def _hold_out(
-    images: Images, count: int, random: np.random.Generator, purpose: str, groups_left: int = 1
-) -> tuple[Images, Images]:
+    images: Samples, count: int, random: np.random.Generator, purpose: str, groups_left: int = 1
+) -> tuple[Samples, Samples]:
     taken, rest = stratified_sample(images, count, random, groups_left)
     if not len(taken):
         raise PyrosetError(
@@ -215,7 +215,7 @@ def _hold_out(
     return taken, rest
 
 
-def _halves(val: Images, random: np.random.Generator) -> tuple[Images, Images]:
+def _halves(val: Samples, random: np.random.Generator) -> tuple[Samples, Samples]:
     """Tuning and calibration images. A single group calibrates."""
     if len(np.unique(val.group_ids)) == 1:
         return val[:0], val
@@ -226,7 +226,7 @@ def _n_held_out(n_known: int) -> int:
     return min(max(round(_SHARE * n_known), 2), _MAX_HELD_OUT)
 
 
-def _shortfall(val: Images, train: Images, enough: int) -> str | None:
+def _shortfall(val: Samples, train: Samples, enough: int) -> str | None:
     """Why a threshold from these validation images would not hold for the known images, if it would not."""
     if len(val) < enough:
         return f"only {len(val):,} images"
@@ -239,9 +239,9 @@ def _shortfall(val: Images, train: Images, enough: int) -> str | None:
     return None
 
 
-def _top_up(val: Images, train: Images, shortfall: str, random: np.random.Generator) -> tuple[Images, Images]:
+def _top_up(val: Samples, train: Samples, shortfall: str, random: np.random.Generator) -> tuple[Samples, Samples]:
     """Hold out as many of each class as if there were no validation split, taking the given images first."""
-    known = Images.join([val, train])
+    known = Samples.join([val, train])
     quotas = Counter(stratified_sample(known, _n_held_out(len(known)), random)[0].labels.tolist())
     order = np.concatenate([_shuffled(val, random), len(val) + _shuffled(train, random)])
     held_out = np.zeros(len(known), bool)
@@ -256,17 +256,17 @@ def _top_up(val: Images, train: Images, shortfall: str, random: np.random.Genera
 
 def without_leaks(splits: Splits) -> Splits:
     """Nothing held out is also a negative or unlabelled, and no unknown test image is also a known one."""
-    held_out = Images.join([splits.tuning, splits.calibration, splits.test, *splits.unknown_tests.values()]).digests
+    held_out = Samples.join([splits.tuning, splits.calibration, splits.test, *splits.unknown_tests.values()]).digests
     negatives, unlabeled = splits.negatives.without(held_out), splits.unlabeled.without(held_out)
-    known = Images.join([splits.train, splits.tuning, splits.calibration]).digests
+    known = Samples.join([splits.train, splits.tuning, splits.calibration]).digests
     unknown_tests = {name: rest for name, x in splits.unknown_tests.items() if len(rest := x.without(known))}
     seen_kinds = tuple(name for name in unknown_tests if len(negatives) and name in (*splits.seen_kinds, UNKNOWN))
     return replace(splits, negatives=negatives, unlabeled=unlabeled, unknown_tests=unknown_tests, seen_kinds=seen_kinds)
 
 
 def stratified_sample(
-    images: Images, count: int, random: np.random.Generator, groups_left: int = 0
-) -> tuple[Images, Images]:
+    images: Samples, count: int, random: np.random.Generator, groups_left: int = 0
+) -> tuple[Samples, Samples]:
     """About `count` images, and the rest. Each class gives its share, and every image has the same chance.
 
     Groups are taken whole, but not one of over twice `count` while there are smaller ones, nor one whose loss
@@ -286,14 +286,14 @@ def stratified_sample(
     return images[taken], images[~taken]
 
 
-def _first_of_group(images: Images) -> np.ndarray:
+def _first_of_group(images: Samples) -> np.ndarray:
     """[N] The index of the image that stands for each one's group: that of the least digest."""
     order = images.digests.argsort(kind="stable")
     _, first, group = np.unique(images.group_ids[order], return_index=True, return_inverse=True)
     return order[first][group][order.argsort()]
 
 
-def _spare(images: Images, first: np.ndarray, picks: np.ndarray, groups_left: int) -> np.ndarray:
+def _spare(images: Samples, first: np.ndarray, picks: np.ndarray, groups_left: int) -> np.ndarray:
     left, members, spared = _groups_by_class(images), dict(zip(np.unique(first), by_value(first), strict=True)), []
     for pick in picks:
         labels = set(images.labels[members[pick]].tolist())
@@ -303,6 +303,6 @@ def _spare(images: Images, first: np.ndarray, picks: np.ndarray, groups_left: in
     return np.array(spared, int)
 
 
-def _shuffled(images: Images, random: np.random.Generator) -> np.ndarray:
+def _shuffled(images: Samples, random: np.random.Generator) -> np.ndarray:
     """Indices in an order that follows the images' content, whatever their files are called."""
     return images.random_order[random.permutation(len(images))]

@@ -1,6 +1,6 @@
 """More images from the known ones: augmented copies that keep their class, and synthetic negatives that have none.
 
-Everything takes and returns images as `Images.read` gives them: pixels [N, H, W, C], or features [N, D].
+Everything takes and returns images as `Samples.read` gives them: pixels [N, H, W, C], or features [N, D].
 Negatives are made from augmented and untouched images alike, and by steps that move whole pixels or mix
 two of them in place, so resampling blur does not give a negative away.
 """

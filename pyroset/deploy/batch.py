@@ -15,7 +15,7 @@ from pyroset.base.devices import worker_device
 from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import progress, warn
 from pyroset.data.arrays import load_arrays
-from pyroset.data.images import Images
+from pyroset.data.samples import Samples
 from pyroset.data.stores import Array, Content, FileItem, Files, Store
 from pyroset.model.fitted import FittedModel
 from pyroset.model.storage import model_file, read_model
@@ -40,7 +40,7 @@ def columns(coverage: float | None) -> tuple[str, ...]:
 
 def predict_rows(
     path: Path,
-    images: Images,
+    images: Samples,
     reject_rate: float | None,
     device: str,
     client: Any = None,
@@ -63,7 +63,7 @@ def predict_rows(
 
 
 def _rows(
-    images: Images, answers: Iterator[_Answer], classes: list[str], rate: float | None, names: tuple[str, ...]
+    images: Samples, answers: Iterator[_Answer], classes: list[str], rate: float | None, names: tuple[str, ...]
 ) -> Iterator[Row]:
     n_rejected = n_read = 0
     batches = list(images.batches(_BATCH_SIZE))
@@ -98,7 +98,7 @@ class _ArraySlice:
     indices: np.ndarray
 
 
-def _portable(images: Images) -> list[Files | _ArraySlice]:
+def _portable(images: Samples) -> list[Files | _ArraySlice]:
     """Where the images lie, without their content: workers read their own files."""
     parts: list[Files | _ArraySlice] = []
     for store, indices in images.stretches():
@@ -122,10 +122,10 @@ def _portable_file(item: FileItem) -> FileItem:
 def _answer_on_worker(
     path: str, device: str, precision: str, rate: float | None, coverage: float | None, parts: list[Files | _ArraySlice]
 ) -> _Answer:
-    images = Images.join(
-        Images.of(part)
+    images = Samples.join(
+        Samples.of(part)
         if isinstance(part, Files)
-        else Images.of(_array(part.path, os.stat(part.path).st_mtime_ns, part.key))[part.indices]
+        else Samples.of(_array(part.path, os.stat(part.path).st_mtime_ns, part.key))[part.indices]
         for part in parts
     )
     model = _model(path, os.stat(path).st_mtime_ns, worker_device(device, worker_number()))

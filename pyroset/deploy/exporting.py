@@ -13,7 +13,7 @@ from PIL import Image
 from pyroset.base.errors import PyrosetError, first_line
 from pyroset.base.files import atomic_file
 from pyroset.base.messages import note
-from pyroset.data.images import Images
+from pyroset.data.samples import Samples
 from pyroset.data.stores import Array, Framed
 from pyroset.deploy import onnx_graph
 from pyroset.deploy.int8 import quantise_encoder
@@ -53,7 +53,7 @@ class Session:
 
 
 def export(
-    model: FittedModel, path: Path, images: Images, *, int8: bool = False, others: Images | None = None
+    model: FittedModel, path: Path, images: Samples, *, int8: bool = False, others: Samples | None = None
 ) -> Checked:
     """With `int8`, `images` are known ones that the model was not trained on. `others` only check its decisions."""
     images = images.with_scale(model.input_scale)
@@ -69,7 +69,7 @@ def export(
     checked = Checked(len(values), _check(Session(graph), model, values))
     if int8:
         quantise_encoder(graph)
-        tested = Images.join([images, *([others.with_scale(model.input_scale)] if others else [])])
+        tested = Samples.join([images, *([others.with_scale(model.input_scale)] if others else [])])
         checked = checked._replace(n_int8_images=len(tested), unchanged=_recalibrate(graph, model, tested, len(images)))
     with atomic_file(path) as scratch:
         scratch.write_bytes(graph.SerializeToString())
@@ -81,7 +81,7 @@ def require_int8_possible(model: FittedModel) -> None:
         raise PyrosetError(f"int8 is for pretrained encoders, and this model's is {model.encoder.name!r}")
 
 
-def _inputs_to_check(model: FittedModel, images: Images) -> np.ndarray:
+def _inputs_to_check(model: FittedModel, images: Samples) -> np.ndarray:
     """As the graph takes them: some of `images`, and made-up ones."""
     random, frame, scale = np.random.default_rng(0), model.encoder.frame, model.input_scale
     images = images[:: 1 + max(0, len(images) - 1) // _MAX_CHECKED]
@@ -97,7 +97,7 @@ def _inputs_to_check(model: FittedModel, images: Images) -> np.ndarray:
 def _check(session: Session, model: FittedModel, values: np.ndarray) -> float:
     """The largest difference from `predict` in a probability, with the first input in a batch of its own."""
     store = (Array if model.encoder.frame is None else Framed)(values, "inputs")
-    outputs, distances, _ = model.inspect(Images.of(store))
+    outputs, distances, _ = model.inspect(Samples.of(store))
     expected, found = model.decide(outputs, model.reject_rate), _joined([session(values[:1]), session(values[1:])])
     difference = max(np.abs(found[name] - getattr(expected, name)).max() for name in ("probs", "known_probs"))
     if not difference <= TOLERANCE:
@@ -123,7 +123,7 @@ def _decided_again(model: FittedModel, found: Outputs) -> Prediction:
     return model.decide_again(Prediction(**{x.name: found[x.name] for x in fields(Prediction)}))
 
 
-def _recalibrate(graph: onnx.ModelProto, model: FittedModel, images: Images, n_known: int) -> float:
+def _recalibrate(graph: onnx.ModelProto, model: FittedModel, images: Samples, n_known: int) -> float:
     """On the first `n_known` of the `images`. It returns the share of all whose label is then as it was."""
     note(f"running {len(images):,} images in float32 and in int8")
     before, frame, session = model.predict(images, model.reject_rate), model.encoder.frame, Session(graph)

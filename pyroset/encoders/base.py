@@ -14,8 +14,8 @@ from torch import Tensor, nn
 from pyroset.base.batches import Concatenation, in_batches
 from pyroset.base.devices import batch_size_for, has_fast_bfloat16, mixed_precision, to_device
 from pyroset.base.errors import PyrosetError
-from pyroset.data.images import Batch, Images
 from pyroset.data.pixels import Frame
+from pyroset.data.samples import Batch, Samples
 from pyroset.encoders.cache import cached_rows
 from pyroset.encoders.patches import cell_statistics, in_context
 
@@ -121,7 +121,7 @@ class Encoder(nn.Module):
         return in_batches(of_batch, pixels, self.batch_size)
 
     def features(
-        self, images: Images, *, bfloat16: bool = False, keep: Callable[[Images, Tensor], None] | None = None
+        self, images: Samples, *, bfloat16: bool = False, keep: Callable[[Samples, Tensor], None] | None = None
     ) -> Tensor:
         """[N, width], through the cache. `keep` is given the images that had to be encoded, with their patches."""
 

@@ -11,8 +11,8 @@ from pyroset.base.messages import note, warn
 from pyroset.base.optimiser import Schedule
 from pyroset.base.torch_state import seeded
 from pyroset.data.dataset import Dataset
-from pyroset.data.images import Images
 from pyroset.data.pixels import Frame
+from pyroset.data.samples import Samples
 from pyroset.data.splits import Splits, class_indices, content_hash
 from pyroset.encoders import own
 from pyroset.encoders.base import Encoder, Identity
@@ -112,15 +112,15 @@ def _announce(encoder: Encoder, shape: TypicalShape) -> None:
         note("its views: " + ", ".join(f"{name} ({width:,} features)" for name, width in encoder.views.items()))
 
 
-def _warn_of_unused_images(unlabeled: Images, name: str) -> None:
+def _warn_of_unused_images(unlabeled: Samples, name: str) -> None:
     if len(unlabeled):
         warn(f"the unlabelled images are not used: only the autoencoder learns from them, and the encoder is {name}")
 
 
 def _train(encoder: Trainable, settings: EncoderSettings, splits: Splits, seed: int) -> list[float]:
-    images = Images.join([splits.train, splits.negatives])
+    images = Samples.join([splits.train, splits.negatives])
     if encoder.uses_unlabeled:
-        images = Images.join([images, splits.unlabeled])
+        images = Samples.join([images, splits.unlabeled])
     else:
         _warn_of_unused_images(splits.unlabeled, encoder.name)
     schedule = _schedule(settings, len(images), encoder.default_epochs)

@@ -11,7 +11,7 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from pyroset.base.messages import note
-from pyroset.data.images import NO_IMAGES, Images
+from pyroset.data.samples import NO_SAMPLES, Samples
 from pyroset.data.spool import Spool
 from pyroset.encoders.base import Encoder
 from pyroset.encoders.cache import cached_rows
@@ -28,21 +28,21 @@ class FeatureStore:
         self._patches: dict[tuple[bool, int], Callable[[], bytes]] = {}
         self._spool: Spool | None = None
 
-    def exact(self, images: Images) -> Tensor:
+    def exact(self, images: Samples) -> Tensor:
         """[N, width] as `predict` computes them. Calibration needs these, for the reject rate to hold there."""
         return self._features(images, bfloat16=False)
 
-    def for_training(self, images: Images) -> Tensor:
+    def for_training(self, images: Samples) -> Tensor:
         """[N, width], in bfloat16 arithmetic where the encoder and the hardware allow it."""
         return self._features(images, self.encoder.can_use_bfloat16)
 
-    def at_hand(self, images: Images) -> Tensor:
+    def at_hand(self, images: Samples) -> Tensor:
         """[N, width] `exact` for images that have been encoded so, and `for_training` for the others."""
         is_exact = np.array([digest in self._rows[False] for digest in images.digests.tolist()], bool)
         both = torch.cat([self.exact(images[is_exact]), self.for_training(images[~is_exact])])
         return both[torch.from_numpy((~is_exact).argsort(kind="stable").argsort())]
 
-    def patches(self, images: Images, *, exact: bool = False) -> Iterator[Tensor]:
+    def patches(self, images: Samples, *, exact: bool = False) -> Iterator[Tensor]:
         """[n, h, w, P] bfloat16, a batch at a time. An image's patches come from the pass that gave its features."""
         encoder, bfloat16 = self.encoder, self.encoder.can_use_bfloat16 and not exact
         for batch in images.batches(encoder.images_per_read):
@@ -53,7 +53,7 @@ class FeatureStore:
                 key, contents = (encoder.cache_key, bfloat16, "patches"), [x.tobytes() for x in batch.digests]
                 yield cached_rows(key, contents, encoder.device, compute)
 
-    def prepare(self, for_training: Images, exact: Images = NO_IMAGES) -> None:
+    def prepare(self, for_training: Samples, exact: Samples = NO_SAMPLES) -> None:
         """Encode these now, so that the time left is shown for all of them, and not for each part."""
         if self.encoder.is_expensive:
             jobs = (
@@ -65,24 +65,24 @@ class FeatureStore:
                     note(f"encoding {len(new):,} images {purpose}")
                     self._fill(new, bfloat16)
 
-    def _features(self, images: Images, bfloat16: bool) -> Tensor:
+    def _features(self, images: Samples, bfloat16: bool) -> Tensor:
         if not self.encoder.is_expensive or not len(images):
             return self.encoder.features(images)
         self._fill(images, bfloat16)
         return torch.stack([self._rows[bfloat16][digest] for digest in images.digests.tolist()])
 
-    def _missing(self, images: Images, bfloat16: bool) -> Images:
+    def _missing(self, images: Samples, bfloat16: bool) -> Samples:
         return images[
             np.array([digest not in self._rows[bfloat16] for digest in images.digests.tolist()], bool)
         ].distinct()
 
-    def _fill(self, images: Images, bfloat16: bool) -> None:
+    def _fill(self, images: Samples, bfloat16: bool) -> None:
         new = self._missing(images, bfloat16)
         keep = partial(self._keep, bfloat16) if self.encoder.sees_whole_picture else None
         features = self.encoder.features(new, bfloat16=bfloat16, keep=keep)
         self._rows[bfloat16].update(zip(new.digests.tolist(), features, strict=True))
 
-    def _keep(self, bfloat16: bool, images: Images, patches: Tensor) -> None:
+    def _keep(self, bfloat16: bool, images: Samples, patches: Tensor) -> None:
         """A lack of room only costs a second pass."""
         with suppress(OSError):
             self._spool = self._spool or Spool()
@@ -90,7 +90,7 @@ class FeatureStore:
                 if self._spool.n_bytes < _MAX_PATCH_BYTES:
                     self._patches[bfloat16, digest] = self._spool.add(io.BytesIO(save({"row": row})))
 
-    def _kept_or_new(self, bfloat16: bool, images: Images, which: np.ndarray | slice) -> Tensor:
+    def _kept_or_new(self, bfloat16: bool, images: Samples, which: np.ndarray | slice) -> Tensor:
         encoder, images = self.encoder, images[which]
         kept = [self._patches.get((bfloat16, digest)) for digest in images.digests.tolist()]
         if None in kept:

@@ -5,8 +5,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from pyroset.data.images import Images
 from pyroset.data.pixels import Frame
+from pyroset.data.samples import Samples
 
 _MAX_ASPECT = 16  # so that the frame of a long strip is still a patch high
 
@@ -22,7 +22,7 @@ class TypicalShape(NamedTuple):
     is_mostly_colour: bool
 
     @classmethod
-    def of(cls, images: Images) -> Self:
+    def of(cls, images: Samples) -> Self:
         heights, widths, channels = images.shapes.T
         log_aspects, quarter = np.sort(np.log(widths / heights)), len(images) // 4
         aspect = math.exp(log_aspects[quarter : len(images) - quarter].mean())

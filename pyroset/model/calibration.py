@@ -8,8 +8,8 @@ from torch import Tensor
 
 from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import warn
-from pyroset.data.images import Images
 from pyroset.data.names import listed
+from pyroset.data.samples import Samples
 from pyroset.predictive import conformal
 
 EXACT, CROSS_FITTED = "exact", "cross-fitted"
@@ -32,7 +32,7 @@ def choose_rate(requested: float | None, n_calibration: int, kept: float | None 
     return rate
 
 
-def describe(scores: Tensor, images: Images, classes: list[str], rate: float | None, method: str) -> dict[str, Any]:
+def describe(scores: Tensor, images: Samples, classes: list[str], rate: float | None, method: str) -> dict[str, Any]:
     """For the model's provenance, from the `images`' unknown scores. It warns of a class that suffers."""
     by_class = {}
     if rate is not None:
@@ -72,7 +72,7 @@ def check_familiarity(p_values: np.ndarray, *, knows_its_images: bool) -> None:
     warn(f"{cause}, so the new one is stricter, and holds only for images like them")
 
 
-def warn_of_strays(scores: Tensor, images: Images, rate: float | None) -> None:
+def warn_of_strays(scores: Tensor, images: Samples, rate: float | None) -> None:
     if rate is not None and conformal.threshold(scores.sort().values, rate) > _PLAINLY_UNKNOWN:
         stray = images[np.array([int(scores.argmax())])].names()[0]
         warn(

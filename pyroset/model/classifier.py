@@ -11,11 +11,11 @@ from torch import nn
 
 from pyroset.base.errors import PyrosetError, require_count
 from pyroset.base.messages import warn
-from pyroset.data.images import Images, one_label_each
-from pyroset.data.inputs import ImageInput, LabelInput, as_images, as_labels
+from pyroset.data.inputs import ImageInput, LabelInput, as_labels, as_samples
+from pyroset.data.samples import Samples, one_label_each
+from pyroset.labelling.pool import ScoredPool
+from pyroset.labelling.suggestions import MAX_COUNT
 from pyroset.model.fitted import FittedModel
-from pyroset.model.pool import ScoredPool
-from pyroset.model.selection import MAX_COUNT
 from pyroset.model.storage import read_model, write_model
 from pyroset.predictive.conformal import excess_rejections
 from pyroset.predictive.prediction import Prediction
@@ -211,14 +211,14 @@ def fitted_model(model: OpenSetClassifier) -> FittedModel:
     return model._model  # noqa: SLF001
 
 
-def model_images(model: FittedModel, images: ImageInput) -> Images:
+def model_images(model: FittedModel, images: ImageInput) -> Samples:
     frame, shape = model.encoder.frame, list(getattr(images, "shape", ()))
     if frame is not None and frame.channels == 3 and len(shape) == 3 and shape[0] == 3:
         raise PyrosetError(f"shape {shape} could be one colour image or three grey ones; use [N, C, H, W]")
-    return as_images(images)
+    return as_samples(images)
 
 
-def labelled_images(model: FittedModel, images: ImageInput, labels: LabelInput) -> Images:
+def labelled_images(model: FittedModel, images: ImageInput, labels: LabelInput) -> Samples:
     found = model_images(model, images)
     return found.labelled(one_label_each(as_labels(labels), len(found)))
 

@@ -12,8 +12,8 @@ from pyroset.base.batches import Concatenation, map_tensors
 from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import warn
 from pyroset.base.torch_state import isolated
-from pyroset.data.images import Images
 from pyroset.data.names import UNKNOWN, counted, listed
+from pyroset.data.samples import Samples
 from pyroset.data.scale import InputScale
 from pyroset.data.splits import class_indices
 from pyroset.encoders.base import Encoder
@@ -71,14 +71,14 @@ class FittedModel:
         exact = {"method": calibration.EXACT, "images": len(self.calibration_scores), "classes": {}}
         return self.provenance.get("calibration", exact)
 
-    def known_among(self, images: Images) -> Images:
+    def known_among(self, images: Samples) -> Samples:
         """Those that are readable and distinct, and either have no label or that of a known class."""
         if len(others := images[~np.isin(images.labels, ["", *self.classes])]):
             names = listed(sorted(set(others.labels.tolist())))
             warn(f"left out {counted(len(others), 'image')} whose label is not one of the model's classes: {names}")
         return images[np.isin(images.labels, ["", *self.classes])].with_scale(self.input_scale).identified().distinct()
 
-    def calibrated_on(self, images: Images, reject_rate: float | None) -> Self:
+    def calibrated_on(self, images: Samples, reject_rate: float | None) -> Self:
         """On those of the known `images` that it was not fitted on. With no `reject_rate`, at `_kept_rate`."""
         if not (n_given := len(images)):
             raise PyrosetError("there is no image of a known class to calibrate on")
@@ -140,12 +140,12 @@ class FittedModel:
             warn(f"float32 is used in place of bfloat16, since {cause}")
         return replace(self, bfloat16=precision == "bfloat16" and encoder.can_use_bfloat16)
 
-    def predict(self, images: Images, reject_rate: float | None, coverage: float | None = None) -> Prediction:
+    def predict(self, images: Samples, reject_rate: float | None, coverage: float | None = None) -> Prediction:
         """An unreadable image raises an error that names it."""
         return self._predict(images, reject_rate, coverage, skip_unreadable=False)[0]
 
     def predict_readable(
-        self, images: Images, reject_rate: float | None, coverage: float | None = None
+        self, images: Samples, reject_rate: float | None, coverage: float | None = None
     ) -> tuple[Prediction, dict[int, str]]:
         """For the readable images, and by position, why each other one is not."""
         return self._predict(images, reject_rate, coverage, skip_unreadable=True)
@@ -174,7 +174,7 @@ class FittedModel:
             verdict=np.array(VERDICTS)[verdict_index(rejected, p_unknown, top_prob).numpy()],
         )
 
-    def inspect(self, images: Images, describe: Callable[[Tensor], Tensor] = lambda x: x[:, :0]) -> Inspection:
+    def inspect(self, images: Samples, describe: Callable[[Tensor], Tensor] = lambda x: x[:, :0]) -> Inspection:
         """Some images, in one pass. `describe` takes their features."""
         network, encoder, found = self.network, self.encoder, Concatenation[Inspection](len(images))
         with isolated(encoder.device), torch.inference_mode():
@@ -189,7 +189,7 @@ class FittedModel:
                 found.append(Inspection(network.outputs(features), distances.cpu(), described.cpu()), len(values))
             return found.joined()
 
-    def inspect_new(self, images: Images, seen: np.ndarray) -> tuple[Images, Inspection]:
+    def inspect_new(self, images: Samples, seen: np.ndarray) -> tuple[Samples, Inspection]:
         """The identified images that are neither among the digests `seen`, nor near-copies of training images."""
         require_enough_new(len(new := images.without(seen)), len(images))
         found = self.inspect(new, self.network.neck.is_near_copy)
@@ -201,7 +201,7 @@ class FittedModel:
         return min(self.network.batch_size, _ENCODER_BATCHES_PER_READ * self.encoder.batch_size)
 
     def _predict(
-        self, images: Images, reject_rate: float | None, coverage: float | None, *, skip_unreadable: bool
+        self, images: Samples, reject_rate: float | None, coverage: float | None, *, skip_unreadable: bool
     ) -> tuple[Prediction, dict[int, str]]:
         least_support = None if coverage is None else self.least_support(coverage, reject_rate)
         asks_neck = coverage is not None and self.label_calibration and not self.label_calibration.is_of_class_head

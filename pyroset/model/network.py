@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from pyroset.base.batches import in_batches
 from pyroset.base.devices import batch_size_for
-from pyroset.data.images import Images
+from pyroset.data.samples import Samples
 from pyroset.encoders.base import Encoder
 from pyroset.model.neck import Neck
 from pyroset.model.patch_bank import PatchBank, smoothed
@@ -76,7 +76,7 @@ class Network(nn.Module):
             features = torch.cat([features, bank.score(distances)[:, None]], 1)
         return Located(features, smoothed(distances))
 
-    def features(self, images: Images) -> Tensor:
+    def features(self, images: Samples) -> Tensor:
         """`encode`, and through the cache where no patches are needed."""
         if not self.neck.reads_patch_score:
             return self.encoder.features(images)

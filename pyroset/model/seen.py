@@ -6,8 +6,8 @@ import numpy as np
 
 from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import warn
-from pyroset.data.images import Images
 from pyroset.data.names import counted
+from pyroset.data.samples import Samples
 from pyroset.data.splits import Splits
 
 _ENOUGH = 19  # for a reject rate of 5%
@@ -24,7 +24,7 @@ class Seen(NamedTuple):
     @classmethod
     def of(cls, splits: Splits) -> Self:
         near_copies = splits.test.without(splits.tested.digests)
-        trained = Images.join([splits.train, splits.tuning, splits.negatives, near_copies])
+        trained = Samples.join([splits.train, splits.tuning, splits.negatives, near_copies])
         return cls(np.unique(trained.digests), np.unique(splits.calibration.digests))
 
     @property

@@ -18,9 +18,9 @@ from pyroset.base.sharing import without_paths
 from pyroset.base.torch_state import building
 from pyroset.data.scale import InputScale
 from pyroset.encoders.rebuilding import rebuild
-from pyroset.model import format_1
+from pyroset.legacy import format_1
+from pyroset.legacy.format_1_neck import PooledScores
 from pyroset.model.fitted import FittedModel
-from pyroset.model.format_1_neck import PooledScores
 from pyroset.model.neck import Neck, SharedFeatures, tensors_under
 from pyroset.model.network import Network
 from pyroset.model.novelty import NoveltyScores

@@ -17,9 +17,9 @@ from pyroset.analysis.comparison.summary import MARGIN
 from pyroset.base.devices import resolve_device
 from pyroset.base.errors import PyrosetError, require_count
 from pyroset.data.dataset import Dataset
-from pyroset.data.images import NO_IMAGES, Images
 from pyroset.data.inputs import ImageInput, LabelInput
 from pyroset.data.masks import Mask, masks_in
+from pyroset.data.samples import NO_SAMPLES, Samples
 from pyroset.model.classifier import OpenSetClassifier, fitted_model, labelled_images, model_images
 from pyroset.report.notebook import Comparison, Diagnosis, Evaluation
 from pyroset.training.api import as_dataset, as_encoder, as_options, fit
@@ -59,7 +59,7 @@ def evaluate(
     if masks is None:
         return Evaluation(fitted, evaluation.predict_sets(fitted, known, sets))
     if isinstance(masks, str | os.PathLike):
-        by_name = masks_in(Path(masks), Images.join(sets.values()).names())
+        by_name = masks_in(Path(masks), Samples.join(sets.values()).names())
     elif named or len(masks) != len(given):
         raise PyrosetError(f"masks must be a folder, or one for each of the {len(given):,} images, with no `unknown`")
     else:
@@ -149,7 +149,7 @@ def audit(images: ImageInput, labels: LabelInput, **fit_arguments: Any) -> pd.Da
     """
     data, chosen, module = _as_fit_takes("audit", images, labels, fit_arguments)
     device, settings = resolve_device(chosen.pop("device")), Settings.of(**chosen)
-    start = set_up(replace(data, val=NO_IMAGES), settings, device, hold_out_test=False, module=module)
+    start = set_up(replace(data, val=NO_SAMPLES), settings, device, hold_out_test=False, module=module)
     found, names = start.audit, data.train.names()
     positions = {name: position for position, name in reversed(list(enumerate(names)))}
     return pd.DataFrame(found.columns() | {"position": [positions[name] for name in found.names]})

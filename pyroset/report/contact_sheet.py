@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.font_manager import findfont
 from PIL import Image, ImageDraw, ImageFont
 
-from pyroset.data.images import Images
+from pyroset.data.samples import Samples
 from pyroset.report.drawing import FONT, drawable
 from pyroset.runs.results import spaced
 
@@ -38,7 +38,7 @@ def write_contact_sheet(
     _write(path, pictures, cells)
 
 
-def write_group_sheet(path: Path, groups: list[Images]) -> None:
+def write_group_sheet(path: Path, groups: list[Samples]) -> None:
     """A PNG with a row for each of the first groups, from its most typical image to its least."""
     cells, shown, first = [], [], 1
     for row, group in enumerate(groups[:_MAX_GROUPS]):
@@ -46,7 +46,7 @@ def write_group_sheet(path: Path, groups: list[Images]) -> None:
         cells += [_Cell(row, column, first + pick, "", f"group {row + 1}") for column, pick in enumerate(picks)]
         shown.append(group[picks])
         first += len(group)
-    _write(path, Images.join(shown).pictures(), cells)
+    _write(path, Samples.join(shown).pictures(), cells)
 
 
 def _write(path: Path, pictures: Iterable[Image.Image], cells: list[_Cell]) -> None:

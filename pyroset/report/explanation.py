@@ -18,7 +18,7 @@ from pyroset.base.files import scratch_folder, write_text, writing_to
 from pyroset.base.messages import progress, warn
 from pyroset.base.ownership import publish, require_free
 from pyroset.base.sharing import short_names, without_paths
-from pyroset.data.images import Images
+from pyroset.data.samples import Samples
 from pyroset.data.tables import write_table
 from pyroset.model.fitted import FittedModel
 from pyroset.model.patch_bank import OUTLINED_SHARE
@@ -40,7 +40,7 @@ def require_few_enough(n_images: int) -> None:
 
 def explain(
     model: FittedModel,
-    images: Images,
+    images: Samples,
     reject_rate: float | None,
     opened_from: Path | None,
     *,
@@ -57,7 +57,7 @@ def explain(
     return Explanation(Explained.of(model, readable, rate, training), rate, images.names(), errors)
 
 
-def _why_unreadable(model: FittedModel, images: Images) -> dict[int, str]:
+def _why_unreadable(model: FittedModel, images: Samples) -> dict[int, str]:
     batches = enumerate(images.read_ahead(model.encoder.frame, _BATCH_SIZE, "reading"))
     errors = {number * _BATCH_SIZE + at: cause for number, batch in batches for at, cause in batch.errors.items()}
     if errors and len(errors) == len(images):

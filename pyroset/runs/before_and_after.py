@@ -13,8 +13,8 @@ from pyroset.base.errors import PyrosetWarning
 from pyroset.base.messages import note
 from pyroset.base.torch_state import isolated
 from pyroset.data.groups import assign_folds
-from pyroset.data.images import NO_IMAGES, Images
 from pyroset.data.names import UNKNOWN, counted
+from pyroset.data.samples import NO_SAMPLES, Samples
 from pyroset.encoders.features import FeatureStore
 from pyroset.model.fitted import FittedModel
 from pyroset.model.network import Outputs
@@ -49,8 +49,8 @@ def before_and_after(before: FittedModel, after: FittedModel, start: SetUp, refi
 
     untested = [name for name in after.classes if name not in before.classes and name not in test.labels]
     new = splits.train[np.isin(splits.train.labels, untested)]
-    halves = _halves(Images.join([new, NO_IMAGES if unknown_tests else splits.negatives]).without(seen_before))
-    if len(both := Images.join(halves)):
+    halves = _halves(Samples.join([new, NO_SAMPLES if unknown_tests else splits.negatives]).without(seen_before))
+    if len(both := Samples.join(halves)):
         rows += _rows_by_halves(before, known[0], halves, test, start, refit)
         notes.append(
             f"The “new” rows are on only {len(both):,} images that were just labelled. After, each half is measured "
@@ -65,7 +65,7 @@ def before_and_after(before: FittedModel, after: FittedModel, start: SetUp, refi
     return {"rows": rows, "notes": notes}
 
 
-def _predict(model: FittedModel, features: FeatureStore, images: Images) -> Prediction:
+def _predict(model: FittedModel, features: FeatureStore, images: Samples) -> Prediction:
     network, outputs = model.network, Concatenation[Outputs](len(images))
     encode = network.features if network.neck.reads_patch_score else features.exact
     with isolated(model.encoder.device), torch.no_grad():
@@ -96,7 +96,7 @@ def _unknown_rows(name: str, before: np.ndarray, after: np.ndarray) -> list[Row]
     return list(zip((f"{name}, rejected", f"{name}, AUROC"), before.tolist(), after.tolist(), strict=True))
 
 
-def _halves(images: Images) -> list[Images]:
+def _halves(images: Samples) -> list[Samples]:
     """Without any label that would lie in only one."""
     folds = assign_folds(images, 2, np.random.default_rng(0))
     is_in_both = np.isin(images.labels, np.intersect1d(images.labels[folds == 0], images.labels[folds == 1]))
@@ -104,7 +104,7 @@ def _halves(images: Images) -> list[Images]:
 
 
 def _rows_by_halves(
-    before: FittedModel, known_before: Prediction, halves: list[Images], test: Images, start: SetUp, refit: Refit
+    before: FittedModel, known_before: Prediction, halves: list[Samples], test: Samples, start: SetUp, refit: Refit
 ) -> list[Row]:
     """The refit learnt from all these negatives and images of new classes, so two more refits stand in for it."""
     splits, features, separations, is_right = start.splits, start.features, [], []
@@ -120,7 +120,7 @@ def _rows_by_halves(
             is_right.append(_predict(model, features, of_new_classes).label == of_new_classes.labels)
     rows = [("new classes, accuracy", 0.0, float(np.concatenate(is_right).mean()))] if is_right else []
     if separations:
-        earlier = _separation(known_before, _predict(before, features, Images.join(negatives)))
+        earlier = _separation(known_before, _predict(before, features, Samples.join(negatives)))
         rows += _unknown_rows("new unknowns", earlier, np.average(separations, 0, list(map(len, negatives))))
     return rows
 

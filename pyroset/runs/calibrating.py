@@ -6,9 +6,9 @@ import numpy as np
 
 from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import collect_warnings, note, warn
-from pyroset.data.images import Images
 from pyroset.data.location import BUILT_IN, Location
 from pyroset.data.names import UNKNOWN, counted, listed
+from pyroset.data.samples import Samples
 from pyroset.data.sources import read_inputs, read_labelled
 from pyroset.model.fitted import FittedModel
 from pyroset.runs.run import Run, open_model
@@ -35,13 +35,13 @@ def calibrate_run(
     return draft.write_calibrated(earlier, model, {"field": field}, images)
 
 
-def field_images(model: FittedModel, location: Location, *, labels: bool) -> Images:
+def field_images(model: FittedModel, location: Location, *, labels: bool) -> Samples:
     """The known ones, of every split. Without `labels`, every image is known."""
     if location.data in BUILT_IN:
         images = location.load().test
     elif labels:
         depth = location.as_deep_as(model.classes).class_depth
-        images = Images.join(x for _, x in read_labelled(location.data, depth, location.label_column))
+        images = Samples.join(x for _, x in read_labelled(location.data, depth, location.label_column))
     else:
         images = read_inputs([location.data])
     others = set(images.labels.tolist()) - {"", UNKNOWN}

@@ -8,16 +8,16 @@ from pyroset.base.devices import resolve_device
 from pyroset.base.messages import collect_warnings, note
 from pyroset.base.torch_state import seeded
 from pyroset.data.dataset import clean
-from pyroset.data.images import NO_IMAGES, Images
 from pyroset.data.location import Location
 from pyroset.data.names import counted, listed
+from pyroset.data.samples import NO_SAMPLES, Samples
 from pyroset.data.splits import PARTS, Splits, check_refit_groups, with_calibration
 from pyroset.encoders.features import FeatureStore
+from pyroset.labelling.table import read_labels
 from pyroset.model.seen import Seen, require_enough_new
 from pyroset.predictive.conformal import check_rate
 from pyroset.runs.before_and_after import before_and_after
 from pyroset.runs.finding import find_field_images, find_splits
-from pyroset.runs.labelling import read_labels
 from pyroset.runs.run import Origin, Run, open_model
 from pyroset.runs.writing import Draft
 from pyroset.training.changed_data import divide_as_before, find_changes
@@ -53,13 +53,13 @@ def refit_run(job: Job, earlier: Run, location: Location | None, labels: Path | 
     features = FeatureStore(before.encoder)
     origin = replace(earlier.origin(data_dir), command=job.command)
     with collect_warnings() as warnings, seeded(seed, features.encoder.device):
-        field = find_field_images(earlier) if "field" in earlier.record else NO_IMAGES
+        field = find_field_images(earlier) if "field" in earlier.record else NO_SAMPLES
         if location is None:
             splits = find_splits(earlier, data_dir)
         else:
             splits, origin = _follow_data(earlier, origin, location, job.settings, features)
         if labels:
-            own = Images.join([origin.labelled, splits.with_labels()])
+            own = Samples.join([origin.labelled, splits.with_labels()])
             splits, labelled = add_labels(
                 splits, origin.labelled, read_labels(labels, splits.classes, splits.scale, own)
             )
@@ -78,7 +78,7 @@ def refit_run(job: Job, earlier: Run, location: Location | None, labels: Path | 
     return job.draft.write(fit, splits, origin, warnings, **more)
 
 
-def _refit(settings: Settings, field: Images, start: SetUp) -> Fit:
+def _refit(settings: Settings, field: Samples, start: SetUp) -> Fit:
     """Any `field` images set the threshold again, and the reject rate is then theirs to honour."""
     if not len(field):
         return fit_model(start, settings)

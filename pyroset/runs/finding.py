@@ -10,14 +10,14 @@ import numpy as np
 from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import warn
 from pyroset.data.dataset import clean
-from pyroset.data.images import NO_IMAGES, Images
 from pyroset.data.location import BUILT_IN, Location
 from pyroset.data.names import listed
+from pyroset.data.samples import NO_SAMPLES, Samples
 from pyroset.data.splits import PARTS, Splits
 from pyroset.encoders.features import FeatureStore
+from pyroset.labelling.audit import Audit
 from pyroset.model.storage import read_model
 from pyroset.runs.run import LABELS_FILE, Origin, Run, SavedPart
-from pyroset.training.auditing import Audit
 from pyroset.training.changed_data import find_changes
 
 
@@ -32,7 +32,7 @@ def find_splits(run: Run, data_dir: str | None = None) -> Splits:
             f"({listed(gone, 3)}); put them back, or give DATA again: {_refit_command(run)}"
         )
 
-    def find(part: SavedPart) -> Images:
+    def find(part: SavedPart) -> Samples:
         return (
             everything[first[np.searchsorted(digests, part.digests)]].labelled(part.labels).with_group_ids(part.groups)
         )
@@ -47,7 +47,7 @@ def find_splits(run: Run, data_dir: str | None = None) -> Splits:
     )
 
 
-def find_field_images(run: Run) -> Images:
+def find_field_images(run: Run) -> Samples:
     """Those that the run was calibrated on. Format 2 kept only their digests, and where they lay."""
     if "values" in (saved := run.saved_field()):
         return run.kept_images(saved)
@@ -70,8 +70,8 @@ def find_audit(run: Run, device: str, data_dir: str | None = None, splits: Split
     return Audit.of(splits or find_splits(run, data_dir), features)
 
 
-def _read_again(run: Run, origin: Origin, wanted: np.ndarray) -> Images:
-    location, images = origin.location, NO_IMAGES
+def _read_again(run: Run, origin: Origin, wanted: np.ndarray) -> Samples:
+    location, images = origin.location, NO_SAMPLES
     if location.data not in BUILT_IN and not (
         os.path.lexists(location.data) or glob.glob(location.data, recursive=True)
     ):
@@ -81,9 +81,9 @@ def _read_again(run: Run, origin: Origin, wanted: np.ndarray) -> Images:
         changes, images = find_changes(run.memory(), data, origin.labelled), data.everything()
         if lines := replace(changes, missing=[]).describe():
             warn(f"these changes to the data are not used unless you give DATA again: {'; '.join(lines)}")
-    if not np.isin(wanted, Images.join([origin.labelled, images]).digests).all():
+    if not np.isin(wanted, Samples.join([origin.labelled, images]).digests).all():
         images = location.load_everything().with_scale(run.input_scale).identified()
-    return Images.join([origin.labelled, images])
+    return Samples.join([origin.labelled, images])
 
 
 def _refit_command(run: Run) -> str:

@@ -10,7 +10,7 @@ from pyroset.base.batches import Concatenation
 from pyroset.base.messages import progress
 from pyroset.base.torch_state import isolated
 from pyroset.data import thumbnails
-from pyroset.data.images import Images
+from pyroset.data.samples import Samples
 from pyroset.data.splits import Splits, class_indices
 from pyroset.encoders.base import Encoder
 from pyroset.model.fitted import FittedModel
@@ -100,7 +100,7 @@ def score_test_sets(fit: Fit, splits: Splits) -> tuple[Results, dict[str, Result
 
 
 def _score(
-    model: FittedModel, point_model: FittedModel, data: TrainingData, images: Images, truth: np.ndarray
+    model: FittedModel, point_model: FittedModel, data: TrainingData, images: Samples, truth: np.ndarray
 ) -> Results:
     encoder = model.encoder
     drawn, single = Concatenation[Outputs](len(images)), Concatenation[Outputs](len(images))
@@ -140,7 +140,7 @@ def _pick_examples(prediction: Prediction, is_unknown_set: bool) -> np.ndarray:
     return np.unique(np.concatenate(picks))
 
 
-def _pictures(encoder: Encoder, images: Images) -> tuple[np.ndarray, np.ndarray]:
+def _pictures(encoder: Encoder, images: Samples) -> tuple[np.ndarray, np.ndarray]:
     """The images as the encoder sees them, and its reconstructions. Either is empty if there is no such thing."""
     pixels = reconstructions = np.zeros((0, 1, 1, 1), np.uint8)
     if encoder.frame is not None:

@@ -13,18 +13,18 @@ import numpy as np
 
 from pyroset.base.errors import PyrosetError, first_line
 from pyroset.base.files import read_json
-from pyroset.data.images import NO_IMAGES, Images
 from pyroset.data.location import Location
+from pyroset.data.samples import NO_SAMPLES, Samples
 from pyroset.data.scale import InputScale
 from pyroset.data.splits import PARTS
 from pyroset.data.stores import Framed
-from pyroset.model import format_1
+from pyroset.labelling.audit import Audit
+from pyroset.legacy import format_1
 from pyroset.model.fitted import FittedModel
 from pyroset.model.seen import Seen
 from pyroset.model.storage import FORMAT, read_model
 from pyroset.runs.results import Results
 from pyroset.runs.training_images import TrainingImages
-from pyroset.training.auditing import Audit
 from pyroset.training.changed_data import Memory, Remembered
 from pyroset.training.settings import Settings
 
@@ -42,7 +42,7 @@ class Origin:
     name: str
     about: str
     location: Location
-    labelled: Images = NO_IMAGES
+    labelled: Samples = NO_SAMPLES
 
 
 class SavedPart(NamedTuple):
@@ -164,12 +164,12 @@ class Run:
         location = replace(location, data_dir=data_dir or location.data_dir)
         return Origin(self.record["command"], self.record["name"], self.record["about"], location, labelled)
 
-    def kept_images(self, kept: Arrays) -> Images:
+    def kept_images(self, kept: Arrays) -> Samples:
         """Those whose pixels the run holds itself."""
         if not len(kept["labels"]):
-            return NO_IMAGES
+            return NO_SAMPLES
         store = Framed(kept["values"], "kept", kept["names"].tolist()).with_scale(self.input_scale)
-        images = Images.of(store, kept["labels"]).with_group_ids(kept["groups"])
+        images = Samples.of(store, kept["labels"]).with_group_ids(kept["groups"])
         return replace(images, digests=kept["digests"], shapes=kept["shapes"])
 
     @contextmanager

@@ -6,11 +6,11 @@ from typing import Self
 
 from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import note, warn
-from pyroset.data.images import Images
 from pyroset.data.names import counted
+from pyroset.data.samples import Samples
 from pyroset.data.sources import read_inputs
+from pyroset.labelling.pool import ScoredPool
 from pyroset.model.fitted import FittedModel
-from pyroset.model.pool import ScoredPool
 from pyroset.model.storage import MODEL_FILE, read_model
 from pyroset.runs.run import Run, is_run
 
@@ -19,7 +19,7 @@ from pyroset.runs.run import Run, is_run
 class UnusedImages:
     """The distinct images of a pool that a run has not used."""
 
-    images: Images
+    images: Samples
     model: FittedModel
     run: Run | None
     """None for a model file alone."""
@@ -43,11 +43,11 @@ class UnusedImages:
             )
         return cls(images, model, run)
 
-    def suggestions(self, count: int) -> Images:
+    def suggestions(self, count: int) -> Samples:
         """Best first."""
         return self.images[ScoredPool.of(self.model, self.images).suggestions(count)]
 
-    def groups(self) -> list[Images]:
+    def groups(self) -> list[Samples]:
         """Of the rejected images, the largest first."""
         scored = ScoredPool.of(self.model, self.images)
         groups, rejected = scored.groups(), f"{len(scored.rejected):,} of the {len(self.images):,} images are rejected"

@@ -11,7 +11,7 @@ from torch import Tensor
 from pyroset.base.batches import in_batches
 from pyroset.base.torch_state import seeded
 from pyroset.data.groups import evenly_by_class
-from pyroset.data.images import Images
+from pyroset.data.samples import Samples
 from pyroset.data.thumbnails import as_file, shrunk
 from pyroset.model.spaces import principal_axes
 from pyroset.training.recipes import TrainingData
@@ -32,7 +32,7 @@ class TrainingImages:
     directions: np.ndarray
 
     @classmethod
-    def of(cls, data: TrainingData, known: Images) -> Self:
+    def of(cls, data: TrainingData, known: Samples) -> Self:
         images, frame = evenly_by_class(known)[:_MAX_IMAGES], data.encoder.frame
         with seeded(0, data.encoder.device), torch.no_grad():
             points = in_batches(data.neck.class_inputs, data.features.for_training(images), _BATCH_SIZE).float().cpu()

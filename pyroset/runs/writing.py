@@ -10,8 +10,9 @@ import numpy as np
 
 from pyroset.base import layouts, ownership
 from pyroset.base.files import scratch_folder, unused_path, write_json, writing_to
-from pyroset.data.images import Images
+from pyroset.data.samples import Samples
 from pyroset.data.splits import Splits
+from pyroset.labelling.audit import Audit
 from pyroset.model.fitted import FittedModel
 from pyroset.model.score_weights import score_weights
 from pyroset.model.storage import FORMAT, MODEL_FILE, write_model
@@ -20,7 +21,6 @@ from pyroset.predictive.metrics import by_rate
 from pyroset.runs.results import Results, score_test_sets, summarise
 from pyroset.runs.run import FIELD_FILE, RECORD_FILE, TRAINING_FILE, Arrays, Origin, Run
 from pyroset.runs.training_images import TrainingImages
-from pyroset.training.auditing import Audit
 from pyroset.training.fitting import Fit
 
 _MAX_FIELD_KEPT = 2000  # twice what the least default rate wants
@@ -72,7 +72,7 @@ class Draft(ExitStack):
             _write_groups(scratch / TRAINING_FILE, {name: vars(x) for name, x in training.items()}, compress=True)
         return Run.open(scratch)
 
-    def write_calibrated(self, earlier: Run, model: FittedModel, changes: dict[str, Any], field: Images) -> Run:
+    def write_calibrated(self, earlier: Run, model: FittedModel, changes: dict[str, Any], field: Samples) -> Run:
         """The `earlier` run with `model`'s threshold, which the `field` images set, and `changes` to its record."""
         known, unknown = earlier.results()
         record = earlier.record | {"format": FORMAT, "threshold": model.threshold, "calibration": model.calibration}
@@ -136,17 +136,17 @@ def _record(fit: Fit, splits: Splits, origin: Origin, warnings: list[str]) -> di
     }
 
 
-def _described(images: Images) -> Arrays:
+def _described(images: Samples) -> Arrays:
     columns = {key: getattr(images, key) for key in ("digests", "shapes", "labels", "groups")}
     return columns | {"names": np.array(images.names(), str)}
 
 
-def _kept(images: Images, model: FittedModel) -> Arrays:
+def _kept(images: Samples, model: FittedModel) -> Arrays:
     """With their pixels, for images that may be gone when a refit needs them."""
     return _described(images) | {"values": images.read(model.encoder.frame)}
 
 
-def _write_field(scratch: Path, images: Images, model: FittedModel) -> None:
+def _write_field(scratch: Path, images: Samples, model: FittedModel) -> None:
     """Of many, a random sample that honours the model's rate."""
     assert model.reject_rate is not None
     images = images[np.isin(images.digests, model.seen.calibrated)]

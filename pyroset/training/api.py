@@ -11,8 +11,8 @@ from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import note
 from pyroset.base.torch_state import seeded
 from pyroset.data.dataset import Dataset
-from pyroset.data.images import NO_IMAGES, Images, one_label_each
-from pyroset.data.inputs import ImageInput, LabelInput, as_images, as_labels, is_data_frame
+from pyroset.data.inputs import ImageInput, LabelInput, as_labels, as_samples, is_data_frame
+from pyroset.data.samples import NO_SAMPLES, Samples, one_label_each
 from pyroset.data.tables import MISSING
 from pyroset.encoders import own
 from pyroset.guides import Guide
@@ -97,15 +97,15 @@ def as_dataset(
     groups: "LabelInput | None",
     test: "tuple[ImageInput, LabelInput] | None" = None,
 ) -> Dataset:
-    known = as_images(images)
+    known = as_samples(images)
     known = known.labelled(one_label_each(as_labels(labels), len(known)))
     return Dataset(
         "images",
         known if groups is None else known.in_groups(_as_groups(groups, len(known))),
         val=_as_labelled(validation, "validation"),
         test=_as_labelled(test, "test"),
-        negatives=NO_IMAGES if unknown is None else as_images(unknown, "unknown"),
-        unlabeled=NO_IMAGES if unlabeled is None else as_images(unlabeled, "unlabeled"),
+        negatives=NO_SAMPLES if unknown is None else as_samples(unknown, "unknown"),
+        unlabeled=NO_SAMPLES if unlabeled is None else as_samples(unlabeled, "unlabeled"),
     )
 
 
@@ -117,12 +117,12 @@ def as_encoder(encoder: str | nn.Module, images: ImageInput, data: Dataset) -> t
     return "none" if encoder == "auto" and is_table else encoder, None
 
 
-def _as_labelled(pair: "tuple[ImageInput, LabelInput] | None", name: str) -> Images:
+def _as_labelled(pair: "tuple[ImageInput, LabelInput] | None", name: str) -> Samples:
     if pair is None:
-        return NO_IMAGES
+        return NO_SAMPLES
     if not isinstance(pair, tuple | list) or len(pair) != 2:
         raise PyrosetError(f"{name} must be a pair: (images, labels)")
-    images = as_images(pair[0], name)
+    images = as_samples(pair[0], name)
     return images.labelled(one_label_each(as_labels(pair[1]), len(images), f"{name} images"))
 
 

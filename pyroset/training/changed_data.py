@@ -8,8 +8,8 @@ import numpy as np
 
 from pyroset.base.errors import PyrosetError
 from pyroset.data.dataset import SEEN_KIND, Dataset
-from pyroset.data.images import NO_IMAGES, Images
 from pyroset.data.names import UNKNOWN, counted, listed
+from pyroset.data.samples import NO_SAMPLES, Samples
 from pyroset.data.splits import Splits, stratified_sample, without_leaks
 
 
@@ -45,10 +45,10 @@ class Changes:
         return lines
 
 
-def find_changes(memory: Memory, data: Dataset, labelled: Images) -> Changes:
+def find_changes(memory: Memory, data: Dataset, labelled: Samples) -> Changes:
     """`data` is clean. Images `labelled` in a table are the run's own, whatever the data now says of them."""
     own = set(labelled.digests.tolist())
-    images = Images.join([data.test, data.val, data.train, data.negatives, *data.unknown_tests.values()]).distinct()
+    images = Samples.join([data.test, data.val, data.train, data.negatives, *data.unknown_tests.values()]).distinct()
     now = {x: pair for x, *pair in zip(images.digests.tolist(), images.labels.tolist(), images.names(), strict=True)}
     now = {digest: pair for digest, pair in now.items() if digest not in own}
     return Changes(
@@ -71,13 +71,13 @@ def divide_as_before(data: Dataset, memory: Memory, seed: int) -> Splits:
     random, sizes = np.random.default_rng(seed), Counter(x.part for x in memory.values())
     n_held_out = sizes["tuning"] + sizes["calibration"]
 
-    known, tested = Images.join([data.train, data.val]), ("test", f"unknown: {SEEN_KIND}")
+    known, tested = Samples.join([data.train, data.val]), ("test", f"unknown: {SEEN_KIND}")
     part_of = {digest: x.part for digest, x in memory.items()}
     in_groups = list(zip(known.digests.tolist(), known.group_ids.tolist(), strict=True))
     part_of_group = {group: part_of[digest] for digest, group in in_groups if digest in part_of}
     part_of = {digest: part_of_group[group] for digest, group in in_groups if group in part_of_group} | part_of
 
-    def once_in(images: Images, *parts: str) -> Images:
+    def once_in(images: Samples, *parts: str) -> Samples:
         return images[np.array([part_of.get(x) in parts for x in images.digests.tolist()], bool)]
 
     train, tuning, calibration = (
@@ -86,29 +86,29 @@ def divide_as_before(data: Dataset, memory: Memory, seed: int) -> Splits:
         once_in(known, "calibration"),
     )
     test = data.test if len(data.test) else once_in(data.train, *tested)
-    placed = Images.join([train, tuning, calibration, test]).digests
+    placed = Samples.join([train, tuning, calibration, test]).digests
     new, new_val = data.train.without(placed), data.val.without(placed)
 
     if not len(data.test):
         test_share = sizes["test"] / (sizes["test"] + sizes["train"] + n_held_out)
         new_test, new = stratified_sample(new, round(test_share * len(new)), random)
-        test = Images.join([test, new_test])
+        test = Samples.join([test, new_test])
     lacks_val = new[~np.isin(new.labels, data.val.labels)]
     taken, _ = stratified_sample(lacks_val, round(n_held_out / (sizes["train"] + n_held_out) * len(lacks_val)), random)
-    new_val = Images.join([new_val, taken])
+    new_val = Samples.join([new_val, taken])
     if not n_held_out:  # cross-fitting calibrates
-        new, new_val = Images.join([new, new_val]), NO_IMAGES
+        new, new_val = Samples.join([new, new_val]), NO_SAMPLES
     new_tuning, new_calibration = stratified_sample(new_val, len(new_val) // 2 if sizes["tuning"] else 0, random)
 
     unknown_tests = data.unknown_tests | {SEEN_KIND: once_in(data.negatives, *tested)}
     splits = Splits(
         classes=data.classes,
-        train=Images.join([train, new.without(taken.digests)]),
-        tuning=Images.join([tuning, new_tuning]),
-        calibration=Images.join([calibration, new_calibration]),
+        train=Samples.join([train, new.without(taken.digests)]),
+        tuning=Samples.join([tuning, new_tuning]),
+        calibration=Samples.join([calibration, new_calibration]),
         test=test,
         negatives=data.negatives,
-        unlabeled=NO_IMAGES,  # only the encoder learns from them, and it is kept
+        unlabeled=NO_SAMPLES,  # only the encoder learns from them, and it is kept
         unknown_tests=unknown_tests,
         seen_kinds=data.seen_kinds,
         scale=data.scale,

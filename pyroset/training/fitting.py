@@ -11,12 +11,13 @@ from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import warn
 from pyroset.base.provenance import versions
 from pyroset.base.torch_state import seeded
-from pyroset.data.images import NO_IMAGES, Images
 from pyroset.data.names import counted, listed
+from pyroset.data.samples import NO_SAMPLES, Samples
 from pyroset.data.splits import FITTED_PARTS, Splits, class_indices
 from pyroset.guides import Guide
 from pyroset.guides.base import FitInfo
 from pyroset.guides.pyro_state import isolated_pyro
+from pyroset.labelling.audit import Audit
 from pyroset.model import calibration
 from pyroset.model.fitted import FittedModel
 from pyroset.model.network import Network
@@ -24,7 +25,6 @@ from pyroset.model.seen import Seen
 from pyroset.predictive.conformal import check_rate, images_needed
 from pyroset.predictive.label_sets import LabelCalibration
 from pyroset.predictive.posterior import Posterior
-from pyroset.training.auditing import Audit
 from pyroset.training.checks import check_chains, warn_if_too_wide
 from pyroset.training.forecast import forecast
 from pyroset.training.recipes import HeadTask, TrainingData
@@ -44,7 +44,7 @@ class Fit:
     seconds: dict[str, float]
     audit: Audit | None = None
     """If the recipe asked for one."""
-    field: Images = NO_IMAGES
+    field: Samples = NO_SAMPLES
     """Images from the field that the model was then calibrated on."""
 
     def point_model(self) -> FittedModel:
@@ -56,7 +56,7 @@ class Fit:
         scores = network.unknown_scores(self.data.calibration.inputs)
         return replace(self.model, network=network, calibration_scores=scores.sort().values)
 
-    def calibrated_on(self, field: Images, reject_rate: float | None) -> Self:
+    def calibrated_on(self, field: Samples, reject_rate: float | None) -> Self:
         field = self.model.known_among(field)
         return replace(self, model=self.model.calibrated_on(field, reject_rate), field=field)
 
@@ -71,7 +71,7 @@ def prepare_training_data(start: SetUp, settings: Settings) -> TrainingData:
     settings.recipe.check_negatives(start.splits.negatives)
     if settings.reject_rate is not None:
         check_rate(settings.reject_rate, start.splits.n_calibrating)
-    mistakes = _mistakes(start, settings.reject_rate) if settings.recipe.sets_mistakes_aside else NO_IMAGES
+    mistakes = _mistakes(start, settings.reject_rate) if settings.recipe.sets_mistakes_aside else NO_SAMPLES
     splits = replace(start.splits, calibration=start.splits.calibrating)
     trusted = {name: getattr(splits, name).without(mistakes.digests) for name in FITTED_PARTS}
     data = settings.recipe.prepare(start.features, replace(splits, **trusted), settings.seed)
@@ -79,7 +79,7 @@ def prepare_training_data(start: SetUp, settings: Settings) -> TrainingData:
     return replace(data, losses=losses | data.losses, set_aside=mistakes)
 
 
-def _mistakes(start: SetUp, rate: float | None) -> Images:
+def _mistakes(start: SetUp, rate: float | None) -> Samples:
     """Strays and wrong labels, which would set the threshold. Enough images stay for a rate that was asked for."""
     splits = start.splits
     to_spare = max(0, splits.n_calibrating - (images_needed(rate) if rate else 1))

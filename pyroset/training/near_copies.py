@@ -13,9 +13,9 @@ from torch import Tensor
 from pyroset.base.messages import note
 from pyroset.data.dataset import Dataset
 from pyroset.data.groups import Describe, with_near_copies_grouped
-from pyroset.data.images import Images
 from pyroset.data.names import counted
 from pyroset.data.pixels import Frame
+from pyroset.data.samples import Samples
 from pyroset.data.splits import FITTED_PARTS, Splits
 from pyroset.encoders.features import FeatureStore
 from pyroset.encoders.framing import TypicalShape
@@ -26,7 +26,7 @@ _DETAIL_NEARNESS = 0.75  # the details of distinct images are all about as far a
 _PIXEL_SIDE, _SCALER_IMAGES = 32, 4096
 
 
-def group_near_copies(images: Images, features: FeatureStore | None) -> Images:
+def group_near_copies(images: Samples, features: FeatureStore | None) -> Samples:
     """Judged by a ready-made encoder's `features`. One that is trained on the images must not see them all."""
     describe: Describe
     if features is None or not features.encoder.is_ready_made:
@@ -44,21 +44,21 @@ def group_near_copies(images: Images, features: FeatureStore | None) -> Images:
     return images
 
 
-def _pixels(frame: Frame, images: Images) -> Iterator[tuple[Tensor, float]]:
+def _pixels(frame: Frame, images: Samples) -> Iterator[tuple[Tensor, float]]:
     """As they are, and as the magnitude of their spectrum, which a shift leaves alone."""
     pixels = torch.from_numpy(images.read(frame)).float()
     yield pixels.flatten(1), _PIXEL_NEARNESS
     yield torch.fft.rfft2(pixels, dim=(1, 2)).abs().flatten(1), _PIXEL_NEARNESS
 
 
-def _features(features: FeatureStore, scaler: Scaler, images: Images) -> Iterator[tuple[Tensor, float]]:
+def _features(features: FeatureStore, scaler: Scaler, images: Samples) -> Iterator[tuple[Tensor, float]]:
     """Features that are given as such may well be pixels."""
     yield scaler(features.at_hand(images)), _FEATURE_NEARNESS if features.encoder.frame else _PIXEL_NEARNESS
     if np.median(images.shapes[:, :2].min(1)) > _PIXEL_SIDE:  # not features, nor glyphs, which are all detail
         yield _detail(images), _DETAIL_NEARNESS
 
 
-def _detail(images: Images) -> Tensor:
+def _detail(images: Samples) -> Tensor:
     """Where each image is lighter or darker than its surroundings. Another exposure moves features, and not this."""
     batches = images.read_ahead(Frame(_PIXEL_SIDE, _PIXEL_SIDE, 1), 1024, "looking for near-copies")
     brightness = (torch.from_numpy(np.concatenate([x.whole() for x in batches]))[:, None, ..., 0] + 4.0).log()
@@ -69,20 +69,20 @@ def _detail(images: Images) -> Tensor:
 def with_groups(data: Dataset, features: FeatureStore | None) -> Dataset:
     """Clean data, with near-copies grouped across its splits, and among its negatives."""
     if features is not None:
-        features.prepare(Images.join([data.train, data.negatives]), exact=Images.join([data.val, data.test]))
+        features.prepare(Samples.join([data.train, data.negatives]), exact=Samples.join([data.val, data.test]))
     return replace(data, **_grouped_parts(data, ("train", "val", "test", "negatives"), features))
 
 
 def regrouped(splits: Splits, features: FeatureStore) -> Splits:
     """With the near-copies of images that have joined since the splits were made."""
     features.prepare(
-        Images.join([splits.train, splits.tuning, splits.negatives]),
-        exact=Images.join([splits.calibration, splits.test]),
+        Samples.join([splits.train, splits.tuning, splits.negatives]),
+        exact=Samples.join([splits.calibration, splits.test]),
     )
     return replace(splits, **_grouped_parts(splits, (*FITTED_PARTS, "test", "negatives"), features))
 
 
 def _grouped_parts(whole: Dataset | Splits, names: tuple[str, ...], features: FeatureStore | None) -> dict[str, Any]:
     parts = [getattr(whole, name) for name in names]
-    images, ends = group_near_copies(Images.join(parts), features), np.cumsum([len(part) for part in parts])
+    images, ends = group_near_copies(Samples.join(parts), features), np.cumsum([len(part) for part in parts])
     return {name: images[end - len(part) : end] for name, part, end in zip(names, parts, ends, strict=True)}

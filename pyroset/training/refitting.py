@@ -8,35 +8,35 @@ import numpy as np
 from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import note, warn
 from pyroset.data.dataset import OTHER_CLASSES
-from pyroset.data.images import NO_IMAGES, Images
 from pyroset.data.names import DROP, UNKNOWN, counted, listed, natural_order
+from pyroset.data.samples import NO_SAMPLES, Samples
 from pyroset.data.splits import PARTS, Splits
 
 
-def add_labels(splits: Splits, earlier: Images, new: Images) -> tuple[Splits, Images]:
+def add_labels(splits: Splits, earlier: Samples, new: Samples) -> tuple[Splits, Samples]:
     """The splits for a refit, and every image labelled so far. A later label replaces an earlier one.
 
     The labels are a biased sample, so they join the training images only. A label that stays changes nothing.
     """
-    new = _changed(_last_copies(_not_tested(new, splits)), Images.join([earlier, splits.with_labels()]))
-    labelled, after = Images.join([earlier.without(new.digests), new]), with_labelled(splits, new)
+    new = _changed(_last_copies(_not_tested(new, splits)), Samples.join([earlier, splits.with_labels()]))
+    labelled, after = Samples.join([earlier.without(new.digests), new]), with_labelled(splits, new)
     _check_classes(after.classes, splits, new, labelled)
     _tell(new, labelled, splits)
     return after, labelled
 
 
-def with_labelled(splits: Splits, labelled: Images) -> Splits:
+def with_labelled(splits: Splits, labelled: Samples) -> Splits:
     """`labelled` leave whatever part they were in, and unless dropped, join the training images or the negatives."""
     parts = {name: getattr(splits, name).without(labelled.digests) for name in PARTS if name != "unlabeled"}
-    parts["train"] = Images.join([parts["train"], labelled[~np.isin(labelled.labels, [UNKNOWN, DROP])]])
-    parts["negatives"] = Images.join([parts["negatives"], labelled[labelled.labels == UNKNOWN]])
+    parts["train"] = Samples.join([parts["train"], labelled[~np.isin(labelled.labels, [UNKNOWN, DROP])]])
+    parts["negatives"] = Samples.join([parts["negatives"], labelled[labelled.labels == UNKNOWN]])
     unknown_tests = {name: images.without(labelled.digests) for name, images in splits.unknown_tests.items()}
     classes = sorted(set(parts["train"].labels.tolist()), key=natural_order)
     picked = np.union1d(splits.picked, labelled.digests)
     return _with_classes(replace(splits, **parts, unknown_tests=unknown_tests, picked=picked), classes)
 
 
-def _last_copies(images: Images) -> Images:
+def _last_copies(images: Samples) -> Samples:
     last_index = {digest: index for index, digest in enumerate(images.digests.tolist())}
     last_labels = images.labels[[last_index[digest] for digest in images.digests.tolist()]]
     if len(disputed := images[images.labels != last_labels]):
@@ -44,8 +44,8 @@ def _last_copies(images: Images) -> Images:
     return images[np.sort(list(last_index.values()))]
 
 
-def _not_tested(new: Images, splits: Splits) -> Images:
-    usable = new.without(Images.join([splits.test, *splits.unknown_tests.values()]).digests)
+def _not_tested(new: Samples, splits: Splits) -> Samples:
+    usable = new.without(Samples.join([splits.test, *splits.unknown_tests.values()]).digests)
     if not len(usable):
         raise PyrosetError("every labelled image is one that the run tests on; label others")
     if len(usable) < len(new):
@@ -53,12 +53,12 @@ def _not_tested(new: Images, splits: Splits) -> Images:
     return usable
 
 
-def _changed(new: Images, own: Images) -> Images:
+def _changed(new: Samples, own: Samples) -> Samples:
     labels = dict(zip(own.digests.tolist(), own.labels.tolist(), strict=True))
     return new[np.array([labels.get(digest, "") for digest in new.digests.tolist()]) != new.labels]
 
 
-def _tell(new: Images, labelled: Images, before: Splits) -> None:
+def _tell(new: Samples, labelled: Samples, before: Splits) -> None:
     if not len(new):
         warn("the table changes no label, since the run has them all already")
         return
@@ -68,9 +68,9 @@ def _tell(new: Images, labelled: Images, before: Splits) -> None:
         note(f"of the run's own images: {(own != DROP).sum():,} corrected, {(own == DROP).sum():,} dropped")
 
 
-def _check_classes(classes: list[str], before: Splits, new: Images, labelled: Images) -> None:
+def _check_classes(classes: list[str], before: Splits, new: Samples, labelled: Samples) -> None:
     calibrating = before.calibration if len(before.calibration) else before.train.without(before.picked)
-    validated = set(Images.join([before.tuning, calibrating]).labels.tolist())
+    validated = set(Samples.join([before.tuning, calibrating]).labels.tolist())
     if emptied := sorted(validated - set(classes)):
         raise PyrosetError(f"these labels leave the class {emptied[0]!r} with no training image")
     for name in (name for name in classes if name not in before.classes):
@@ -83,8 +83,8 @@ def _check_classes(classes: list[str], before: Splits, new: Images, labelled: Im
 
 def _with_classes(splits: Splits, classes: list[str]) -> Splits:
     """Test images of a class that has just become known are no longer unknowns."""
-    others = splits.unknown_tests.get(OTHER_CLASSES, NO_IMAGES)
-    test = Images.join([splits.test, others])
+    others = splits.unknown_tests.get(OTHER_CLASSES, NO_SAMPLES)
+    test = Samples.join([splits.test, others])
     unknown_tests = splits.unknown_tests | {OTHER_CLASSES: others[~np.isin(others.labels, classes)]}
     unknown_tests = {name: images for name, images in unknown_tests.items() if len(images)}
     return replace(splits, classes=classes, test=test[np.isin(test.labels, classes)], unknown_tests=unknown_tests)

@@ -19,8 +19,8 @@ from pyroset.data.splits import Splits, divide
 from pyroset.encoders.base import Encoder
 from pyroset.encoders.catalogue import ready_made_encoder, trained_encoder
 from pyroset.encoders.features import FeatureStore
+from pyroset.labelling.audit import Audit
 from pyroset.predictive.conformal import check_rate, images_needed
-from pyroset.training.auditing import Audit
 from pyroset.training.near_copies import with_groups
 from pyroset.training.settings import Settings
 

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from pyroset.base.messages import progress
-from pyroset.data.images import Images
+from pyroset.data.samples import Samples
 from pyroset.encoders.features import FeatureStore
 from pyroset.encoders.scaler import Scaler
 
@@ -24,14 +24,14 @@ class TrainSet:
         self.labels = torch.empty(capacity, dtype=torch.int64, device=encoder.device)
         self._filled = 0
 
-    def add(self, images: Images, labels: np.ndarray) -> None:
+    def add(self, images: Samples, labels: np.ndarray) -> None:
         encoder = self.features.encoder
         batch_size = 256 if encoder.device.type == "cpu" else 4096
         for start in progress(range(0, len(images), batch_size), "encoding"):
             batch = slice(start, start + batch_size)
             self.append(self.read(images[batch]), encoder.on_device(labels[batch]))
 
-    def read(self, images: Images) -> Tensor:
+    def read(self, images: Samples) -> Tensor:
         """What `append` takes: pixels, or to spare a ready-made encoder, its features."""
         encoder = self.features.encoder
         return (

@@ -13,7 +13,7 @@ from pyroset.analysis.comparison.baselines import BaselineInputs, baselines
 from pyroset.analysis.comparison.plan import entries_for
 from pyroset.analysis.comparison.trial import Trial
 from pyroset.cli.comparison_tables import comparison_tables
-from pyroset.data.inputs import as_images
+from pyroset.data.inputs import as_samples
 from pyroset.guides import MAP, SGLD
 from pyroset.report.notebook import Comparison
 from tests.synthetic import bars, blobs
@@ -200,7 +200,7 @@ def test_the_reference_holds_every_guide_against_nuts_and_is_not_sampled_twice(c
 
 def test_a_distance_is_taken_in_the_embedding_where_the_encoder_was_trained_here(robust_run):
     model, (images, _) = pyroset.load(robust_run, device="cpu")._model, bars(90, seed=5)
-    network, features = model.network, model.encoder.features(as_images(images))
+    network, features = model.network, model.encoder.features(as_samples(images))
     inputs = BaselineInputs(model.encoder, network.neck, network.class_head, features[:60], torch.arange(60) % 3)
     embedding = network.neck.embed(network.neck.scaler(features)).embedding
     scores = {name: fit().score(features[60:]) for name, fit in baselines(inputs).items() if "neighbour" in name}

@@ -9,12 +9,12 @@ from scipy import stats
 from pyroset.analysis.comparison import bootstrap
 from pyroset.analysis.comparison.leaving_out import classes_to_leave_out
 from pyroset.analysis.comparison.summary import paired_interval, standing, summarise
-from pyroset.data.inputs import as_images
+from pyroset.data.inputs import as_samples
 from pyroset.predictive import metrics
 
 
 def weights_of(count, first=0):
-    return bootstrap.image_weights(as_images(np.arange(first, first + count)[:, None] * np.ones(2)).identified())
+    return bootstrap.image_weights(as_samples(np.arange(first, first + count)[:, None] * np.ones(2)).identified())
 
 
 WEIGHTS = weights_of(200)
@@ -52,7 +52,7 @@ def test_the_interval_covers_the_test_images_where_seeds_alone_would_not():
 def test_an_image_has_the_same_weights_in_any_set_and_so_has_its_group():
     mine, shifted = WEIGHTS[100:], weights_of(200, first=100)[:100]
     np.testing.assert_allclose(mine / mine[0], shifted / shifted[0])
-    grouped = bootstrap.image_weights(as_images(np.eye(3)).identified().in_groups(["a", "a", ""]))
+    grouped = bootstrap.image_weights(as_samples(np.eye(3)).identified().in_groups(["a", "a", ""]))
     assert (grouped[0] == grouped[1]).all()
     assert (grouped[0, 1:] != grouped[2, 1:]).all()
 

@@ -14,7 +14,7 @@ import pyroset
 from pyroset import PyrosetError
 from pyroset.base.devices import mixed_precision, resolve_device, to_device, worker_device
 from pyroset.base.torch_state import seeded
-from pyroset.data.inputs import as_images
+from pyroset.data.inputs import as_samples
 from pyroset.data.synthesis import SYMMETRIES, Synthesiser
 from pyroset.guides import MeanField, PyroGuide
 from pyroset.guides.base import GUIDES
@@ -70,7 +70,7 @@ def test_the_whole_decision_is_one_graph_for_any_batch_size(run, request):
 
     pixels = torch.from_numpy(bars(200)[0][..., None])
     graph = torch.export.export(Whole(), (pixels[:5],), dynamic_shapes=({0: torch.export.Dim("images")},)).module()
-    np.testing.assert_allclose(graph(pixels), model.predict(as_images(pixels), None).probs, atol=1e-5)
+    np.testing.assert_allclose(graph(pixels), model.predict(as_samples(pixels), None).probs, atol=1e-5)
 
 
 @pytest.mark.parametrize("kind", ["point", "dropout", "meanfield"])

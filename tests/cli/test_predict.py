@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from pyroset.data.inputs import as_images
+from pyroset.data.inputs import as_samples
 from pyroset.deploy import batch
 from pyroset.model.storage import read_model
 from tests.synthetic import bars, speckles
@@ -56,7 +56,7 @@ def test_errors_keep_their_rows_while_the_batch_size_follows_free_memory(robust_
     paths = sorted(map(str, Path("new").rglob("*.png")))
     monkeypatch.setattr("pyroset.model.network.batch_size_for", lambda *_: next(sizes))
     Path(paths[-1]).write_bytes(b"")
-    prediction, errors = model.predict_readable(as_images(paths), None)
+    prediction, errors = model.predict_readable(as_samples(paths), None)
     assert (list(errors), len(prediction)) == ([len(paths) - 1], len(paths) - 1)
 
 

@@ -11,7 +11,7 @@ from PIL import Image, ImageOps
 
 from pyroset import PyrosetError, PyrosetWarning
 from pyroset.data import decoding
-from pyroset.data.inputs import as_images
+from pyroset.data.inputs import as_samples
 from pyroset.data.pixels import Frame
 from pyroset.data.sources import read_inputs
 from tests.data.folders import encoded, noise
@@ -25,7 +25,7 @@ def read_picture(source):
 
 
 def assert_same(first, second):
-    first, second = as_images(first), as_images(second)
+    first, second = as_samples(first), as_samples(second)
     for frame in FRAMES:
         np.testing.assert_array_equal(first.read(frame), second.read(frame))
     np.testing.assert_array_equal(first.identified().digests, second.identified().digests)
@@ -103,7 +103,7 @@ def test_exif_orientation_is_applied_once(tmp_path, suffix):
 )
 def test_bad_arrays_are_refused_with_the_cause(batch, message):
     with pytest.raises(PyrosetError, match=message):
-        as_images(batch).read(Frame(8, 8, 1))
+        as_samples(batch).read(Frame(8, 8, 1))
 
 
 def test_the_pixel_limit_is_stated(tmp_path, monkeypatch):
@@ -157,7 +157,7 @@ def test_postscript_is_never_run():
 @pytest.mark.parametrize("kind", ["TIFF", "GIF", "WEBP", "PNG"])
 def test_further_pages_draw_one_warning(kind):
     pages = [Image.fromarray(x) for x in noise(19, 1, GREY.shape)]
-    images = as_images([encoded(GREY, kind, save_all=True, append_images=pages, lossless=True)])
+    images = as_samples([encoded(GREY, kind, save_all=True, append_images=pages, lossless=True)])
     with pytest.warns(PyrosetWarning, match=r"images\[0\] has 20 pages or frames, and only the first") as warned:
         assert_same(images, GREY[None])
     assert len(warned) == 1
@@ -201,7 +201,7 @@ def test_pngsuite(real_data):
 
 @pytest.mark.real_data
 def test_real_jpegs(real_data):
-    scenes = as_images(sorted((real_data / "formats/exif").glob("*.jpg"))).read(Frame(32, 32, 3)).astype(float)
+    scenes = as_samples(sorted((real_data / "formats/exif").glob("*.jpg"))).read(Frame(32, 32, 3)).astype(float)
     assert len(scenes) == 8
     assert np.abs(scenes - scenes[0]).mean((1, 2, 3)).max() < 3
     folder = real_data / "formats/jpeg"

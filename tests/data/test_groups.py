@@ -11,7 +11,7 @@ from pyroset.base.torch_state import seeded
 from pyroset.data import groups
 from pyroset.data.dataset import Dataset, clean
 from pyroset.data.groups import assign_folds, with_near_copies_grouped
-from pyroset.data.inputs import as_images
+from pyroset.data.inputs import as_samples
 from pyroset.data.location import Location
 from pyroset.data.splits import HoldOut, divide
 from pyroset.training.near_copies import group_near_copies
@@ -19,7 +19,7 @@ from tests.data.folders import save_tree
 
 
 def labelled(points, labels):
-    return as_images(points).labelled(np.asarray(labels).astype(str)).identified()
+    return as_samples(points).labelled(np.asarray(labels).astype(str)).identified()
 
 
 def find(images):

@@ -7,7 +7,7 @@ import torch
 
 import pyroset
 from pyroset import PyrosetError
-from pyroset.data.inputs import as_images, as_labels
+from pyroset.data.inputs import as_labels, as_samples
 from pyroset.data.pixels import Frame
 from pyroset.guides import MAP
 from tests.data.folders import encoded, noise, save_images
@@ -24,8 +24,8 @@ def just_written(pixels):
 
 @pytest.mark.parametrize("form", [encoded, lambda x: bytearray(encoded(x)), just_written])
 def test_a_file_s_bytes_are_an_image_alone_or_in_a_list(form):
-    np.testing.assert_array_equal(as_images([form(x) for x in PIXELS]).read(Frame(8, 8, 1))[..., 0], PIXELS)
-    np.testing.assert_array_equal(as_images(form(PIXELS[0])).read(Frame(8, 8, 1))[..., 0], PIXELS[:1])
+    np.testing.assert_array_equal(as_samples([form(x) for x in PIXELS]).read(Frame(8, 8, 1))[..., 0], PIXELS)
+    np.testing.assert_array_equal(as_samples(form(PIXELS[0])).read(Frame(8, 8, 1))[..., 0], PIXELS[:1])
 
 
 def test_open_files_and_columns_of_paths(tmp_path):
@@ -33,11 +33,11 @@ def test_open_files_and_columns_of_paths(tmp_path):
     table = pd.DataFrame({"path": map(str, paths)}, index=[7, 3])
     with paths[0].open("rb") as file:
         for form in ([file, paths[1]], table["path"], table):
-            np.testing.assert_array_equal(as_images(form).read(Frame(8, 8, 1))[..., 0], PIXELS)
+            np.testing.assert_array_equal(as_samples(form).read(Frame(8, 8, 1))[..., 0], PIXELS)
     with paths[0].open() as text, pytest.raises(PyrosetError, match="binary mode"):
-        as_images([text])
+        as_samples([text])
     with pytest.raises(PyrosetError, match=r"images\[1\]: not an image"):
-        as_images([encoded(PIXELS[0]), b"<html>"]).read(Frame(8, 8, 1))
+        as_samples([encoded(PIXELS[0]), b"<html>"]).read(Frame(8, 8, 1))
 
 
 def test_a_data_frame_is_features_whose_columns_are_matched_by_name(tmp_path):

@@ -11,7 +11,7 @@ from PIL import ExifTags, Image
 
 from pyroset.data import kept
 from pyroset.data.decoding import decode, shrink_factor
-from pyroset.data.inputs import as_images
+from pyroset.data.inputs import as_samples
 from pyroset.data.pixels import Frame
 from pyroset.data.scale import InputScale
 from tests.data.folders import encoded, noise, save_images
@@ -41,7 +41,7 @@ def test_a_jpeg_shrinks_as_its_pixels_would_and_keeps_its_full_size(orientation,
 
 
 def test_a_lossless_file_a_pil_image_and_an_array_agree_and_a_full_size_scale_is_not_shrunk():
-    forms = [as_images(x).identified() for x in ([encoded(PHOTO, "BMP")], [Image.fromarray(PHOTO)], PHOTO[None])]
+    forms = [as_samples(x).identified() for x in ([encoded(PHOTO, "BMP")], [Image.fromarray(PHOTO)], PHOTO[None])]
     whole = FRAME.fit(Image.fromarray(PHOTO))
     for images in forms:
         np.testing.assert_array_equal(images.read(FRAME), forms[0].read(FRAME))
@@ -52,7 +52,7 @@ def test_a_lossless_file_a_pil_image_and_an_array_agree_and_a_full_size_scale_is
 @pytest.mark.parametrize("frame", [FRAME, Frame(700, 700, 3)])
 def test_a_kept_picture_reads_as_a_fresh_one(frame):
     content = encoded(PHOTO, "JPEG")
-    np.testing.assert_array_equal(as_images([content]).identified().read(frame), as_images([content]).read(frame))
+    np.testing.assert_array_equal(as_samples([content]).identified().read(frame), as_samples([content]).read(frame))
 
 
 @pytest.mark.parametrize(
@@ -60,7 +60,7 @@ def test_a_kept_picture_reads_as_a_fresh_one(frame):
 )
 def test_pictures_are_kept_only_if_wanted_and_while_there_is_room(tmp_path, monkeypatch, room, will_read, is_kept):
     monkeypatch.setattr(kept, "MAX_BYTES", room)
-    images = as_images(paths := save_images(tmp_path, noise(1))).identified(will_read=will_read)
+    images = as_samples(paths := save_images(tmp_path, noise(1))).identified(will_read=will_read)
     paths[0].unlink()
     assert (not images.read_what_can_be(FRAME).errors) == is_kept
 
@@ -68,7 +68,7 @@ def test_pictures_are_kept_only_if_wanted_and_while_there_is_room(tmp_path, monk
 @given(st.lists(st.booleans(), max_size=12), st.integers(1, 5))
 def test_reading_ahead_keeps_the_order_and_the_errors(is_readable, batch_size):
     pixels = noise(len(is_readable))
-    images = as_images([encoded(x) if is_good else b"" for x, is_good in zip(pixels, is_readable, strict=True)])
+    images = as_samples([encoded(x) if is_good else b"" for x, is_good in zip(pixels, is_readable, strict=True)])
     batches = list(images.read_ahead(Frame(8, 8, 1), batch_size, ""))
     failed = [batch_size * number + position for number, batch in enumerate(batches) for position in batch.errors]
     assert failed == [position for position, is_good in enumerate(is_readable) if not is_good]
@@ -77,7 +77,7 @@ def test_reading_ahead_keeps_the_order_and_the_errors(is_readable, batch_size):
 
 def test_reading_that_is_given_up_leaves_no_thread():
     before = threading.active_count()
-    batches = as_images([encoded(x) for x in noise(50)]).read_ahead(Frame(8, 8, 1), 2, "")
+    batches = as_samples([encoded(x) for x in noise(50)]).read_ahead(Frame(8, 8, 1), 2, "")
     next(batches)
     assert threading.active_count() > before
     batches.close()

@@ -9,7 +9,7 @@ from PIL import Image
 import pyroset
 from pyroset import PyrosetError, PyrosetWarning
 from pyroset.data.dataset import Dataset, clean
-from pyroset.data.inputs import as_images
+from pyroset.data.inputs import as_samples
 from pyroset.data.location import Location
 from pyroset.data.pixels import Frame, to_bytes
 from pyroset.data.scale import InputScale
@@ -28,7 +28,7 @@ def deepen(pixels, bits):
 
 
 def cleaned(images):
-    return clean(Dataset("x", as_images(images).labelled("a")))
+    return clean(Dataset("x", as_samples(images).labelled("a")))
 
 
 def netpbm(pixels):

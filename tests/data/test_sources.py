@@ -6,7 +6,7 @@ import pytest
 
 from pyroset import PyrosetError, PyrosetWarning
 from pyroset.data.dataset import Dataset, clean
-from pyroset.data.inputs import as_images
+from pyroset.data.inputs import as_samples
 from pyroset.data.location import Location
 from pyroset.data.pixels import Frame
 from pyroset.data.sources import read_inputs
@@ -99,7 +99,7 @@ def test_a_doubtful_layout_draws_a_warning(tmp_path, names, message, expected):
 
 
 def named(*names):
-    return clean(Dataset("x", as_images(noise(5 * len(names))).labelled(np.repeat(names, 5)))).classes
+    return clean(Dataset("x", as_samples(noise(5 * len(names))).labelled(np.repeat(names, 5)))).classes
 
 
 @pytest.mark.parametrize("names", [("Cat", "cat"), ("sea lion", "Sea_Lion"), ("type1", "type 1"), ("07", "7.0")])

@@ -7,14 +7,14 @@ from hypothesis import strategies as st
 
 from pyroset import PyrosetError, PyrosetWarning
 from pyroset.data.dataset import Dataset
-from pyroset.data.images import Images
-from pyroset.data.inputs import as_images
+from pyroset.data.inputs import as_samples
 from pyroset.data.location import Location
+from pyroset.data.samples import Samples
 from pyroset.data.splits import split
 from tests.data.folders import noise, save_images
 
 PIXELS, LABELS = noise(120), np.array(["a", "b", "unknown"] * 40)
-IMAGES = as_images(PIXELS).labelled(LABELS).identified()
+IMAGES = as_samples(PIXELS).labelled(LABELS).identified()
 
 
 def members(splits):
@@ -77,11 +77,11 @@ def test_an_unreadable_file_is_named_and_skipped_but_a_bad_array_is_refused(tmp_
     floats = PIXELS / 255
     floats[7, 0, 0] = np.nan
     with pytest.raises(PyrosetError, match=r"images\[7\]: some pixels are NaN"):
-        split(Dataset("x", as_images(floats).labelled(LABELS)), 0, hold_out_test=True)
+        split(Dataset("x", as_samples(floats).labelled(LABELS)), 0, hold_out_test=True)
 
 
 def three_classes(count, seed):
-    return as_images(noise(count, seed)).labelled(np.array(["a", "b", "c"])[np.arange(count) % 3])
+    return as_samples(noise(count, seed)).labelled(np.array(["a", "b", "c"])[np.arange(count) % 3])
 
 
 @pytest.mark.parametrize(
@@ -91,22 +91,22 @@ def three_classes(count, seed):
         (three_classes(1, 1), "only 1 images"),
         (three_classes(30, 1)[::3], "only 10 images"),
         (three_classes(270, 1)[::3], "0 of its 90 images in the class 'b'"),
-        (Images.join([three_classes(270, 1)[::3], three_classes(9, 2)]), "3 of its 99 images in the class 'b'"),
+        (Samples.join([three_classes(270, 1)[::3], three_classes(9, 2)]), "3 of its 99 images in the class 'b'"),
     ],
 )
 def test_a_validation_split_that_is_small_or_lopsided_is_topped_up_to_a_fifth_of_each_class(val, shortfall):
     train = three_classes(300, 0)
     with pytest.warns(PyrosetWarning, match=f"{shortfall}, so it is topped up"):
         splits = split(Dataset("x", train, val), 0, hold_out_test=False)
-    held_out, everything = Images.join([splits.tuning, splits.calibration]), Images.join([train, val]).identified()
+    held_out, everything = Samples.join([splits.tuning, splits.calibration]), Samples.join([train, val]).identified()
     for name in "abc":
         assert abs((splits.calibration.labels == name).sum() - (everything.labels == name).sum() / 10) <= 1.5
-    assert sorted(Images.join([splits.train, held_out]).digests) == sorted(everything.digests)
+    assert sorted(Samples.join([splits.train, held_out]).digests) == sorted(everything.digests)
     given = val.identified()
     assert np.isin(given.digests, held_out.digests).sum() >= min(len(given), (held_out.labels == "a").sum())
 
 
 def test_a_sound_validation_split_is_left_alone_even_if_training_is_unbalanced():
-    train = Images.join([three_classes(30, 0), three_classes(600, 2).labelled("a")])
+    train = Samples.join([three_classes(30, 0), three_classes(600, 2).labelled("a")])
     splits = split(Dataset("x", train, three_classes(201, 1)), 0, hold_out_test=False)
     assert (len(splits.train), len(splits.tuning), len(splits.calibration)) == (630, 100, 101)

@@ -10,7 +10,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import pyroset
-from pyroset.sklearn import OpenSetEstimator
+from pyroset.deploy.estimator import OpenSetEstimator
 from tests.data.folders import save_images
 from tests.synthetic import bars, blobs, speckles
 

@@ -19,7 +19,7 @@ from PIL import ExifTags, Image
 from torch import nn
 
 import pyroset
-from pyroset.data.inputs import as_images
+from pyroset.data.inputs import as_samples
 from pyroset.deploy import exporting, onnx_graph
 from pyroset.model.classifier import fitted_model
 from pyroset.predictive import conformal
@@ -44,7 +44,7 @@ def assert_answers_alike(path, model, images, values=None):
     """Alone, and in a batch."""
     if values is None:
         inner = fitted_model(model)
-        values = as_images(images).with_scale(inner.input_scale).read(inner.encoder.frame)
+        values = as_samples(images).with_scale(inner.input_scale).read(inner.encoder.frame)
     expected = model.predict(images)
     for count in (1, len(values)):
         found = run(path, values[:count])

@@ -205,10 +205,6 @@ def test_a_client_that_is_still_sending_sees_an_early_answer(serve, connection):
         client("/predict", iter([body]), headers, status=503)
 
 
-def test_the_review_page_lets_its_refusal_be_seen_too(review):
-    Client(review(wait=False)[1])("/labels", bytes(32 << 20), {"Connection": "close"}, status=403)
-
-
 def test_a_refused_body_that_never_ends_is_not_waited_for(serve, monkeypatch):
     monkeypatch.setattr(listening, "SECONDS_TO_LINGER", 0.05)
     with socket.create_connection(("127.0.0.1", serve().port), 60) as sender:

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import pyroset
 from pyroset import PyrosetWarning
-from pyroset.data.inputs import as_images
+from pyroset.data.inputs import as_samples
 from pyroset.data.pixels import Frame
 from pyroset.encoders import choosing
 from pyroset.encoders.catalogue import EncoderSettings
@@ -56,7 +56,7 @@ def test_a_frame_has_whole_patches_and_costs_no_more_than_its_square(aspect, sid
     ("n_portraits", "shape"), [(0, (168, 294)), (2, (168, 294)), (5, (224, 224)), (10, (294, 168))]
 )
 def test_the_frame_follows_the_typical_shape(n_portraits, shape):
-    images = as_images([*noise(n_portraits, 16, 9, 3), *noise(10 - n_portraits, 9, 16, 3)]).identified()
+    images = as_samples([*noise(n_portraits, 16, 9, 3), *noise(10 - n_portraits, 9, 16, 3)]).identified()
     assert TypicalShape.of(images).frame_like_square(224, 14).shape[:2] == shape
 
 

@@ -15,7 +15,7 @@ from pyroset import PyrosetError, PyrosetWarning
 from pyroset.base import messages
 from pyroset.base.devices import CPU, has_fast_bfloat16
 from pyroset.data.dataset import Dataset
-from pyroset.data.inputs import as_images, as_labels
+from pyroset.data.inputs import as_labels, as_samples
 from pyroset.encoders.choosing import fetch_pretrained
 from pyroset.encoders.pretrained import Pretrained
 from pyroset.runs.run import Run
@@ -73,7 +73,7 @@ def test_a_whole_run_decodes_and_encodes_each_image_once_even_with_no_cache(
 
 def test_an_interrupted_encoding_goes_on_from_the_cache(tiny_dinov2, seen, monkeypatch):
     monkeypatch.setattr(Pretrained, "batch_size", 8)
-    encoder, images = fetch_pretrained(tiny_dinov2, SQUARE, None), as_images(noise(80, 28, 28, 3, seed=5))
+    encoder, images = fetch_pretrained(tiny_dinov2, SQUARE, None), as_samples(noise(80, 28, 28, 3, seed=5))
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
         forward = Pretrained.forward
 
@@ -100,7 +100,7 @@ def test_the_time_left_is_noted_where_there_is_no_terminal(monkeypatch, caplog):
 @pytest.mark.usefixtures("quiet", "has_bfloat16")
 def test_training_takes_bfloat16_features_and_held_out_images_those_of_predict(tiny_dinov2):
     settings = Settings.of("map", encoder=tiny_dinov2, options=["guide.min_steps=30", "recipe.cross_fit=false"])
-    start = set_up(Dataset("", as_images(IMAGES).labelled(as_labels(LABELS))), settings, CPU, hold_out_test=False)
+    start = set_up(Dataset("", as_samples(IMAGES).labelled(as_labels(LABELS))), settings, CPU, hold_out_test=False)
     fit, splits = fit_model(start, settings), start.splits
     exact, fast = fit.data.features.exact(splits.train), fit.data.features.for_training(splits.train)
     assert 1e-4 < (fast - exact).norm() / exact.norm() < 0.05

@@ -9,7 +9,7 @@ from safetensors.torch import save_file
 from pyroset.base.devices import CPU
 from pyroset.base.torch_state import seeded
 from pyroset.data.dataset import Dataset
-from pyroset.data.inputs import as_images, as_labels
+from pyroset.data.inputs import as_labels, as_samples
 from pyroset.data.splits import split
 from pyroset.encoders.catalogue import ready_made_encoder, trained_encoder
 from pyroset.encoders.framing import TypicalShape
@@ -20,7 +20,7 @@ QUICK = {"guide": "map", "draws": 2, "options": {"guide.min_steps": 40, "guide.l
 
 
 def splits_of(images, labels):
-    return split(Dataset("test", as_images(images).labelled(as_labels(labels))), 0, hold_out_test=False)
+    return split(Dataset("test", as_samples(images).labelled(as_labels(labels))), 0, hold_out_test=False)
 
 
 def make_encoder(settings, splits):

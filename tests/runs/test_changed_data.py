@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import pyroset
 from pyroset.data.dataset import Dataset, clean
-from pyroset.data.inputs import as_images
+from pyroset.data.inputs import as_samples
 from pyroset.data.splits import split
 from pyroset.runs.run import Run
 from pyroset.training.changed_data import Remembered, divide_as_before
@@ -88,7 +88,7 @@ def test_a_class_can_be_removed(cli):
 
 
 def test_no_change_lets_an_image_into_two_parts_or_from_training_into_calibration(quiet):
-    images = as_images(noise(160)).labelled(np.array(["a", "b", "c", "unknown"] * 40)).identified()
+    images = as_samples(noise(160)).labelled(np.array(["a", "b", "c", "unknown"] * 40)).identified()
     first = split(Dataset("x", images[:120]), 0, hold_out_test=True)
     memory = {x: Remembered(name, "", "") for name, part in first.parts().items() for x in part.digests.tolist()}
 

@@ -11,7 +11,7 @@ import pyroset
 from pyroset import PyrosetError, PyrosetWarning
 from pyroset.base.devices import CPU
 from pyroset.data.dataset import Dataset
-from pyroset.data.inputs import as_images
+from pyroset.data.inputs import as_samples
 from pyroset.guides import MAP
 from pyroset.predictive.metrics import auroc
 from pyroset.training import forecast
@@ -62,7 +62,7 @@ def test_near_copies_are_counted_and_do_not_shrink_the_threshold(caplog):
 
 def test_shifted_pictures_are_near_copies():
     pictures = speckles(30)
-    images = as_images(np.r_[pictures, np.roll(pictures, 1, 2)]).labelled("x").identified()
+    images = as_samples(np.r_[pictures, np.roll(pictures, 1, 2)]).labelled("x").identified()
     ids = group_near_copies(images, None).group_ids
     assert (ids[:30] == ids[30:]).all()
     assert len({*ids}) == 30
@@ -144,7 +144,7 @@ def test_no_fit_sees_what_it_then_scores(monkeypatch):
     monkeypatch.setattr(CrossFitting, "rehearse", check)
     images, labels = bars(60)
     prepare(
-        Dataset("", as_images(images).labelled(labels)),
+        Dataset("", as_samples(images).labelled(labels)),
         "encoder.epochs=1",
         "recipe.near_copies=false",
         encoder="autoencoder",
@@ -177,7 +177,7 @@ def test_the_forecast_is_near_what_a_new_class_gives(closeness):
 def test_the_forecasts_heads_never_learn_from_the_classes_that_they_score(monkeypatch):
     features, labels = blobs(120, classes=4)
     data, learnt_from, make_task = (
-        prepare(Dataset("", as_images(features).labelled(labels.astype(str)))),
+        prepare(Dataset("", as_samples(features).labelled(labels.astype(str)))),
         [],
         forecast.set_head_task,
     )
@@ -243,14 +243,14 @@ def test_two_classes_and_no_negative_of_any_kind_rest_on_the_prior():
 
 def test_fresh_wide_features_score_as_out_of_fold_ones_do():
     (features, labels), fresh = blobs(60, width=1500), torch.from_numpy(blobs(200, seed=1, width=1500)[0])
-    neck = prepare(Dataset("", as_images(features).labelled(labels.astype(str)))).neck
+    neck = prepare(Dataset("", as_samples(features).labelled(labels.astype(str)))).neck
     assert neck(fresh).novelty_scores.median(0).values.max() < 0.6
 
 
 def test_near_copies_among_the_negatives_are_not_tested_on():
     (features, labels), random = blobs(60, width=20), np.random.default_rng(0)
-    negatives = as_images(np.tile(random.normal(size=(15, 20)), (6, 1)) + random.normal(0, 0.02, (90, 20)))
-    data = Dataset("", as_images(features).labelled(labels.astype(str)), negatives=negatives)
+    negatives = as_samples(np.tile(random.normal(size=(15, 20)), (6, 1)) + random.normal(0, 0.02, (90, 20)))
+    data = Dataset("", as_samples(features).labelled(labels.astype(str)), negatives=negatives)
     splits = set_up(data, Settings.of(encoder="none"), CPU, hold_out_test=True).splits
     (tested,) = splits.unknown_tests.values()
     assert len(tested) == 18

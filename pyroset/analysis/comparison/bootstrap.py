@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pyroset.data.images import Images
+from pyroset.data.samples import Samples
 from pyroset.predictive.metrics import confidence_bins, log_losses, squared_errors
 
 REPLICATES = 200
@@ -16,7 +16,7 @@ _ROUNDING = 1e-9
 Measures = dict[str, np.ndarray]
 
 
-def image_weights(images: Images) -> np.ndarray:
+def image_weights(images: Samples) -> np.ndarray:
     """[N, 1 + REPLICATES] Columns sum to 1, and the first is even.
 
     They follow from an image's group, so an image has the same ones in every row and seed, as has a near-copy of it.

@@ -22,7 +22,7 @@ from pyroset.base.files import read_json, write_json
 from pyroset.base.ownership import require_unchanged, updating
 from pyroset.base.torch_state import seeded
 from pyroset.data.dataset import Dataset
-from pyroset.data.images import Images
+from pyroset.data.samples import Samples
 from pyroset.data.splits import class_indices
 from pyroset.guides.chains import describe_chains
 from pyroset.model.fitted import FittedModel
@@ -66,7 +66,7 @@ def diagnose(run: Run, *, reference: str | None = None, device: str = "auto", da
     return result
 
 
-def diagnose_on(model: FittedModel, images: Images, reference: str | None) -> tuple[Diagnosis, Tested]:
+def diagnose_on(model: FittedModel, images: Samples, reference: str | None) -> tuple[Diagnosis, Tested]:
     """On labelled `images`, which a reference also takes as its training set. The known ones' results come back too."""
     require_known_reference(reference)
     known, unknown = labelled_sets(model, images, "images")
@@ -84,7 +84,7 @@ def diagnose_on(model: FittedModel, images: Images, reference: str | None) -> tu
     numbers = {"quality": quality.measure(tested), "chains": model.provenance.get("chains", {}), "reference": None}
     if reference:
         splits = nuts_reference.splits_as_in_fit(
-            model, Dataset("images", known, negatives=Images.join(unknown.values()))
+            model, Dataset("images", known, negatives=Samples.join(unknown.values()))
         )
         numbers["reference"], _ = nuts_reference.measure(model, model.provenance.get("facts", {}), splits, probes)
     return _with_findings(model, probes, list(unknown), numbers)[0], tested[0]

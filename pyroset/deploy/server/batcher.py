@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from pyroset.data.images import Images
+from pyroset.data.samples import Samples
 from pyroset.data.stores import Framed
 from pyroset.deploy.batch import Row, predicted_cells
 from pyroset.model.fitted import FittedModel
@@ -28,8 +28,8 @@ class _Job(NamedTuple):
     answer: Future[list[Row]]
 
 
-def as_framed(model: FittedModel, pixels: list[np.ndarray]) -> Images:
-    return Images.of(Framed(np.stack(pixels), "request").with_scale(model.input_scale))
+def as_framed(model: FittedModel, pixels: list[np.ndarray]) -> Samples:
+    return Samples.of(Framed(np.stack(pixels), "request").with_scale(model.input_scale))
 
 
 class Batcher:

@@ -12,7 +12,7 @@ from pyroset.base.batches import in_batches
 from pyroset.base.devices import CPU
 from pyroset.base.torch_state import seeded
 from pyroset.data.dataset import Dataset
-from pyroset.data.images import NO_IMAGES, Images
+from pyroset.data.samples import NO_SAMPLES, Samples
 from pyroset.data.splits import HoldOut, Splits
 from pyroset.encoders.base import Encoder
 from pyroset.encoders.features import FeatureStore
@@ -48,14 +48,14 @@ class HeadTask:
 class Calibration(NamedTuple):
     inputs: Tensor
     """[n, width] Of the set head."""
-    images: Images
+    images: Samples
     class_inputs: Tensor | None = None
     """[n, width] Of the class head, if the model never saw the images."""
     class_support: Tensor | None = None
     """[n, K] Otherwise. It is then out of fold, as `inputs` are."""
 
     @classmethod
-    def held_out(cls, exact: Callable[[Images], Tensor], neck: Neck, splits: Splits) -> Self:
+    def held_out(cls, exact: Callable[[Samples], Tensor], neck: Neck, splits: Splits) -> Self:
         inputs = in_batches(neck, exact(splits.calibration), 256)
         return cls(inputs.set_head, splits.calibration, class_inputs=inputs.class_head)
 
@@ -75,10 +75,10 @@ class TrainingData:
     """What `set_task` was made from, if that was cross-fitting."""
     patches: FittedBank | None = None
     heat_scale: HeatScale | None = None
-    set_aside: Images = NO_IMAGES
+    set_aside: Samples = NO_SAMPLES
     """Known images that took no part, since the audit is sure that their label is wrong."""
 
-    def exact(self, images: Images) -> Tensor:
+    def exact(self, images: Samples) -> Tensor:
         """What the network takes, as `predict` computes it."""
         return (self.patches if self.patches and self.neck.reads_patch_score else self.features).exact(images)
 
@@ -113,7 +113,7 @@ class Recipe(ABC):
         """Whether the images that the audit is sure are wrong neither train nor calibrate."""
         return False
 
-    def check_negatives(self, negatives: Images) -> None:  # noqa: B027
+    def check_negatives(self, negatives: Samples) -> None:  # noqa: B027
         """Refuse, before any training, data that the recipe cannot use."""
 
     def hold_out(self, data: Dataset, *, encoder_learns_labels: bool) -> HoldOut:
@@ -135,8 +135,8 @@ class Recipe(ABC):
         """Fit the neck and the patch bank, and make each head's training set."""
         encoder = features.encoder
         with seeded(seed, encoder.device):
-            tested = Images.join([splits.calibration, splits.test, *splits.unknown_tests.values()])
-            features.prepare(Images.join([splits.train, splits.tuning, splits.negatives]), exact=tested)
+            tested = Samples.join([splits.calibration, splits.test, *splits.unknown_tests.values()])
+            features.prepare(Samples.join([splits.train, splits.tuning, splits.negatives]), exact=tested)
             sample = splits.train[splits.train.random_order[:_SCALER_IMAGES]]
             scaler = Scaler.fit(features.for_training(sample), share_unit=encoder.features_share_unit)
             for_scores, patches = self.scores_patches(splits.classes, encoder), None

@@ -2,7 +2,7 @@
 
 import torch
 
-from pyroset.data.images import Images
+from pyroset.data.samples import Samples
 from pyroset.data.splits import class_indices
 from pyroset.guides.head import NetworkHead
 from pyroset.model.novelty import NoveltyScores
@@ -16,7 +16,7 @@ _REDUNDANT_WIDTH = 256  # from here, half the features can be dropped
 
 @torch.no_grad()
 def class_head_task(
-    neck: NoveltyScores, examples: Examples, tuning: Images, classes: list[str], *, heteroscedastic: bool
+    neck: NoveltyScores, examples: Examples, tuning: Samples, classes: list[str], *, heteroscedastic: bool
 ) -> HeadTask:
     """It also gives the `neck` its feature weights, if it needs them.
 

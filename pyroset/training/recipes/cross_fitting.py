@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pyroset.base.batches import in_batches
-from pyroset.data.images import Images
+from pyroset.data.samples import Samples
 from pyroset.data.synthesis import Synthesiser
 from pyroset.encoders.scaler import Scaler
 from pyroset.model.novelty import NoveltyScores
@@ -68,7 +68,7 @@ class Rehearsal(NamedTuple):
 class CrossFitting:
     examples: Examples
     synthesiser: Synthesiser
-    images: Images
+    images: Samples
     """The examples' sources, of which the next two are."""
     targets: np.ndarray
     folds: np.ndarray
@@ -144,7 +144,7 @@ class CrossFitting:
         return rehearsal._replace(class_support=support)
 
     def with_patch_scores(
-        self, features: Rehearsal, known: Images, left_out: Images, labelled: Images, hidden: Images
+        self, features: Rehearsal, known: Samples, left_out: Samples, labelled: Samples, hidden: Samples
     ) -> Rehearsal:
         """By a bank that lacks the `hidden` images. Known images with a local flaw join the synthetic negatives."""
         if (patches := self.patches) is None:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pyroset.base.messages import note, progress
 from pyroset.data.groups import by_value, in_turns
-from pyroset.data.images import Images
+from pyroset.data.samples import Samples
 from pyroset.data.splits import class_indices
 from pyroset.data.synthesis import Synthesiser, choose_partners
 from pyroset.encoders.base import Encoder
@@ -66,7 +66,7 @@ class Examples:
         return shuffled[torch.from_numpy(in_turns(shuffled.targets.cpu().numpy())[:count])]
 
 
-def fit_synthesiser(encoder: Encoder, scaler: Scaler, known: Images, classes: list[str]) -> Synthesiser:
+def fit_synthesiser(encoder: Encoder, scaler: Scaler, known: Samples, classes: list[str]) -> Synthesiser:
     if encoder.is_ready_made:  # its negatives are made from features, which have no symmetries
         return Synthesiser(len(classes), extrapolates=encoder.frame is None)
     sample = known[known.random_order[:_SYMMETRY_IMAGES]]
@@ -81,7 +81,7 @@ def make_examples(
     features: FeatureStore,
     scaler: Scaler,
     synthesiser: Synthesiser,
-    images: Images,
+    images: Samples,
     targets: np.ndarray,
     *,
     augment: bool,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pyroset.base.errors import PyrosetError
-from pyroset.data.images import Images
+from pyroset.data.samples import Samples
 from pyroset.data.splits import Splits, class_indices
 from pyroset.encoders.features import FeatureStore
 from pyroset.encoders.scaler import Scaler
@@ -20,7 +20,7 @@ from pyroset.training.train_set import TrainSet
 class Paper(Recipe):
     name = "paper"
 
-    def check_negatives(self, negatives: Images) -> None:
+    def check_negatives(self, negatives: Samples) -> None:
         if not len(negatives):
             raise PyrosetError(
                 "the paper's recipe needs negatives: give images of no class as unknown, or use the robust recipe"

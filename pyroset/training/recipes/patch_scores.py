@@ -12,7 +12,7 @@ from pyroset.base.messages import progress
 from pyroset.base.torch_state import seeded
 from pyroset.data.flaws import with_flaws
 from pyroset.data.groups import evenly_by_class
-from pyroset.data.images import Images
+from pyroset.data.samples import Samples
 from pyroset.encoders.features import FeatureStore
 from pyroset.model.patch_bank import HeatScale, PatchBank, smoothed
 from pyroset.training.recipes.coreset import coreset
@@ -27,13 +27,13 @@ _SCALE_IMAGES, _BATCH_SIZE = 256, 8
 class FittedBank:
     bank: PatchBank
     store: FeatureStore
-    sources: Images
+    sources: Samples
     """The images that its patches were chosen from."""
     origins: np.ndarray
     """[M] Which of them each patch is from."""
 
     @classmethod
-    def fit(cls, store: FeatureStore, known: Images, seed: int, *, for_scores: bool) -> Self:
+    def fit(cls, store: FeatureStore, known: Samples, seed: int, *, for_scores: bool) -> Self:
         n_images, n_patches = _FOR_SCORES if for_scores else _FOR_MAPS
         sources, width = evenly_by_class(known), (first := next(store.patches(known[:1]))).shape[3]
         sources = sources[: max(2, min(n_images, _MAX_CANDIDATE_VALUES // first.numel()))]
@@ -53,22 +53,22 @@ class FittedBank:
         pairs = progress(zip(patches, groups, strict=False), "scaling heat maps", len(images))
         return HeatScale.of(smoothed(torch.cat([self._distances(x, groups == group) for x, group in pairs])))
 
-    def with_scores(self, features: Tensor, images: Images, hidden: Images | None = None) -> Tensor:
+    def with_scores(self, features: Tensor, images: Samples, hidden: Samples | None = None) -> Tensor:
         """The `images`' `features`, and last their patch scores against a bank that lacks the `hidden` images."""
         is_hidden = self._is_among(hidden)
         scores = [self.bank.score(self._distances(x, is_hidden)) for x in self.store.patches(images)]
         return torch.column_stack([features, torch.cat(scores)]) if scores else F.pad(features, (0, 1))
 
-    def exact(self, images: Images) -> Tensor:
+    def exact(self, images: Samples) -> Tensor:
         """[N, D + 1] as `predict` computes them."""
         scores = [self.bank.score(self._distances(x)) for x in self.store.patches(images, exact=True)]
         return torch.column_stack([self.store.exact(images), torch.cat(scores)])
 
-    def distances(self, images: Images) -> Tensor:
+    def distances(self, images: Samples) -> Tensor:
         """[N, h, w] smoothed, as `explain` computes them."""
         return smoothed(torch.cat([self._distances(x) for x in self.store.patches(images, exact=True)]))
 
-    def flawed(self, images: Images, hidden: Images | None = None) -> Tensor:
+    def flawed(self, images: Samples, hidden: Samples | None = None) -> Tensor:
         """[N, D + 1] As `with_scores`, for each image with a local flaw."""
         encoder, found = self.store.encoder, []
         for batch in images.batches(_BATCH_SIZE):
@@ -78,7 +78,7 @@ class FittedBank:
             found.append(torch.column_stack([features, scores]))
         return torch.cat(found)
 
-    def _is_among(self, images: Images | None) -> np.ndarray | None:
+    def _is_among(self, images: Samples | None) -> np.ndarray | None:
         return None if images is None else np.isin(self.sources.digests, images.digests)
 
     def _distances(self, patches: Tensor, is_hidden: np.ndarray | None = None) -> Tensor:

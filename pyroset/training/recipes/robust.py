@@ -11,7 +11,7 @@ from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import progress
 from pyroset.data.dataset import Dataset
 from pyroset.data.groups import assign_folds
-from pyroset.data.images import NO_IMAGES, Images
+from pyroset.data.samples import NO_SAMPLES, Samples
 from pyroset.data.splits import HoldOut, Splits, class_indices, default_hold_out
 from pyroset.encoders.base import Encoder
 from pyroset.encoders.features import FeatureStore
@@ -88,7 +88,7 @@ class Robust(Recipe):
     ) -> TrainingData:
         encoder, classes, random = features.encoder, splits.classes, np.random.default_rng(torch.initial_seed())
         if not encoder.learns_labels and len(splits.tuning) < _ENOUGH_TUNING:
-            splits = replace(splits, train=Images.join([splits.train, splits.tuning]), tuning=NO_IMAGES)
+            splits = replace(splits, train=Samples.join([splits.train, splits.tuning]), tuning=NO_SAMPLES)
         fitting = self._cross_fitting(features, scaler, splits, patches, random)
         neck, losses = fitting.fit_scores(fitting.examples, thorough=len(splits.tuning) > 0)
         neck.score_names = names = list(neck.raw_scores(neck.typical_input()))
@@ -129,7 +129,7 @@ class Robust(Recipe):
         patches: FittedBank | None,
         random: np.random.Generator,
     ) -> CrossFitting:
-        encoder, images = features.encoder, Images.join([splits.train, splits.negatives])
+        encoder, images = features.encoder, Samples.join([splits.train, splits.negatives])
         synthesiser = fit_synthesiser(encoder, scaler, splits.train, splits.classes)
         targets = np.full(len(images), synthesiser.negative_target)
         targets[: len(splits.train)] = class_indices(splits.train.labels, splits.classes)
@@ -155,7 +155,7 @@ def _on_tuning_images(fitting: CrossFitting, neck: NoveltyScores, splits: Splits
         labelled=features.for_training(splits.negatives[: len(tuning)]),
         known_indices=np.zeros(0, int),
     )
-    unscored = fitting.with_patch_scores(unscored, tuning, NO_IMAGES, splits.negatives[: len(tuning)], NO_IMAGES)
+    unscored = fitting.with_patch_scores(unscored, tuning, NO_SAMPLES, splits.negatives[: len(tuning)], NO_SAMPLES)
     return unscored.map(lambda x: raw_scores(neck, x, neck.score_names))
 
 

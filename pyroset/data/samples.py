@@ -25,7 +25,7 @@ _IDENTIFIED_PER_TASK = 16
 
 
 class Batch(NamedTuple):
-    images: "Images"
+    images: "Samples"
     values: np.ndarray
     """Of the readable images, as `Store.read` gives them."""
     errors: dict[int, str]
@@ -41,7 +41,7 @@ class Batch(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Images:
+class Samples:
     """N images, each at some index of some store, with a label each ("" for none)."""
 
     stores: tuple[Store, ...]
@@ -158,7 +158,7 @@ class Images:
             return
         size = ceil(min(batch_size, len(self)) / n_threads())
         tasks = (task for batch in self.batches(batch_size) for task in batch.batches(size))
-        with closing(map_in_threads(partial(Images.read_what_can_be, frame=frame), tasks)) as done:
+        with closing(map_in_threads(partial(Samples.read_what_can_be, frame=frame), tasks)) as done:
             for batch in self.batches(batch_size):
                 yield _joined(batch, list(islice(done, ceil(len(batch) / size))), frame)
 
@@ -212,7 +212,7 @@ def _no_values(frame: Frame | None) -> np.ndarray:
     return np.zeros((0, *frame.shape), np.uint8) if frame else np.zeros((0, 0), np.float32)
 
 
-def _joined(images: Images, parts: list[Batch], frame: Frame | None) -> Batch:
+def _joined(images: Samples, parts: list[Batch], frame: Frame | None) -> Batch:
     errors, start = dict[int, str](), 0
     for part in parts:
         errors |= {start + position: cause for position, cause in part.errors.items()}
@@ -223,7 +223,7 @@ def _joined(images: Images, parts: list[Batch], frame: Frame | None) -> Batch:
     return Batch(images, blocks[0] if len(blocks) == 1 else np.concatenate(blocks), errors)
 
 
-def _identify(images: Images, will_read: bool) -> Iterator[Identity | str]:
+def _identify(images: Samples, will_read: bool) -> Iterator[Identity | str]:
     """Each image's identity, or why it has none."""
 
     def identify_one(store: Store, index: int) -> Identity | str:
@@ -232,7 +232,7 @@ def _identify(images: Images, will_read: bool) -> Iterator[Identity | str]:
         except PyrosetError as error:
             return str(error)
 
-    def identify(task: Images) -> list[Identity | str]:
+    def identify(task: Samples) -> list[Identity | str]:
         return [identify_one(store, index) for store, indices in task.stretches() for index in indices.tolist()]
 
     if any(isinstance(store, Files) for store, _ in images.stretches()):
@@ -241,4 +241,4 @@ def _identify(images: Images, will_read: bool) -> Iterator[Identity | str]:
     return chain.from_iterable(map(identify, images.batches(1024)))
 
 
-NO_IMAGES = Images.of(Files([]))
+NO_SAMPLES = Samples.of(Files([]))

@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from pyroset.base.errors import PyrosetError, first_line
-from pyroset.data.images import Images
+from pyroset.data.samples import Samples
+from pyroset.labelling.pool import BATCH_SIZE, ScoredPool
+from pyroset.labelling.table import fingerprint
 from pyroset.model.fitted import FittedModel
-from pyroset.model.pool import BATCH_SIZE, ScoredPool
 from pyroset.runs.finding import find_audit, find_splits
-from pyroset.runs.labelling import fingerprint
 from pyroset.runs.run import Run
 
 _N_SUGGESTED, _SECONDS_BETWEEN_RANKINGS = 300, 20
@@ -24,7 +24,7 @@ _N_SUGGESTED, _SECONDS_BETWEEN_RANKINGS = 300, 20
 class Card(NamedTuple):
     """One image, which is at `position` among `images`."""
 
-    images: Images
+    images: Samples
     position: int
     source: str
     guess: str
@@ -35,7 +35,7 @@ class Card(NamedTuple):
     reason: str | None = None
 
     @property
-    def image(self) -> Images:
+    def image(self) -> Samples:
         return self.images[self.position : self.position + 1]
 
 
@@ -70,7 +70,7 @@ class Queues:
     _is_closed: bool = False
     _threads: list[threading.Thread] = field(default_factory=list)
 
-    def start(self, pool: Images, data_dir: str | None) -> None:
+    def start(self, pool: Samples, data_dir: str | None) -> None:
         self.scoring.total = len(pool)
         self.resume()
         jobs = (self.scoring, lambda: self._score(pool)), (self.auditing, lambda: self._find_suspects(data_dir))
@@ -90,7 +90,7 @@ class Queues:
         for thread in self._threads:
             thread.join()
 
-    def _score(self, pool: Images) -> None:
+    def _score(self, pool: Samples) -> None:
         model, encoder = self.model, self.model.encoder
         scored, keys, used = ScoredPool(model), list[str](), self.run.used_digests()
         ranked_at, size = -float("inf"), 2 * encoder.images_per_read if encoder.is_expensive else BATCH_SIZE
@@ -114,7 +114,7 @@ class Queues:
         facts = zip(suspects.names(), audit.suggested, audit.scores, audit.labels, audit.reasons, strict=False)
         self.suspects = self._add_cards(suspects, facts)
 
-    def _add_cards(self, images: Images, facts: Iterable[tuple]) -> list[str]:
+    def _add_cards(self, images: Samples, facts: Iterable[tuple]) -> list[str]:
         keys = list(map(fingerprint, images.digests))
         self.cards |= {key: Card(images, i, *x) for i, (key, x) in enumerate(zip(keys, facts, strict=True))}
         return keys

@@ -6,8 +6,8 @@ import numpy as np
 
 from pyroset.analysis.explanation import Explained
 from pyroset.data.thumbnails import as_file
-from pyroset.deploy.review.desk import UnderReview
-from pyroset.deploy.review.queues import Card
+from pyroset.labelling.review.desk import UnderReview
+from pyroset.labelling.review.queues import Card
 from pyroset.report import heat
 from pyroset.report.page import inline
 from pyroset.report.sentences import sentence

@@ -8,7 +8,7 @@ from filelock import FileLock
 
 from pyroset.base.files import writing_to
 from pyroset.data.tables import column_key, write_table
-from pyroset.runs.labelling import SOURCE_KEYS, read_label_table
+from pyroset.labelling.table import SOURCE_KEYS, read_label_table
 from pyroset.runs.run import LABELS_FILE
 
 Row = dict[str, str]

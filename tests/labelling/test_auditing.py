@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 import pyroset
 from pyroset import PyrosetError
 from pyroset.base.sharing import without_paths
-from pyroset.data.images import Images
+from pyroset.data.samples import Samples
+from pyroset.labelling.table import read_labels
 from pyroset.runs.finding import find_splits
-from pyroset.runs.labelling import read_labels
 from pyroset.runs.run import Run
 from tests.report.pages import report
 from tests.synthetic import MARKUP, MISLABELLED, bars, blobs
@@ -102,7 +102,7 @@ def test_an_edited_audit_corrects_and_drops(cli, mislabelled_run, monkeypatch):
     assert after.record["calibration"]["images"] == len(table) - n_wrong
     assert set(after.used_digests()) == set(before.used_digests())
     assert set(find_splits(after).train.names()) == set(table.source) - {table.source[n_wrong - 1]}
-    own = Images.join([after.origin().labelled, find_splits(after).with_labels()])
+    own = Samples.join([after.origin().labelled, find_splits(after).with_labels()])
     unedited = read_labels(Path("audit.csv"), after.record["classes"], after.input_scale, own)
     assert unedited.labels.tolist() == table.label.replace("(Drop)", "(drop)").tolist()
     cli("audit", "second", "--out", "again.csv")

@@ -4,10 +4,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pyroset.data.inputs import as_images
-from pyroset.model import pool, selection
+from pyroset.data.inputs import as_samples
+from pyroset.labelling import pool, suggestions
+from pyroset.labelling.groups import group_by_likeness
 from pyroset.model.classifier import fitted_model
-from pyroset.model.new_classes import group_by_likeness
 from tests.synthetic import bars, blobs, speckles
 
 
@@ -42,12 +42,12 @@ def test_groups_never_overlap_and_the_largest_is_first(count, n_accepted, are_al
 
 
 def test_batches_change_neither_suggestions_nor_groups(model, monkeypatch):
-    monkeypatch.setattr(selection, "_SHORTLIST", 25)
+    monkeypatch.setattr(suggestions, "_SHORTLIST", 25)
     monkeypatch.setattr(pool, "MAX_IN_GRAPH", 30)
     images = np.concatenate([bars(60, seed=3)[0], speckles(30, seed=3)])
     suggested, groups = model.suggest(images, count=8), model.group_unknowns(images)
     monkeypatch.setattr(pool, "BATCH_SIZE", 7)
-    scored = pool.ScoredPool.of(fitted_model(model), as_images(images))
+    scored = pool.ScoredPool.of(fitted_model(model), as_samples(images))
     assert scored.suggestions(8).tolist() == suggested.tolist()
     assert list(map(set, scored.groups())) == list(map(set, groups))
     assert set(range(60, 90)) <= set(scored.rejected) >= set(np.concatenate(groups))

@@ -9,10 +9,10 @@ from torch import Tensor
 from pyroset.base.devices import CPU
 from pyroset.base.messages import progress
 from pyroset.base.torch_state import isolated
-from pyroset.data.images import Images
+from pyroset.data.samples import Samples
+from pyroset.labelling.groups import MAX_IN_GRAPH, group_by_likeness, likeness_points
+from pyroset.labelling.suggestions import acquisition_scores, diverse_subset, shortlist
 from pyroset.model.fitted import FittedModel
-from pyroset.model.new_classes import MAX_IN_GRAPH, group_by_likeness, likeness_points
-from pyroset.model.selection import acquisition_scores, diverse_subset, shortlist
 from pyroset.predictive.prediction import Prediction
 
 BATCH_SIZE = 1024
@@ -33,13 +33,13 @@ class ScoredPool:
         self._accepted, self._accepted_points = no_indices, no_points
 
     @classmethod
-    def of(cls, model: FittedModel, images: Images) -> Self:
+    def of(cls, model: FittedModel, images: Samples) -> Self:
         pool = cls(model)
         for batch in progress(list(images.with_scale(model.input_scale).batches(BATCH_SIZE)), "scoring the pool"):
             pool.add(batch)
         return pool
 
-    def add(self, images: Images) -> Prediction:
+    def add(self, images: Samples) -> Prediction:
         model, network, indices = self._model, self._model.network, self._size + np.arange(len(images))
         with isolated(model.encoder.device), torch.inference_mode():
             features = network.features(images)  # through the cache, since the same pool comes back in every round

@@ -15,9 +15,9 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import pyroset
-from pyroset.deploy.review import queues
-from pyroset.deploy.review.label_file import LabelFile
-from pyroset.model.pool import ScoredPool
+from pyroset.labelling.pool import ScoredPool
+from pyroset.labelling.review import queues
+from pyroset.labelling.review.label_file import LabelFile
 from pyroset.runs.run import Run
 from tests.synthetic import MARKUP, bars
 

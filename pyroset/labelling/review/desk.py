@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 
 from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import logger
-from pyroset.data.images import Images
 from pyroset.data.names import DROP, UNKNOWN
+from pyroset.data.samples import Samples
 from pyroset.data.tables import MISSING
-from pyroset.deploy.review.label_file import LabelFile, Row, Snapshot
-from pyroset.deploy.review.queues import Card, Queues
-from pyroset.deploy.review.refit import Refit, later_refit
+from pyroset.labelling.review.label_file import LabelFile, Row, Snapshot
+from pyroset.labelling.review.queues import Card, Queues
+from pyroset.labelling.review.refit import Refit, later_refit
+from pyroset.labelling.table import as_meant, fingerprint
 from pyroset.model.storage import read_model
-from pyroset.runs.labelling import as_meant, fingerprint
 from pyroset.runs.run import Run
 from pyroset.runs.training_images import TrainingImages
 
@@ -37,7 +37,7 @@ class UnderReview(NamedTuple):
 class Desk:
     """A label is a class, `UNKNOWN`, `DROP`, "" for an image that was skipped, or None for no label."""
 
-    def __init__(self, folder: Path, pool: Images, device: str, data_dir: str | None) -> None:
+    def __init__(self, folder: Path, pool: Samples, device: str, data_dir: str | None) -> None:
         self._pool, self._device, self._data_dir = pool, device, data_dir
         self._lock = threading.Lock()  # no label may go to a run that has just been left
         self._refit: Refit | None = None

@@ -8,17 +8,18 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from distributed import Client
 from hypothesis import given
 from hypothesis import strategies as st
 
 import pyroset
 from pyroset import PyrosetError
 from pyroset.data.scale import InputScale
-from pyroset.deploy.review import queues
-from pyroset.deploy.review.desk import _checked
-from pyroset.deploy.review.label_file import LabelFile
-from pyroset.deploy.review.refit import folder_after, later_refit
-from pyroset.runs.labelling import fingerprint, read_labels
+from pyroset.labelling.review import queues
+from pyroset.labelling.review.desk import _checked
+from pyroset.labelling.review.label_file import LabelFile
+from pyroset.labelling.review.refit import folder_after, later_refit
+from pyroset.labelling.table import fingerprint, read_labels
 from pyroset.runs.run import Run
 from tests.data.folders import save_images
 from tests.synthetic import MISLABELLED, bars
@@ -143,3 +144,7 @@ def test_each_refit_gets_a_new_folder(tmp_path):
     assert (second.name, folder_after(second).name) == ("cifar-10-refit", "cifar-10-refit-2")
     (second / "run.json").touch()
     assert (later_refit(tmp_path / "cifar-10"), later_refit(second)) == (second, None)
+
+
+def test_a_client_that_is_still_sending_sees_the_refusal(review):
+    Client(review(wait=False)[1])("/labels", bytes(32 << 20), {"Connection": "close"}, status=403)

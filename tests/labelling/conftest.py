@@ -4,10 +4,10 @@ from contextlib import ExitStack, closing
 import numpy as np
 import pytest
 
-from pyroset.data.images import NO_IMAGES
+from pyroset.data.samples import NO_SAMPLES
 from pyroset.data.sources import read_inputs
-from pyroset.deploy.review.app import make_app
-from pyroset.deploy.review.desk import Desk
+from pyroset.labelling.review.app import make_app
+from pyroset.labelling.review.desk import Desk
 from tests.data.folders import save_images
 from tests.deploy.serving import in_thread, wait_for
 from tests.synthetic import bars, frames, speckles
@@ -31,7 +31,9 @@ def review(run):
     with ExitStack() as stack:
 
         def start(pool=None, *, wait=True):
-            desk = stack.enter_context(closing(Desk(run, read_inputs([str(pool)]) if pool else NO_IMAGES, "cpu", None)))
+            desk = stack.enter_context(
+                closing(Desk(run, read_inputs([str(pool)]) if pool else NO_SAMPLES, "cpu", None))
+            )
             queues = desk.current.queues
             wait_for(lambda: not wait or not (queues.scoring.is_running or queues.auditing.is_running))
             return desk, stack.enter_context(in_thread(make_app(desk)))

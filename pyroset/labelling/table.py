@@ -11,15 +11,15 @@ import numpy as np
 from pyroset.base.errors import PyrosetError
 from pyroset.data.archives import is_archive
 from pyroset.data.arrays import is_array_file
-from pyroset.data.images import NO_IMAGES, Images
 from pyroset.data.names import DROP, UNKNOWN, class_name
+from pyroset.data.samples import NO_SAMPLES, Samples
 from pyroset.data.scale import InputScale
 from pyroset.data.sources import read_inputs
 from pyroset.data.stores import Files
 from pyroset.data.table_paths import spellings
 from pyroset.data.tables import MISSING, Table, read_table, write_table
+from pyroset.labelling.audit import Audit
 from pyroset.predictive.prediction import Prediction
-from pyroset.training.auditing import Audit
 
 SOURCE_KEYS = ("source", "path")
 _IMAGE_OF_ARRAY = re.compile(r"(.+?)(?::[^:/\\]+)?\[\d+\]")
@@ -29,18 +29,18 @@ def fingerprint(digest: int) -> str:
     return f"x{int(digest) % 2**64:016x}"  # the letter keeps a spreadsheet from reading it as a number
 
 
-def write_suggestions(path: Path, images: Images, prediction: Prediction) -> None:
+def write_suggestions(path: Path, images: Samples, prediction: Prediction) -> None:
     _write_to_label(
         path, images, {"guess": prediction.label, "confidence": [f"{x:.2f}" for x in prediction.confidence]}
     )
 
 
-def write_groups(path: Path, groups: list[Images]) -> None:
+def write_groups(path: Path, groups: list[Samples]) -> None:
     numbers = np.repeat(np.arange(len(groups)) + 1, list(map(len, groups)))
-    _write_to_label(path, Images.join(groups), {"group": numbers, "group_label": [""] * len(numbers)})
+    _write_to_label(path, Samples.join(groups), {"group": numbers, "group_label": [""] * len(numbers)})
 
 
-def _write_to_label(path: Path, images: Images, columns: Mapping[str, Sequence[object] | np.ndarray]) -> None:
+def _write_to_label(path: Path, images: Samples, columns: Mapping[str, Sequence[object] | np.ndarray]) -> None:
     sources, fingerprints = map(os.path.abspath, images.names()), map(fingerprint, images.digests)
     first = {"number": range(1, len(images) + 1), "source": sources, "fingerprint": fingerprints}
     write_table(path, {**first, **columns, "label": [""] * len(images)})
@@ -58,7 +58,7 @@ def read_label_table(path: Path) -> Table:
     return table
 
 
-def read_labels(path: Path, classes: list[str], scale: InputScale, own: Images = NO_IMAGES) -> Images:
+def read_labels(path: Path, classes: list[str], scale: InputScale, own: Samples = NO_SAMPLES) -> Samples:
     """The images of the rows that have a label. Those among a run's `own` are found by their fingerprint alone."""
     table, parts, names = read_label_table(path), [], set(classes)
     finder, labels = _ImageFinder(path.parent, scale, own), _labels_with_groups(table, names)
@@ -73,7 +73,7 @@ def read_labels(path: Path, classes: list[str], scale: InputScale, own: Images =
         is_untouched = label == audited_as and finder.is_own(mark.lower())  # so an old audit undoes no later correction
         names.add(label := str(image.labels[0]) if is_untouched else as_meant(label, names))
         parts.append(image.labelled(label))
-    if not len(labelled := Images.join(parts)):
+    if not len(labelled := Samples.join(parts)):
         raise PyrosetError(f"{path} has no labelled image; fill in its label column")
     return labelled
 
@@ -95,15 +95,15 @@ def _labels_with_groups(table: Table, classes: set[str]) -> list[str]:
 class _ImageFinder:
     """From the name that `predict` or `suggest` gave an image. Each archive or file of arrays is read once."""
 
-    def __init__(self, folder: Path, scale: InputScale, own: Images) -> None:
+    def __init__(self, folder: Path, scale: InputScale, own: Samples) -> None:
         self._folder, self._scale, self._own = folder, scale, own
         self._own_positions = {fingerprint(digest): position for position, digest in enumerate(own.digests.tolist())}
-        self._containers: dict[str, tuple[Images, dict[str, int]]] = {}
+        self._containers: dict[str, tuple[Samples, dict[str, int]]] = {}
 
     def is_own(self, mark: str) -> bool:
         return mark in self._own_positions
 
-    def find(self, source: str, mark: str) -> Images:
+    def find(self, source: str, mark: str) -> Samples:
         """`mark` is its fingerprint, or empty. Release 0.1 wrote only a fingerprint's last eight digits."""
         if (position := self._own_positions.get(mark)) is not None:
             return self._own[position : position + 1]
@@ -115,10 +115,10 @@ class _ImageFinder:
             )
         return image
 
-    def _by_name(self, source: str) -> Images:
+    def _by_name(self, source: str) -> Samples:
         paths = [*spellings(source, self._folder), *spellings(source, Path())]
         if file := next(filter(os.path.isfile, paths), None):
-            return Images.of(Files([file]))
+            return Samples.of(Files([file]))
         for path in paths:
             if container := next(filter(os.path.isfile, _containers_of(path)), None):
                 if container not in self._containers:

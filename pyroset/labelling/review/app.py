@@ -5,11 +5,11 @@ from typing import Annotated
 
 from fastapi import Body, FastAPI, HTTPException, Query, Response
 
-from pyroset.deploy.review import pictures
-from pyroset.deploy.review.desk import Desk
-from pyroset.deploy.review.guard import only_own_page
-from pyroset.deploy.review.queues import Card
 from pyroset.deploy.server.answers import Json, new_app
+from pyroset.labelling.review import pictures
+from pyroset.labelling.review.desk import Desk
+from pyroset.labelling.review.guard import only_own_page
+from pyroset.labelling.review.queues import Card
 
 _STATIC = Path(__file__).with_name("static")
 # Not `mimetypes`: on Windows it reads the registry, which often calls a script plain text.

@@ -10,14 +10,14 @@ from torch import Tensor
 
 from pyroset.base.torch_state import seeded
 from pyroset.data.groups import assign_folds, by_value, evenly_by_class
-from pyroset.data.images import Images
 from pyroset.data.names import UNKNOWN
+from pyroset.data.samples import Samples
 from pyroset.data.splits import Splits, class_indices
 from pyroset.data.thumbnails import as_file, shrunk
 from pyroset.encoders.features import FeatureStore
 from pyroset.encoders.scaler import Scaler
+from pyroset.labelling.label_noise import label_noise
 from pyroset.model.spaces import principal_axes
-from pyroset.training.label_noise import label_noise
 from pyroset.training.recipes.view_weights import choose_feature_weights
 
 SWAPPED, STRAY, FINE = "looks like another class", "looks like no class", "looks right"
@@ -82,14 +82,14 @@ class Audit:
         return named | {"score": self.scores}
 
 
-def _points(images: Images, labels: Tensor, features: FeatureStore) -> Tensor:
+def _points(images: Samples, labels: Tensor, features: FeatureStore) -> Tensor:
     """[N, D] on the CPU: the standardised features, with each view weighed, along their principal axes.
 
     An encoder that has learnt the labels would vouch for the wrong ones, so the pixels stand in for its features.
     """
     encoder = features.encoder
 
-    def describe(some: Images) -> Tensor:
+    def describe(some: Samples) -> Tensor:
         if encoder.learns_labels:
             return encoder.on_device(some.read(encoder.frame)).flatten(1) / 255
         return features.at_hand(some)

@@ -1,0 +1,1 @@
+"""Better labels: images worth labelling, groups of unknowns, the audit, their table, and the review page."""
