@@ -4,20 +4,16 @@ transformers renames these tensors between its versions, so a model that held it
 """
 
 import json
-import math
 import re
-from dataclasses import replace
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from pyroset.base.errors import PyrosetError
 from pyroset.data.pixels import Frame
 from pyroset.encoders.framing import TypicalShape
 from pyroset.encoders.hub import Repository
-from pyroset.encoders.layers import layers_of_blocks
 from pyroset.encoders.pretrained import Blueprint, Pretrained
 
 _KINDS = ("dinov2", "dinov2_with_registers")
@@ -49,7 +45,7 @@ def fetch_dinov2(name: str, model: str, shape: TypicalShape, size: int | None) -
         size or (own_size["height"] if isinstance(own_size, dict) else own_size), config["patch_size"]
     )
     blueprint, tensors = to_timm(config, repository.weights(), frame, processor["image_mean"], processor["image_std"])
-    blueprint = replace(blueprint, **layers_of_blocks(config["num_hidden_layers"], "class token")._asdict())
+    blueprint = blueprint.reading_blocks(config["num_hidden_layers"], "class token")
     network = blueprint.build()
     network.load_state_dict(tensors)
     return Pretrained(name, frame, blueprint, network, repository.revision)
@@ -59,6 +55,8 @@ def to_timm(
     config: dict[str, Any], tensors: dict[str, Tensor], frame: Frame, mean: list[float], std: list[float]
 ) -> tuple[Blueprint, dict[str, Tensor]]:
     """The same function of images in `frame`. `config` and `tensors` are as transformers has them."""
+    from timm.layers import resample_abs_pos_embed
+
     for old, new in _TIMM_KEYS.items():
         tensors = {re.sub(old, new, key): tensor.float() for key, tensor in tensors.items()}
     tensors = _fused({key: x for key, x in tensors.items() if not key.startswith(("mask_token", "classifier."))})
@@ -67,8 +65,8 @@ def to_timm(
         del tensors["reg_token"]
     positions, patch = tensors.pop("position_embeddings"), config["patch_size"]
     tensors["cls_token"] = tensors["cls_token"] + positions[:, :1]
-    grid = frame.height // patch, frame.width // patch
-    tensors["pos_embed"] = _resampled(positions[:, 1:], grid, antialias=has_registers)
+    grid = [frame.height // patch, frame.width // patch]
+    tensors["pos_embed"] = resample_abs_pos_embed(positions[:, 1:], grid, num_prefix_tokens=0, antialias=has_registers)
     arguments = {
         "img_size": [frame.height, frame.width],
         "patch_size": patch,
@@ -94,10 +92,3 @@ def _fused(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
             parts = [tensors.pop(key.replace(first, part)) for part in (first, *others)]
             tensors[key.replace(first, fused)] = torch.cat(parts)
     return tensors
-
-
-def _resampled(positions: Tensor, grid: tuple[int, int], *, antialias: bool) -> Tensor:
-    """Position embeddings [1, side², C] to [1, h·w, C]."""
-    side = math.isqrt(positions.shape[1])
-    square = positions.unflatten(1, (side, side)).permute(0, 3, 1, 2)
-    return F.interpolate(square, grid, mode="bicubic", antialias=antialias).flatten(2).transpose(1, 2).contiguous()

@@ -1,7 +1,11 @@
-"""Frozen networks that timm builds, and the views that they give in one pass."""
+"""Frozen networks that timm builds, and the views that they give in one pass.
+
+The last layer tells objects apart. Earlier ones keep the colour and texture that it has learnt to ignore.
+reports/encoders.md measures what each view adds.
+"""
 
 import hashlib
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 from importlib.metadata import version
@@ -34,6 +38,22 @@ class Blueprint:
     spread_layers: list[int] = field(default_factory=list)
     patch_layers: list[int] = field(default_factory=list)
     view_names: list[str] = field(default_factory=lambda: ["features"])
+
+    def reading_blocks(self, n_blocks: int, output: str) -> Self:
+        """For a network whose blocks all work at one resolution, as a vision transformer's do."""
+
+        def at_depths(*depths: float) -> list[int]:
+            return sorted({max(round(depth * n_blocks), 1) - 1 for depth in depths})
+
+        means, spreads, patches = at_depths(1 / 2, 3 / 4), at_depths(1 / 4), at_depths(1 / 3, 1 / 2, 2 / 3, 5 / 6)
+        names = [output, *(f"block {x + 1} mean" for x in means), *(f"block {x + 1} spread" for x in spreads)]
+        return replace(self, mean_layers=means, spread_layers=spreads, patch_layers=patches, view_names=names)
+
+    def reading_stages(self, sizes: list[tuple[int, ...]]) -> Self:
+        """For a network whose maps shrink, to these `sizes`: the end of each stage before the last."""
+        layers = [layer for layer in range(len(sizes) - 1) if sizes[layer] != sizes[layer + 1]]
+        names = ["output", *(f"stage {layer} mean" for layer in layers)]
+        return replace(self, mean_layers=layers, patch_layers=layers[-2:], view_names=names)
 
     def build(self) -> nn.Module:
         """With random weights. timm's `create_model` would take arguments that name a file or a place to download."""

@@ -10,7 +10,6 @@ from pyroset.base.errors import PyrosetError, first_line
 from pyroset.data.pixels import Frame
 from pyroset.encoders.framing import TypicalShape
 from pyroset.encoders.hub import cached
-from pyroset.encoders.layers import Layers, layers_of_blocks, layers_of_stages
 from pyroset.encoders.pretrained import Blueprint, Pretrained
 from pyroset.encoders.probing import patch_size
 
@@ -37,9 +36,9 @@ def fetch_timm(name: str, model: str, shape: TypicalShape, size: int | None) -> 
         eps={path: module.eps for path, module in network.named_modules() if type(getattr(module, "eps", 0)) is float},
         mean=list(_data_config(network)["mean"]),
         std=list(_data_config(network)["std"]),
-        **_choose_layers(network, frame)._asdict(),
+        view_names=["output"],
     )
-    return Pretrained(name, frame, blueprint, network, _revision(config))
+    return Pretrained(name, frame, _with_layers(blueprint, network, frame), network, _revision(config))
 
 
 def _create(model: str, **arguments: Any) -> Any:
@@ -109,16 +108,15 @@ def _takes(network: Any, frame: Frame) -> bool:
 
 
 @torch.no_grad()
-def _choose_layers(network: Any, frame: Frame) -> Layers:
+def _with_layers(blueprint: Blueprint, network: Any, frame: Frame) -> Blueprint:
     """By what the network does, since no attribute tells its family. One that shows no layers gives its output."""
-    images, output_alone = _noise(frame), Layers([], [], [], ["output"])
+    images = _noise(frame)
     try:
         last, maps = network.forward_intermediates(images, norm=True)
         torch.testing.assert_close(network.forward_head(last), network(images), rtol=1e-3, atol=1e-4)
     except (AttributeError, AssertionError, RuntimeError, TypeError, ValueError):
-        return output_alone
+        return blueprint
     if len(maps) < 2 or any(x.dim() != 4 for x in maps):
-        return output_alone
-    if len(set(sizes := [tuple(x.shape[2:]) for x in maps])) == 1:
-        return layers_of_blocks(len(maps), "output")
-    return layers_of_stages(sizes)
+        return blueprint
+    sizes = [tuple(x.shape[2:]) for x in maps]
+    return blueprint.reading_blocks(len(maps), "output") if len(set(sizes)) == 1 else blueprint.reading_stages(sizes)
