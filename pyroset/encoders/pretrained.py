@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 from importlib.metadata import version
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
@@ -22,7 +22,10 @@ from pyroset.encoders.probing import measure
 
 @dataclass(frozen=True, kw_only=True)
 class Blueprint:
-    """All that builds a network again with no download, and says what to read from it. It is saved as JSON."""
+    """All that builds a network again with no download, and says what to read from it. It is saved as JSON.
+
+    The views are the pooled output, and then the spatial mean or standard deviation of some earlier layers.
+    """
 
     architecture: str
     arguments: dict[str, Any] = field(default_factory=dict)
@@ -31,8 +34,6 @@ class Blueprint:
     mean: list[float]
     std: list[float]
 
-    readout: Literal["views", "format 1 stages", "format 1 tokens"] = "views"
-    """The views are the pooled output, and then the spatial mean or standard deviation of some earlier layers."""
     mean_layers: list[int] = field(default_factory=list)
     """As timm's `forward_intermediates` counts them."""
     spread_layers: list[int] = field(default_factory=list)
@@ -68,6 +69,30 @@ class Blueprint:
                     module.eps = eps
         return network
 
+    def read(self, network: Any, images: Tensor, map_layers: list[int]) -> tuple[list[Tensor], list[Tensor]]:
+        """Each view [N, width] of normalised `images`, and the feature maps [N, C, h, w] of `map_layers`."""
+        if not (layers := sorted({*self.mean_layers, *self.spread_layers, *map_layers})):
+            return [network(images).float()], []
+        last, outputs = network.forward_intermediates(images, indices=layers, norm=True)
+        maps = {layer: output.float() for layer, output in zip(layers, outputs, strict=True)}
+        means = [maps[layer].mean((2, 3)) for layer in self.mean_layers]
+        spreads = [maps[layer].std((2, 3), correction=0) for layer in self.spread_layers]
+        return [network.forward_head(last).float(), *means, *spreads], [maps[layer] for layer in map_layers]
+
+    def spare_unread_tokens(self, network: Any) -> None:
+        """Where only the class token of a transformer's last block is read, its projection and MLP run on that alone.
+
+        Their result is broadcast onto the other tokens, which are then wrong. It saves 5% of DINOv2-small's time.
+        """
+        from timm.models.vision_transformer import Block, VisionTransformer
+
+        if type(network) is not VisionTransformer or network.global_pool != "token":
+            return
+        read = {*self.mean_layers, *self.spread_layers, *self.patch_layers}
+        if type(last := network.blocks[-1]) is Block and len(network.blocks) - 1 not in read:
+            for module in (last.attn.proj, last.norm2):
+                module.register_forward_pre_hook(_class_token)
+
 
 class Pretrained(Encoder):
     is_expensive = tolerates_bfloat16 = True
@@ -81,7 +106,7 @@ class Pretrained(Encoder):
         super().__init__(name, frame)
         self.network: Any = network.float().to(memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
         self.blueprint, self.revision = blueprint, revision
-        _spare_unread_tokens(self.network, blueprint)
+        blueprint.spare_unread_tokens(self.network)
         for key, values in (("mean", blueprint.mean), ("std", blueprint.std)):
             self.register_buffer(key, torch.tensor(values, dtype=torch.float32).view(-1, 1, 1), persistent=False)
         (views, _), self.floats_per_image = measure(self.network, lambda pixels: self._pass(pixels, []), frame)
@@ -110,36 +135,7 @@ class Pretrained(Encoder):
         return super().spec() | {"blueprint": asdict(self.blueprint), "revision": self.revision}
 
     def _pass(self, pixels: Tensor, map_layers: list[int]) -> tuple[list[Tensor], list[Tensor]]:
-        """Each view [N, width], and the feature maps [N, C, h, w] of `map_layers`."""
-        images, network, blueprint = (as_float(pixels) - self.mean) / self.std, self.network, self.blueprint
-        if blueprint.readout == "format 1 stages":
-            stages = network.forward_intermediates(images, intermediates_only=True)
-            return [torch.cat([stage.float().mean((2, 3)) for stage in stages], 1)], []
-        if blueprint.readout == "format 1 tokens":
-            tokens = network.forward_features(images).float()
-            return [torch.cat([tokens[:, 0], tokens[:, 1:].mean(1)], 1)], []
-        if not (layers := sorted({*blueprint.mean_layers, *blueprint.spread_layers, *map_layers})):
-            return [network(images).float()], []
-        last, outputs = network.forward_intermediates(images, indices=layers, norm=True)
-        maps = {layer: output.float() for layer, output in zip(layers, outputs, strict=True)}
-        means = [maps[layer].mean((2, 3)) for layer in blueprint.mean_layers]
-        spreads = [maps[layer].std((2, 3), correction=0) for layer in blueprint.spread_layers]
-        return [network.forward_head(last).float(), *means, *spreads], [maps[layer] for layer in map_layers]
-
-
-def _spare_unread_tokens(network: Any, blueprint: Blueprint) -> None:
-    """Where only the class token of a transformer's last block is read, its projection and MLP run on that alone.
-
-    Their result is broadcast onto the other tokens, which are then wrong. It saves a twentieth of DINOv2-small's time.
-    """
-    from timm.models.vision_transformer import Block, VisionTransformer
-
-    if type(network) is not VisionTransformer or network.global_pool != "token" or blueprint.readout != "views":
-        return
-    read = {*blueprint.mean_layers, *blueprint.spread_layers, *blueprint.patch_layers}
-    if type(last := network.blocks[-1]) is Block and len(network.blocks) - 1 not in read:
-        for module in (last.attn.proj, last.norm2):
-            module.register_forward_pre_hook(_class_token)
+        return self.blueprint.read(self.network, (as_float(pixels) - self.mean) / self.std, map_layers)
 
 
 def _class_token(_: nn.Module, inputs: tuple[Tensor]) -> Tensor:

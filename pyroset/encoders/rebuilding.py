@@ -1,6 +1,7 @@
 """Building a saved encoder again, and making sure beforehand that this will give the same features."""
 
 import json
+from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor, nn
@@ -17,24 +18,26 @@ from pyroset.encoders.supervised import Supervised
 TRAINABLE: dict[str, type[Autoencoder | Supervised]] = {"autoencoder": Autoencoder, "supervised": Supervised}
 
 
-def rebuild(spec: dict[str, Any], tensors: dict[str, Tensor], module: nn.Module | None = None) -> Encoder:
+def rebuild(
+    spec: dict[str, Any],
+    tensors: dict[str, Tensor],
+    module: nn.Module | None = None,
+    make_blueprint: Callable[..., Blueprint] = Blueprint,
+) -> Encoder:
     """On the CPU, with no download. `module` is the architecture of an encoder that was the caller's own."""
-    if spec["name"] == own.NAME:
+    if (name := spec["name"]) == own.NAME:
         return own.Own.with_weights(module, spec, tensors)
     if module is not None:
-        raise PyrosetError(f"this model holds its own encoder, {spec['name']}; load it without encoder=")
-    encoder = _layers(spec).float()
-    encoder.load_state_dict(tensors)
+        raise PyrosetError(f"this model holds its own encoder, {name}; load it without encoder=")
+    if name == "none":
+        encoder: Encoder = Identity(spec["width"])
+    elif name in TRAINABLE:
+        encoder = TRAINABLE[name](Frame(**spec["frame"]))
+    else:
+        blueprint = make_blueprint(**spec["blueprint"])
+        encoder = Pretrained(name, Frame(**spec["frame"]), blueprint, blueprint.build(), spec.get("revision"))
+    encoder.float().load_state_dict(tensors)
     return encoder
-
-
-def _layers(spec: dict[str, Any]) -> Encoder:
-    if (name := spec["name"]) == "none":
-        return Identity(spec["width"])
-    if name in TRAINABLE:
-        return TRAINABLE[name](Frame(**spec["frame"]))
-    blueprint = Blueprint(**spec["blueprint"])
-    return Pretrained(name, Frame(**spec["frame"]), blueprint, blueprint.build(), spec.get("revision"))
 
 
 def require_exact_twin(encoder: Encoder) -> None:

@@ -1,7 +1,7 @@
 """All that only format-1 files need: their content, renamed to what the present format calls it."""
 
 import re
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,6 +10,7 @@ from torch import Tensor
 from pyroset.data.pixels import Frame
 from pyroset.encoders.dinov2 import to_timm
 from pyroset.encoders.pretrained import Blueprint
+from pyroset.legacy.encoders import Format1Blueprint
 from pyroset.model.neck import tensors_under
 
 T = TypeVar("T")
@@ -55,7 +56,7 @@ def _timm(encoder: dict[str, Any], tensors: dict[str, Tensor]) -> tuple[Blueprin
     eps = {"*": 1e-3} if config["network"] == "fbnetc_100" else {}  # it was fitted with this, which was not saved
     blueprint = Blueprint(architecture=config["network"], eps=eps, mean=config["mean"], std=config["std"])
     if config["stages"]:
-        blueprint = replace(blueprint, readout="format 1 stages")
+        blueprint = Format1Blueprint(**asdict(blueprint), readout="format 1 stages")
     return blueprint, tensors
 
 
@@ -65,7 +66,8 @@ def _dinov2(encoder: dict[str, Any], tensors: dict[str, Tensor]) -> tuple[Bluepr
     weights, frame = tensors_under(prefix, tensors), Frame(**encoder["frame"])
     blueprint, weights = to_timm(config["network"], weights, frame, config["mean"], config["std"])
     others = {key: tensor for key, tensor in tensors.items() if not key.startswith(prefix)}
-    return replace(blueprint, readout="format 1 tokens"), others | {f"{prefix}.{key}": x for key, x in weights.items()}
+    blueprint = Format1Blueprint(**asdict(blueprint), readout="format 1 tokens")
+    return blueprint, others | {f"{prefix}.{key}": x for key, x in weights.items()}
 
 
 def upgrade_record(record: dict[str, Any]) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """DINOv2 as timm builds it, against the network of transformers."""
 
 import json
-from dataclasses import replace
+from dataclasses import asdict
 
 import numpy as np
 import pytest
@@ -16,6 +16,7 @@ from pyroset.encoders.choosing import DINOV2, fetch_pretrained
 from pyroset.encoders.dinov2 import to_timm
 from pyroset.encoders.pretrained import Pretrained
 from pyroset.encoders.rebuilding import rebuild
+from pyroset.legacy.encoders import Format1Blueprint
 from tests.encoders.tiny import MEAN, SQUARE, STD, WIDE, noise, normalised, save_dinov2
 
 KINDS = {
@@ -58,7 +59,8 @@ def test_format_1_tensors_give_the_features_that_they_gave(tmp_path, kind):
     blueprint, tensors = to_timm(theirs.config.to_diff_dict(), theirs.state_dict(), frame, MEAN, STD)
     network = blueprint.build()
     network.load_state_dict(tensors)
-    ours = Pretrained("hf:x", frame, replace(blueprint, readout="format 1 tokens"), network).encode(pixels)
+    blueprint = Format1Blueprint(**asdict(blueprint), readout="format 1 tokens")
+    ours = Pretrained("hf:x", frame, blueprint, network).encode(pixels)
     tokens = theirs(normalised(pixels)).last_hidden_state
     torch.testing.assert_close(ours, torch.cat([tokens[:, 0], tokens[:, 1:].mean(1)], 1), atol=1e-4, rtol=1e-4)
 
