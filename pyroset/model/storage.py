@@ -17,8 +17,8 @@ from pyroset.base.files import atomic_file
 from pyroset.base.sharing import without_paths
 from pyroset.base.torch_state import building
 from pyroset.data.scale import InputScale
-from pyroset.encoders.rebuilding import rebuild
 from pyroset.legacy import format_1
+from pyroset.legacy.encoders import rebuild
 from pyroset.legacy.format_1_neck import PooledScores
 from pyroset.model.fitted import FittedModel
 from pyroset.model.neck import Neck, SharedFeatures, tensors_under
