@@ -9,11 +9,10 @@ from torch import Tensor, nn
 from pyroset.base.errors import PyrosetError, first_line
 from pyroset.data.pixels import Frame
 from pyroset.encoders import own
-from pyroset.encoders.autoencoder import Autoencoder
 from pyroset.encoders.base import Encoder, Identity
 from pyroset.encoders.pretrained import Blueprint, Pretrained
 from pyroset.encoders.probing import is_alike, probe_pixels
-from pyroset.encoders.supervised import Supervised
+from pyroset.encoders.trainable import Autoencoder, Supervised
 
 TRAINABLE: dict[str, type[Autoencoder | Supervised]] = {"autoencoder": Autoencoder, "supervised": Supervised}
 

@@ -7,12 +7,11 @@ from torch import nn
 
 from pyroset.base.torch_state import seeded
 from pyroset.data.pixels import Frame
-from pyroset.encoders.autoencoder import Autoencoder
 from pyroset.encoders.base import as_float
 from pyroset.encoders.cache import cached_rows
 from pyroset.encoders.catalogue import EncoderSettings
 from pyroset.encoders.rebuilding import rebuild
-from pyroset.encoders.supervised import Supervised
+from pyroset.encoders.trainable import Autoencoder, Supervised
 from tests.encoders.tiny import make_encoder, noise, splits_of
 from tests.synthetic import bars
 
