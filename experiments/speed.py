@@ -26,7 +26,7 @@ from pyroset.base.devices import has_fast_bfloat16
 from pyroset.base.optimiser import Schedule
 from pyroset.base.torch_state import isolated
 from pyroset.data.pixels import Frame
-from pyroset.encoders.autoencoder import Autoencoder
+from pyroset.encoders.trainable import Autoencoder
 from pyroset.guides import MAP, Dropout, Guide, Laplace
 
 DRAWS, SIDE, FITTED, EPOCH_IMAGES = 100, 28, 640, 3840
