@@ -1,7 +1,8 @@
 """What every guide is, what it returns, and the registry that finds one by name."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields, is_dataclass, replace
+from functools import partial
 from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
@@ -17,6 +18,16 @@ _Kind = TypeVar("_Kind", bound="Guide")
 
 GUIDES: dict[str, type["Guide"]] = {}
 """Every subclass of `Guide` that has a `name` of its own, however far down it is."""
+
+
+def count(default: int | None, at_least: int = 1) -> Any:
+    """A setting that must be a whole number, or None if that is its default."""
+    return field(default=default, metadata={"check": partial(require_count, minimum=at_least)})
+
+
+def positive(default: float | None) -> Any:
+    """A setting that must be a positive number, or None if that is its default."""
+    return field(default=default, metadata={"check": require_positive})
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,13 +62,13 @@ class Guide(ABC):
     """What may still be wrong with a sampler whose chains have mixed."""
     needs_normal_prior: ClassVar[bool] = False
 
-    prior_scale: float = DEFAULT_PRIOR_SCALE
+    prior_scale: float = positive(DEFAULT_PRIOR_SCALE)
     prior: Distribution | str | None = None
     """Of each weight, in units of its layer's scale. None is a standard normal."""
-    epochs: int = 8
-    min_steps: int = 400
-    batch_size: int = 512
-    learning_rate: float = 2e-3
+    epochs: int = count(8)
+    min_steps: int = count(400)
+    batch_size: int = count(512)
+    learning_rate: float = positive(2e-3)
 
     def __init_subclass__(cls, **arguments: object) -> None:
         super().__init_subclass__(**arguments)
@@ -71,10 +82,11 @@ class Guide(ABC):
         GUIDES[cls.name] = cls
 
     def __post_init__(self) -> None:
-        for name in ("prior_scale", "learning_rate"):
-            require_positive(name, getattr(self, name))
-        for name in ("epochs", "min_steps", "batch_size"):
-            require_count(name, getattr(self, name))
+        for kind in filter(is_dataclass, type(self).__mro__):  # a subclass that changes a default keeps the check
+            for setting in fields(kind):
+                value, check = getattr(self, setting.name), setting.metadata.get("check")
+                if check and (value is not None or setting.default is not None):
+                    check(setting.name, value)
         if not self.has_normal_prior and self.needs_normal_prior:
             prior = self.to_json()["prior"]
             raise PyrosetError(

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from pyroset.base.errors import require_count
-from pyroset.guides.base import FitInfo, Guide
+from pyroset.guides.base import FitInfo, Guide, count
 from pyroset.guides.head import Head
 from pyroset.guides.variational import fit_point
 from pyroset.predictive.posterior import Posterior
@@ -16,11 +15,7 @@ class Ensemble(Guide):
     name = "ensemble"
     draws_setting = "members"
 
-    members: int = 5
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_count("members", self.members, 2)
+    members: int = count(5, at_least=2)
 
     def fit(self, head: Head, inputs: Tensor, labels: Tensor, draws: int) -> tuple[Posterior, FitInfo]:
         fits = [fit_point(self, head, inputs, labels) for _ in range(min(self.members, draws))]

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from pyroset.base.errors import require_count, require_positive
-from pyroset.guides.base import FitInfo, Guide
+from pyroset.guides.base import FitInfo, Guide, count, positive
 from pyroset.guides.head import Head
 from pyroset.guides.last_layer import LastLayer, Normal
 from pyroset.guides.variational import fit_point
@@ -30,16 +29,9 @@ class Laplace(Guide):
     needs_normal_prior = True
 
     tune_prior: bool = True
-    max_points: int | None = None
+    max_points: int | None = count(None)
     recentre: bool = True
-    temperature: float | None = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.max_points is not None:
-            require_count("max_points", self.max_points)
-        if self.temperature is not None:
-            require_positive("temperature", self.temperature)
+    temperature: float | None = positive(None)
 
     def fit(self, head: Head, inputs: Tensor, labels: Tensor, draws: int) -> tuple[Posterior, FitInfo]:
         weights, losses = fit_point(self, head, inputs, labels)

@@ -11,8 +11,7 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor, nn
 
-from pyroset.base.errors import require_positive
-from pyroset.guides.base import FitInfo, Guide
+from pyroset.guides.base import FitInfo, Guide, positive
 from pyroset.guides.head import Head, NetworkHead, Weights, sites
 from pyroset.guides.variational import PointQ, fit_point, train
 from pyroset.predictive.posterior import Gaussian, Posterior
@@ -27,13 +26,8 @@ class MeanField(Guide):
     name = "meanfield"
     width_settings = ("temperature", "initial_scale")
 
-    temperature: float = 0.1
-    initial_scale: float = 0.05
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_positive("temperature", self.temperature)
-        require_positive("initial_scale", self.initial_scale)
+    temperature: float = positive(0.1)
+    initial_scale: float = positive(0.05)
 
     def fit(self, head: Head, inputs: Tensor, labels: Tensor, draws: int) -> tuple[Posterior, FitInfo]:
         start, _ = fit_point(self, head, inputs, labels)

@@ -9,9 +9,8 @@ from pyro.infer import NUTS as Kernel
 from torch import Tensor
 
 from pyroset.base.devices import CPU
-from pyroset.base.errors import require_count
 from pyroset.base.messages import note, progress
-from pyroset.guides.base import FitInfo, Guide
+from pyroset.guides.base import FitInfo, Guide, count
 from pyroset.guides.chains import TracedQuantities, kept_positions
 from pyroset.guides.head import Head
 from pyroset.guides.last_layer import LastLayer, Normal
@@ -24,16 +23,11 @@ class NUTS(Guide):
     """`warmup` and `samples` count iterations per chain. The prior is chosen as `Laplace` chooses it."""
 
     name = "nuts"
-    chains: int = 4
-    warmup: int = 40
-    samples: int = 150
+    chains: int = count(4, at_least=2)
+    warmup: int = count(40, at_least=0)
+    samples: int = count(150, at_least=4)
     tune_prior: bool = True
-    max_points: int = 4000
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        for name, minimum in (("chains", 2), ("warmup", 0), ("samples", 4), ("max_points", 1)):
-            require_count(name, getattr(self, name), minimum)
+    max_points: int = count(4000)
 
     def fit(self, head: Head, inputs: Tensor, labels: Tensor, draws: int) -> tuple[Posterior, FitInfo]:
         weights, losses = fit_point(self, head, inputs, labels)

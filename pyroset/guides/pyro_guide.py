@@ -13,10 +13,10 @@ from pyro.infer.autoguide import AutoLaplaceApproximation
 from pyro.optim import ClippedAdam
 from torch import Tensor
 
-from pyroset.base.errors import PyrosetError, require_count, require_positive
+from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import QUIET_LIBRARIES, progress
 from pyroset.base.optimiser import LOSS_POINTS, minibatches, require_finite
-from pyroset.guides.base import FitInfo, Guide
+from pyroset.guides.base import FitInfo, Guide, count, positive
 from pyroset.guides.head import Head, Weights, sites
 from pyroset.guides.last_layer import LastLayer
 from pyroset.guides.variational import fit_point
@@ -42,9 +42,9 @@ class PyroGuide(Guide):
 
     factory: Callable[[Model], Model] = field(kw_only=False)
     last_layer: bool = True
-    svi_steps: int = 1000
-    svi_learning_rate: float = 0.02
-    temperature: float = 1.0
+    svi_steps: int = count(1000)
+    svi_learning_rate: float = positive(0.02)
+    temperature: float = positive(1.0)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -56,9 +56,6 @@ class PyroGuide(Guide):
             raise PyrosetError(
                 f"factory must take the model alone, as `lambda model: my_guide` does: {error}"
             ) from None
-        require_count("svi_steps", self.svi_steps)
-        for name in ("svi_learning_rate", "temperature"):
-            require_positive(name, getattr(self, name))
 
     @property
     def name(self) -> str:  # type: ignore[override]

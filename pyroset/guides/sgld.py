@@ -16,10 +16,10 @@ import pyro
 import torch
 from torch import Tensor
 
-from pyroset.base.errors import PyrosetError, require_count, require_positive
+from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import progress
 from pyroset.base.optimiser import minibatches, require_finite
-from pyroset.guides.base import FitInfo, Guide
+from pyroset.guides.base import FitInfo, Guide, count, positive
 from pyroset.guides.chains import TracedQuantities, kept_positions
 from pyroset.guides.head import Head, Weights
 from pyroset.guides.last_layer import LastLayer, as_weights
@@ -57,24 +57,18 @@ class SGLD(Guide):
     length_settings = ("samples", "thin")
     unseen_bias = "R-hat cannot see the bias of a finite step: halve the step size and compare."
 
-    chains: int = 4
-    warmup: int = 300
-    samples: int = 150
-    thin: int = 10
-    kept: int | None = None
-    step_size: float = 0.2
-    temperature: float = 1.0
+    chains: int = count(4, at_least=2)
+    warmup: int = count(300, at_least=0)
+    samples: int = count(150, at_least=4)
+    thin: int = count(10)
+    kept: int | None = count(None, at_least=2)
+    step_size: float = positive(0.2)
+    temperature: float = positive(1.0)
     last_layer: bool = True
-    sampling_batch_size: int = 4096
+    sampling_batch_size: int = count(4096)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name, minimum in (("chains", 2), ("warmup", 0), ("samples", 4), ("thin", 1), ("sampling_batch_size", 1)):
-            require_count(name, getattr(self, name), minimum)
-        if self.kept is not None:
-            require_count("kept", self.kept, 2)
-        require_positive("temperature", self.temperature)
-        require_positive("step_size", self.step_size)
         if self.step_size >= 2:
             raise PyrosetError(f"step_size must be below 2, where the chain is unstable; got {self.step_size}")
 

@@ -11,9 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
-from pyroset.base.errors import require_count
 from pyroset.base.optimiser import minibatches, require_finite
-from pyroset.guides.base import FitInfo, Guide
+from pyroset.guides.base import FitInfo, Guide, count
 from pyroset.guides.head import Head, Weights
 from pyroset.guides.variational import PointQ, elbo_loss, fit_point
 from pyroset.predictive.posterior import Posterior
@@ -27,15 +26,10 @@ class SWAG(Guide):
     width_settings = ("learning_rate",)
     draws_setting = "kept"
 
-    snapshots: int = 20
-    thin: int = 20
-    sampling_batch_size: int = 128
-    kept: int = 30
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        for name, minimum in (("snapshots", 2), ("thin", 1), ("sampling_batch_size", 1), ("kept", 2)):
-            require_count(name, getattr(self, name), minimum)
+    snapshots: int = count(20, at_least=2)
+    thin: int = count(20)
+    sampling_batch_size: int = count(128)
+    kept: int = count(30, at_least=2)
 
     def fit(self, head: Head, inputs: Tensor, labels: Tensor, draws: int) -> tuple[Posterior, FitInfo]:
         start, losses = fit_point(self, head, inputs, labels)
@@ -64,7 +58,7 @@ class SWAG(Guide):
         return torch.stack(iterates)
 
 
-def normal_draws(iterates: Tensor, count: int) -> Tensor:
+def normal_draws(iterates: Tensor, draws: int) -> Tensor:
     variance, mean = torch.var_mean(iterates, 0)
-    z_1, z_2 = (torch.randn(count, size, device=mean.device) for size in reversed(iterates.shape))
+    z_1, z_2 = (torch.randn(draws, size, device=mean.device) for size in reversed(iterates.shape))
     return mean + (variance.sqrt() * z_1 + z_2 @ (iterates - mean) / (len(iterates) - 1) ** 0.5) / 2**0.5

@@ -26,6 +26,16 @@ def test_a_subclass_of_a_guide_is_found_by_its_own_name():
     assert Settings.from_json(Settings.of("heavy").to_json()).guide == Heavy()
 
 
+def test_a_subclass_that_changes_a_default_keeps_its_check():
+    @dataclass(frozen=True, kw_only=True)
+    class Patient(Dropout):
+        epochs: int = 80
+
+    for epochs in (0, None):
+        with pytest.raises(PyrosetError, match="epochs must be a whole number"):
+            Patient(epochs=epochs)
+
+
 def test_a_subclass_never_displaces_its_parent():
     class Nameless(Dropout):
         pass
