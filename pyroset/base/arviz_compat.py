@@ -45,12 +45,14 @@ def mean_ess(values: np.ndarray) -> np.ndarray:
 
 
 def convergence(values: np.ndarray) -> dict[str, np.ndarray]:
-    """[chain, draw, quantity] to each quantity's rank-normalised split R-hat, and bulk and tail ESS."""
-    return {
+    """[chain, draw, quantity] to each one's rank-normalised split R-hat and ESS, or NaN if a chain never moved."""
+    statistics = {
         "rhat": _statistic("rhat", values),
         "ess_bulk": _statistic("ess", values, method="bulk"),
         "ess_tail": _statistic("ess", values, method="tail", prob=(0.05, 0.95)),
     }
+    is_stuck = (values == values[:, :1]).all(1).any(0)
+    return {name: np.where(is_stuck, np.nan, x) for name, x in statistics.items()}
 
 
 def inference_data(groups: Mapping[str, Variables], coords: Mapping[str, Sequence[Any]]) -> Any:

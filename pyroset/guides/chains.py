@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pyroset.base import arviz_compat
+from pyroset.base.arviz_compat import convergence
 from pyroset.predictive.posterior import Posterior
 
 RHAT_LIMIT = 1.05
@@ -36,12 +36,6 @@ class TracedQuantities:
             return torch.zeros_like(logits[..., 0])
         index = self.labels.expand(len(logits), -1)[..., None]
         return logits.gather(2, index)[..., 0] - logits.scatter(2, index, -torch.inf).logsumexp(2)
-
-
-def convergence(traces: np.ndarray) -> dict[str, np.ndarray]:
-    """ArviZ's `rhat`, `ess_bulk` and `ess_tail` of each quantity, and NaN for one in which a chain never moved."""
-    is_stuck = (traces == traces[:, :1]).all(1).any(0)
-    return {name: np.where(is_stuck, np.nan, values) for name, values in arviz_compat.convergence(traces).items()}
 
 
 def describe_chains(traces: np.ndarray, diverging: np.ndarray | None) -> dict[str, Any]:

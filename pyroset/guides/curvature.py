@@ -31,10 +31,6 @@ class Curvature(ABC):
     @abstractmethod
     def rotate_back(self, weights: Tensor) -> Tensor: ...
 
-    def apply_covariance_sqrt(self, noise: Tensor, prior_precision: float) -> Tensor:
-        """Standard normal noise [..., H+1, K] to N(0, (curvature + prior_precision·I)⁻¹)."""
-        return self.rotate(noise * (self.eigenvalues + prior_precision).rsqrt())
-
     def to(self, device: torch.device, dtype: torch.dtype) -> Self:
         moved = copy.copy(self)
         vars(moved).update({name: converted(tensor, device, dtype) for name, tensor in vars(self).items()})

@@ -175,6 +175,11 @@ def _logit_noise(n_classes: int) -> Tensor:
     return torch.from_numpy(np.concatenate([half, -half]))
 
 
+def in_pairs(values: Sequence[Tensor]) -> Weights:
+    """From weight, bias, weight, bias and so on."""
+    return list(zip(values[::2], values[1::2], strict=True))
+
+
 def sites(weights: Sequence[tuple[T, T]]) -> dict[str, T]:
     """The weights under the names that the model samples them by."""
     return {

@@ -33,7 +33,7 @@ class Normal(NamedTuple):
 
     def from_white(self, white: Tensor) -> Tensor:
         """Coordinates [..., H+1, K] in which it is standard, to θ."""
-        return self.centre + self.curvature.apply_covariance_sqrt(white, self.prior_precision)
+        return self.centre + self.curvature.rotate(white * (self.curvature.eigenvalues + self.prior_precision).rsqrt())
 
     def noise(self, *shape: int) -> Tensor:
         """Standard normal. It is drawn among the weights, since rounding decides which eigenvectors are found."""

@@ -17,7 +17,7 @@ from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import QUIET_LIBRARIES, progress
 from pyroset.base.optimiser import LOSS_POINTS, minibatches, require_finite
 from pyroset.guides.base import FitInfo, Guide, count, positive
-from pyroset.guides.head import Head, Weights, sites
+from pyroset.guides.head import Head, Weights, in_pairs, sites
 from pyroset.guides.last_layer import LastLayer
 from pyroset.guides.variational import fit_point
 from pyroset.predictive.posterior import Posterior
@@ -108,5 +108,4 @@ def _draw(guide: Model, head: Head, arguments: tuple[Tensor, Tensor, float]) -> 
     for name, shape in shapes.items():
         if name not in nodes or nodes[name]["value"].shape != shape:
             raise PyrosetError(f"the Pyro guide must sample the site {name!r}, of shape {list(shape)}")
-    values = [nodes[name]["value"].detach().float() for name in shapes]
-    return list(zip(values[::2], values[1::2], strict=True))
+    return in_pairs([nodes[name]["value"].detach().float() for name in shapes])

@@ -53,23 +53,17 @@ def elbo_loss(head: Head, q: PointQ, inputs: Tensor, labels: Tensor, n_total: fl
         return TraceMeanField_ELBO().differentiable_loss(partial(head, affine=q.affine), q, inputs, labels, n_total)
 
 
-def minibatch(inputs: Tensor, labels: Tensor, indices: Tensor) -> tuple[Tensor, Tensor]:
-    """Compactly stored inputs stay in bfloat16 where the hardware is fast at it."""
-    batch = inputs.index_select(0, indices)
-    widen = inputs.dtype == torch.bfloat16 and not has_fast_bfloat16(inputs.device)
-    return batch.float() if widen else batch, labels[indices]
-
-
 def train(
     guide: Guide, head: Head, q: PointQ, inputs: Tensor, labels: Tensor, likelihood_scale: float = 1
 ) -> list[float]:
     """Minimise Pyro's loss over q's parameters, and return the losses per example."""
     n_total = len(labels) * likelihood_scale
+    widen = inputs.dtype == torch.bfloat16 and not has_fast_bfloat16(inputs.device)  # or else they stay compact
 
     def loss(indices: Tensor) -> Tensor:
-        batch, batch_labels = minibatch(inputs, labels, indices)
+        batch = inputs.index_select(0, indices).to(torch.float32 if widen else inputs.dtype)
         with mixed_precision(batch.device, batch.dtype == torch.bfloat16):
-            return elbo_loss(head, q, batch, batch_labels, n_total) / n_total
+            return elbo_loss(head, q, batch, labels[indices], n_total) / n_total
 
     steps = max(guide.min_steps, guide.epochs * len(labels) // guide.batch_size)
     return minimise(q, loss, len(labels), Schedule(steps, guide.batch_size, guide.learning_rate), guide.name, "guide")

@@ -9,7 +9,7 @@ from pyroset.guides import MAP, Laplace
 from pyroset.guides import curvature as curvatures
 from pyroset.guides.curvature import FullCurvature, KroneckerCurvature
 from pyroset.guides.head import NetworkHead
-from pyroset.guides.last_layer import LastLayer, best_precision, subsample
+from pyroset.guides.last_layer import LastLayer, Normal, best_precision, subsample
 from pyroset.predictive.marginal import marginalise
 from pyroset.predictive.metrics import probability_scores
 from pyroset.training.fitting import fit_head
@@ -27,9 +27,8 @@ def layer():
 def covariance(curvature, precision):
     """Of the draws, exactly: they are a linear map of standard normal noise."""
     size = curvature.eigenvalues.numel()
-    root = curvature.apply_covariance_sqrt(
-        torch.eye(size).double().view(size, *curvature.eigenvalues.shape), precision
-    ).flatten(1)
+    white = torch.eye(size).double().view(size, *curvature.eigenvalues.shape)
+    root = Normal(torch.zeros(()), curvature, precision).from_white(white).flatten(1)
     return root.T @ root
 
 

@@ -8,9 +8,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from pyroset.base.arviz_compat import mean_ess
+from pyroset.base.arviz_compat import convergence, mean_ess
 from pyroset.guides import NUTS, SGLD, Laplace
-from pyroset.guides.chains import convergence, kept_positions
+from pyroset.guides.chains import kept_positions
 from pyroset.guides.head import NetworkHead
 from pyroset.training.fitting import fit_head
 from pyroset.training.recipes import HeadTask
