@@ -1,7 +1,5 @@
 """Choosing a device, and everything that differs between CPU, CUDA and MPS."""
 
-from collections.abc import Callable
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -21,15 +19,11 @@ def resolve_device(name: str | torch.device) -> torch.device:
     """`auto` is CUDA or else the CPU. MPS has never been run, so it is used only when asked for by name."""
     if name == "auto":
         return torch.device("cuda") if torch.cuda.is_available() else CPU
-    is_available: dict[str, Callable[[], bool]] = {
-        "cuda": torch.cuda.is_available,
-        "mps": torch.backends.mps.is_available,
-        "cpu": lambda: True,
-    }
     kind, colon, index = str(name).partition(":")
-    if kind not in is_available or (colon and not index.isdecimal()):
+    if kind not in ("cpu", "cuda", "mps") or (colon and not index.isdecimal()):
         raise PyrosetError(f"device must be auto, cpu, cuda, cuda:N or mps; got {name!r}")
-    if not is_available[kind]() or (kind == "cuda" and int(index or 0) >= torch.cuda.device_count()):
+    backend = torch.backends.mps if kind == "mps" else torch.get_device_module(kind)
+    if not backend.is_available() or (kind == "cuda" and int(index or 0) >= torch.cuda.device_count()):
         raise PyrosetError(f"device {name} is not available on this machine; use cpu or auto")
     return torch.device(kind, int(index)) if index and kind == "cuda" else torch.device(kind)
 

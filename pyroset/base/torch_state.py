@@ -114,22 +114,14 @@ def seeded(seed: int, device: torch.device = CPU) -> Iterator[None]:
         isolated(device),
         torch.inference_mode(False),
         torch.enable_grad(),
-        _default_dtype(torch.float32),
+        ExitStack() as stack,
         torch.random.fork_rng([] if on_cpu else [device], device_type="cuda" if on_cpu else device.type),
     ):
+        stack.callback(torch.set_default_dtype, torch.get_default_dtype())
+        torch.set_default_dtype(torch.float32)
         torch.default_generator.manual_seed(seed)
         if device.type == "cuda":
             torch.cuda.manual_seed(seed)
         elif device.type == "mps":
             torch.mps.manual_seed(seed)
         yield
-
-
-@contextmanager
-def _default_dtype(dtype: torch.dtype) -> Iterator[None]:
-    before = torch.get_default_dtype()
-    torch.set_default_dtype(dtype)
-    try:
-        yield
-    finally:
-        torch.set_default_dtype(before)
