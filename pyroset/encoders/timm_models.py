@@ -34,8 +34,8 @@ def fetch_timm(name: str, model: str, shape: TypicalShape, size: int | None) -> 
         architecture=config["architecture"],
         arguments=json.loads(json.dumps(arguments | {"pretrained_cfg_overlay": overlay})),
         eps={path: module.eps for path, module in network.named_modules() if type(getattr(module, "eps", 0)) is float},
-        mean=list(_data_config(network)["mean"]),
-        std=list(_data_config(network)["std"]),
+        mean=list(config["mean"]),
+        std=list(config["std"]),
         view_names=["output"],
     )
     return Pretrained(name, frame, _with_layers(blueprint, network, frame), network, _revision(config))
@@ -74,14 +74,8 @@ def _saved_arguments(model: str) -> dict[str, Any]:
     return {key: value for key, value in read_config(place)[2].items() if key not in _SET_HERE}
 
 
-def _data_config(network: Any) -> dict[str, Any]:
-    import timm
-
-    return timm.data.resolve_model_data_config(network)
-
-
 def _input_size(network: Any) -> tuple[int, int, int]:
-    channels, *sides = _data_config(network)["input_size"]
+    channels, *sides = network.pretrained_cfg["input_size"]
     return channels, *(getattr(getattr(network, "patch_embed", None), "img_size", None) or sides)
 
 
@@ -89,7 +83,7 @@ def _frame_for(network: Any, shape: TypicalShape, size: int | None) -> Frame:
     channels, height, width = _input_size(network)
     step = patch_size(network) or _STRIDE
     side = size or round((height * width) ** 0.5)
-    return shape.frame_like_square(side, step, channels, _data_config(network)["interpolation"])
+    return shape.frame_like_square(side, step, channels, network.pretrained_cfg["interpolation"])
 
 
 def _noise(frame: Frame) -> torch.Tensor:
