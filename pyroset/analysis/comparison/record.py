@@ -4,7 +4,7 @@ import csv
 from pathlib import Path
 from typing import Any
 
-from pyroset.analysis.comparison.summary import MARGIN, Row, summarise, with_caught
+from pyroset.analysis.comparison.summary import Row, summarise
 from pyroset.base import layouts
 from pyroset.base.errors import PyrosetError
 from pyroset.base.files import read_json, write_json
@@ -12,6 +12,7 @@ from pyroset.base.ownership import updating
 from pyroset.base.sharing import without_paths
 from pyroset.data.tables import as_text
 from pyroset.guides.chains import why_not_mixed
+from pyroset.legacy.comparisons import upgrade_comparison
 from pyroset.training.checks import HEAD_TITLES
 
 FORMAT, RECORD_FILE = 2, "comparison.json"
@@ -52,10 +53,7 @@ def read_record(folder: Path) -> Record:
         raise PyrosetError(f"{path} is not the record of a pyroset comparison")
     if record["format"] > FORMAT:
         raise PyrosetError(f"{folder} has the newer format {record['format']}, not {FORMAT}; upgrade pyroset")
-    record = _upgraded(record) if record["format"] == 1 else record
-    return (
-        record if "caught_at" in record else record | {"caught_at": 0.05, "rows": [*map(with_caught, record["rows"])]}
-    )
+    return upgrade_comparison(record, summarised)
 
 
 def summarised(record: Record, by_seed: dict[int, list[Row]]) -> Record:
@@ -74,16 +72,3 @@ def fidelity_cautions(record: Record) -> list[str]:
             )
         found += [f"{name} failed on the {title}'s reference: {cause}" for name, cause in numbers["failures"].items()]
     return found
-
-
-def _upgraded(record: Record) -> Record:
-    """Format 1 is judged again from its seeds' values. It kept nothing of single images, so it has no bootstrap."""
-    by_name, by_seed = {row["name"]: row for row in record["rows"]}, dict[int, list[Row]]()
-    for name, row in by_name.items():
-        closed_set = by_name.get(f"{name} alone, entropy", {"values": {}}) if row["kind"] == "guide" else row
-        scores = {f"closed_set_{key}": x for key, x in closed_set["values"].items() if key in ("nll", "brier", "ece")}
-        for index, seed in enumerate(row["seeds"]):
-            values = {key: x["values"][index] for key, x in (row["values"] | scores).items()}
-            unknown = {title: {key: x["values"][index] for key, x in y.items()} for title, y in row["unknown"].items()}
-            by_seed.setdefault(seed, []).append(row | {"values": values, "unknown": unknown})
-    return summarised(record | {"margin": MARGIN, "bootstrapped": False, "left_out": {}, "fidelity": {}}, by_seed)

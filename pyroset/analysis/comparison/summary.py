@@ -94,26 +94,6 @@ def summarise(
     return sorted(rows.values(), key=lambda row: _ORDER.index(row["kind"]))
 
 
-def with_caught(row: Row) -> Row:
-    """A summarised row of release 0.1 or 0.2, which ranked one-sided measures and kept only 1 − `caught` at 5%."""
-
-    def ranked_fairly(measures: dict[str, Any]) -> dict[str, Any]:
-        found = {
-            name: {key: x[key] for key in ("mean", "std", "values")} if name in _UNRANKED else x
-            for name, x in measures.items()
-        }
-        if missed := measures.get("fpr95_unknowns_accepted"):
-            found["caught"] = missed | {
-                "mean": 1 - missed["mean"],
-                "values": [1 - x for x in missed["values"]],
-                "interval": missed["interval"] and [-x for x in reversed(missed["interval"])],
-            }
-        return found
-
-    unknown = {name: ranked_fairly(x) for name, x in row["unknown"].items()}
-    return row | {"values": ranked_fairly(row["values"]), "overall": ranked_fairly(row["overall"]), "unknown": unknown}
-
-
 def _mean(seeds: BySeed) -> float:
     return float(np.mean([x[0] for x in seeds.values()]))
 

@@ -1,0 +1,46 @@
+"""The comparison.json of releases 0.1 and 0.2, as today's record."""
+
+from collections.abc import Callable
+from typing import Any
+
+Json = dict[str, Any]
+Summariser = Callable[[Json, dict[int, list[Json]]], Json]
+
+_LACKING_IN_FORMAT_1 = {"margin": 0.01, "bootstrapped": False, "left_out": {}, "fidelity": {}}
+_ONCE_RANKED = ("rejected", "accuracy", "nll", "brier", "ece")
+
+
+def upgrade_comparison(record: Json, summarised: Summariser) -> Json:
+    """Format 1 is `summarised` again from its seeds' values. It kept nothing of single images to bootstrap."""
+    if record["format"] == 1:
+        record = summarised(record | _LACKING_IN_FORMAT_1, _rows_by_seed(record["rows"]))
+    if "caught_at" in record:
+        return record
+    for row in record["rows"]:
+        for measures in (row["values"], row["overall"], *row["unknown"].values()):
+            _rank_at_an_equal_share(measures)
+    return record | {"caught_at": 0.05}
+
+
+def _rows_by_seed(rows: list[Json]) -> dict[int, list[Json]]:
+    by_name, by_seed = {row["name"]: row for row in rows}, dict[int, list[Json]]()
+    for name, row in by_name.items():
+        closed_set = by_name.get(f"{name} alone, entropy", {"values": {}}) if row["kind"] == "guide" else row
+        scores = {f"closed_set_{key}": x for key, x in closed_set["values"].items() if key in ("nll", "brier", "ece")}
+        for index, seed in enumerate(row["seeds"]):
+            values = {key: x["values"][index] for key, x in (row["values"] | scores).items()}
+            unknown = {title: {key: x["values"][index] for key, x in y.items()} for title, y in row["unknown"].items()}
+            by_seed.setdefault(seed, []).append(row | {"values": values, "unknown": unknown})
+    return by_seed
+
+
+def _rank_at_an_equal_share(measures: Json) -> None:
+    """Both releases ranked one-sided measures, and kept only 1 − `caught` at 5%."""
+    for name in measures.keys() & _ONCE_RANKED:
+        measures[name] = {key: measures[name][key] for key in ("mean", "std", "values")}
+    if missed := measures.get("fpr95_unknowns_accepted"):
+        measures["caught"] = missed | {
+            "mean": 1 - missed["mean"],
+            "values": [1 - x for x in missed["values"]],
+            "interval": missed["interval"] and [-x for x in reversed(missed["interval"])],
+        }
