@@ -6,11 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from pyroset.analysis.comparison import bootstrap
 from pyroset.analysis.comparison.leaving_out import classes_to_leave_out
 from pyroset.analysis.comparison.summary import paired_interval, standing, summarise
 from pyroset.data.inputs import as_samples
-from pyroset.predictive import metrics
+from pyroset.predictive import bootstrap, metrics
 
 
 def weights_of(count, first=0):

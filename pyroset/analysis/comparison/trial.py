@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pyroset.analysis.comparison import bootstrap
 from pyroset.analysis.comparison.baselines import BANK, Baseline, BaselineInputs, baselines
 from pyroset.analysis.comparison.summary import CAUGHT_AT, Row
 from pyroset.analysis.fidelity import against_nuts
@@ -20,7 +19,7 @@ from pyroset.base.torch_state import seeded
 from pyroset.data.dataset import Dataset
 from pyroset.data.splits import class_indices
 from pyroset.guides import MAP, NUTS
-from pyroset.predictive import metrics
+from pyroset.predictive import bootstrap, metrics
 from pyroset.predictive.conformal import default_rate, p_values
 from pyroset.predictive.marginal import Marginal, marginalise
 from pyroset.predictive.posterior import Posterior
