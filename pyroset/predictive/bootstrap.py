@@ -1,6 +1,7 @@
-"""A row's measures under the Bayesian bootstrap of the test images.
+"""Measures of weighted images: the one home of their formulae.
 
-Each is an array [1 + REPLICATES]: the measure itself, and then its value under random weights on the images.
+Weights are [N, W], and each column sums to 1. A measure is [W], with a value for each column. `metrics` passes one
+even column, and a comparison adds the replicates of the Bayesian bootstrap.
 """
 
 from typing import NamedTuple
@@ -8,9 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from pyroset.data.samples import Samples
-from pyroset.predictive.metrics import confidence_bins, log_losses, squared_errors
 
-REPLICATES = 200
+REPLICATES, ECE_BINS = 200, 15
 _ROUNDING = 1e-9
 
 Measures = dict[str, np.ndarray]
@@ -26,11 +26,16 @@ def image_weights(images: Samples) -> np.ndarray:
     return weights / weights.sum(0)
 
 
+def confidence_bins(probs: np.ndarray) -> np.ndarray:
+    return np.minimum((probs.max(1) * ECE_BINS).astype(int), ECE_BINS - 1)
+
+
 def probability_scores(probs: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> Measures:
     bins, error = confidence_bins(probs), probs.max(1) - (probs.argmax(1) == truth)
+    of_truth = probs[np.arange(len(truth)), truth]
     return {
-        "nll": log_losses(probs, truth) @ weights,
-        "brier": squared_errors(probs, truth) @ weights,
+        "nll": -np.log(np.maximum(of_truth, np.finfo(float).tiny)) @ weights,
+        "brier": (np.square(probs).sum(1) - 2 * of_truth + 1) @ weights,
         "ece": np.abs((error * (bins == np.unique(bins)[:, None])) @ weights).sum(0),
     }
 
@@ -40,7 +45,7 @@ class Scores(NamedTuple):
     weights: np.ndarray
 
     def share_up_to(self, thresholds: np.ndarray) -> np.ndarray:
-        """[thresholds, 1 + REPLICATES]"""
+        """[thresholds, W]"""
         order = self.values.argsort()
         cumulative = np.pad(self.weights[order].cumsum(0), ((1, 0), (0, 0)))
         return cumulative[np.searchsorted(self.values[order], thresholds, side="right")]
@@ -52,11 +57,15 @@ def caught(known: Scores, unknown: Scores, share: float) -> np.ndarray:
     return 1 - missed.min(0, where=kept >= 1 - share - _ROUNDING, initial=1)
 
 
-def separation(known: Scores, correct: np.ndarray, unknown: Scores) -> Measures:
-    """As `metrics.separation`."""
+def curves(known: Scores, correct: np.ndarray, unknown: Scores) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """[thresholds, W] As the threshold rises: knowns kept, knowns kept that are `correct`, and unknowns missed."""
     thresholds = np.unique(np.concatenate([[-np.inf], known.values, unknown.values]))
-    kept, missed = known.share_up_to(thresholds), unknown.share_up_to(thresholds)
-    right = Scores(known.values[correct], known.weights[correct]).share_up_to(thresholds)
+    right = Scores(known.values[correct], known.weights[correct])
+    return known.share_up_to(thresholds), right.share_up_to(thresholds), unknown.share_up_to(thresholds)
+
+
+def separation(known: Scores, correct: np.ndarray, unknown: Scores) -> Measures:
+    kept, right, missed = curves(known, correct, unknown)
     return {
         "auroc": np.trapezoid(kept, missed, axis=0),
         "fpr95_knowns_rejected": 1 - kept.max(0, where=missed <= 0.05 + _ROUNDING, initial=0),

@@ -1,12 +1,15 @@
 """How a run does on its test images: curves over every threshold, the scores, and the confusion matrix."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from pyroset.predictive import metrics
+from pyroset.predictive import bootstrap
+from pyroset.predictive.metrics import evenly_weighted
 from pyroset.predictive.prediction import Prediction
 from pyroset.report.drawing import GREY, canvas, histograms, in_percent, legend, line_style
 from pyroset.runs.results import Results
@@ -14,43 +17,36 @@ from pyroset.runs.results import Results
 _MAX_ANNOTATED, _MAX_TICKS = 12, 20
 
 
-def _rejected(prediction: Prediction) -> float:
-    return float((prediction.class_index < 0).mean())
-
-
-def _curve(axes: Axes, index: int, label: str, curve: tuple[np.ndarray, ...], in_use: tuple[float, float]) -> None:
-    style = line_style(index + 1)  # the first colour stands for known images
-    axes.plot(*curve, gid=label, **style)
-    axes.plot(*in_use, "o", color=style["color"], markeredgecolor="white", markersize=7, zorder=3)
-
-
-def _stretch_low_rates(axes: Axes) -> None:
-    """A threshold is chosen near 1%, which a linear axis hides in its corner."""
-    axes.set_xscale("symlog", linthresh=0.01, linscale=0.6)
-    axes.set(xlim=(-0.001, 1.15), ylim=(-0.04, 1.04), xticks=[0, 0.01, 0.03, 0.1, 0.3, 1])
-    in_percent(axes, "xy")
-
-
 def roc(known: Prediction, unknown: dict[str, Prediction]) -> Figure:
     figure, axes = canvas("Known images rejected", "Unknown images caught")
     chance = np.linspace(0, 1, 500)
     axes.plot(chance, chance, color=GREY, linewidth=0.8)
-    for index, (label, other) in enumerate(unknown.items()):
-        curve = metrics.roc(known.unknown_score, other.unknown_score)
-        _curve(axes, index, label, curve, (_rejected(known), _rejected(other)))
-    _stretch_low_rates(axes)
-    legend(figure)
-    return figure
+    return _trade_off(figure, known, np.ones(len(known), bool), unknown, lambda kept, missed: (1 - kept, 1 - missed))
 
 
-def oscr(known: Results, unknown: dict[str, Results]) -> Figure:
-    figure, axes = canvas("Unknown images accepted", "Known, accepted and right")
+def oscr(known: Results, unknown: dict[str, Prediction]) -> Figure:
+    figure, _ = canvas("Unknown images accepted", "Known, accepted and right")
     correct = known.prediction.known_probs.argmax(1) == known.truth
-    accuracy = float((known.prediction.class_index == known.truth).mean())
-    for index, (label, other) in enumerate(unknown.items()):
-        curve = metrics.oscr_curve(known.prediction.unknown_score, correct, other.prediction.unknown_score)
-        _curve(axes, index, label, curve, (1 - _rejected(other.prediction), accuracy))
-    _stretch_low_rates(axes)
+    return _trade_off(figure, known.prediction, correct, unknown, lambda right, missed: (missed, right))
+
+
+def _trade_off(
+    figure: Figure, known: Prediction, counted: np.ndarray, unknown: dict[str, Prediction], to_xy: Callable[..., Any]
+) -> Figure:
+    """A curve over every threshold for each unknown set, with a dot at the rule in use.
+
+    `to_xy` takes two shares: the known images that are accepted and `counted`, and the unknown ones that are accepted.
+    """
+    axes, scored = figure.axes[0], evenly_weighted(known.unknown_score)
+    for index, (label, other) in enumerate(unknown.items(), 1):  # the first colour stands for known images
+        _, kept, missed = bootstrap.curves(scored, counted, evenly_weighted(other.unknown_score))
+        x, y = to_xy(kept, missed)
+        (line,) = axes.plot(np.sort(x, 0), np.sort(y, 0), gid=label, **line_style(index))  # each rises from the origin
+        in_use = to_xy(np.mean(counted & (known.class_index >= 0)), np.mean(other.class_index >= 0))
+        axes.plot(*in_use, "o", color=line.get_color(), markeredgecolor="white", markersize=7, zorder=3)
+    axes.set_xscale("symlog", linthresh=0.01, linscale=0.6)  # a linear axis hides rates near 1% in its corner
+    axes.set(xlim=(-0.001, 1.15), ylim=(-0.04, 1.04), xticks=[0, 0.01, 0.03, 0.1, 0.3, 1])
+    in_percent(axes, "xy")
     legend(figure)
     return figure
 

@@ -88,7 +88,7 @@ class _RunReport:
             yield from _study_figures(study, self.class_labels)
         yield "fig4c-known-entropy", paper_figures.entropy_histograms(self.entropies)
         if overlaid:
-            yield "oscr", quality_figures.oscr(known, overlaid)
+            yield "oscr", quality_figures.oscr(known, {name: x.prediction for name, x in overlaid.items()})
         curves = [metrics.reliability(x.probs, known.truth) for x in (known.prediction, known.point)]
         yield "reliability", reliability_diagram(dict(zip(self.passes, curves, strict=True)), 2)
         set_labels = list(self.set_labels.values())[: len(overlaid)]
