@@ -1,6 +1,5 @@
 """The report of a comparison, from comparison.json alone."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,25 +9,12 @@ from pyroset.report import comparison_figures
 from pyroset.report.page import Page
 
 
-@dataclass(frozen=True)
-class Standings:
-    """Of one measure: the best row, and the names of the others by their paired interval against it."""
-
-    best: str
-    mean: float
-    tie: list[str]
-    worse: list[str]
-    inconclusive: list[str]
-    untested: list[str]
-
-
-def standings(rows: list[Row], group: str, measure: str) -> Standings | None:
-    cells = {row["name"]: row[group][measure] for row in rows if measure in row[group]}
-    if not cells:
-        return None
-    best, kinds = next(iter(cells.values()))["best"], ("tie", "worse", "inconclusive", "untested")
-    others = ([name for name, x in cells.items() if x["standing"] == kind] for kind in kinds)
-    return Standings(best, cells[best]["mean"], *others)
+def standings(rows: list[Row], group: str, measure: str) -> dict[str, list[str]]:
+    """The names of the rows that have this measure, by their standing in it."""
+    return {
+        kind: [row["name"] for row in rows if row[group].get(measure, {}).get("standing") == kind]
+        for kind in ("best", "tie", "worse", "inconclusive", "untested")
+    }
 
 
 def set_head_gains(rows: list[Row], margin: float) -> list[dict[str, Any]]:
@@ -64,9 +50,7 @@ def comparison_page(folder: Path) -> Page:
         "guides": guides,
         "plotted": comparison_figures.plotted_sets(record),
         "quality": comparison_figures.main_measure(record)[2],
-        "auroc": standings(rows, "overall", "auroc"),
-        "accuracy": standings(rows, "values", "closed_set_accuracy"),
-        "nll": standings(rows, "values", "closed_set_nll"),
+        "standings": standings,
         "gains": set_head_gains(rows, record["margin"]),
         "contender": cheapest_contender(guides) if len(record["seeds"]) > 1 else None,
         "cautions": fidelity_cautions(record),

@@ -36,8 +36,10 @@ def templates() -> Environment:
         finalize=_shareable,
     )
     environment.filters |= {
-        "percent": "{:.2%}".format,
+        "percent": lambda share, digits=2: f"{share:.{digits}%}",
+        "decimals": lambda number, digits: f"{number:.{digits}f}",
         "grouped": "{:,}".format,
+        "pick": lambda mapping, keys: [mapping[key] for key in keys],
         "median": np.median,
         "file_name": lambda source: PureWindowsPath(source).name,  # which takes either slash
         "without_paths": without_paths,
