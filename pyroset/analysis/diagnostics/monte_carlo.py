@@ -15,7 +15,7 @@ from torch import Tensor
 
 from pyroset.analysis.diagnostics.section import Section, cell
 from pyroset.base import arviz_compat
-from pyroset.base.batches import in_batches, map_tensors
+from pyroset.base.batches import in_batches
 from pyroset.base.devices import batch_size_for
 from pyroset.guides.base import guide_type
 from pyroset.predictive.marginal import standard_error
@@ -51,18 +51,16 @@ class HeadErrors:
     def of(cls, posterior: Posterior, inputs: Tensor) -> Self:
         n_draws, n_outputs = posterior.draws, posterior.widths[-1]
         batch_size = batch_size_for(inputs.device, posterior.floats_per_image + 8 * n_draws * n_outputs)
-        reduced = in_batches(partial(_reduce, posterior), inputs, batch_size)
-        log_probs, top_std = reduced.log_probs.numpy(), reduced.std.top_prob.numpy()
+        log_probs, std, error = (x.numpy() for x in in_batches(partial(_reduce, posterior), inputs, batch_size))
 
         n_saved = np.clip(_SAVED_VALUES // (n_draws * n_outputs), 1, _SAVED_IMAGES)
-        saved = np.argsort(-top_std, kind="stable")[:n_saved]
+        saved = np.argsort(-std[:, 0], kind="stable")[:n_saved]
         draws = torch.cat([posterior(x).softmax(2).cpu() for x in inputs[saved.tolist()].split(batch_size)], 1)
         by_chain = draws.unflatten(0, (posterior.chains, -1)).numpy()
         effective = float(n_draws)
-        if posterior.kind != "members" and top_std.max() > 0:
+        if posterior.kind != "members" and std[:, 0].any():
             effective = _effective_draws(by_chain[:, :, np.arange(len(saved)), log_probs[saved].argmax(1)])
-        errors = map_tensors(lambda error, std: error.maximum(std / math.sqrt(effective)), reduced.error, reduced.std)
-        top_prob, log_odds, entropy = (error.numpy() for error in errors)
+        top_prob, log_odds, entropy = np.maximum(error, std / math.sqrt(effective)).T
         return cls(log_probs, top_prob, log_odds, entropy, effective, saved, by_chain)
 
 
@@ -74,34 +72,24 @@ def _effective_draws(top_probs: np.ndarray) -> float:
     return min(float(n_chains * per_chain), float(np.median(np.nan_to_num(arviz_compat.mean_ess(top_probs), nan=1))))
 
 
-class _LinearForms(NamedTuple):
-    """The linearisations of the three functions of p̄ whose errors `HeadErrors` holds."""
-
-    top_prob: Tensor
-    log_odds: Tensor
-    entropy: Tensor
-
-
 class _Reduced(NamedTuple):
     log_probs: Tensor
-    std: _LinearForms
-    error: _LinearForms
+    """[N, K] log p̄."""
+    std: Tensor
+    """[N, 3] Over the draws, of the linear form of the top probability, of the log odds and of the entropy."""
+    error: Tensor
+    """[N, 3] Their standard errors."""
 
 
 def _reduce(posterior: Posterior, inputs: Tensor) -> _Reduced:
-    """log p̄ [N, K], and the standard deviation and standard error [N] of each linear form over the draws."""
     log_probs = posterior(inputs).cpu().double().log_softmax(2)  # [T, N, K]
     log_mean = log_probs.logsumexp(0) - math.log(posterior.draws)
     top_two = log_mean.topk(min(2, log_mean.shape[1])).indices
     log_top_two = log_probs.gather(2, top_two.expand(posterior.draws, -1, -1))
     relative = (log_top_two - log_mean.gather(1, top_two)).exp()  # p / p̄ survives where p itself underflows
-    forms = _LinearForms(
-        top_prob=log_top_two[..., 0].exp(),
-        log_odds=relative[..., 0] - relative[..., -1],
-        entropy=-(log_probs.exp() * log_mean).sum(2),
-    )
-    std = map_tensors(lambda form: form.std(0, correction=int(posterior.draws > 1)), forms)
-    return _Reduced(log_mean, std, map_tensors(lambda form: standard_error(form, posterior), forms))
+    entropy = -(log_probs.exp() * log_mean).sum(2)
+    forms = torch.stack([log_top_two[..., 0].exp(), relative[..., 0] - relative[..., -1], entropy], 2)
+    return _Reduced(log_mean, forms.std(0, correction=int(posterior.draws > 1)), standard_error(forms, posterior))
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,10 +111,8 @@ class Errors:
         ranked = np.sort(class_head.log_probs)[:, ::-1]
         top_prob, class_entropy = np.exp(ranked[:, 0]), -(np.exp(ranked) * ranked).sum(1)
         if threshold is None:  # p_unknown > p_known·top_prob
-            margin, error = (
-                score - ranked[:, 0],
-                np.hypot(set_head.log_odds_error, class_head.top_prob_error / top_prob),
-            )
+            margin = score - ranked[:, 0]
+            error = np.hypot(set_head.log_odds_error, class_head.top_prob_error / top_prob)
         else:
             margin, error = score - threshold, set_head.log_odds_error
         rejected, doubt = margin > 0, _ratio(error, margin)
@@ -139,16 +125,13 @@ class Errors:
         return cls(np.where(rejected, set_head.top_prob_error, accepted_error), entropy_error, doubt)
 
     def summary(self, images: slice, draws: int) -> dict[str, Any]:
-        doubt = self.doubt[images]
+        confidence, entropy, doubt = self.confidence[images], self.entropy[images], self.doubt[images]
         # Errors fall as 1/√T, and the margins are taken to stay as they are.
         factor = (OPEN_WITHIN * np.quantile(doubt, 1 - SETTLED_SHARE, method="inverted_cdf")) ** 2
         return {
             "images": len(doubt),
-            "confidence_error": {
-                "mean": float(self.confidence[images].mean()),
-                "max": float(self.confidence[images].max()),
-            },
-            "entropy_error": {"mean": float(self.entropy[images].mean()), "max": float(self.entropy[images].max())},
+            "confidence_error": {"mean": float(confidence.mean()), "max": float(confidence.max())},
+            "entropy_error": {"mean": float(entropy.mean()), "max": float(entropy.max())},
             "could_flip": float((OPEN_WITHIN * doubt > 1).mean()),
             "draws_to_settle": math.ceil(draws * max(1, factor)),
         }
