@@ -1,8 +1,9 @@
 """comparison.json and comparison.csv. docs/formats.md describes them."""
 
-import csv
 from pathlib import Path
 from typing import Any
+
+import pandas as pd
 
 from pyroset.analysis.comparison.summary import Row, summarise
 from pyroset.base import layouts
@@ -21,13 +22,10 @@ Record = dict[str, Any]
 
 def write_record(folder: Path, record: Record) -> None:
     record = without_paths(record)
-    lines = [_line(row) for row in record["rows"]]
+    table = pd.DataFrame(map(_line, record["rows"]))
     with updating(folder, layouts.COMPARISON) as scratch:
         write_json(scratch / RECORD_FILE, record)
-        with (scratch / "comparison.csv").open("w", newline="", encoding="utf-8-sig") as file:
-            writer = csv.DictWriter(file, list(dict.fromkeys(key for line in lines for key in line)))
-            writer.writeheader()
-            writer.writerows(lines)
+        table.to_csv(scratch / "comparison.csv", index=False, encoding="utf-8-sig", lineterminator="\r\n")
 
 
 def _line(row: Row) -> dict[str, Any]:
