@@ -10,6 +10,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from pyroset.data.samples import Samples
 from pyroset.report.drawing import FONT, drawable
+from pyroset.report.heat import at_side
 from pyroset.runs.results import spaced
 
 _SIDE, _GAP, _LINE = 128, 12, 18
@@ -56,19 +57,12 @@ def _write(path: Path, pictures: Iterable[Image.Image], cells: list[_Cell]) -> N
     pen = ImageDraw.Draw(sheet)
     for picture, cell in zip(pictures, cells, strict=True):
         x, y = _GAP + cell.column * _PITCH[0], _GAP + cell.row * _PITCH[1]
-        tile = _tile(picture)
+        tile = Image.fromarray(at_side(picture, _SIDE))
         sheet.paste(tile, (x + (_SIDE - tile.width) // 2, y + _LINE + (_SIDE - tile.height) // 2))
         pen.text((x, y), f"No. {cell.number}", "black", font)
         pen.text((x + _SIDE, y), cell.confidence, "#555555", font, anchor="ra")
         pen.text((x, y + _LINE + _SIDE + 2), _caption(cell.guess, font), "#005a8c", font)
     sheet.save(path, "PNG")
-
-
-def _tile(picture: Image.Image) -> Image.Image:
-    scale = _SIDE / max(picture.size)
-    width, height = (max(1, round(side * scale)) for side in picture.size)
-    # Smoothing a tiny image would invent detail that the model never saw.
-    return picture.convert("RGB").resize((width, height), Image.Resampling.NEAREST if scale >= 2 else None)
 
 
 def _caption(guess: str, font: ImageFont.FreeTypeFont) -> str:
