@@ -12,11 +12,12 @@ from experiments import material, photos
 from experiments.output import percent, publish, resumable, table
 from pyroset import PyrosetWarning
 from pyroset.base.devices import resolve_device
-from pyroset.data.dataset import Dataset
+from pyroset.data.samples import Samples
+from pyroset.data.splits import fair_test
 from pyroset.guides import MAP, Dropout, Laplace, MeanField
-from pyroset.model.novelty import SCORE_MEANINGS, view_and_kind
+from pyroset.model.scores.base import view_and_kind
 from pyroset.predictive import metrics
-from pyroset.predictive.conformal import RATES
+from pyroset.predictive.calibration import RATES
 from pyroset.predictive.decision import unknown_score
 from pyroset.predictive.marginal import marginalise
 from pyroset.training.fitting import fit_head, prepare_training_data
@@ -61,7 +62,7 @@ def _variants(data: TrainingData, tests: list[torch.Tensor], seed: int, *, only_
     scores["No left-out classes"] = at_mode(every, [x._replace(left_out=x.left_out[:0]) for x in rehearsals])
     scores["A plain mean of the scores"] = [x.mean(1).cpu().numpy() for x in tests]
     scores["A plain maximum"] = [x.amax(1).cpu().numpy() for x in tests]
-    for kind in SCORE_MEANINGS:
+    for kind in dict.fromkeys(view_and_kind(name)[1] for name in names):
         if len(others := [i for i in every if view_and_kind(names[i])[1] != kind]) < len(every):
             scores[f"Without: {kind}"] = at_mode(others)
             scores[f"Only: {kind}"] = at_mode([i for i in every if i not in others])
@@ -69,10 +70,10 @@ def _variants(data: TrainingData, tests: list[torch.Tensor], seed: int, *, only_
 
 
 def ablate(
-    dataset: Callable[[], Dataset], encoder: str, refits: dict[str, str], seed: int
+    dataset: Callable[[], Samples], encoder: str, refits: dict[str, str], seed: int
 ) -> dict[str, dict[str, float]]:
     start = set_up(dataset(), Settings.of(encoder=encoder, seed=seed), resolve_device("auto"), hold_out_test=True)
-    features = [start.features.exact(x) for x in (start.splits.tested, *start.splits.unknown_tests.values())]
+    features = [start.features.exact(x) for x in (fair_test(start.samples), *start.samples.unknown_tests.values())]
     scores: Scores = {}
     for title, options in {WHOLE: [], **{title: [option] for title, option in refits.items()}}.items():
         data = prepare_training_data(start, Settings.of(encoder=encoder, seed=seed, options=options))
@@ -81,7 +82,7 @@ def ablate(
     return {
         title: {
             f"{name}, {measure}": value
-            for name, x in zip(start.splits.unknown_tests, unknown, strict=True)
+            for name, x in zip(start.samples.unknown_tests, unknown, strict=True)
             for measure, value in (
                 ("AUROC", metrics.auroc(known, x)),
                 ("caught", float((x > np.quantile(known, 1 - RATES[0])).mean())),

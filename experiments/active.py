@@ -1,6 +1,5 @@
 """Active labelling, simulated with public labels: `suggest` against random picks."""
 
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,7 +9,6 @@ from matplotlib.figure import Figure
 from experiments import material
 from experiments.output import REPORTS, percent, publish, resumable, table
 from pyroset.base.devices import resolve_device
-from pyroset.data.dataset import Dataset
 from pyroset.data.samples import NO_SAMPLES, Samples
 from pyroset.labelling.pool import ScoredPool
 from pyroset.predictive import metrics
@@ -29,18 +27,18 @@ def _pool(known: Samples, others: Samples, random: np.random.Generator) -> Sampl
     return Samples.join([known, others[random.permutation(len(others))[:count]].labelled("unknown")])
 
 
-def digits(seed: int, random: np.random.Generator) -> tuple[Dataset, Samples, str]:
+def digits(seed: int, random: np.random.Generator) -> tuple[Samples, Samples, str]:
     data, everything = material.digits(material.DIGIT_SPLITS[seed]), material.paper().train
     known = data.train[random.permutation(len(data.train))]
     pool = _pool(known[600:2400], everything[~np.isin(everything.digests, known.digests)], random)
-    return replace(data, train=known[:600], val=NO_SAMPLES), pool, "autoencoder"
+    return data.with_parts(train=known[:600], val=NO_SAMPLES), pool, "autoencoder"
 
 
-def eurosat(seed: int, random: np.random.Generator) -> tuple[Dataset, Samples, str]:
+def eurosat(seed: int, random: np.random.Generator) -> tuple[Samples, Samples, str]:
     data, (everything, numbers) = material.eurosat(material.EUROSAT_UNKNOWNS[seed]), material.eurosat_files()
     first = np.isin(data.train.digests, everything.digests[numbers <= 50])
     others = everything[(numbers <= material.EUROSAT_FITTED) & ~np.isin(everything.digests, data.train.digests)]
-    return replace(data, train=data.train[first]), _pool(data.train[~first], others, random), material.RESNET
+    return data.with_parts(train=data.train[first]), _pool(data.train[~first], others, random), material.RESNET
 
 
 CASES = {"MNIST 6/4": digits, "EuroSAT 7/3": eurosat}
@@ -51,22 +49,22 @@ def simulate(case: str, seed: int) -> dict[str, Any]:
     data, whole_pool, encoder_name = CASES[case](seed, random)
     settings = Settings.of(encoder=encoder_name, seed=seed, options=OPTIONS)
     set_out = set_up(data, settings, device, hold_out_test=True)
-    first, features, start = set_out.splits, set_out.features, fit_model(set_out, settings).model
-    tests = [features.exact(images) for images in (first.test, *first.unknown_tests.values())]
+    first, features, start = set_out.samples, set_out.features, fit_model(set_out, settings).model
+    tests = [features.exact(images) for images in (first.part("test"), *first.unknown_tests.values())]
     curves: dict[str, Any] = {"start": {"images": len(data.train), "pool": len(whole_pool)}}
     for strategy in STRATEGIES:
-        model, splits, pool, labelled, auroc, found = start, first, whole_pool, NO_SAMPLES, [], []
+        model, splits, pool, auroc, found = start, first, whole_pool, [], []
         for done in range(ROUNDS + 1):
-            scores = [model.decide(model.network.outputs(x), None).unknown_score for x in tests]
+            scores = [model.predict_features(x).unknown_score for x in tests]
             auroc.append(metrics.auroc(*scores))
-            found.append(float((labelled.labels == "unknown").sum()))
+            found.append(float((splits.labels[splits.is_picked] == "unknown").sum()))
             if done < ROUNDS:
                 picks = (
                     ScoredPool.of(model, pool).suggestions(PER_ROUND)
                     if strategy == "suggest"
                     else random.permutation(len(pool))[:PER_ROUND]
                 )
-                splits, labelled = add_labels(splits, labelled, pool[picks])
+                splits = add_labels(splits, pool[picks])
                 pool = pool[np.setdiff1d(np.arange(len(pool)), picks)]
                 model = fit_model(SetUp(splits, features), settings).model
         curves[strategy] = {"auroc": auroc, "unknowns_labelled": found}

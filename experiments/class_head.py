@@ -13,11 +13,11 @@ from experiments import material
 from experiments.output import percent, publish, resumable, table
 from pyroset import PyrosetWarning
 from pyroset.base.devices import resolve_device
-from pyroset.data.dataset import Dataset
+from pyroset.data.dataset import dataset
 from pyroset.data.inputs import as_samples
 from pyroset.data.pixels import Frame
 from pyroset.data.samples import Samples
-from pyroset.data.splits import class_indices
+from pyroset.data.splits import class_indices, fair_test
 from pyroset.guides import MAP, Dropout, Guide, Laplace
 from pyroset.guides.head import NetworkHead
 from pyroset.predictive.marginal import marginalise
@@ -42,18 +42,18 @@ def occluded(images: Samples, random: np.random.Generator) -> Samples:
 
 
 def class_heads(
-    data: Dataset, settings: Settings, guides: Mapping[str, tuple[Guide, bool]]
+    data: Samples, settings: Settings, guides: Mapping[str, tuple[Guide, bool]]
 ) -> tuple[dict[str, np.ndarray], np.ndarray]:
     """Each guide's probabilities for the test images, with a heteroscedastic head or not, and the true classes."""
     start = set_up(data, settings, resolve_device("auto"), hold_out_test=True)
     prepared, probs = prepare_training_data(start, settings), {}
-    task, inputs = prepared.class_task, prepared.neck.class_inputs(start.features.exact(start.splits.tested))
+    task, inputs = prepared.class_task, prepared.neck.class_inputs(start.features.exact(fair_test(start.samples)))
     assert isinstance(task.head, NetworkHead)
     for name, (guide, is_noisy) in guides.items():
         variant = replace(task, head=replace(task.head, heteroscedastic=is_noisy))
         head, _ = fit_head(guide, variant, settings.draws, settings.seed)
         probs[name] = torch.cat([marginalise(head, x).probs for x in inputs.split(128)]).cpu().double().numpy()
-    return probs, class_indices(start.splits.tested.labels, start.splits.classes)
+    return probs, class_indices(fair_test(start.samples).labels, start.samples.classes)
 
 
 def scores(probs: np.ndarray, truth: np.ndarray) -> dict[str, float]:
@@ -62,8 +62,8 @@ def scores(probs: np.ndarray, truth: np.ndarray) -> dict[str, float]:
 
 def under_occlusion(seed: int) -> Scores:
     paper, random = material.paper(), np.random.default_rng(seed)
-    train, test = paper.train[random.permutation(len(paper.train))[:N_FITTED]], paper.test[:N_TESTED]
-    data = Dataset("occluded", occluded(train, random), test=occluded(test, random), negatives=paper.negatives[:100])
+    train, test = paper.train[random.permutation(len(paper.train))[:N_FITTED]], paper.part("test")[:N_TESTED]
+    data = dataset(occluded(train, random), test=occluded(test, random), negatives=paper.negatives[:100])
     guides = {f"{x.name}{', heteroscedastic' if y else ''}": (x, y) for x in (MAP(), Dropout()) for y in (False, True)}
     probs, truth = class_heads(data, Settings.of(recipe="paper", seed=seed), guides)
     found = {}
@@ -85,7 +85,7 @@ def on_few_rows(n_classes: int, n_rows: int, seed: int) -> Scores:
         return as_samples(centres[labels] + random.normal(size=(count, WIDTH))).labelled(labels.astype(str))
 
     data, guides = (
-        Dataset("clusters", rows(n_classes * n_rows), test=rows(1000)),
+        dataset(rows(n_classes * n_rows), test=rows(1000)),
         {name: (x, False) for name, x in LAPLACES.items()},
     )
     probs, truth = class_heads(data, Settings.of(encoder="none", seed=seed), guides)

@@ -28,7 +28,6 @@ from experiments.photo_speed import SMALL, plain_pass, timed, write_photos
 from pyroset.data.inputs import as_samples
 from pyroset.data.thumbnails import as_file
 from pyroset.deploy import exporting
-from pyroset.model.classifier import fitted_model
 
 N_FITTED, N_CALIBRATING, N_NEW, N_TIMED, N_ROUNDS = 200, 100, 400, 128, 3
 N_CLIENTS, N_REQUESTS, BATCH_SIZE = 16, 10_000, 4
@@ -81,7 +80,7 @@ def write_models(folder: Path, files: list[Path]) -> dict[str, Any]:
     """The model file and both ONNX files. It returns what they weigh, and how often they agree."""
     model, new = pyroset.fit(files[:N_FITTED], [x.parent.name for x in files[:N_FITTED]], device="cpu"), files[-N_NEW:]
     model.save(folder / "model.safetensors")
-    paths, fitted = {name: folder / f"{name}.onnx" for name in PRECISIONS}, fitted_model(model)
+    paths, fitted = {name: folder / f"{name}.onnx" for name in PRECISIONS}, model
     model.export(paths["float32"])
     with mock.patch.object(exporting, "MIN_UNCHANGED", 0):  # so that a file that would be refused is measured too
         checked = exporting.export(fitted, paths["int8"], as_samples(files[N_FITTED:-N_NEW]), int8=True)
@@ -100,7 +99,7 @@ def time_models(folder: Path, files: list[Path]) -> dict[str, float]:
     """The seconds that the files of `write_models` take."""
     model = pyroset.load(saved := folder / "model.safetensors", device="cpu")
     sessions = {name: exporting.Session(onnx.load(folder / f"{name}.onnx")) for name in PRECISIONS}
-    pixels = as_samples(files).read(fitted_model(model).encoder.frame)
+    pixels = as_samples(files).read(model.encoder.frame)
     page = (REPORTS.parent / "docs" / "deployment.md").read_text(encoding="utf-8")
     script = re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0]
     command = partial(seconds, subprocess.run, check=True, capture_output=True)

@@ -15,9 +15,9 @@ from experiments.material import RESNET
 from experiments.output import percent, publish, resumable, table
 from pyroset import PyrosetWarning
 from pyroset.base.devices import resolve_device
-from pyroset.data.dataset import Dataset, clean
+from pyroset.data.dataset import clean
 from pyroset.data.samples import Samples
-from pyroset.data.splits import class_indices
+from pyroset.data.splits import class_indices, fair_test
 from pyroset.encoders.base import Encoder
 from pyroset.encoders.catalogue import EncoderSettings, ready_made_encoder
 from pyroset.encoders.choosing import DINOV2
@@ -52,7 +52,7 @@ class SomeViews(Encoder):
     is_expensive = True
     sees_whole_picture = False  # so that no patch bank is made
 
-    def __init__(self, data: Dataset, wanted: dict[str, list[str]]) -> None:
+    def __init__(self, data: Samples, wanted: dict[str, list[str]]) -> None:
         device, parts = resolve_device("auto"), {}
         for name, views in wanted.items():
             part = ready_made_encoder(EncoderSettings(name=name), data, 0, device)
@@ -68,7 +68,7 @@ class SomeViews(Encoder):
         return torch.cat([by_part[part][view] for part, views in self.parts.items() for view in views], 1)
 
 
-def score(cases: list[Dataset], choice: EncoderSettings | dict[str, list[str]]) -> Scores:
+def score(cases: list[Samples], choice: EncoderSettings | dict[str, list[str]]) -> Scores:
     """With an encoder, or some views. Case i has seed i."""
     scores: Scores = {"accuracy": [], "auroc": []}
     for seed, case in enumerate(cases):
@@ -80,19 +80,16 @@ def score(cases: list[Dataset], choice: EncoderSettings | dict[str, list[str]]) 
                 "pyroset.training.setting_up.ready_made_encoder", return_value=SomeViews(clean(case), choice)
             ):
                 start = set_up(case, settings, device, hold_out_test=True)
-        fit, splits = fit_model(start, settings), start.splits
-        outputs = (
-            fit.model.network.outputs(fit.data.features.exact(x))
-            for x in (splits.tested, *splits.unknown_tests.values())
-        )
-        known, unknown = (fit.model.decide(x, None) for x in outputs)
-        is_right = known.known_probs.argmax(1) == class_indices(splits.tested.labels, splits.classes)
+        fit, splits = fit_model(start, settings), start.samples
+        sets = fair_test(splits), *splits.unknown_tests.values()
+        known, unknown = (fit.model.predict_features(fit.data.features.exact(x)) for x in sets)
+        is_right = known.known_probs.argmax(1) == class_indices(fair_test(splits).labels, splits.classes)
         scores["accuracy"].append(float(is_right.mean()))
         scores["auroc"].append(auroc(known.unknown_score, unknown.unknown_score))
     return scores
 
 
-def run(kind: str, sets: dict[str, list[Dataset]], choices: dict[str, Any]) -> dict[str, dict[str, Scores]]:
+def run(kind: str, sets: dict[str, list[Samples]], choices: dict[str, Any]) -> dict[str, dict[str, Scores]]:
     return {
         title: {
             name: resumable(f"{kind}-{row}-{column}", partial(score, cases, choice))

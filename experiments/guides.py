@@ -3,7 +3,6 @@
 import sys
 import warnings
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,8 +14,7 @@ from pyroset.analysis.comparison import runner
 from pyroset.analysis.comparison.plan import DEFAULT_GUIDES, Plan
 from pyroset.analysis.comparison.record import Record
 from pyroset.base.files import cache_folder
-from pyroset.data.dataset import Dataset
-from pyroset.data.samples import NO_SAMPLES
+from pyroset.data.samples import NO_SAMPLES, Samples
 from pyroset.report import comparison_figures
 
 N_SEEDS, N_DIGITS, PHOTOS_PER_CLASS, REJECT_RATE = 3, 1200, 50, 0.05
@@ -24,20 +22,20 @@ MARKS = {"best": " ★", "tie": " =", "inconclusive": " ?"}
 OPTIONS = ("nuts.samples=100",)
 
 
-def digits() -> Dataset:
+def digits() -> Samples:
     data = material.digits(material.DIGIT_SPLITS[0])
-    return replace(data, train=data.train[:N_DIGITS], val=NO_SAMPLES)
+    return data.with_parts(train=data.train[:N_DIGITS], val=NO_SAMPLES)
 
 
-def photos() -> Dataset:
+def photos() -> Samples:
     data, (images, numbers) = material.eurosat(material.EUROSAT_UNKNOWNS[0]), material.eurosat_files()
     first = images[numbers <= PHOTOS_PER_CLASS]
-    return replace(data, train=data.train[np.isin(data.train.digests, first.digests)])
+    return data.with_parts(train=data.train[np.isin(data.train.digests, first.digests)])
 
 
-def comparison(name: str, load: Callable[[], Dataset]) -> Record:
+def comparison(name: str, load: Callable[[], Samples]) -> Record:
     folder = cache_folder() / "experiments" / f"guides-{name}"
-    plan = Plan.of(load, DEFAULT_GUIDES, OPTIONS, {"reject_rate": REJECT_RATE}, N_SEEDS, "nuts", folder=folder)
+    plan = Plan.of(load(), DEFAULT_GUIDES, OPTIONS, {"reject_rate": REJECT_RATE}, N_SEEDS, "nuts", folder=folder)
     return runner.compare(plan, "", force="--resume" not in sys.argv)
 
 

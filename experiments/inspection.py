@@ -16,8 +16,7 @@ from experiments.output import REPORTS, percent, publish, resumable, table
 from experiments.photo_speed import timed
 from pyroset.base.files import read_json
 from pyroset.data.inputs import as_samples
-from pyroset.model.classifier import fitted_model
-from pyroset.model.novelty import PATCH_SCORE
+from pyroset.model.neck import PATCH_SCORE
 from pyroset.predictive.metrics import auroc
 
 SEEDS, REJECT_RATE, N_TIMED = range(3), 0.05, 64
@@ -45,9 +44,9 @@ def fit(product: tiles.Product, seed: int, *, patch_scores: bool = True) -> pyro
 def measure(product: tiles.Product, seed: int) -> dict[str, float]:
     found, n_good = fit(product, seed).explain(product.good + product.defective), len(product.good)
     is_rejected, patch_score = found.prediction.class_index < 0, found.score_values[PATCH_SCORE].to_numpy()
-    plain = fitted_model(fit(product, seed, patch_scores=False))
-    features = plain.network.features(as_samples(product.good + product.defective))  # through the cache
-    without = plain.decide(plain.network.outputs(features), None).unknown_score
+    plain = fit(product, seed, patch_scores=False)
+    features = plain.neck_inputs(plain.samples(product.good + product.defective))  # through the cache
+    without = plain.predict_features(features).unknown_score
     return product.aurocs(found.prediction.unknown_score, found.heat_maps) | {
         "rejected": float(is_rejected[:n_good].mean()),
         "caught": float(is_rejected[n_good:].mean()),
@@ -60,7 +59,7 @@ def measure(product: tiles.Product, seed: int) -> dict[str, float]:
 def costs() -> dict[str, float]:
     """Each time is the least of three, taken in turns."""
     model = fit(product := tiles.tiles(0), 0)
-    encoder, files = fitted_model(model).encoder, product.good[:N_TIMED]
+    encoder, files = model.encoder, product.good[:N_TIMED]
     pixels = torch.from_numpy(as_samples(files).read(encoder.frame))
     rounds = [[timed(x)[1] for x in (partial(encoder.encode, pixels), partial(model.predict, files))] for _ in range(3)]
     with tempfile.TemporaryDirectory() as folder:

@@ -19,9 +19,9 @@ from experiments import photos
 from experiments.output import percent, publish, resumable, table
 from pyroset import PyrosetWarning
 from pyroset.base.devices import resolve_device
-from pyroset.data.dataset import Dataset
+from pyroset.data.dataset import dataset
 from pyroset.data.inputs import as_samples
-from pyroset.data.samples import NO_SAMPLES, Samples
+from pyroset.data.samples import Samples
 from pyroset.labelling.audit import FINE, Audit
 from pyroset.labelling.pool import ScoredPool
 from pyroset.training.fitting import fit_model
@@ -34,12 +34,12 @@ PENALTIES = (0.001, 0.01, 0.1, 1.0)
 
 
 def prepared(train: Samples, seed: int) -> SetUp:
-    return set_up(Dataset("photos", train), Settings.of(seed=seed), resolve_device("auto"), hold_out_test=False)
+    return set_up(dataset(train), Settings.of(seed=seed), resolve_device("auto"), hold_out_test=False)
 
 
 def cleanlab_scores(start: SetUp) -> dict[str, np.ndarray]:
     """Of the training images; higher is worse."""
-    images, encoder = start.splits.train, start.features.encoder
+    images, encoder = start.samples.train, start.features.encoder
     features, labels = start.features.at_hand(images).cpu().double(), np.unique(images.labels, return_inverse=True)[1]
     out_of_fold = partial(cross_val_predict, y=labels, cv=5, method="predict_proba")
 
@@ -58,13 +58,13 @@ def cleanlab_scores(start: SetUp) -> dict[str, np.ndarray]:
     return {f"cleanlab, {name}": -get_label_quality_scores(labels, x) for name, x in probs.items()}
 
 
-def with_swaps(data: Dataset, seed: int) -> dict[str, dict[str, float]]:
+def with_swaps(data: Samples, seed: int) -> dict[str, dict[str, float]]:
     random, train = np.random.default_rng(seed), data.train.identified()
     swapped, labels = random.permutation(len(train))[: round(SWAPPED * len(train))], train.labels.copy()
     labels[swapped] = [random.choice([x for x in data.classes if x != label]) for label in labels[swapped]]
     start, truth = prepared(train.labelled(labels), seed), dict(zip(train.digests, train.labels, strict=True))
-    audit, found = Audit.of(start.splits, start.features), {}
-    rankings = {name: start.splits.train.digests[np.argsort(-x)] for name, x in cleanlab_scores(start).items()}
+    audit, found = Audit.of(start.samples, start.features), {}
+    rankings = {name: start.samples.train.digests[np.argsort(-x)] for name, x in cleanlab_scores(start).items()}
     for name, ranked in ({"pyroset": audit.digests} | rankings).items():
         is_swapped = np.isin(ranked, train.digests[swapped])
         precision = float(average_precision_score(is_swapped, -np.arange(len(ranked))))
@@ -74,12 +74,12 @@ def with_swaps(data: Dataset, seed: int) -> dict[str, dict[str, float]]:
     return found
 
 
-def with_strays(data: Dataset, seed: int) -> dict[str, float]:
+def with_strays(data: Samples, seed: int) -> dict[str, float]:
     """No label is swapped here."""
     random, (others,) = np.random.default_rng(seed), data.unknown_tests.values()
     strays = others[random.permutation(len(others))[: round(STRAYS * len(data.train))]].identified()
     start = prepared(Samples.join([data.train, strays.labelled(random.choice(data.classes, len(strays)))]), seed)
-    audit = Audit.of(start.splits, start.features)
+    audit = Audit.of(start.samples, start.features)
     is_stray, is_suspect = np.isin(audit.digests, strays.digests), audit.reasons != FINE
     return {
         "strays": float(is_suspect[is_stray].mean()),
@@ -100,11 +100,9 @@ def grouped(seed: int) -> dict[str, object]:
         names, counts = np.unique(pool.labels[members], return_counts=True)
         largest.append({"class": names[counts.argmax()], "size": len(members), "purity": counts.max() / len(members)})
     named = Samples.join(pool[x].labelled(found["class"]) for x, found in zip(groups[:3], largest, strict=False))
-    model = fit_model(
-        SetUp(add_labels(start.splits, NO_SAMPLES, named.identified())[0], start.features), settings
-    ).model
+    model = fit_model(SetUp(add_labels(start.samples, named.identified()), start.features), settings).model
     tested = Samples.join(as_samples(files[x][photos.CIFAR_FITTED : first]).labelled(x) for x in held_out)
-    accuracy = (model.predict(tested, model.reject_rate).label == tested.labels).mean()
+    accuracy = (model.predict(tested).label == tested.labels).mean()
     return {"held_out": held_out, "rejected": len(scored.rejected), "groups": largest, "accuracy": accuracy}
 
 

@@ -1,17 +1,16 @@
 """The benchmarks, which are only reported on, and the development material that the method is chosen on."""
 
 import os
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw
 
-from pyroset.data.dataset import Dataset
+from pyroset.data.dataset import dataset
 from pyroset.data.inputs import as_samples
 from pyroset.data.location import Location
-from pyroset.data.samples import NO_SAMPLES, Samples
+from pyroset.data.samples import NO_SAMPLES, UNKNOWN_TEST, Samples
 
 DIGIT_SPLITS = ("245983", "326940", "583246", "378405", "634982")
 DEVELOPMENT_DIGITS = ("012479", "135689", "024568")
@@ -35,17 +34,16 @@ CREDITS = (
 
 
 @cache
-def paper() -> Dataset:
-    data = Location("mnist").load()
-    parts = {name: getattr(data, name).identified() for name in ("train", "val", "test", "negatives", "unlabeled")}
-    return replace(data, unknown_tests={name: x.identified() for name, x in data.unknown_tests.items()}, **parts)
+def paper() -> Samples:
+    return Location("mnist").load().identified()
 
 
-def no_negatives() -> Dataset:
+def no_negatives() -> Samples:
     """notMNIST is tested on the glyphs that are the paper's training negatives: development used the others."""
     data = paper()
-    unknown_tests = data.unknown_tests | {"notMNIST": Samples.join([data.negatives, data.unlabeled])}
-    return replace(data, negatives=NO_SAMPLES, unlabeled=NO_SAMPLES, unknown_tests=unknown_tests)
+    return data.with_parts(
+        negatives=NO_SAMPLES, unlabeled=NO_SAMPLES, **{UNKNOWN_TEST + "notMNIST": data.part("negatives", "unlabeled")}
+    )
 
 
 def _divide(images: Samples, known: list[str]) -> tuple[Samples, Samples]:
@@ -53,11 +51,11 @@ def _divide(images: Samples, known: list[str]) -> tuple[Samples, Samples]:
     return images[inside], images[~inside]
 
 
-def digits(known: str) -> Dataset:
+def digits(known: str) -> Samples:
     data = paper()
-    test, others = _divide(data.test, list(known))
-    train, val = (_divide(images, list(known))[0] for images in (data.train, data.val))
-    return Dataset(f"digits {known}", train, val, test, unknown_tests={"other digits": others})
+    test, others = _divide(data.part("test"), list(known))
+    train, val = (_divide(images, list(known))[0] for images in (data.train, data.part("val")))
+    return dataset(train, val=val, test=test, unknown_tests={"other digits": others})
 
 
 def doodles(count: int) -> Samples:
@@ -74,30 +72,28 @@ def doodles(count: int) -> Samples:
     return as_samples(pictures)
 
 
-def development_digits(known: str, images: int) -> Dataset:
+def development_digits(known: str, images: int) -> Samples:
     """Fitted on part of the training half, and scored on the validation images and doodles."""
     data = paper()
-    test, others = _divide(data.val, list(known))
+    test, others = _divide(data.part("val"), list(known))
     unknown_tests = {"other digits": others, "doodles": doodles(1500)}
-    return Dataset(
-        f"digits {known}", _divide(data.train, list(known))[0][:images], test=test, unknown_tests=unknown_tests
-    )
+    return dataset(_divide(data.train, list(known))[0][:images], test=test, unknown_tests=unknown_tests)
 
 
-def development_negatives(known: str, images: int, negatives: int) -> Dataset:
+def development_negatives(known: str, images: int, negatives: int) -> Samples:
     """As `development_digits`, with a few of the other digits labelled as unknown."""
     others = _divide(paper().train, list(known))[1]
-    return replace(development_digits(known, images), negatives=others[:negatives])
+    return development_digits(known, images).with_parts(negatives=others[:negatives])
 
 
-def far_features(width: int) -> Dataset:
+def far_features(width: int) -> Samples:
     """Gaussian classes of ready-made features. The unknowns are their members, moved far out."""
     random, labels = np.random.default_rng(width), np.arange(2400) % FAR_CLASSES
     centres = random.normal(size=(FAR_CLASSES, width))
     points = random.normal(size=(2400, width)) + 6 * (centres / np.linalg.norm(centres, axis=1, keepdims=True))[labels]
     known = as_samples(points[:2000]).labelled(labels[:2000].astype(str))
     far = as_samples(FAR_FACTOR * points[2000:])
-    return Dataset(f"{width} features", known[:1500], test=known[1500:], unknown_tests={"far out": far})
+    return dataset(known[:1500], test=known[1500:], unknown_tests={"far out": far})
 
 
 @cache
@@ -107,12 +103,12 @@ def eurosat_files() -> tuple[Samples, np.ndarray]:
     return images, np.array([int(Path(name).stem.rpartition("_")[2]) for name in images.names()])
 
 
-def eurosat(unknown: tuple[str, ...], fitted: int = EUROSAT_FITTED, last: int = EUROSAT_LAST) -> Dataset:
+def eurosat(unknown: tuple[str, ...], fitted: int = EUROSAT_FITTED, last: int = EUROSAT_LAST) -> Samples:
     images, numbers = eurosat_files()
     others, test = _divide(images[(numbers > fitted) & (numbers <= last)], list(unknown))
     train = _divide(images[numbers <= fitted], list(unknown))[1]
-    return Dataset(f"EuroSAT without {', '.join(unknown)}", train, test=test, unknown_tests={"other classes": others})
+    return dataset(train, test=test, unknown_tests={"other classes": others})
 
 
-def development_eurosat(unknown: tuple[str, ...]) -> Dataset:
+def development_eurosat(unknown: tuple[str, ...]) -> Samples:
     return eurosat(unknown, fitted=DEVELOPMENT_FITTED, last=EUROSAT_FITTED)

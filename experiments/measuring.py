@@ -1,25 +1,23 @@
 """One default fit, measured beside each baseline on the same features and the same training images."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 from sklearn.linear_model import LogisticRegressionCV
 from torch import Tensor
 
 from experiments.output import percent, resumable, table
-from pyroset.analysis.comparison.baselines import BANK, BaselineInputs, baselines
+from pyroset.analysis.comparison.baselines import baselines
 from pyroset.base.devices import resolve_device
 from pyroset.base.torch_state import seeded
-from pyroset.data.dataset import Dataset
 from pyroset.data.samples import Samples
-from pyroset.data.splits import Splits, class_indices
+from pyroset.data.splits import class_indices, fair_test
 from pyroset.guides import MAP
 from pyroset.predictive.metrics import auroc
-from pyroset.training.fitting import Fit, fit_head, fit_model
+from pyroset.training.fitting import fit_head, fit_model
+from pyroset.training.recipes.base import TrainingData
 from pyroset.training.setting_up import set_up
 from pyroset.training.settings import Settings
 
@@ -28,25 +26,26 @@ Results = dict[str, list[dict[str, Any]]]
 OURS, RATES = "pyroset", (0.01, 0.05)
 
 
-def benchmark(name: str, cases: list[Callable[[], Dataset]], encoder: str = "auto") -> list[dict[str, Any]]:
+def benchmark(name: str, cases: list[Callable[[], Samples]], encoder: str = "auto") -> list[dict[str, Any]]:
     """Case i has seed i."""
     key = "".join(x for x in name if x.isalnum())
     return [resumable(f"{key}-{seed}", partial(measure, case, encoder, seed)) for seed, case in enumerate(cases)]
 
 
-def measure(data: Callable[[], Dataset], encoder: str, seed: int) -> dict[str, Any]:
+def measure(data: Callable[[], Samples], encoder: str, seed: int) -> dict[str, Any]:
     settings = Settings.of(encoder=encoder, seed=seed)
     start = set_up(data(), settings, resolve_device("auto"), hold_out_test=True)
-    fit, splits = fit_model(start, settings), replace(start.splits, test=start.splits.tested)
-    sets = [splits.test, *splits.unknown_tests.values()]
-    features, truth = [start.features.exact(x) for x in sets], class_indices(splits.test.labels, splits.classes)
-    known, *unknown = predictions = [fit.model.decide(fit.model.network.outputs(x), None) for x in features]
+    fit, splits = fit_model(start, settings), start.samples.with_parts(test=fair_test(start.samples))
+    sets = [splits.part("test"), *splits.unknown_tests.values()]
+    features, truth = [start.features.exact(x) for x in sets], class_indices(splits.part("test").labels, splits.classes)
+    known, *unknown = predictions = [fit.model.predict_features(x) for x in features]
     with seeded(seed, fit.model.encoder.device):
-        inputs = _baseline_inputs(fit, splits, seed)
-        scores = {OURS: [x.unknown_score for x in predictions]} | _baseline_scores(inputs, sets, features)
+        scores = {OURS: [x.unknown_score for x in predictions]}
+        for name, build in baselines(fit.data, fit_head(MAP(), fit.data.class_task, 2, seed)[0], seed).items():
+            scores[name] = list(map(partial(build().scores, fit.data), sets, features))
     accuracy = {OURS: float((known.known_probs.argmax(1) == truth).mean())}
     if fit.model.encoder.is_ready_made:
-        accuracy |= _logistic_regressions(inputs, features[0], truth)
+        accuracy |= _logistic_regressions(fit.data, features[0], truth)
     return {
         "accuracy": accuracy,
         "rejected": [float((known.p_value <= rate).mean()) for rate in RATES],
@@ -62,32 +61,14 @@ def measure(data: Callable[[], Dataset], encoder: str, seed: int) -> dict[str, A
     }
 
 
-def _baseline_inputs(fit: Fit, splits: Splits, seed: int) -> BaselineInputs:
-    bank, encoder = splits.train[np.random.default_rng(seed).permutation(len(splits.train))[:BANK]], fit.model.encoder
-    class_head, _ = fit_head(MAP(), fit.data.class_task, 2, seed)
-    labels = encoder.on_device(class_indices(bank.labels, splits.classes))
-    return BaselineInputs(encoder, fit.data.neck, class_head, fit.data.features.for_training(bank), labels)
-
-
-@torch.no_grad()
-def _baseline_scores(
-    inputs: BaselineInputs, sets: list[Samples], features: list[Tensor]
-) -> dict[str, list[np.ndarray]]:
-    encoder, scores = inputs.encoder, {}
-    for name, fit in baselines(inputs).items():
-        baseline = fit()
-        values = [encoder.on_device(x.read(encoder.frame)) for x in sets] if baseline.reads_pixels else features
-        scores[name] = [torch.cat([baseline.score(batch) for batch in x.split(512)]).cpu().numpy() for x in values]
-    return scores
-
-
-def _logistic_regressions(inputs: BaselineInputs, test: Tensor, truth: np.ndarray) -> dict[str, float]:
+def _logistic_regressions(data: TrainingData, test: Tensor, truth: np.ndarray) -> dict[str, float]:
     """On standardised features, with the penalty that five-fold cross-validation picks."""
-    train, test = (inputs.neck.scaler(x).cpu() for x in (inputs.bank, test))
-    widths = {"logistic regression": None, "logistic regression, last layer": next(iter(inputs.encoder.views.values()))}
+    train, test = (data.neck.scaler(x).cpu() for x in (data.features.for_training(data.samples.train), test))
+    labels = class_indices(data.samples.train.labels, data.samples.classes)
+    widths = {"logistic regression": None, "logistic regression, last layer": next(iter(data.encoder.views.values()))}
     machine = LogisticRegressionCV(Cs=np.logspace(-3, 2, 6), scoring="accuracy", max_iter=500)
     return {
-        name: float(machine.fit(train[:, :width], inputs.labels.cpu()).score(test[:, :width], truth))
+        name: float(machine.fit(train[:, :width], labels).score(test[:, :width], truth))
         for name, width in widths.items()
     }
 

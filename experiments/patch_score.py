@@ -1,15 +1,15 @@
 """Where the patch score earns its cost: with several classes, and with one whose unknowns are other things."""
 
 import warnings
-from dataclasses import replace
 from functools import partial
 
 from experiments import material, photos
 from experiments.output import percent, publish, resumable, table
 from pyroset import PyrosetWarning
 from pyroset.base.devices import resolve_device
-from pyroset.data.dataset import Dataset
+from pyroset.data.dataset import dataset
 from pyroset.data.samples import Samples
+from pyroset.data.splits import fair_test
 from pyroset.predictive.metrics import auroc
 from pyroset.training.fitting import fit_model
 from pyroset.training.setting_up import set_up
@@ -18,18 +18,18 @@ from pyroset.training.settings import Settings
 ONE_CLASS = ("Forest", "Highway", "Residential")
 
 
-def one_class(data: Dataset, name: str) -> Dataset:
-    tested = Samples.join([data.test, *data.unknown_tests.values()])
+def one_class(data: Samples, name: str) -> Samples:
+    tested = Samples.join([data.part("test"), *data.unknown_tests.values()])
     is_known = tested.labels == name
     train = data.train[data.train.labels == name]
-    return replace(data, train=train, test=tested[is_known], unknown_tests={"others": tested[~is_known]})
+    return dataset(train, test=tested[is_known], unknown_tests={"others": tested[~is_known]})
 
 
-def measure(data: Dataset, seed: int, *, patch_scores: bool) -> float:
+def measure(data: Samples, seed: int, *, patch_scores: bool) -> float:
     settings = Settings.of(options=[f"recipe.patch_scores={patch_scores}"], seed=seed)
     fit = fit_model(start := set_up(data, settings, resolve_device("auto"), hold_out_test=True), settings)
-    sets = start.splits.tested, Samples.join(start.splits.unknown_tests.values())
-    return auroc(*(fit.model.decide(fit.model.network.outputs(fit.data.exact(x)), None).unknown_score for x in sets))
+    sets = fair_test(start.samples), Samples.join(start.samples.unknown_tests.values())
+    return auroc(*(fit.model.predict_features(fit.data.exact(x)).unknown_score for x in sets))
 
 
 def main() -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from experiments import material
-from pyroset.data.dataset import Dataset
+from pyroset.data.dataset import dataset
 from pyroset.data.inputs import as_samples
 from pyroset.data.samples import Samples
 
@@ -73,7 +73,7 @@ def _blood_cells() -> Files:
     return _shuffled(files)
 
 
-def _open_set(name: str, files: Files, known: Sequence[str], start: int, count: int) -> Dataset:
+def _open_set(name: str, files: Files, known: Sequence[str], start: int, count: int) -> Samples:
     """`count` images of each class at most, from `start`. Two thirds of a known class are to fit, and a third of
     every class to test."""
 
@@ -86,30 +86,30 @@ def _open_set(name: str, files: Files, known: Sequence[str], start: int, count: 
         return Samples.join(parts)
 
     others = take([label for label in files if label not in known], to_fit=False)
-    return Dataset(name, take(known, to_fit=True), test=take(known, to_fit=False), unknown_tests={"others": others})
+    return dataset(take(known, to_fit=True), test=take(known, to_fit=False), unknown_tests={"others": others})
 
 
-def cifar(known: str, draw: int = 0) -> Dataset:
+def cifar(known: str, draw: int = 0) -> Samples:
     files = class_folders("CIFAR-10-dataset/train")
     names = [list(files)[int(digit)] for digit in known]
     count = CIFAR_FITTED + CIFAR_TESTED
     return _open_set(f"CIFAR-10 {known}", files, names, draw * count, count)
 
 
-def cifar_on_other_images() -> list[Dataset]:
+def cifar_on_other_images() -> list[Samples]:
     """The benchmark's splits share their images. Here each has its own, which development never used."""
     return [cifar(known, draw) for draw, known in enumerate(CIFAR_SPLITS, start=10)]
 
 
-def coffee(unknown: str) -> Dataset:
+def coffee(unknown: str) -> Samples:
     return _one_unknown("coffee", coffee_leaves(), unknown, 0, COFFEE_PER_CLASS)
 
 
-def _one_unknown(name: str, files: Files, unknown: str, start: int, count: int) -> Dataset:
+def _one_unknown(name: str, files: Files, unknown: str, start: int, count: int) -> Samples:
     return _open_set(f"{name} without {unknown}", files, [x for x in files if x != unknown], start, count)
 
 
-def benchmarks() -> dict[str, list[Dataset]]:
+def benchmarks() -> dict[str, list[Samples]]:
     return {
         "CIFAR-10 6/4": [cifar(known) for known in CIFAR_SPLITS],
         "EuroSAT 7/3": [material.eurosat(unknown) for unknown in material.EUROSAT_UNKNOWNS],
@@ -117,19 +117,19 @@ def benchmarks() -> dict[str, list[Dataset]]:
     }
 
 
-def apple_benchmark() -> list[Dataset]:
+def apple_benchmark() -> list[Samples]:
     """Reserved: nothing may be chosen by its results."""
     files = class_folders("plantvillage-applergb/PlantVillage/ImageDataset/img1")
     return [_one_unknown("apple", files, unknown, 0, APPLE_PER_CLASS) for unknown in files]
 
 
-def spare_coffee() -> list[Dataset]:
+def spare_coffee() -> list[Samples]:
     """On the leaves that the benchmark leaves over."""
     leaves = {name: paths for name, paths in coffee_leaves().items() if len(paths) > COFFEE_PER_CLASS}
     return [_one_unknown("coffee", leaves, name, COFFEE_PER_CLASS, 120) for name in leaves]
 
 
-def development() -> dict[str, list[Dataset]]:
+def development() -> dict[str, list[Samples]]:
     """No benchmark tests on any of these images."""
     objects = dict(list(class_folders("CIFAR-100-dataset/train").items())[::7])
     known_objects = [np.random.default_rng(seed).permutation(list(objects))[:9].tolist() for seed in range(3)]

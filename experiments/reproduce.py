@@ -1,6 +1,5 @@
 """The paper's experiment over three seeds, and a test of each of its claims."""
 
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,10 +10,11 @@ from scipy import stats
 from experiments import material
 from experiments.output import REPORTS, percent, publish, resumable, table
 from pyroset.base.devices import resolve_device
+from pyroset.data import mnist
 from pyroset.data.samples import NO_SAMPLES
-from pyroset.data.splits import Splits
 from pyroset.predictive import metrics
-from pyroset.runs.results import Results, confident_misses, score_test_sets, summarise
+from pyroset.runs.results import Results, confident_misses, score_test_sets
+from pyroset.runs.results import measure as measure_sets
 from pyroset.training.fitting import Fit, fit_heads, prepare_training_data
 from pyroset.training.setting_up import set_up
 from pyroset.training.settings import Settings
@@ -29,15 +29,20 @@ def _entropy(probs: np.ndarray) -> np.ndarray:
     return -(probs * np.log(np.maximum(probs, 1e-300))).sum(1)
 
 
-def measure(fit: Fit, splits: Splits, draw: bool) -> dict[str, Any]:
-    digits, unknown = score_test_sets(fit, splits)
+def measure(fit: Fit, draw: bool) -> dict[str, Any]:
+    digits, unknown = score_test_sets(fit)
     fashion = unknown[FASHION]
     drawn, single = fashion.prediction, fashion.point
     missed, sure = (drawn.class_index >= 0) & (single.class_index >= 0), drawn.known_probs.max(1) >= CONFIDENT
     wrong = digits.prediction.class_index != digits.truth
     if draw:
         figures(digits, fashion)
-    return summarise(digits, unknown, splits.seen_kinds) | {
+    seen_kinds = (mnist.LIKE_NEGATIVES,)
+    single_pass = metrics.evaluate(
+        digits.point, digits.truth, {name: x.point for name, x in unknown.items()}, seen_kinds
+    )
+    return measure_sets(fit.model, digits, unknown, seen_kinds, 0) | {
+        "point": single_pass,
         "missed": int(missed.sum()),
         "missed_entropy": [float(x.entropy[missed].mean()) if missed.any() else None for x in (drawn, single)],
         "confident_alone": float(sure.mean()),
@@ -49,13 +54,13 @@ def measure(fit: Fit, splits: Splits, draw: bool) -> dict[str, Any]:
 
 def one_seed(seed: int, unlabelled: bool) -> dict[str, Any]:
     data = material.paper()
-    data = data if unlabelled else replace(data, unlabeled=NO_SAMPLES)
+    data = data if unlabelled else data.with_parts(unlabeled=NO_SAMPLES)
     settings = {name: Settings.of("dropout", guide, recipe="paper", seed=seed) for name, guide in VARIANTS.items()}
     start = set_up(data, settings["paper's variant"], resolve_device("auto"), hold_out_test=True)
-    splits, training_data = start.splits, prepare_training_data(start, settings["paper's variant"])
+    splits, training_data = start.samples, prepare_training_data(start, settings["paper's variant"])
     return {
         name: measure(
-            fit_heads(training_data, splits, x), splits, unlabelled and seed == SEEDS[0] and name == "paper's variant"
+            fit_heads(training_data, splits, x), unlabelled and seed == SEEDS[0] and name == "paper's variant"
         )
         for name, x in list(settings.items())[: 2 if unlabelled else 1]
     }

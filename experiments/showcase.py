@@ -18,7 +18,7 @@ def main() -> None:
     data, random = material.eurosat(unknown := material.EUROSAT_UNKNOWNS[1]), np.random.default_rng(SEED)
     model = pyroset.fit(data.train.names(), data.train.labels, reject_rate=REJECT_RATE, seed=SEED)
     sets = {
-        "Classes that it was fitted on": data.test,
+        "Classes that it was fitted on": data.part("test"),
         "Classes that it never saw": data.unknown_tests["other classes"],
     }
     figure, results = Figure(figsize=(11, 4.3), layout="constrained"), []

@@ -16,10 +16,10 @@ import pyroset
 from experiments import material, photos
 from experiments.output import percent, publish, resumable, table
 from pyroset.base.devices import resolve_device
-from pyroset.data.dataset import Dataset
+from pyroset.data.dataset import dataset
 from pyroset.data.inputs import as_samples
 from pyroset.data.samples import Samples
-from pyroset.model.storage import read_model
+from pyroset.model.storage import load
 from pyroset.predictive.marginal import marginalise
 from pyroset.predictive.posterior import Masked, Posterior
 from pyroset.training.fitting import fit_model
@@ -57,17 +57,17 @@ def eurosat(random: np.random.Generator) -> tuple[Samples, Samples]:
         material.DEVELOPMENT_UNKNOWNS[random.integers(len(material.DEVELOPMENT_UNKNOWNS))]
     )
     return data.train[random.permutation(len(data.train))[:N_IMAGES]], Samples.join(
-        [data.test, *data.unknown_tests.values()]
+        [data.part("test"), *data.unknown_tests.values()]
     )
 
 
 def rejected(draw: Draw, options: list[str], seed: int) -> dict[str, list[float | None]]:
     """At each rate; None where there are too few calibration images for it."""
     (fitted, fresh), settings = draw(np.random.default_rng(seed)), Settings.of(options=options, seed=seed)
-    start = set_up(Dataset("", fitted), settings, resolve_device("auto"), hold_out_test=False)
+    start = set_up(dataset(fitted), settings, resolve_device("auto"), hold_out_test=False)
     model = fit_model(start, settings).model
-    p_values = model.decide(model.network.outputs(start.features.exact(fresh.identified())), None).p_value
-    is_known, least = np.isin(fresh.labels, model.classes), 1 / (len(model.calibration_scores) + 1)
+    p_values = model.predict_features(start.features.exact(fresh.identified())).p_value
+    is_known, least = np.isin(fresh.labels, model.classes), 1 / (len(model.conformal.scores) + 1)
     return {
         name: [float((p_values[which] <= rate).mean()) if rate >= least else None for rate in RATES]
         for name, which in (("known", is_known), ("unknown", ~is_known))
@@ -84,7 +84,7 @@ def many_classes(n_classes: int, folder: Path) -> dict[str, float]:
     for _ in range(7):
         started, prediction = time.perf_counter(), model.predict(test)
         seconds.append(time.perf_counter() - started)
-    network = read_model(path, "cpu").network
+    network = load(path, device="cpu")
     *trunk, last = network.class_head.layers
     every_class = Posterior([*trunk, Masked(**last.state_dict())], "independent")
     ours, exact = (

@@ -54,7 +54,7 @@ def test_an_image_gets_the_same_answer_in_any_batch(either, rows):
 def test_chunking_does_not_change_the_answer(either, monkeypatch):
     whole = either.predict(IMAGES)
     monkeypatch.setattr("pyroset.base.devices._CPU_WORKING_BYTES", 200_000)
-    assert either._model.network.batch_size < 20
+    assert either.batch_size < 20
     np.testing.assert_allclose(either.predict(IMAGES).probs, whole.probs, atol=1e-5)
 
 

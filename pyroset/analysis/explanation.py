@@ -8,16 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pyroset.base.batches import in_batches
+from pyroset.base.batches import in_batches, map_tensors
 from pyroset.base.errors import PyrosetError
 from pyroset.base.torch_state import isolated
 from pyroset.data.samples import Samples
-from pyroset.legacy import format_1_neck
-from pyroset.model.fitted import FittedModel
-from pyroset.model.network import Network
-from pyroset.model.novelty import SCORE_MEANINGS, view_and_kind
+from pyroset.model.model import Model
 from pyroset.model.patch_bank import smoothed
-from pyroset.predictive.posterior import SoftMaximum
+from pyroset.predictive.posterior import Posterior, SoftMaximum
 from pyroset.predictive.prediction import Prediction
 from pyroset.runs.training_images import TrainingImages
 
@@ -31,24 +28,20 @@ class Parts(NamedTuple):
     std: Tensor
 
     @classmethod
-    def of(cls, network: Network, scores: Tensor) -> Self:
-        terms = scores[None]  # format 1 pools its scores with no weights
-        if isinstance(layer := network.set_head.layers[0], SoftMaximum):
+    def of(cls, set_head: Posterior, scores: Tensor) -> Self:
+        terms = scores[None]
+        if isinstance(layer := set_head.layers[0], SoftMaximum):
             terms = torch.addcmul(layer.log_weight[:, None], scores, layer.slope[:, None])
         shares = terms.softmax(2)
         return cls(mean := shares.mean(0), (shares - mean).square().mean(0).sqrt())
 
 
-def meaning_of(score_name: str) -> str:
-    return (format_1_neck.SCORE_MEANINGS | SCORE_MEANINGS).get(view_and_kind(score_name)[1], "")
-
-
-def has_heat_maps(model: FittedModel) -> bool:
+def has_heat_maps(model: Model) -> bool:
     return model.heat_scale is not None or model.encoder.can_reconstruct
 
 
-def heat_maps(model: FittedModel, images: Samples, distances: Tensor) -> np.ndarray | None:
-    """[N, h, w] An autoencoder of format 1 has no patch bank, and gives its error instead, from 0 to 1."""
+def heat_maps(model: Model, images: Samples, distances: Tensor) -> np.ndarray | None:
+    """[N, h, w] An autoencoder with no patch bank gives its error instead, from 0 to 1."""
     if model.heat_scale is not None:
         return model.heat_scale(distances.numpy())
     if not (encoder := model.encoder).can_reconstruct:
@@ -61,10 +54,9 @@ def heat_maps(model: FittedModel, images: Samples, distances: Tensor) -> np.ndar
 
 @dataclass(frozen=True, eq=False)
 class Explained:
-    model: FittedModel
+    model: Model
     images: Samples
     prediction: Prediction
-    novelty_scores: np.ndarray
     parts: Parts
     heat_maps: np.ndarray | None
     training: TrainingImages | None
@@ -72,20 +64,20 @@ class Explained:
     """[N, a few] Indices into `training`."""
 
     @classmethod
-    def of(cls, model: FittedModel, images: Samples, rate: float | None, training: TrainingImages | None) -> Self:
-        if not len(images := images.with_scale(model.input_scale)):
+    def of(cls, model: Model, images: Samples, training: TrainingImages | None) -> Self:
+        if not len(images := model.samples(images)):
             raise PyrosetError("there is no image to explain")
-        if training is None:
-            outputs, distances, nearest = model.inspect(images)
-        else:
-            outputs, distances, nearest = model.inspect(
-                images, lambda features: training.nearest(model.network.neck.class_inputs(features), _NEAREST)
+
+        def nearest(features: Tensor) -> Tensor:
+            return (
+                features[:, :0] if training is None else training.nearest(model.neck.class_inputs(features), _NEAREST)
             )
+
+        prediction, _, distances, indices = model.inspect(images, locate=True, describe=nearest)
         with isolated(model.encoder.device), torch.inference_mode():
-            prediction = model.decide(outputs, rate)
-            parts = in_batches(partial(Parts.of, model.network), outputs.novelty_scores, _BATCH_SIZE)
-        scores, maps = outputs.novelty_scores.cpu().numpy(), heat_maps(model, images, distances)
-        return cls(model, images, prediction, scores, Parts(*(x.cpu() for x in parts)), maps, training, nearest.numpy())
+            scores = model.encoder.on_device(prediction.novelty_scores)
+            parts = map_tensors(Tensor.cpu, in_batches(partial(Parts.of, model.set_head), scores, _BATCH_SIZE))
+        return cls(model, images, prediction, parts, heat_maps(model, images, distances), training, indices.numpy())
 
     def is_outlined(self, index: int) -> bool:
         return self.model.heat_scale is not None and self.heat_maps is not None and self.heat_maps[index].max() > 1

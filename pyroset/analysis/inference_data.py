@@ -22,7 +22,7 @@ from pyroset.data.splits import class_indices
 from pyroset.guides import MAP
 from pyroset.guides.head import Head, NetworkHead
 from pyroset.guides.pyro_state import isolated_pyro
-from pyroset.model.fitted import FittedModel
+from pyroset.model.model import Model
 from pyroset.predictive.posterior import Layer, Posterior, SoftMaximum
 from pyroset.training.checks import GUIDE_OF
 from pyroset.training.recipes.set_task import score_head
@@ -31,16 +31,16 @@ from pyroset.training.settings import saved_recipe
 MAX_VALUES = 200_000_000
 _TIE_BREAK = 1e-10  # far below float32's rounding
 _HEADS = {"class": ("class_head", "y"), "set": ("set_head", "s")}
-"""Each head's attribute of the `Network`, and what the paper calls its outcome."""
+"""Each head's attribute of the `Model`, and what the paper calls its outcome."""
 _Draws = dict[str, tuple[Sequence[str], Tensor]]
 """Each variable's values [T, ...], after the names of the axes that follow the first."""
 
 
-def to_arviz(model: FittedModel, images: Samples, head: str, all_layers: bool) -> Any:
+def to_arviz(model: Model, images: Samples, head: str, all_layers: bool) -> Any:
     if head not in _HEADS:
         raise PyrosetError(f"head must be 'class' or 'set'; got {head!r}")
-    (name, variable), network = _HEADS[head], model.network
-    posterior: Posterior = getattr(network, name)
+    name, variable = _HEADS[head]
+    posterior: Posterior = getattr(model, name)
     positions, truth = _outcomes(model, images, head)
     outcomes = model.classes if head == "class" else ["known", UNKNOWN]
     layers = {
@@ -55,9 +55,9 @@ def to_arviz(model: FittedModel, images: Samples, head: str, all_layers: bool) -
         )
 
     with seeded(0, device := model.encoder.device), isolated_pyro(), torch.no_grad():
-        features = network.features(images[positions].with_scale(model.input_scale))
-        size = min(network.batch_size, batch_size_for(device, 2 * posterior.draws * len(outcomes)))
-        logits = in_batches(lambda x: posterior(getattr(network.neck(x), name)).transpose(0, 1).cpu(), features, size)
+        features = model.neck_inputs(images[positions])
+        size = min(model.batch_size, batch_size_for(device, 2 * posterior.draws * len(outcomes)))
+        logits = in_batches(lambda x: posterior(getattr(model.neck(x), name)).transpose(0, 1).cpu(), features, size)
         log_probs = logits.transpose(0, 1).log_softmax(2)
         drawn: dict[str, _Draws] = {
             "posterior": {key: x for suffix, layer in layers.items() for key, x in _weights(layer, suffix).items()},
@@ -78,11 +78,11 @@ def to_arviz(model: FittedModel, images: Samples, head: str, all_layers: bool) -
         if variables
     }
     outputs = [*outcomes, *(f"{x} noise" for x in outcomes)][: layers[""].sizes["outputs"]]
-    coords = {"image": positions.tolist(), "outcome": outcomes, "output": outputs, "score": network.neck.score_names}
+    coords = {"image": positions.tolist(), "outcome": outcomes, "output": outputs, "score": model.neck.score_names}
     return arviz_compat.inference_data(groups | {"observed_data": {variable: (["image"], truth)}}, coords)
 
 
-def _outcomes(model: FittedModel, images: Samples, head: str) -> tuple[np.ndarray, np.ndarray]:
+def _outcomes(model: Model, images: Samples, head: str) -> tuple[np.ndarray, np.ndarray]:
     """The positions of the images that the head has an outcome for, and each one's index."""
     is_known = np.isin(images.labels, model.classes)
     positions = np.flatnonzero(is_known | (head == "set"))
@@ -109,19 +109,19 @@ def _weights(layer: Layer, suffix: str) -> _Draws:
     return {f"weight{suffix}": (axes, weight), f"bias{suffix}": (axes[1:], bias)}
 
 
-def _prior(model: FittedModel, name: str, layers: dict[str, Layer], draws: int) -> _Draws:
+def _prior(model: Model, name: str, layers: dict[str, Layer], draws: int) -> _Draws:
     """Of the same variables, under the prior that the fit used, tuned or not. Empty if the model cannot say which."""
     settings, prior = model.provenance["settings"], _Draws()
     try:
         guide, facts = MAP().but(**settings[GUIDE_OF[name]]), model.provenance["facts"][name]
     except (KeyError, PyrosetError):
-        warn("there is no prior group: the model is from release 0.1, or its prior is more than a name and numbers")
+        warn("there is no prior group: the model file does not hold its prior, or that is more than a name and numbers")
         return prior
     for suffix, layer in layers.items():
         head: Head = guide.under_prior(NetworkHead((layer.sizes["inputs"], layer.sizes["outputs"])))
         if isinstance(layer, SoftMaximum):
             base_rate = saved_recipe(settings).base_rate  # type: ignore[attr-defined]
-            head = guide.under_prior(score_head(model.network.neck.score_names, base_rate, base_rate))
+            head = guide.under_prior(score_head(model.neck.score_names, base_rate, base_rate))
         elif not suffix and "prior_precision" in facts:
             head = replace(head, prior_scale=math.sqrt(head.widths[0] / facts["prior_precision"]))
         frozen = head.freeze([head.sample_prior(torch.zeros(())) for _ in range(draws)], "independent")

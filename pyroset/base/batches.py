@@ -1,4 +1,4 @@
-"""Running a function over many images, a batch at a time. A result is a tensor [N, ...] or a named tuple of results."""
+"""Running a function over many images, a batch at a time. A result is a tensor [N, ...] or a tuple of results."""
 
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
@@ -19,7 +19,8 @@ def map_tensors(function: Callable[..., Tensor], first: Result, *others: Result)
     result: Any = first
     if isinstance(result, Tensor):
         return function(result, *others)  # type: ignore[return-value]
-    return type(result)(*(map_tensors(function, *parts) for parts in zip(result, *others, strict=True)))  # type: ignore[call-overload]
+    make: Any = getattr(result, "_make", tuple)
+    return make(map_tensors(function, *parts) for parts in zip(result, *others, strict=True))
 
 
 class Concatenation(Generic[Result]):

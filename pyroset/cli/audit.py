@@ -22,14 +22,10 @@ def audit(run: Path, out: Path | None, data_dir: str | None, device: str) -> Non
     Edit the label column, and give the file to `pyroset fit --from`. `pyroset review` does the same in a browser.
     """
     file = shared.new_label_table(out, "audit.csv")
+    from pyroset import api
     from pyroset.data.names import DROP
-    from pyroset.labelling.table import write_audit
-    from pyroset.runs.finding import find_audit
-    from pyroset.runs.run import Run
 
-    out, found = file.path, find_audit(Run.open(run), device, data_dir)
-    with file.writing() as scratch:
-        write_audit(scratch, found)
+    out, found = file.path, api.audit_run(run, file, device, data_dir)
     worst = zip(found.names[: min(found.n_suspects, _SHOWN)], found.labels, found.suggested, found.scores, strict=False)
     if rows := [[shortened(x, 36), shortened(a, 16), shortened(b, 16), f"{score:.2f}"] for x, a, b, score in worst]:
         click.echo(table(["source", "label", "suggested", "score"], rows) + "\n")

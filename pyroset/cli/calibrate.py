@@ -5,9 +5,8 @@ from typing import Any
 
 import click
 
-from pyroset.base.errors import PyrosetError
 from pyroset.cli import options as shared
-from pyroset.cli.report import forgiving, report_line, try_to_write_report
+from pyroset.cli.report import report_line
 from pyroset.cli.tables import calibration_lines
 
 
@@ -15,12 +14,7 @@ from pyroset.cli.tables import calibration_lines
 @click.argument("run", type=shared.PATH)
 @click.argument("data")
 @click.option("--out", type=shared.PATH, required=True, metavar="RUN2", help="A new run, or a file if RUN is one.")
-@click.option(
-    "--reject-rate",
-    type=shared.RATE,
-    metavar="R",
-    help="The share of known images that may be rejected.  [default: the model's own]",
-)
+@shared.rate
 @click.option("--no-labels", is_flag=True, help="Take every image as known, where the folders are dates, say.")
 @click.option("--force", is_flag=True, help="Replace what is in --out.")
 @shared.reading
@@ -33,35 +27,10 @@ def calibrate(
     DATA holds known images as the model will meet them, with or without class folders: 19 at least for a reject
     rate of 5%, and 99 for 1%. Images that the model was fitted on are left out.
     """
-    from pyroset.analysis.diagnostics import diagnose
-    from pyroset.base.ownership import NamedFile
+    from pyroset import api
     from pyroset.data.location import Location
-    from pyroset.model.storage import read_model, write_model
-    from pyroset.runs.calibrating import calibrate_run, field_images
-    from pyroset.runs.run import Run
-    from pyroset.runs.writing import Draft
 
-    location = Location.of(data, **where)
-    if out.resolve() == run.resolve():
-        raise PyrosetError("calibrate leaves RUN as it is; name another place with --out")
-    if run.is_file():
-        file = NamedFile(out, force=force)
-        if out.exists():
-            read_model(out, "cpu")  # nothing but a model is replaced
-        model = read_model(run, device)
-        model = model.calibrated_on(field_images(model, location, labels=not no_labels), reject_rate)
-        with file.writing() as scratch:
-            write_model(scratch, model)
-        click.echo(f"{calibration_lines(model.calibration, model.reject_rate)}\n\nModel:  {out}")
-        return
-    with Draft(out, force=force) as draft:
-        new = calibrate_run(
-            Run.open(run), location, reject_rate, device, shared.command_line(), draft, labels=not no_labels
-        )
-        with forgiving("diagnostics"):
-            diagnose(new, device=device)
-        has_report, lines = (
-            try_to_write_report(new.folder),
-            calibration_lines(new.record["calibration"], new.metrics["reject_rate"]),
-        )
-        click.echo(f"{lines}\n\n{report_line(draft.publish(), has_report)}")
+    how: dict[str, Any] = {"labels": not no_labels, "force": force, "device": device, "command": shared.command_line()}
+    model = api.calibrate_saved(run, Location.of(data, **where), out, reject_rate, **how)
+    written = f"Model:  {out}" if out.is_file() else report_line(out)
+    click.echo(f"{calibration_lines(model.calibration, model.reject_rate)}\n\n{written}")

@@ -7,7 +7,7 @@ import click
 
 from pyroset.cli import options as shared
 from pyroset.cli.comparison_tables import comparison_tables
-from pyroset.cli.report import report_line, try_to_write_report
+from pyroset.cli.report import report_line
 
 
 @click.command(short_help="Compare guides and baselines on the same features.")
@@ -61,18 +61,16 @@ def compare(
     has the setting, and --option sgld.KEY=VALUE to that guide alone.
     """
     shared.require_one_cluster(workers, scheduler)
-    from pyroset.analysis.comparison import runner
+    from pyroset import api
     from pyroset.analysis.comparison.plan import DEFAULT_GUIDES, Plan
-    from pyroset.base.cluster import connect
+    from pyroset.analysis.comparison.runner import require_a_guide
     from pyroset.data.location import Location
 
     location = Location.of(data, **shared.take_location_options(choices))
     out = out or Path("runs", f"compare-{Path(location.data).stem}-{choices['recipe']}")
     with shared.as_misuse():
         others = {"folder": out.resolve(), "device": device, "margin": margin}
-        plan = Plan.of(location.load, guides or DEFAULT_GUIDES, options, choices, seeds, reference, **others)
-    with connect(workers, scheduler) as client:
-        record = runner.compare(plan, shared.command_line(), force=force, client=client)
-    report = report_line(out, try_to_write_report(out))
-    click.echo(f"{comparison_tables(record)}\n\nEvery column: {out / 'comparison.csv'}\n{report}")
-    runner.require_a_guide(record)
+        plan = Plan.of(location, guides or DEFAULT_GUIDES, options, choices, seeds, reference, **others)
+    record = api.compare_into(plan, shared.command_line(), force=force, workers=workers, scheduler=scheduler)
+    click.echo(f"{comparison_tables(record)}\n\nEvery column: {out / 'comparison.csv'}\n{report_line(out)}")
+    require_a_guide(record)

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from pyroset.cli import options as shared
-from pyroset.cli.report import report_line, try_to_write_report
+from pyroset.cli.report import report_line
 from pyroset.cli.tables import WIDTH, shortened, table
 
 
@@ -25,16 +25,12 @@ def diagnose(run: Path, reference: str | None, data_dir: str | None, device: str
 
     The figures go to RUN/diagnostics, as JSON and as NetCDF for ArviZ, and into the run's report.
     """
-    from pyroset.analysis import diagnostics
-    from pyroset.base import layouts, ownership
-    from pyroset.runs.run import Run
+    from pyroset import api
 
-    ownership.require_unchanged(run, layouts.REPORT)
-    result = diagnostics.diagnose(Run.open(run), reference=reference, device=device, data_dir=data_dir)
+    result = api.diagnose_run(run, reference=reference, device=device, data_dir=data_dir)
     for block in result["tables"]:
         click.echo(f"{textwrap.fill(block['title'], WIDTH)}\n{_fitted(block['header'], block['rows'])}\n")
-    report = report_line(run, try_to_write_report(run))
-    click.echo(f"Saved:  {run / diagnostics.FOLDER}\n{report}\n\nFindings")
+    click.echo(f"Saved:  {run / 'diagnostics'}\n{report_line(run)}\n\nFindings")
     for finding in sorted(result["findings"], key=lambda finding: finding["level"] == "warning"):
         click.echo(_paragraph(finding))
 

@@ -27,8 +27,8 @@ def evaluate(
     run: Path, data: str | None, unknown: tuple[str, ...], masks: Path | None, as_json: bool, device: str, **where: Any
 ) -> None:
     """Measure RUN on DATA: its test split if it has one, else all of it. The default is the run's own."""
-    from pyroset.analysis import evaluation
+    from pyroset import api
     from pyroset.data.location import Location
 
-    metrics = evaluation.evaluate(run, Location.of(data, **where) if data else None, list(unknown), masks, device)
+    metrics = api.evaluate_saved(run, Location.of(data, **where) if data else None, unknown, masks, device)
     click.echo(json.dumps(metrics, indent=1) if as_json else metrics_table(metrics))

@@ -14,12 +14,7 @@ from pyroset.cli import options as shared
     "--out", type=shared.PATH, metavar="DIR", help="The folder to write.  [default: explanation, or a new name]"
 )
 @click.option("--force", is_flag=True, help="Replace the explanation in --out.")
-@click.option(
-    "--reject-rate",
-    type=shared.RATE,
-    metavar="R",
-    help="The share of known images that may be rejected.  [default: the model's]",
-)
+@shared.rate
 @shared.device
 def explain(
     run: Path, inputs: tuple[str, ...], out: Path | None, force: bool, reject_rate: float | None, device: str
@@ -34,10 +29,10 @@ def explain(
     from pyroset.base import layouts, ownership
     from pyroset.base.files import unused_path
     from pyroset.data.sources import read_inputs
-    from pyroset.model.storage import read_model
+    from pyroset.model.storage import load
     from pyroset.report import explanation
 
     ownership.require_free(out := out or unused_path(Path("explanation")), force, layouts.EXPLANATION)
     explanation.require_few_enough(len(images := read_inputs(inputs)))
-    found = explanation.explain(read_model(run, device), images, reject_rate, run, skip_unreadable=True)
+    found = explanation.explain(load(run, device=device).at(reject_rate), images, skip_unreadable=True)
     click.echo(f"{found!r}\n\nPage: {found.report(out, force=force)}")

@@ -2,22 +2,18 @@
 
 import shlex
 import textwrap
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 from click.core import ParameterSource
 
-from pyroset.base.errors import PyrosetError
 from pyroset.cli import options as shared
-from pyroset.cli.report import forgiving, report_line, try_to_write_report
+from pyroset.cli.report import report_line
 from pyroset.cli.tables import before_and_after, calibration_lines, forecast_table, metrics_table, rates_table
 
 if TYPE_CHECKING:
     from pyroset.runs.run import Run
-    from pyroset.runs.writing import Draft
 
 
 @click.command(short_help="Fit a model, test it, and write a run with a report.")
@@ -51,26 +47,27 @@ def fit(
     where = shared.take_location_options(choices)
     _check_refit_options(data, parent, labels, where, choices["options"])
 
+    from pyroset import api
     from pyroset.data.location import Location
-    from pyroset.runs.creating import Job, fit_run, refit_run
     from pyroset.runs.run import Run
-    from pyroset.runs.writing import Draft
     from pyroset.training.settings import Settings
 
     earlier = Run.open(parent) if parent else None
     given = {name: value for name, value in choices.items() if _given(name)}
     with shared.as_misuse():
         settings = earlier.settings.for_refit(**given) if earlier else Settings.of(**choices)
-    if parent and out and out.resolve() == parent.resolve():
-        raise PyrosetError("--from writes a new run; name another folder with --out")
-    with Draft(out, force=force) as draft, _saying_what_was_saved(draft):
-        job = Job(settings, shared.command_line(), device, draft)
-        if earlier:
-            location = earlier.origin().location.moved_to(data, **where) if data else None
-            run = refit_run(job, earlier, location, labels, where["data_dir"])
-        else:
-            run = fit_run(job, Location.of(data or "demo", **where))
-        _finish_and_publish(run, draft, device)
+    job: dict[str, Any] = {
+        "settings": settings,
+        "out": out,
+        "force": force,
+        "device": device,
+        "command": shared.command_line(),
+    }
+    if earlier:
+        location = earlier.location().moved_to(data, **where) if data else None
+        _show(api.refit_run(earlier, location=location, labels=labels, data_dir=where["data_dir"], **job))
+    else:
+        _show(api.fit_run(Location.of(data or "demo", **where), **job))
 
 
 def _given(name: str) -> bool:
@@ -88,40 +85,21 @@ def _check_refit_options(
         raise click.UsageError("with --from, give DATA again to change what is read, or how")
 
 
-@contextmanager
-def _saying_what_was_saved(draft: "Draft") -> Iterator[None]:
-    had_run = draft.folder.exists()
-    try:
-        yield
-    except KeyboardInterrupt:
-        if draft.is_published:
-            raise PyrosetError(f"interrupted, but the new run is saved whole in {draft.folder}") from None
-        untouched = f", and {draft.folder} is as it was" if had_run else ""
-        raise PyrosetError(f"interrupted: no run was saved{untouched}") from None
-
-
-def _finish_and_publish(run: "Run", draft: "Draft", device: str) -> None:
-    """The results are read before the run is published, so that they are this fit's own."""
-    with forgiving("diagnostics"):
-        from pyroset.analysis.diagnostics import diagnose
-
-        diagnose(run, device=device)
-    has_report = try_to_write_report(run.folder)
-    measured, audit = run.record.get("before_and_after"), run.audit()
+def _show(run: "Run") -> None:
+    folder, measured = run.folder, run.record.get("before_and_after")
     results = [before_and_after(measured), rates_table(run.metrics)] if measured else [metrics_table(run.metrics)]
     rate, is_one_class = run.metrics["reject_rate"], len(run.record["classes"]) == 1
     forecast = "" if is_one_class else forecast_table(run.record["forecast"], rate)
     set_aside = 0 if "field" in run.record else run.record["set_aside"]
     results += [calibration_lines(run.record["calibration"], rate, set_aside), forecast]
     shown = "\n\n".join(filter(None, results))
-    folder = draft.publish()
     if run.record["about"]:
         click.echo(f"\n{textwrap.fill(run.record['about'], 80)}")
-    click.echo(f"\n{shown}\n\n{report_line(folder, has_report)}")
+    click.echo(f"\n{shown}\n\n{report_line(folder)}")
     click.echo(f"Next:   pyroset predict {shlex.quote(str(folder))} IMAGES...")
     if is_one_class and run.record["heat_scale"]:
         click.echo(f"        pyroset explain {shlex.quote(str(folder))} IMAGES...")
-    if audit and audit.n_suspects:
-        click.echo(f"        pyroset audit {shlex.quote(str(folder))}  # suspect labels: {audit.n_suspects:,}")
+    if run.record["suspects"]:
+        click.echo(f"        pyroset audit {shlex.quote(str(folder))}  # suspect labels: {run.record['suspects']:,}")
     if run.record["location"]["data"] == "demo":
         click.echo("The paper's benchmark: pyroset fit mnist --guide dropout --recipe paper")

@@ -44,6 +44,12 @@ device = click.option(
     metavar="NAME",
     help="Where to compute: auto, cpu, cuda, cuda:N or mps.",
 )
+rate = click.option(
+    "--reject-rate",
+    type=RATE,
+    metavar="R",
+    help="The share of known images that may be rejected.  [default: the model's]",
+)
 port = click.option("--port", default=8000, type=click.IntRange(0, 65535), help="0 takes any that is free.")
 data_dir = click.option(
     "--data-dir", metavar="PATH", help="Where built-in data lies.  [default: $PYROSET_DATA, else the cache]"

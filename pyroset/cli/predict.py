@@ -4,6 +4,7 @@ import glob
 import sys
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -20,12 +21,7 @@ from pyroset.cli import options as shared
     help="A .csv, .tsv, .json or .jsonl file.  [default: standard output]",
 )
 @click.option("--force", is_flag=True, help="Replace the file in --out, even if it was edited.")
-@click.option(
-    "--reject-rate",
-    type=shared.RATE,
-    metavar="R",
-    help="The share of known images that may be rejected.  [default: the model's]",
-)
+@shared.rate
 @click.option(
     "--coverage",
     type=shared.RATE,
@@ -46,12 +42,10 @@ def predict(
     inputs: tuple[str, ...],
     out: Path | None,
     force: bool,
-    reject_rate: float | None,
-    coverage: float | None,
-    precision: str,
     workers: int | None,
     scheduler: str | None,
     device: str,
+    **options: Any,
 ) -> None:
     """Give each image a class or "unknown", in input order.
 
@@ -72,7 +66,7 @@ def predict(
         given = [str(run), *(str(run / x) for x in layouts.RUN.names_in(run)), *inputs]
         table = table_file(out, force, chain(given, matches, images.names() if force else ()))
     with connect(workers, scheduler) as client:
-        rows = predict_rows(run, images, reject_rate, device, client, precision, coverage)
+        rows = predict_rows(run, images, device, client, **options)
         if table is None:
             write_csv(sys.stdout, rows)
         else:

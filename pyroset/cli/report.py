@@ -1,13 +1,10 @@
-"""pyroset report, and the report that other commands end with."""
+"""pyroset report, and the line about it that other commands end with."""
 
 import shlex
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import click
 
-from pyroset.base.errors import first_line
 from pyroset.cli import options as shared
 
 
@@ -20,29 +17,8 @@ def report(run: Path) -> None:
     click.echo(write_report(run))
 
 
-@contextmanager
-def forgiving(extra: str) -> Iterator[None]:
-    """Whatever goes wrong with an extra must not cost the results."""
-    from pyroset.base.messages import note, warn
-
-    note(f"writing the {extra}")
-    try:
-        yield
-    except Exception as error:
-        warn(f"the results are saved, but not the {extra}: {first_line(error)}")
-
-
-def try_to_write_report(folder: Path) -> bool:
-    with forgiving("report"):
-        from pyroset.report import write_report
-
-        write_report(folder)
-        return True
-    return False
-
-
-def report_line(folder: Path, has_report: bool) -> str:
+def report_line(folder: Path) -> str:
     """Points to the report, or to the command that tries again."""
-    if has_report:
-        return f"Report: {folder / 'report.html'}"
+    if (page := folder / "report.html").is_file():
+        return f"Report: {page}"
     return f"No report; try: pyroset report {shlex.quote(str(folder))}"

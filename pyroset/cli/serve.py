@@ -34,11 +34,11 @@ def serve(run: Path, host: str, port: int, max_body_mb: int, max_files: int, max
     from pyroset.deploy.server import listening
     from pyroset.deploy.server.app import make_app
     from pyroset.deploy.server.service import Service
-    from pyroset.model.storage import read_model
-    from pyroset.runs.run import Run, is_run
+    from pyroset.model.storage import load
+    from pyroset.runs.run import training_images_of
 
-    model, limits = read_model(run, device), Limits(max_body_mb, min(max_files, max_queue), max_queue)
-    app = make_app(Service(model, Run.open(run).training_images() if is_run(run) else None, limits), token)
+    model, limits = load(run, device=device), Limits(max_body_mb, min(max_files, max_queue), max_queue)
+    app = make_app(Service(model, training_images_of(model), limits), token)
     listener = listening.listen(host, port)
     if not token and not listening.is_loopback(listener):
         warn(f"anyone who can reach {host} can use this model; set {TOKEN_VARIABLE} to require a bearer token")

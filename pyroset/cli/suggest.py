@@ -1,17 +1,14 @@
 """pyroset suggest."""
 
 import shlex
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 from click.core import ParameterSource
 
+from pyroset.base.errors import PyrosetError
 from pyroset.cli import options as shared
-
-if TYPE_CHECKING:
-    from pyroset.base.ownership import NamedFile
-    from pyroset.runs.suggesting import UnusedImages
 
 
 @click.command(short_help="Pick the unlabelled images most worth labelling, or group the unknowns.")
@@ -37,42 +34,34 @@ def suggest(run: Path, pool: str, count: int, groups: bool, out: Path | None, de
     table = shared.new_label_table(out, "groups.csv" if groups else "suggestions.csv")
     from pyroset.base.files import unused_path
     from pyroset.base.ownership import NamedFile
-    from pyroset.runs.suggesting import UnusedImages
-
-    out, unused = table.path, UnusedImages.read(run, pool, device)
-    sheet = None if unused.images.holds_features else NamedFile(unused_path(out.with_suffix(".png")))
-    advice = _write_groups(unused, table, sheet) if groups else _write_suggestions(unused, count, table, sheet)
-    if sheet:
-        click.echo(f"Contact sheet: {sheet.path}")
-    folder = shlex.quote(str(unused.run.folder)) if unused.run else "RUN"
-    click.echo(f"{advice}: a class, a new class, or unknown.")
-    click.echo(f"Next: pyroset fit --from {folder} --labels {shlex.quote(str(out))}")
-
-
-def _write_suggestions(unused: "UnusedImages", count: int, table: "NamedFile", sheet: "NamedFile | None") -> str:
-    from pyroset.labelling.table import write_suggestions
-    from pyroset.report.contact_sheet import write_contact_sheet
-
-    images = unused.suggestions(count)
-    prediction = unused.model.predict(images, unused.model.reject_rate)
-    if sheet:
-        with sheet.writing() as scratch:
-            write_contact_sheet(scratch, images.pictures(), prediction.label.tolist(), prediction.confidence.tolist())
-    with table.writing() as scratch:
-        write_suggestions(scratch, images, prediction)
-    return f"Fill in the label column of {table.path} ({len(images)} rows)"
-
-
-def _write_groups(unused: "UnusedImages", table: "NamedFile", sheet: "NamedFile | None") -> str:
     from pyroset.data.names import listed
-    from pyroset.labelling.table import write_groups
-    from pyroset.report.contact_sheet import write_group_sheet
+    from pyroset.data.sources import read_inputs
+    from pyroset.labelling.table import write_groups, write_suggestions
+    from pyroset.model.storage import load
+    from pyroset.report.contact_sheet import write_contact_sheet, write_group_sheet
+    from pyroset.runs.run import is_run
 
-    groups = unused.groups()
-    if sheet:
-        with sheet.writing() as scratch:
-            write_group_sheet(scratch, groups)
+    model = load(run, device=device)
+    images = model.samples(read_inputs([pool])).identified()
+    if groups:
+        if not (found := [images[members] for members in model.group_unknowns(images)]):
+            raise PyrosetError("the rejected images form no group")
+        write_table, draw = partial(write_groups, groups=found), partial(write_group_sheet, groups=found)
+        sizes = listed([f"{len(group):,}" for group in found], 10)
+        advice = f"The groups' sizes: {sizes}\nIn {table.path}, fill in group_label on any one row of a group"
+    else:
+        prediction = model.inspect(images := images[model.suggest(images, count=count)]).prediction
+        write_table = partial(write_suggestions, images=images, prediction=prediction)
+        captions = prediction.label.tolist(), prediction.confidence.tolist()
+        draw = partial(lambda path: write_contact_sheet(path, images.pictures(), *captions))
+        advice = f"Fill in the label column of {table.path} ({len(images)} rows)"
+    if not images.holds_features:
+        with (sheet := NamedFile(unused_path(table.path.with_suffix(".png")))).writing() as scratch:
+            draw(scratch)
+        click.echo(f"Contact sheet: {sheet.path}")
     with table.writing() as scratch:
-        write_groups(scratch, groups)
-    sizes = listed([f"{len(group):,}" for group in groups], 10)
-    return f"The groups' sizes: {sizes}\nIn {table.path}, fill in group_label on any one row of a group"
+        write_table(scratch)
+    folder = run.parent if run.name == "model.safetensors" else run
+    click.echo(f"{advice}: a class, a new class, or unknown.")
+    earlier = shlex.quote(str(folder)) if is_run(folder) else "RUN"
+    click.echo(f"Next: pyroset fit --from {earlier} --labels {shlex.quote(str(table.path))}")

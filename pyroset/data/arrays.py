@@ -13,8 +13,8 @@ import numpy as np
 from pyroset.base.errors import PyrosetError, first_line
 from pyroset.data.inputs import as_labels
 from pyroset.data.names import split_within
+from pyroset.data.rows import Array
 from pyroset.data.samples import Samples
-from pyroset.data.stores import Array
 
 MAX_BYTES = 16 << 30
 _IDX = re.compile(r"idx\d-ubyte(\.gz)?$|\.idx(\.gz)?$", re.IGNORECASE)
@@ -64,8 +64,13 @@ def load_arrays(path: Path) -> dict[str, np.ndarray]:
         raise PyrosetError(f"cannot read {path}: {cause or first_line(error)}") from None
 
 
-def read_array_file(path: Path) -> list[tuple[str | None, Samples]]:
-    """Each array of images in the file, with the split that its name suggests. A file of labels gives none."""
+def arrays_under(group: object, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Of those whose keys are GROUP/KEY."""
+    return {key.partition("/")[2]: x for key, x in arrays.items() if key.partition("/")[0] == str(group)}
+
+
+def read_array_file(path: Path) -> Samples:
+    """Each array of images in the file, in the split that its name suggests. A file of labels gives none."""
     arrays = load_arrays(path)
     flat = {key: array for key, array in arrays.items() if array.ndim == 1 or array.shape[1:] == (1,)}
     stacks = {key: array for key, array in arrays.items() if array.ndim > 1 and key not in flat}
@@ -77,10 +82,10 @@ def read_array_file(path: Path) -> list[tuple[str | None, Samples]]:
         else:
             siblings = [path.with_name(name) for name in _label_names(path.name)]
             labels = [x for sibling in siblings if sibling.is_file() for x in load_arrays(sibling).values()]
-        store = Array(array, str(path), key if len(stacks) > 1 else "")
+        source = Array(array, str(path), key if len(stacks) > 1 else "")
         try:
-            images = Samples.of(store, as_labels(labels[0]) if labels else None)
+            images = Samples.of(source, as_labels(labels[0]) if labels else None)
         except PyrosetError as error:
             raise PyrosetError(f"{path}: {error}") from None
-        found.append((split_within(key) or split_within(path.name), images))
-    return found
+        found.append(images.in_split(split_within(key) or split_within(path.name) or ""))
+    return Samples.join(found)

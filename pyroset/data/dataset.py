@@ -1,15 +1,13 @@
 """A data set as it was given, and its cleaning: one scale, readable images only, and no duplicates."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from typing import Self
+from collections.abc import Mapping
 
 import numpy as np
 
 from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import note, warn
 from pyroset.data.names import UNKNOWN, check_spellings, counted, listed, natural_order
-from pyroset.data.samples import NO_SAMPLES, Samples
+from pyroset.data.samples import NO_SAMPLES, UNKNOWN_TEST, Samples
 from pyroset.data.scale import InputScale
 from pyroset.data.scaling import find_scale
 from pyroset.data.skipped import skip
@@ -19,100 +17,55 @@ MAX_CLASSES = 1000
 SEEN_KIND, OTHER_CLASSES = "held-out negatives", "other classes"  # names of unknown test sets
 
 
-@dataclass(frozen=True, eq=False)
-class Dataset:
-    name: str
-    train: Samples
-    val: Samples = NO_SAMPLES
-    test: Samples = NO_SAMPLES
-    negatives: Samples = NO_SAMPLES
-    unlabeled: Samples = NO_SAMPLES
-    unknown_tests: dict[str, Samples] = field(default_factory=dict)
-    seen_kinds: tuple[str, ...] = (SEEN_KIND,)
-    """The unknown test sets that are of the same kind as the negatives."""
-    about: str = ""
-    """What the data is, and whose."""
-    scale: InputScale = field(default_factory=InputScale)
-    """What `clean` read the images with."""
-
-    @property
-    def classes(self) -> list[str]:
-        return sorted(set(self.train.labels.tolist()) - {UNKNOWN}, key=natural_order)
-
-    def everything(self) -> Samples:
-        parts = (self.train, self.val, self.test, self.negatives, self.unlabeled, *self.unknown_tests.values())
-        return Samples.join(parts)
-
-    def map(self, function: Callable[[Samples], Samples]) -> Self:
-        return replace(
-            self,
-            train=function(self.train),
-            val=function(self.val),
-            test=function(self.test),
-            negatives=function(self.negatives),
-            unlabeled=function(self.unlabeled),
-            unknown_tests={name: function(images) for name, images in self.unknown_tests.items()},
-        )
+def dataset(train: Samples, unknown_tests: Mapping[str, Samples] | None = None, **parts: Samples) -> Samples:
+    """One table of them all. `parts` are named after their splits."""
+    unknown = {UNKNOWN_TEST + name: rows for name, rows in (unknown_tests or {}).items()}
+    return NO_SAMPLES.with_parts(train=train, **parts, **unknown)
 
 
-def clean(data: Dataset, scale: InputScale | None = None, *, will_read: bool = True) -> Dataset:
-    """Identify the images, and leave only distinct ones of known classes in `train`, `val` and `test`.
+def clean(data: Samples, scale: InputScale | None = None, *, will_read: bool = True) -> Samples:
+    """Identify the images, and leave only distinct ones of known classes in "train", "val" and "test".
 
     Without a `scale`, the data's own is found. `will_read` is as for `Samples.identified`.
     """
-    if scale is None:
-        others = replace(data, train=NO_SAMPLES, val=NO_SAMPLES).everything()
-        scale = find_scale(Samples.join([data.train, data.val]), others)
-    data = replace(data.map(lambda images: images.with_scale(scale).identified(will_read=will_read)), scale=scale)
-    data = _separate_negatives(data)
-    classes = data.classes
-    check_spellings(Samples.join([data.train, data.val, data.test]).labels.tolist())
-    if stray := sorted(set(data.val.labels.tolist()) - set(classes)):
-        warn(f"the training images lack these validation classes, which count as unknown: {listed(stray)}")
-        is_stray = np.isin(data.val.labels, stray)
-        data = replace(data, val=data.val[~is_stray], test=Samples.join([data.test, data.val[is_stray]]))
-    test, unknown_tests = separate_unknowns(data.test, classes)
-    test, val, train, negatives = _distinct([test, data.val, data.train, data.negatives])
-    if len(data.train) and not len(train) and len(val) + len(test):
+    scale = scale or find_scale(data.part("train", "val"), data[~data.is_in("train", "val")])
+    data = data.with_scale(scale).identified(will_read=will_read)
+    if (is_marked := data.is_in("train", "val") & (data.labels == UNKNOWN)).any():
+        note(f"the class 'unknown' holds negatives, not a class to learn: {is_marked.sum():,} images")
+    data = data.moved(is_marked, "negatives")
+    data, classes = data.labelled(np.where(data.is_in("negatives"), UNKNOWN, data.labels)), data.classes
+    check_spellings(data.part("train", "val", "test").labels.tolist())
+    if (is_stray := data.is_in("val") & ~np.isin(data.labels, classes)).any():
+        strays = listed(np.unique(data.labels[is_stray]).tolist())
+        warn(f"the training images lack these validation classes, which count as unknown: {strays}")
+    data = _distinct(separate_unknowns(data.moved(is_stray, "test"), classes), ("test", "val", "train", "negatives"))
+    if classes and not len(data.train) and data.is_in("val", "test").any():
         raise PyrosetError("every training image is also a validation or test image; give other images for those")
-    _check_classes(train, classes)
-    unknown_tests |= data.unknown_tests
-    return replace(data, train=train, val=val, test=test, negatives=negatives, unknown_tests=unknown_tests)
+    _check_classes(data.train, classes)
+    return data
 
 
-def separate_unknowns(test: Samples, classes: list[str]) -> tuple[Samples, dict[str, Samples]]:
-    """Test images of known classes, then those labelled "unknown" or with a class that is not known."""
-    known, marked = np.isin(test.labels, classes), test.labels == UNKNOWN
-    if other := sorted(set(test.labels[~known & ~marked].tolist()), key=natural_order):
-        note(f"test classes that are not known count as unknown: {listed(other, 10)}")
-    parts = {UNKNOWN: test[marked], OTHER_CLASSES: test[~known & ~marked]}
-    return test[known], {name: images for name, images in parts.items() if len(images)}
+def separate_unknowns(data: Samples, classes: list[str]) -> Samples:
+    """Test images labelled "unknown" become an unknown test set, and those of other classes another."""
+    data = data.moved(data.is_in("test") & (data.labels == UNKNOWN), UNKNOWN_TEST + UNKNOWN)
+    if (is_other := data.is_in("test") & ~np.isin(data.labels, classes)).any():
+        others = sorted(set(data.labels[is_other].tolist()), key=natural_order)
+        note(f"test classes that are not known count as unknown: {listed(others, 10)}")
+    return data.moved(is_other, UNKNOWN_TEST + OTHER_CLASSES)
 
 
-def _separate_negatives(data: Dataset) -> Dataset:
-    """Training and validation images labelled "unknown" join the negatives that were given as such."""
-    marked = Samples.join(part[part.labels == UNKNOWN] for part in (data.train, data.val))
-    if len(marked):
-        note(f"the class 'unknown' holds negatives, not a class to learn: {len(marked):,} images")
-    train, val = (part[part.labels != UNKNOWN] for part in (data.train, data.val))
-    return replace(data, train=train, val=val, negatives=Samples.join([data.negatives, marked]).labelled(UNKNOWN))
-
-
-def _distinct(parts: list[Samples]) -> list[Samples]:
-    """A duplicate stays in the first part that has it, and in none if its copies' labels differ."""
-    everything = Samples.join(parts)
-    _, first, group = np.unique(everything.digests, return_index=True, return_inverse=True)
-    disputed = np.isin(group, group[everything.labels != everything.labels[first][group]])
-    keep = np.isin(np.arange(len(everything)), first) & ~disputed
-    if disputed.any():
-        skip(everything[disputed].names(), "identical to an image with another label")
-        example = " and ".join(everything[group == group[disputed][0]].names()[:2])
-        warn(f"left out {disputed.sum():,} identical images with different labels, such as {example}")
-    if len(copies := everything[~keep & ~disputed]):
+def _distinct(data: Samples, splits: tuple[str, ...]) -> Samples:
+    """A duplicate stays in the first of `splits` that has it, and in none if its copies' labels differ."""
+    rows = data.part(*splits)
+    if len(disputed := rows[rows.is_among(rows.digests[rows.labels != rows.find(rows.digests).labels])]):
+        skip(disputed.names(), "identical to an image with another label")
+        example = " and ".join(disputed[disputed.digests == disputed.digests[0]].names()[:2])
+        warn(f"left out {len(disputed):,} identical images with different labels, such as {example}")
+    rows = rows.without(disputed.digests)
+    if len(copies := rows[np.delete(np.arange(len(rows)), np.unique(rows.digests, return_index=True)[1])]):
         skip(copies.names(), "an exact duplicate")
         note(f"left out {counted(len(copies), 'exact duplicate')}")
-    ends = np.cumsum([len(part) for part in parts])
-    return [part[keep[end - len(part) : end]] for part, end in zip(parts, ends, strict=True)]
+    return Samples.join([rows.distinct(), data[~data.is_in(*splits)]])
 
 
 def _check_classes(train: Samples, classes: list[str]) -> None:

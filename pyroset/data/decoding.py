@@ -25,7 +25,7 @@ from pyroset.data.pixels import (
     to_bytes,
 )
 
-Source: TypeAlias = "str | os.PathLike[str] | bytes | Image.Image"
+ImageFile: TypeAlias = "str | os.PathLike[str] | bytes | Image.Image"
 """A path, a file's content, or a picture that is open already."""
 
 # EPS is a program, which Pillow hands to Ghostscript, and IPTC can wrap one. Pillow has no decoder for the others.
@@ -54,21 +54,16 @@ class Decoded(NamedTuple):
 
 
 def decode(
-    source: Source,
-    levels: Levels | None = None,
-    remark: Remark = lambda _: None,
-    min_side: int | None = None,
-    *,
-    strict: bool = True,
+    source: ImageFile, levels: Levels | None = None, remark: Remark | None = None, min_side: int | None = None
 ) -> Decoded:
     """With `min_side`, the picture is halved for as long as both its sides stay that long.
 
-    If `strict`, a 16-bit image is refused where most of it would be lost to the `levels`.
+    With a `remark` to tell of doubts, a 16-bit image is also refused where most of it would be lost to the `levels`.
     """
     with _opened(source) as picture:
-        if picture is not source and picture.format not in _FRAMES_ARE_NOT_PAGES:
+        if remark and picture is not source and picture.format not in _FRAMES_ARE_NOT_PAGES:
             _check_pages(picture, remark)
-        if (deep := _16_bit_pixels(picture, source)) is not None and strict:
+        if (deep := _16_bit_pixels(picture, source)) is not None and remark:
             check_levels(deep, levels, remark)
         size, factor = picture.size, shrink_factor(min(picture.size), min_side)
         # A JPEG decoder shrinks by up to 8 as it goes, which is several times faster.
@@ -90,7 +85,7 @@ def shrink_factor(shorter_side: int, min_side: int | None) -> int:
     return 1 if min_side is None else 2 ** (max(shorter_side // min_side, 1).bit_length() - 1)
 
 
-def read_16_bit_quantiles(source: Source) -> np.ndarray | None:
+def read_16_bit_quantiles(source: ImageFile) -> np.ndarray | None:
     """`quantiles` of a 16-bit image. Of any other, only the header is read."""
     with _opened(source) as picture:
         return None if (deep := _16_bit_pixels(picture, source)) is None else quantiles(deep)
@@ -100,7 +95,7 @@ def has_image_suffix(name: str) -> bool:
     return os.path.splitext(name)[1].lower() in _image_suffixes()
 
 
-def is_image(source: Source) -> bool:
+def is_image(source: ImageFile) -> bool:
     """By its header, for a file whose name does not tell."""
     try:
         with _opened(source):
@@ -127,7 +122,7 @@ def _image_suffixes() -> set[str]:
 
 
 @contextmanager
-def _opened(source: Source) -> Iterator[Any]:
+def _opened(source: ImageFile) -> Iterator[Any]:
     """Whatever goes wrong inside the block becomes a `PyrosetError` that gives the cause alone."""
     try:
         with QUIET_LIBRARIES:
@@ -170,7 +165,7 @@ def _transposition(picture: Image.Image) -> Image.Transpose | None:
         return None
 
 
-def _16_bit_pixels(picture: Any, source: Source) -> np.ndarray | None:
+def _16_bit_pixels(picture: Any, source: ImageFile) -> np.ndarray | None:
     """uint16 [H, W] or [H, W, C], if the picture is that deep."""
     if picture.mode.startswith("I"):
         values = np.asarray(picture)
@@ -194,7 +189,7 @@ def _16_bit_pixels(picture: Any, source: Source) -> np.ndarray | None:
     return _decode_as(source, raw_mode) << 8 | _decode_as(source, f"{channels};16{'L' if is_big_endian else 'B'}")
 
 
-def _decode_as(source: Source, raw_mode: str) -> np.ndarray:
+def _decode_as(source: ImageFile, raw_mode: str) -> np.ndarray:
     """uint16 [H, W, C] below 256: the file's bytes, unpacked as if they were stored in `raw_mode`."""
     with _opened(source) as picture:
         for index, tile in enumerate(picture.tile):

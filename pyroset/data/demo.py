@@ -6,22 +6,23 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from pyroset.data.dataset import Dataset
+from pyroset.data.dataset import dataset
 from pyroset.data.inputs import as_labels
+from pyroset.data.rows import Array
 from pyroset.data.samples import Samples
-from pyroset.data.stores import Array
 
 ABOUT = (
     "The paper in miniature, at 8×8 pixels: scikit-learn's handwritten digits (Alpaydin and Kaynak) as known, "
     "letters in matplotlib's fonts as negatives, and crops of scikit-learn's two sample photographs "
     "(danielbuechele and vultilion, CC BY 2.0) as unknowns that training never sees."
 )
+LIKE_NEGATIVES = "letters"
 _LETTERS = "ACEFHKMNPRUVWXYadefhkmnruwxy"  # none that passes for a digit
 _SANS = ("DejaVuSans", "DejaVuSans-Bold", "DejaVuSans-Oblique", "DejaVuSansMono", "DejaVuSansMono-Bold")
 _FACES = (*_SANS, "DejaVuSerif", "DejaVuSerif-Bold", "STIXGeneral", "STIXGeneralBol", "STIXGeneralBolIta")
 
 
-def load_demo() -> Dataset:
+def load_demo() -> Samples:
     from sklearn.datasets import load_digits, load_sample_images
 
     random = np.random.RandomState(0)
@@ -31,15 +32,12 @@ def load_demo() -> Dataset:
     photographs = [Image.fromarray(photo).convert("L") for photo in load_sample_images().images]
     crops = Samples.of(Array(_reduce(_crops(photographs, 300, random)), "demo crops"))
     tested = random.permutation(len(known)) < 400
-    return Dataset(
-        "demo",
+    return dataset(
         train=known[~tested],
         test=known[tested],
         negatives=letters[:200],
         unlabeled=letters[200:600],
-        unknown_tests={"photo crops": crops, "letters": letters[600:]},
-        seen_kinds=("letters",),
-        about=ABOUT,
+        unknown_tests={"photo crops": crops, LIKE_NEGATIVES: letters[600:]},
     )
 
 

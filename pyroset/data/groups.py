@@ -1,6 +1,7 @@
 """Groups: images that are not independent, such as a burst of photos, and so must stay on one side of every split."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -33,7 +34,7 @@ def with_near_copies_grouped(images: Samples, describe: Describe) -> tuple[Sampl
     linked, (names, old) = np.concatenate(pairs), np.unique(images.group_ids, return_inverse=True)
     joined = _components(old[linked], len(names))
     new_names = names[np.unique(joined, return_index=True)[1]]
-    return images.with_group_ids(new_names[joined[old]]), len(np.unique(linked))
+    return replace(images, groups=new_names[joined[old]]), len(np.unique(linked))
 
 
 def by_value(values: np.ndarray) -> list[np.ndarray]:

@@ -10,16 +10,15 @@ from PIL import Image
 
 from pyroset.base.errors import PyrosetError
 from pyroset.data.names import class_name
-from pyroset.data.samples import NO_SAMPLES, Samples
-from pyroset.data.stores import Array, Content, FileItem, Files
+from pyroset.data.rows import Array, Content, Source
+from pyroset.data.samples import NO_SAMPLES, Samples, one_label_each
 
 if TYPE_CHECKING:
     import pandas
 
 OneFile: TypeAlias = "Image.Image | bytes | IO[bytes]"
-ImageInput: TypeAlias = (
-    "np.ndarray | torch.Tensor | pandas.DataFrame | OneFile | Iterable[OneFile | str | os.PathLike[str] | np.ndarray]"
-)
+OneImage: TypeAlias = "OneFile | str | os.PathLike[str] | np.ndarray"
+ImageInput: TypeAlias = "np.ndarray | torch.Tensor | pandas.DataFrame | OneFile | Iterable[OneImage] | Samples"
 LabelInput: TypeAlias = "np.ndarray | torch.Tensor | pandas.Series | Sequence[int | str]"
 
 _BYTES = (bytes, bytearray, memoryview)
@@ -30,8 +29,13 @@ def is_data_frame(value: object) -> bool:
     return hasattr(value, "columns") and hasattr(value, "to_numpy")
 
 
-def as_samples(images: "ImageInput | Samples", name: str = "images") -> Samples:
+def as_samples(images: ImageInput, name: str = "images", labels: "LabelInput | None" = None) -> Samples:
     """`name` is what errors call them."""
+    if labels is not None:
+        found = as_samples(images, name)
+        return found.labelled(
+            one_label_each(as_labels(labels), len(found), name if name == "images" else f"{name} images")
+        )
     if isinstance(images, Samples):
         return images
     if is_data_frame(images):
@@ -80,7 +84,7 @@ def _is_one_file(item: object) -> bool:
 
 def _from_items(items: list[Any], name: str) -> Samples:
     if all(isinstance(item, str | os.PathLike) or _is_one_file(item) for item in items):
-        return Samples.of(Files([_as_file(item, f"{name}[{index}]") for index, item in enumerate(items)]))
+        return Samples.of([_as_file(item, f"{name}[{index}]") for index, item in enumerate(items)])
     if not all(isinstance(item, np.ndarray | torch.Tensor | list | tuple) for item in items):
         raise PyrosetError(f"{name} must hold paths, PIL images and files' bytes, or else arrays")
     try:
@@ -90,7 +94,7 @@ def _from_items(items: list[Any], name: str) -> Samples:
     return Samples.join(Samples.of(Array(array[None], f"{name}[{index}]")) for index, array in enumerate(arrays))
 
 
-def _as_file(item: Any, name: str) -> FileItem:
+def _as_file(item: Any, name: str) -> Source:
     if isinstance(item, Image.Image):
         return item
     if isinstance(item, str | os.PathLike):

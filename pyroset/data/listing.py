@@ -12,8 +12,8 @@ from pyroset.data.arrays import is_array_file
 from pyroset.data.decoding import has_image_suffix, is_image
 from pyroset.data.layout import Folder
 from pyroset.data.names import counted, listed, natural_order
+from pyroset.data.rows import Content
 from pyroset.data.skipped import skip
-from pyroset.data.stores import Content
 from pyroset.data.tables import is_table
 
 CLUTTER = "a hidden or system file"

@@ -7,17 +7,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
 from pyroset.base.errors import PyrosetError
 from pyroset.base.files import cache_folder
 from pyroset.base.messages import warn
-from pyroset.data.dataset import MIN_PER_CLASS, Dataset
-from pyroset.data.demo import load_demo
-from pyroset.data.mnist import load_mnist
-from pyroset.data.names import class_name, counted
-from pyroset.data.samples import Samples
+from pyroset.data import demo, mnist
+from pyroset.data.dataset import MIN_PER_CLASS, SEEN_KIND
+from pyroset.data.names import UNKNOWN, class_name, counted
+from pyroset.data.rows import holds_features
+from pyroset.data.samples import NO_SAMPLES, Samples
 from pyroset.data.skipped import skip
 from pyroset.data.sources import read_inputs, read_labelled, read_unknowns
-from pyroset.data.stores import Array
 
 BUILT_IN = ("demo", "mnist")
 _MIN_IMAGE_SIDE = 8
@@ -68,59 +69,61 @@ class Location:
         depth = max(1 + name.count("/") for name in classes)
         return replace(self, class_depth=depth) if depth > (self.class_depth or 1) else self
 
-    def load(self) -> Dataset:
+    @property
+    def name(self) -> str:
+        if self.data in BUILT_IN or os.path.isdir(self.data):
+            return Path(self.data).name
+        return Path(self.data).stem.removesuffix(".tar") if os.path.lexists(self.data) else "images"  # else a glob
+
+    @property
+    def about(self) -> str:
+        """What a built-in data set is, and whose."""
+        return {"demo": demo.ABOUT, "mnist": mnist.about(self._built_in_folder)}.get(self.data, "")
+
+    def seen_kinds(self, samples: Samples) -> list[str]:
+        """The unknown test sets that are of the same kind as its negatives, for a model that has some."""
+        own = {"demo": demo.LIKE_NEGATIVES, "mnist": mnist.LIKE_NEGATIVES}.get(self.data)
+        return [x for x in samples.unknown_tests if x in (SEEN_KIND, UNKNOWN, own)]
+
+    def load(self) -> Samples:
         data = self._load_built_in() if self.data in BUILT_IN else self._load_path()
-        if self.unknown:
-            data = replace(data, negatives=Samples.join([data.negatives, read_unknowns(self.unknown)]))
-        if self.unlabeled:
-            data = replace(data, unlabeled=Samples.join([data.unlabeled, read_inputs([self.unlabeled])]))
-        return data
+        negatives = read_unknowns(self.unknown) if self.unknown else NO_SAMPLES
+        unlabeled = read_inputs([self.unlabeled]) if self.unlabeled else NO_SAMPLES
+        return Samples.join([data, negatives.in_split("negatives"), unlabeled.in_split("unlabeled")])
 
     def load_everything(self) -> Samples:
-        """Every image, without the rules of layout and the refusals that a run's own release may have lacked."""
-        main = self._load_built_in().everything() if self.data in BUILT_IN else read_inputs([self.data])
-        images = Samples.join([main, *(read_inputs([path]) for path in (self.unknown, self.unlabeled) if path)])
-        for store in images.stores:
-            store.is_strict = False
-        return images
+        """Every image, without the rules of layout, which may have changed since a run was fitted."""
+        main = self._load_built_in() if self.data in BUILT_IN else read_inputs([self.data])
+        return Samples.join([main, *(read_inputs([path]) for path in (self.unknown, self.unlabeled) if path)])
 
-    def _load_built_in(self) -> Dataset:
-        if self.data == "demo":
-            return load_demo()
-        return load_mnist(Path(self.data_dir or os.environ.get("PYROSET_DATA") or cache_folder() / "data"))
+    @property
+    def _built_in_folder(self) -> Path:
+        return Path(self.data_dir or os.environ.get("PYROSET_DATA") or cache_folder() / "data")
 
-    def _load_path(self) -> Dataset:
-        found, name = read_labelled(self.data, self.class_depth, self.label_column), self._name()
-        everything = Samples.join(images for _, images in found)
-        if not len(everything):
+    def _load_built_in(self) -> Samples:
+        return demo.load_demo() if self.data == "demo" else mnist.load_mnist(self._built_in_folder)
+
+    def _load_path(self) -> Samples:
+        if not len(data := read_labelled(self.data, self.class_depth, self.label_column)):
             raise PyrosetError(f"{self.data} holds no images")
-        _require_one_kind(everything)
-        if (everything.labels == "").all():
-            warn(f"{self.data} has no class folders or labels, so its images are taken as one class, {name!r}")
-            found = [(split, images.labelled(class_name(name))) for split, images in found]
-        elif len(loose := everything[everything.labels == ""]):
+        _require_one_kind(data)
+        if (data.labels == "").all():
+            warn(f"{self.data} has no class folders or labels, so its images are taken as one class, {self.name!r}")
+            data = data.labelled(class_name(self.name))
+        elif len(loose := data[data.labels == ""]):
             skip(loose.names(), "has no class")
             warn(f"left out {counted(len(loose), 'image')} with no class, such as {loose[:1].names()[0]}")
-        train, val, test = (
-            Samples.join(images[images.labels != ""] for split, images in found if (split or "train") == wanted)
-            for wanted in ("train", "val", "test")
-        )
-        if not len(train):  # only a test file, say: its name is then no reason to hold it back
-            return Dataset(name, Samples.join([val, test]))
-        return Dataset(name, train, val, test)
-
-    def _name(self) -> str:
-        if not os.path.lexists(self.data):  # a glob
-            return "images"
-        return Path(self.data).name if os.path.isdir(self.data) else Path(self.data).stem.removesuffix(".tar")
+        data = data.in_split(np.where(data.splits == "", "train", data.splits))[data.labels != ""]
+        # Only a test file, say: its name is then no reason to hold it back.
+        return data if len(data.train) else data.part("val", "test").in_split("train")
 
 
 def _require_one_kind(images: Samples) -> None:
     """All pictures, or all features. Many arrays [H, W] of one shape are more likely an image each."""
-    features = [store for store in images.stores if isinstance(store, Array) and store.holds_features]
-    if features and not all(store.holds_features for store, _ in images.stretches()):
+    sources = [images.sources[rows.start] for rows in images.stretches()]
+    if 0 < len(features := list(filter(holds_features, sources))) < len(sources):
         raise PyrosetError(f"{features[0].origin} holds features [N, D], and other files hold images; keep one kind")
-    alike = Counter((os.path.dirname(store.origin), store.array.shape) for store in features if not store.key)
+    alike = Counter((os.path.dirname(array.origin), array.values.shape) for array in features if not array.key)
     for (folder, shape), count in alike.items():
         if count >= MIN_PER_CLASS and min(shape) >= _MIN_IMAGE_SIDE:
             raise PyrosetError(

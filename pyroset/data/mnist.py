@@ -11,15 +11,16 @@ from PIL import Image
 from pyroset.base.errors import PyrosetError, first_line
 from pyroset.base.messages import note
 from pyroset.data.arrays import read_array_file
-from pyroset.data.dataset import Dataset
+from pyroset.data.dataset import dataset
 from pyroset.data.download import download
+from pyroset.data.rows import Array
 from pyroset.data.samples import Samples
-from pyroset.data.stores import Array
 
-ABOUT = (
+_ABOUT = (
     "The paper's benchmark: MNIST digits (LeCun, Cortes and Burges) as known, notMNIST letters (Bulatov) as "
     "negatives, and Fashion-MNIST (Xiao, Rasul and Vollgraf) as unknowns that training never sees."
 )
+LIKE_NEGATIVES = "notMNIST"
 TRAIN, LABELLED, UNLABELLED = 55_000, 4_000, 10_000
 _NOTMNIST = "notmnist/notMNIST_small.tar.gz"
 _EXTRAS = {"KMNIST": ("kmnist/test.npz", "Clanuwat et al."), "Omniglot": ("omniglot/test.npz", "Lake et al.")}
@@ -53,31 +54,30 @@ def fetch_missing(folder: Path) -> None:
             ) from None
 
 
-def load_mnist(folder: Path) -> Dataset:
+def about(folder: Path) -> str:
+    return _ABOUT + "".join(
+        f" So is {name} ({by})." for name, (file, by) in _EXTRAS.items() if (folder / file).is_file()
+    )
+
+
+def load_mnist(folder: Path) -> Samples:
     fetch_missing(folder)
     digits = _read(folder / "mnist/train-images-idx3-ubyte.gz", 60_000)
     letters = read_notmnist(folder / _NOTMNIST)
     unknown_tests = {"Fashion-MNIST": _read(folder / "fashion-mnist/t10k-images-idx3-ubyte.gz", 10_000)}
-    about = ABOUT
-    for name, (file, creators) in _EXTRAS.items():
-        if (folder / file).is_file():
-            unknown_tests[name] = _read(folder / file)
-            about += f" So is {name} ({creators})."
-    return Dataset(
-        "mnist",
+    unknown_tests |= {name: _read(folder / file) for name, (file, _) in _EXTRAS.items() if (folder / file).is_file()}
+    return dataset(
         train=digits[:TRAIN],
         val=digits[TRAIN:],
         test=_read(folder / "mnist/t10k-images-idx3-ubyte.gz", 10_000),
         negatives=letters[:LABELLED],
         unlabeled=letters[LABELLED : LABELLED + UNLABELLED],
-        unknown_tests=unknown_tests | {"notMNIST": letters[LABELLED + UNLABELLED :]},
-        seen_kinds=("notMNIST",),
-        about=about,
+        unknown_tests=unknown_tests | {LIKE_NEGATIVES: letters[LABELLED + UNLABELLED :]},
     )
 
 
 def _read(path: Path, count: int | None = None) -> Samples:
-    images = Samples.join(images for _, images in read_array_file(path))
+    images = read_array_file(path)
     if count not in (None, len(images)):
         raise PyrosetError(f"{path} holds {len(images):,} images, not {count:,}; delete it to download it again")
     return images

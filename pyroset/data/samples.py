@@ -1,13 +1,13 @@
-"""A list of images that are read only when needed."""
+"""The one table of images. A folder, an archive, a CSV, an array, a run's splits and a pool are all rows of it."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
-from contextlib import closing
-from dataclasses import dataclass, replace
-from functools import partial
-from itertools import chain, islice, pairwise
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from itertools import islice, pairwise
 from math import ceil
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from PIL import Image
@@ -15,19 +15,21 @@ from PIL import Image
 from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import progress, warn
 from pyroset.base.threads import map_in_threads, n_threads
-from pyroset.data.pixels import Frame
+from pyroset.data.names import UNKNOWN, natural_order
+from pyroset.data.pixels import Frame, Remark, is_16_bit
+from pyroset.data.rows import Array, Source, decode_row, holds_features, identify_row, name_of
 from pyroset.data.scale import InputScale
 from pyroset.data.skipped import skip
-from pyroset.data.stores import Array, Files, Identity, Store
 
-_NAMED_IN_WARNINGS = 20
-_IDENTIFIED_PER_TASK = 16
+UNKNOWN_TEST = "unknown: "
+"""With a name after it, the split of an unknown test set."""
+_NAMED_IN_WARNINGS, _NAMED_IN_REMARKS, _IDENTIFIED_PER_TASK = 20, 5, 16
 
 
 class Batch(NamedTuple):
     images: "Samples"
     values: np.ndarray
-    """Of the readable images, as `Store.read` gives them."""
+    """Of the readable images: [n, H, W, C] uint8, or ready-made features [n, D]."""
     errors: dict[int, str]
     """Why each other image is missing, by its position in `images`."""
     start: int = 0
@@ -42,110 +44,225 @@ class Batch(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Samples:
-    """N images, each at some index of some store, with a label each ("" for none)."""
+    """N rows, whose images are read only when needed. Every array is a column, and is selected and joined as one."""
 
-    stores: tuple[Store, ...]
-    store_numbers: np.ndarray
-    """[N] Which of `stores` holds each image."""
+    sources: np.ndarray
+    """[N] A `Source` each."""
     indices: np.ndarray
-    """[N] Each image's index in its store."""
+    """[N] Each row's place in its `Array`, or in the list that it came in."""
     labels: np.ndarray
+    """[N] Empty for none."""
+    splits: np.ndarray
+    """[N] As given, "train", "val", "test", "negatives", "unlabeled" or an unknown test set. A fit turns "val" into
+    "tuning" and "calibration", and a run may add "field" and "dropped"."""
+    groups: np.ndarray
+    """[N] Images that share a number other than zero are in one group."""
     digests: np.ndarray
     """[N] A hash of each image's content. Zero until `identified`."""
     shapes: np.ndarray
     """[N, 3] Height, width and channels; (D, 1, 1) for features. Zero until `identified`."""
-    groups: np.ndarray
-    """[N] Images that share a number other than zero are in one group."""
+    is_picked: np.ndarray
+    """[N] Whether a person labelled it after a fit. Those are a biased sample, and never calibrate."""
+    scale: InputScale = field(default_factory=InputScale)
+    remarked_on: set[str] = field(default_factory=set)
+    """Selections share it, so that an image draws one warning however often it is read."""
 
     @classmethod
-    def of(cls, store: Store, labels: np.ndarray | None = None) -> Self:
-        count = len(store)
-        labels = np.full(count, "") if labels is None else one_label_each(labels, count)
-        digests, shapes = np.zeros(count, np.int64), np.zeros((count, 3), np.int64)
-        return cls((store,), np.zeros(count, int), np.arange(count), labels, digests, shapes, np.zeros_like(digests))
+    def of(cls, sources: Array | Sequence[Source], labels: np.ndarray | None = None) -> Self:
+        if isinstance(sources, Array):
+            column = np.full(len(sources.values), sources, object)
+        else:
+            column = np.fromiter(sources, object, len(sources))
+        empty, zeros = np.full(len(column), ""), np.zeros(len(column), np.int64)
+        labels = empty if labels is None else one_label_each(labels, len(column))
+        shapes = np.zeros((len(column), 3), np.int64)
+        return cls(column, np.arange(len(column)), labels, empty, zeros, zeros, shapes, zeros > 0)
 
     @classmethod
-    def join(cls, parts: Iterable[Self]) -> Self:
-        parts = [part for part in parts if len(part)] or [cls.of(Files([]))]
-        offsets = np.cumsum([0] + [len(part.stores) for part in parts])
-        return cls(
-            tuple(store for part in parts for store in part.stores),
-            np.concatenate([part.store_numbers + offset for part, offset in zip(parts, offsets, strict=False)]),
-            np.concatenate([part.indices for part in parts]),
-            np.concatenate([part.labels for part in parts]),
-            np.concatenate([part.digests for part in parts]),
-            np.concatenate([part.shapes for part in parts]),
-            np.concatenate([part.groups for part in parts]),
+    def join(cls, tables: Iterable[Self]) -> Self:
+        first, *others = [table for table in tables if len(table)] or [cls.of([])]
+        scale = next((x.scale for x in (first, *others) if x.scale != InputScale()), first.scale)
+        columns = [table.with_scale(scale).columns() for table in (first, *others)]
+        joined: dict[str, Any] = {key: np.concatenate([x[key] for x in columns]) for key in columns[0]}
+        return replace(first, scale=scale, **joined)
+
+    def to_arrays(self, frame: Frame | None, kept: np.ndarray) -> dict[str, np.ndarray]:
+        """To save, with names for sources. The rows of the mask `kept` may be gone later, so their pixels go too."""
+        columns = {name: column for name, column in self.columns().items() if name not in ("sources", "indices")}
+        return columns | {
+            "names": np.array(self.names(), str),
+            "kept": np.flatnonzero(kept),
+            "values": self[kept].read(frame),
+        }
+
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, Any], scale: InputScale) -> Self:
+        """Only the rows that were kept can be read. `find_samples` finds the others again."""
+        table, kept = cls.of(arrays["names"].tolist()), arrays["kept"]
+        if len(kept):
+            table.sources[kept] = Array(arrays["values"], "kept", framed_from=arrays["names"][kept].tolist())
+            table.indices[kept] = np.arange(len(kept))
+        return replace(
+            table, scale=scale, **{name: arrays[name] for name in table.columns().keys() - {"sources", "indices"}}
         )
+
+    def columns(self) -> dict[str, Any]:
+        return {name: column for name, column in vars(self).items() if isinstance(column, np.ndarray)}
 
     def __len__(self) -> int:
         return len(self.indices)
 
     def __getitem__(self, which: np.ndarray | slice) -> Self:
-        columns = (self.store_numbers, self.indices, self.labels, self.digests, self.shapes, self.groups)
-        return type(self)(self.stores, *(column[which] for column in columns))
+        return replace(self, **{name: column[which] for name, column in self.columns().items()})
+
+    def batches(self, size: int) -> Iterator[Self]:
+        return (self[start : start + size] for start in range(0, len(self), size))
+
+    def names(self) -> list[str]:
+        return list(map(name_of, self.sources, self.indices.tolist()))
+
+    def positions_in(self, whole: "Samples") -> np.ndarray:
+        """[N] Of these rows in the table that they were selected from."""
+        positions = {name: position for position, name in reversed(list(enumerate(whole.names())))}
+        return np.array([positions[name] for name in self.names()], np.int64)
 
     @property
     def holds_features(self) -> bool:
         """Whether these are ready-made features [N, D], and not pictures."""
-        return self.stores[self.store_numbers[0]].holds_features
+        return holds_features(self.sources[0])
+
+    # Labels and groups
 
     def labelled(self, labels: np.ndarray | str) -> Self:
         return replace(self, labels=np.broadcast_to(labels, len(self)))
+
+    @cached_property
+    def classes(self) -> list[str]:
+        return sorted(set(self.fitted_on.labels.tolist()) - {UNKNOWN}, key=natural_order)
 
     @property
     def group_ids(self) -> np.ndarray:
         """[N] `groups`, with each other identified image as a group of its own."""
         return np.where(self.groups == 0, self.digests, self.groups)
 
-    @property
-    def random_order(self) -> np.ndarray:
-        """[N] Indices by content, so they stay much the same when identified images are renamed or added."""
-        return self.digests.argsort()
-
-    def with_group_ids(self, ids: np.ndarray) -> Self:
-        return replace(self, groups=ids)
-
     def in_groups(self, names: Iterable[str]) -> Self:
         """An image with the name "" is in none."""
         hashes = (
             name and hashlib.blake2b(name.encode(errors="backslashreplace"), digest_size=8).digest() for name in names
         )
-        return self.with_group_ids(np.array([int.from_bytes(x or b"", signed=True) for x in hashes], np.int64))
+        return replace(self, groups=np.array([int.from_bytes(x or b"", signed=True) for x in hashes], np.int64))
 
-    def names(self) -> list[str]:
-        return [store.name(index) for store, indices in self.stretches() for index in indices.tolist()]
+    # Samples
+
+    def in_split(self, splits: np.ndarray | str) -> Self:
+        return replace(self, splits=np.broadcast_to(splits, len(self)))
+
+    def is_in(self, *splits: str) -> np.ndarray:
+        return np.isin(self.splits, splits)
+
+    def part(self, *splits: str) -> Self:
+        """The rows of these splits, in their order."""
+        return self[np.concatenate([np.flatnonzero(self.splits == name) for name in splits])]
+
+    def parts(self) -> dict[str, Self]:
+        return {name: self.part(name) for name in dict.fromkeys(self.splits.tolist())}
+
+    def with_parts(self, **parts: Self) -> Self:
+        """With these rows in place of those of the splits that they are named after."""
+        return self.join([self[~self.is_in(*parts)], *(rows.in_split(name) for name, rows in parts.items())])
+
+    def moved(self, which: np.ndarray, split: str) -> Self:
+        """With the rows of the mask `which` at the end of `split`."""
+        return self.join([self[~which], self[which].in_split(split)])
+
+    @property
+    def train(self) -> Self:
+        return self.part("train")
+
+    @property
+    def negatives(self) -> Self:
+        return self.part("negatives")
+
+    @property
+    def fitted_on(self) -> Self:
+        """The known images that train, tune or calibrate."""
+        return self.part("train", "tuning", "calibration")
+
+    @property
+    def is_unknown_test(self) -> np.ndarray:
+        return np.strings.startswith(self.splits, UNKNOWN_TEST)
+
+    @property
+    def unknown_tests(self) -> dict[str, Self]:
+        return {name.removeprefix(UNKNOWN_TEST): rows for name, rows in self[self.is_unknown_test].parts().items()}
+
+    # Joins on the digest
+
+    @property
+    def random_order(self) -> np.ndarray:
+        """[N] Indices by content, so they stay much the same when identified images are renamed or added."""
+        return self.digests.argsort()
+
+    def distinct(self) -> Self:
+        """The first copy of each identified image, in order."""
+        return self[np.sort(np.unique(self.digests, return_index=True)[1])]
+
+    def is_among(self, digests: np.ndarray) -> np.ndarray:
+        return np.isin(self.digests, digests)
+
+    def without(self, digests: np.ndarray) -> Self:
+        return self[~self.is_among(digests)]
+
+    def find(self, digests: np.ndarray) -> Self:
+        """The first row with each of `digests`, which must all be there."""
+        own, first = np.unique(self.digests, return_index=True)
+        return self[first[np.searchsorted(own, digests)]]
+
+    # Reading
+
+    def with_scale(self, scale: InputScale) -> Self:
+        """Digests are of the values as read, so a new scale discards them."""
+        if scale == self.scale:
+            return self
+        return replace(self, scale=scale, digests=np.zeros_like(self.digests), shapes=np.zeros_like(self.shapes))
+
+    def picture(self, position: int, frame: Frame | None = None) -> Image.Image:
+        """At its own shape, and large enough for `frame`."""
+        source, index = self.sources[position], self.indices[position]
+        return decode_row(source, index, self.scale, frame, self._remark_on(position)).picture
 
     def pictures(self) -> Iterator[Image.Image]:
-        """Each image at its own shape, read when its turn comes."""
-        return (store.picture(index) for store, indices in self.stretches() for index in indices.tolist())
-
-    def batches(self, size: int) -> Iterator[Self]:
-        return (self[start : start + size] for start in range(0, len(self), size))
-
-    def stretches(self) -> Iterator[tuple[Store, np.ndarray]]:
-        """Each unbroken stretch of images from one store, with their indices in it."""
-        starts = np.flatnonzero(np.diff(self.store_numbers, prepend=-1)).tolist()
-        for start, stop in pairwise([*starts, len(self)]):
-            yield self.stores[self.store_numbers[start]], self.indices[start:stop]
+        return map(self.picture, range(len(self)))
 
     def read(self, frame: Frame | None) -> np.ndarray:
-        """Every image, as `Store.read` gives it. The first that cannot be read raises an error that names it."""
+        """As `Batch.values`. The first image that cannot be read raises an error that names it."""
         return self.read_what_can_be(frame).whole()
 
     def read_what_can_be(self, frame: Frame | None) -> Batch:
-        parts: list[Batch] = []
-        start = 0
-        for store, indices in self.stretches():
-            stretch, start = self[start : start + len(indices)], start + len(indices)
-            try:
-                parts.append(Batch(stretch, store.read(indices, frame), {}))
-            except PyrosetError as error:
-                if len(stretch) == 1:
-                    parts.append(Batch(stretch, _no_values(frame), {0: str(error)}))
-                else:
-                    parts += [image.read_what_can_be(frame) for image in stretch.batches(1)]
-        return _joined(self, parts, frame)
+        blocks, errors = [], {}
+        for rows in self.stretches():
+            with suppress(PyrosetError):  # each row is then tried alone
+                if _is_read_at_once(array := self.sources[rows.start], frame) and not is_16_bit(array.values):
+                    blocks.append(array.read(self.indices[rows], self.scale, None))
+                    continue
+            for position in range(rows.start, rows.stop):
+                try:
+                    blocks.append(self._read_row(position, frame))
+                except PyrosetError as error:
+                    errors[position] = str(error)
+        return Batch(self, _stacked(blocks, frame), errors)
+
+    def stretches(self) -> list[slice]:
+        """Of the rows that follow each other in one `Array`. Any other row is a stretch of its own."""
+        starts = np.flatnonzero(np.diff(np.fromiter(map(id, self.sources), np.int64), prepend=0)).tolist()
+        return [slice(*ends) for ends in pairwise([*starts, len(self)])]
+
+    def _read_row(self, position: int, frame: Frame | None) -> np.ndarray:
+        if _is_read_at_once(source := self.sources[position], frame):
+            return source.read(self.indices[[position]], self.scale, self._remark_on(position))
+        if frame is None:
+            raise PyrosetError("with encoder 'none' the input must be an array of features [N, D], not images")
+        return frame.fit(self.picture(position, frame))[None]
 
     def read_ahead(self, frame: Frame | None, batch_size: int, title: str) -> Iterable[Batch]:
         """Threads decode the next batches while the caller works on this one. `title` names that work's progress."""
@@ -153,52 +270,64 @@ class Samples:
         return progress(batches, title, ceil(len(self) / batch_size))
 
     def _read_ahead(self, frame: Frame | None, batch_size: int) -> Iterator[Batch]:
-        if len(self) < 2 or not any(store.is_slow_to_read(frame) for store, _ in self.stretches()):
+        if len(self) < 2 or all(_is_read_at_once(self.sources[rows.start], frame) for rows in self.stretches()):
             yield from (batch.read_what_can_be(frame) for batch in self.batches(batch_size))
             return
         size = ceil(min(batch_size, len(self)) / n_threads())
         tasks = (task for batch in self.batches(batch_size) for task in batch.batches(size))
         with closing(map_in_threads(partial(Samples.read_what_can_be, frame=frame), tasks)) as done:
             for batch in self.batches(batch_size):
-                yield _joined(batch, list(islice(done, ceil(len(batch) / size))), frame)
+                parts = list(islice(done, ceil(len(batch) / size)))
+                errors = {n * size + at: cause for n, part in enumerate(parts) for at, cause in part.errors.items()}
+                yield Batch(batch, _stacked([part.values for part in parts if len(part.values)], frame), errors)
 
-    def with_scale(self, scale: InputScale) -> Self:
-        """Digests are of the values as read, so a new scale discards them."""
-        if all(store.scale == scale for store in self.stores):
-            return self
-        stores = tuple(store.with_scale(scale) for store in self.stores)
-        return replace(self, stores=stores, digests=np.zeros_like(self.digests), shapes=np.zeros_like(self.shapes))
-
-    def identified(self, *, will_read: bool = True) -> Self:
+    def identified(self, *, will_read: bool = True, checked: bool = True) -> Self:
         """Decode each image for its digest and shape. Unreadable files are named and left out.
 
-        If the caller `will_read` the images, what is decoded is kept for that.
+        If the caller `will_read` the images, what is decoded is kept for that. Unless `checked`, an image is taken
+        whatever the scale makes of it, as when a run's own are found again.
         """
-        digests, shapes, unreadable = self.digests.copy(), self.shapes.copy(), []
-        positions = np.flatnonzero(~shapes.any(1))
-        identities = progress(_identify(self[positions], will_read), "reading", len(positions))
-        for position, identity in zip(positions.tolist(), identities, strict=True):
-            if not isinstance(identity, str):
-                digests[position], shapes[position] = identity
-                continue
-            store = self.stores[self.store_numbers[position]]
-            name = store.name(int(self.indices[position]))
-            if isinstance(store, Array):  # one bad image means that the whole array was prepared wrongly
-                raise PyrosetError(f"{name}: {identity}")
-            skip([name], identity)
-            unreadable.append(f"skipped {name}: {identity}")
-        for message in unreadable[:_NAMED_IN_WARNINGS]:
-            warn(message)
-        if len(unreadable) > _NAMED_IN_WARNINGS:
-            warn(f"skipped {len(unreadable) - _NAMED_IN_WARNINGS:,} more unreadable images")
-        return replace(self, digests=digests, shapes=shapes)[shapes[:, 0] > 0]
+        sources, digests, shapes, errors = (
+            self.sources.copy(),
+            self.digests.copy(),
+            self.shapes.copy(),
+            dict[int, str](),
+        )
 
-    def distinct(self) -> Self:
-        """The first copy of each identified image, in order."""
-        return self[np.sort(np.unique(self.digests, return_index=True)[1])]
+        def identify(positions: np.ndarray) -> None:
+            for at in positions.tolist():
+                row = sources[at], self.indices[at], self.scale, self._remark_on(at) if checked else None
+                try:
+                    sources[at], digests[at], shapes[at] = identify_row(*row, will_read=will_read)
+                except PyrosetError as error:
+                    if isinstance(sources[at], Array):  # one bad image means that the whole array was prepared wrongly
+                        raise PyrosetError(f"{name_of(*row[:2])}: {error}") from None
+                    errors[at] = str(error)
 
-    def without(self, digests: np.ndarray) -> Self:
-        return self[~np.isin(self.digests, digests)]
+        new = np.flatnonzero(~shapes.any(1))
+        tasks = np.array_split(new, max(ceil(len(new) / _IDENTIFIED_PER_TASK), n_threads()))
+        are_arrays = all(isinstance(source, Array) for source in sources[new])  # which threads would only slow down
+        for _ in progress((map if are_arrays else map_in_threads)(identify, tasks), "reading", len(tasks)):
+            pass
+        for number, (at, cause) in enumerate(sorted(errors.items())):
+            skip([name := name_of(sources[at], self.indices[at])], cause)
+            if number < _NAMED_IN_WARNINGS:
+                warn(f"skipped {name}: {cause}")
+        if len(errors) > _NAMED_IN_WARNINGS:
+            warn(f"skipped {len(errors) - _NAMED_IN_WARNINGS:,} more unreadable images")
+        return replace(self, sources=sources, digests=digests, shapes=shapes)[shapes[:, 0] > 0]
+
+    def _remark_on(self, position: int) -> Remark | None:
+        """Warns of the first few images only. An image that is identified has been checked already."""
+
+        def remark(text: str) -> None:
+            name = name_of(self.sources[position], self.indices[position])
+            if name not in self.remarked_on and len(self.remarked_on) < _NAMED_IN_REMARKS:
+                self.remarked_on.add(name)
+                is_last = len(self.remarked_on) == _NAMED_IN_REMARKS
+                warn(f"{name} {text}{' (any further such images go unnamed)' * is_last}")
+
+        return None if self.shapes[position, 0] else remark
 
 
 def one_label_each(labels: np.ndarray, count: int, name: str = "images") -> np.ndarray:
@@ -208,37 +337,16 @@ def one_label_each(labels: np.ndarray, count: int, name: str = "images") -> np.n
     return labels
 
 
-def _no_values(frame: Frame | None) -> np.ndarray:
-    return np.zeros((0, *frame.shape), np.uint8) if frame else np.zeros((0, 0), np.float32)
+def _is_read_at_once(source: Source, frame: Frame | None) -> bool:
+    return isinstance(source, Array) and source.is_read_at_once(frame)
 
 
-def _joined(images: Samples, parts: list[Batch], frame: Frame | None) -> Batch:
-    errors, start = dict[int, str](), 0
-    for part in parts:
-        errors |= {start + position: cause for position, cause in part.errors.items()}
-        start += len(part.images)
-    blocks = [part.values for part in parts if len(part.values)] or [_no_values(frame)]
+def _stacked(blocks: list[np.ndarray], frame: Frame | None) -> np.ndarray:
+    if not blocks:
+        return np.zeros((0, *frame.shape), np.uint8) if frame else np.zeros((0, 0), np.float32)
     if len({block.shape[1:] for block in blocks}) > 1:
         raise PyrosetError("the arrays of features differ in width")
-    return Batch(images, blocks[0] if len(blocks) == 1 else np.concatenate(blocks), errors)
+    return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
 
 
-def _identify(images: Samples, will_read: bool) -> Iterator[Identity | str]:
-    """Each image's identity, or why it has none."""
-
-    def identify_one(store: Store, index: int) -> Identity | str:
-        try:
-            return store.identify(index, will_read=will_read)
-        except PyrosetError as error:
-            return str(error)
-
-    def identify(task: Samples) -> list[Identity | str]:
-        return [identify_one(store, index) for store, indices in task.stretches() for index in indices.tolist()]
-
-    if any(isinstance(store, Files) for store, _ in images.stretches()):
-        size = min(_IDENTIFIED_PER_TASK, ceil(len(images) / n_threads()))
-        return chain.from_iterable(map_in_threads(identify, images.batches(size)))
-    return chain.from_iterable(map(identify, images.batches(1024)))
-
-
-NO_SAMPLES = Samples.of(Files([]))
+NO_SAMPLES = Samples.of([])

@@ -1,16 +1,15 @@
 """Looking through a data set for its `InputScale`."""
 
 from contextlib import suppress
-from typing import cast
 
 import numpy as np
 
 from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import note, progress, warn
 from pyroset.data.pixels import Levels, to_bytes
+from pyroset.data.rows import holds_features, name_of, quantiles_of_row
 from pyroset.data.samples import Samples
 from pyroset.data.scale import MIN_GREY_LEVELS, InputScale, choose_levels, choose_units
-from pyroset.data.stores import Array
 
 _FEATURE_SAMPLE = 10_000
 _FLATTENED_SHARE = 0.1  # of the images; a few dim ones are natural
@@ -25,11 +24,10 @@ def find_scale(known: Samples, others: Samples) -> InputScale:
 
 def _levels(images: Samples) -> Levels | None:
     found = {}
-    each = ((store, index) for store, indices in images.stretches() for index in indices.tolist())
-    for store, index in progress(each, "reading", len(images)):
+    for source, index in progress(zip(images.sources, images.indices.tolist(), strict=True), "reading", len(images)):
         with suppress(PyrosetError):  # an unreadable file is reported when it is identified
-            if (quantiles := store.quantiles(index)) is not None:
-                found[store.name(index)] = quantiles
+            if (quantiles := quantiles_of_row(source, index)) is not None:
+                found[name_of(source, index)] = quantiles
     if not found:
         return None
     names, values = list(found), np.stack(list(found.values()))  # [images, quantiles]
@@ -56,9 +54,9 @@ def _is_flattened(values: np.ndarray, levels: Levels) -> np.ndarray:
 
 def _feature_scale(images: Samples) -> InputScale:
     sample = images[:: 1 + len(images) // _FEATURE_SAMPLE]
-    stretches = [(cast(Array, store), indices) for store, indices in sample.stretches() if store.holds_features]
+    stretches = [(sample.sources[rows.start], sample.indices[rows]) for rows in sample.stretches()]
     named = InputScale(columns=stretches[0][0].columns)
-    blocks = [named.select_columns(store.array[indices], store.columns) for store, indices in stretches]
+    blocks = [named.select_columns(x.values[indices], x.columns) for x, indices in stretches if holds_features(x)]
     if len({block.shape[1] for block in blocks}) > 1:
         raise PyrosetError("the arrays of features differ in width")
     features = np.concatenate(blocks)

@@ -3,7 +3,7 @@
 import glob
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import groupby
 from pathlib import Path
 
@@ -12,7 +12,7 @@ import numpy as np
 from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import warn
 from pyroset.data.archives import is_archive
-from pyroset.data.arrays import is_array_file, read_array_file
+from pyroset.data.arrays import is_array_file, load_arrays, read_array_file
 from pyroset.data.folder_names import is_container, splits_in_paths
 from pyroset.data.image_table import read_image_table
 from pyroset.data.layout import Place, place_folders
@@ -26,34 +26,32 @@ from pyroset.data.listing import (
     why_passed_over,
 )
 from pyroset.data.names import SPLIT_OF_WORD, class_name, natural_order
-from pyroset.data.samples import Samples
+from pyroset.data.rows import Content
+from pyroset.data.samples import NO_SAMPLES, Samples
 from pyroset.data.skipped import skip
-from pyroset.data.stores import Content, Files
 from pyroset.data.tables import is_table
 
 File = str | Content
-Found = list[tuple[str | None, Samples]]
-"""Images in input order, each stretch with its split: "train", "val", "test" or None."""
 _NOWHERE = Place(None, "")
 
 
-def read_labelled(source: str, class_depth: int | None = None, label_column: str | None = None) -> Found:
-    """The images of `source` with their splits and labels. An image of no class has the label ""."""
+def read_labelled(source: str, class_depth: int | None = None, label_column: str | None = None) -> Samples:
+    """The images of `source` with their splits and labels. An image of no class has the label "", and so for splits."""
     if os.path.isdir(source) or (is_archive(source) and os.path.lexists(source)):
         return _read_listing(list_images(source), class_depth)
     if not os.path.lexists(source):
         if listing := _list_matching_folders(source):
             return _read_listing(listing, class_depth)
-        return list(_as_images(_place_matches(source, class_depth or 1, label_column)))
-    return list(_as_images(read_image_table(Path(source), label_column) if is_table(source) else [(_NOWHERE, source)]))
+        return _as_table(_place_matches(source, class_depth or 1, label_column))
+    return _as_table(read_image_table(Path(source), label_column) if is_table(source) else [(_NOWHERE, source)])
 
 
-def _read_listing(listing: Listing, class_depth: int | None) -> Found:
+def _read_listing(listing: Listing, class_depth: int | None) -> Samples:
     places = place_folders(listing.root, class_depth, is_archive=not os.path.isdir(listing.root.path))
     skip((_name(file) for folder, file in listing.files if folder not in places), "outside the class folders")
     rows = [(places[folder], file) for folder, file in listing.files if folder in places]
     _refuse_masks([_name(file) for _, file in rows])
-    return list(_as_images(rows))
+    return _as_table(rows)
 
 
 def read_unknowns(source: str) -> Samples:
@@ -91,7 +89,7 @@ def read_inputs(sources: Iterable[str]) -> Samples:
     sources, parts = list(sources), []
     for is_single, group in groupby(sources, _is_single_image):
         if is_single:
-            parts.append(Samples.of(Files(list(group))))
+            parts.append(Samples.of(list(group)))
         else:
             parts += [_read_input(source, is_alone=len(sources) == 1) for source in group]
     return Samples.join(parts)
@@ -106,17 +104,23 @@ def _is_single_image(source: str) -> bool:
 def _read_input(source: str, *, is_alone: bool) -> Samples:
     """Among several, as a shell's `*` gives them, one that holds no images must not stop the others."""
     try:
-        found = [images for _, images in _as_images((_NOWHERE, file) for file in _files_in(source))]
-        if not found:
+        found = _as_table((_NOWHERE, file) for file in _files_in(source))
+        if not len(found) and not _is_empty_batch(source):
             raise PyrosetError(f"{source} holds no images")
     except PyrosetError as error:
         if is_alone or not os.path.lexists(source):
             raise
         if not os.path.isdir(source):
-            return Samples.of(Files([Content.unreadable(source, str(error))]))
+            return Samples.of([Content.unreadable(source, str(error))])
         warn(str(error))
-        found = []
-    return Samples.join(found)
+        return NO_SAMPLES
+    return found
+
+
+def _is_empty_batch(source: str) -> bool:
+    return (
+        os.path.isfile(source) and is_array_file(source) and not all(map(np.size, load_arrays(Path(source)).values()))
+    )
 
 
 def _files_in(source: str) -> list[File]:
@@ -167,20 +171,19 @@ def _name(file: File) -> str:
     return file if isinstance(file, str) else file.name
 
 
-def _as_images(rows: Iterable[tuple[Place, File]]) -> Iterator[tuple[str | None, Samples]]:
+def _as_table(rows: Iterable[tuple[Place, File]]) -> Samples:
     """A file of arrays may bring labels and a split of its own."""
-
-    def kind(row: tuple[Place, File]) -> tuple[str | None, bool]:
-        place, file = row
-        return place.split, isinstance(file, str) and is_array_file(file)
-
-    for (split, are_arrays), group in groupby(rows, kind):
+    tables = []
+    for are_arrays, group in groupby(rows, lambda row: isinstance(row[1], str) and is_array_file(row[1])):
         places, files = zip(*group, strict=True)
         if not are_arrays:
-            images = Samples.of(Files(files), np.array([place.label for place in places]))
-            yield split, images.in_groups(place.group for place in places)
+            splits, labels, groups = zip(*places, strict=True)
+            tables.append(
+                Samples.of(files, np.array(labels)).in_split(np.array([x or "" for x in splits])).in_groups(groups)
+            )
             continue
         for place, file in zip(places, files, strict=True):
-            for own_split, images in read_array_file(Path(file)):
-                images = images if (images.labels != "").any() else images.labelled(place.label)
-                yield split or own_split, images.in_groups([place.group] * len(images))
+            own = read_array_file(Path(file))
+            own = own.labelled(np.where(own.labels == "", place.label, own.labels))
+            tables.append(own.in_split(place.split or own.splits).in_groups([place.group] * len(own)))
+    return Samples.join(tables)

@@ -2,21 +2,19 @@
 
 import hashlib
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from enum import Enum, auto
 
 import numpy as np
 
 from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import note, warn
-from pyroset.data.dataset import SEEN_KIND, Dataset, clean
+from pyroset.data.dataset import SEEN_KIND
 from pyroset.data.groups import by_value
-from pyroset.data.names import UNKNOWN, listed
-from pyroset.data.samples import Samples
-from pyroset.data.scale import InputScale
+from pyroset.data.names import listed
+from pyroset.data.samples import NO_SAMPLES, UNKNOWN_TEST, Samples
 
 PARTS = ("train", "tuning", "calibration", "test", "negatives", "unlabeled")
-FITTED_PARTS = PARTS[:3]
 _SHARE, _MAX_HELD_OUT, _MAX_TESTED = 0.2, 5000, 10_000
 _MANY_IMAGES, _MANY_PER_CLASS = 5000, 100  # from here, holding some out costs little
 _ENOUGH_TO_CALIBRATE = 99  # for a reject rate of 1%
@@ -33,59 +31,32 @@ class HoldOut(Enum):
     TUNING_AND_CALIBRATION = auto()
 
 
-@dataclass(frozen=True, eq=False)
-class Splits:
-    """Nothing is trained or tuned on `calibration`, `test` or `unknown_tests`."""
-
-    classes: list[str]
-    train: Samples
-    tuning: Samples
-    calibration: Samples
-    test: Samples
-    negatives: Samples
-    unlabeled: Samples
-    unknown_tests: dict[str, Samples]
-    seen_kinds: tuple[str, ...]
-    scale: InputScale
-    picked: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
-    """The digests of training images that were picked for labelling. They are a biased sample, and never calibrate."""
-
-    @property
-    def n_calibrating(self) -> int:
-        """Cross-fitting cannot hold out a class that lies in one group."""
-        alone = [name for name, count in _groups_by_class(self.train).items() if count == 1]
-        return len(self.calibrating) or len(self.train[~np.isin(self.train.labels, alone)].without(self.picked))
-
-    @property
-    def fitted_on(self) -> Samples:
-        """The known images that train, tune or calibrate."""
-        return Samples.join(getattr(self, name) for name in FITTED_PARTS)
-
-    @property
-    def tested(self) -> Samples:
-        """The test images that figures count. One in a group with an image that is fitted on would flatter them."""
-        return _apart_from(self.fitted_on, self.test)
-
-    @property
-    def calibrating(self) -> Samples:
-        """The same of the calibration images. A refit keeps each image in its part, although the groups change."""
-        return _apart_from(Samples.join([self.train, self.tuning]), self.calibration)
-
-    def with_labels(self) -> Samples:
-        """Every image but the unlabelled ones."""
-        return Samples.join(images for name, images in self.parts().items() if name != "unlabeled")
-
-    def parts(self) -> dict[str, Samples]:
-        unknown = {f"unknown: {name}": images for name, images in self.unknown_tests.items()}
-        return {name: getattr(self, name) for name in PARTS} | unknown
-
-    def summary(self) -> dict[str, dict[str, int | str]]:
-        return {name: {"images": len(x), "sha256": content_hash(x)} for name, x in self.parts().items() if len(x)}
-
-
-def default_hold_out(data: Dataset) -> HoldOut:
-    is_many = len(data.train) + len(data.val) >= max(_MANY_IMAGES, _MANY_PER_CLASS * len(data.classes))
+def default_hold_out(data: Samples) -> HoldOut:
+    is_many = data.is_in("train", "val").sum() >= max(_MANY_IMAGES, _MANY_PER_CLASS * len(data.classes))
     return HoldOut.TUNING_AND_CALIBRATION if is_many else HoldOut.GIVEN_VALIDATION
+
+
+def fair_test(samples: Samples) -> Samples:
+    """The test images that figures count. One in a group with an image that is fitted on would flatter them."""
+    return _apart_from(samples.fitted_on, samples.part("test"))
+
+
+def fair_calibration(samples: Samples) -> Samples:
+    """The same of the calibration images. A refit keeps each image in its split, although the groups change."""
+    return _apart_from(samples.part("train", "tuning"), samples.part("calibration"))
+
+
+def count_calibrating(samples: Samples) -> int:
+    """Cross-fitting cannot hold out a class that lies in one group."""
+    train = samples.train
+    alone = [name for name, count in _groups_by_class(train).items() if count == 1]
+    return len(fair_calibration(samples)) or int((~np.isin(train.labels, alone) & ~train.is_picked).sum())
+
+
+def summary(samples: Samples) -> dict[str, dict[str, int | str]]:
+    """The size and hash of each split that a fit uses."""
+    parts = (samples.part(*PARTS).parts() | samples[samples.is_unknown_test].parts()).items()
+    return {name: {"images": len(rows), "sha256": content_hash(rows)} for name, rows in parts}
 
 
 def content_hash(images: Samples) -> str:
@@ -98,32 +69,29 @@ def class_indices(labels: np.ndarray, classes: list[str]) -> np.ndarray:
     return np.array([index[label] for label in labels.tolist()], np.int64)
 
 
-def split(data: Dataset, seed: int, *, hold_out_test: bool) -> Splits:
-    return divide(clean(data), seed, hold_out_test=hold_out_test)
-
-
 def divide(
-    data: Dataset,
+    data: Samples,
     seed: int,
     *,
     hold_out_test: bool,
     hold_out: HoldOut = HoldOut.TUNING_AND_CALIBRATION,
     n_needed: int | None = None,
-) -> Splits:
+) -> Samples:
     """Of clean data. With `hold_out_test`, data with no test images gives up some, and so do its negatives.
 
     `n_needed` is how many calibration images a reject rate needs that the caller asked for.
     """
-    random, negatives, unknown_tests = np.random.default_rng(seed), data.negatives, dict(data.unknown_tests)
-    val, test = _apart_from(data.train, data.val), data.test
-    train = Samples.join([data.train, data.val.without(val.digests)])
-    _tell_of_shared_groups(val, data.val, "validation", "they are trained on instead")
+    random, given_val, test = np.random.default_rng(seed), data.part("val"), data.part("test")
+    val = _apart_from(data.train, given_val)
+    train = Samples.join([data.train, given_val.without(val.digests)])
+    _tell_of_shared_groups(val, given_val, "validation", "they are trained on instead")
     if hold_out_test and not len(_apart_from(Samples.join([train, val]), test)):
         taken, train = _hold_out(train, min(round(_SHARE * len(train)), _MAX_TESTED), random, "test", groups_left=2)
         note(f"no {'usable ' * bool(len(test))}test split was given, so {len(taken):,} images are held out as one")
         test = Samples.join([test, taken])
-    if hold_out_test and not unknown_tests and len(negatives) >= 1 / _SHARE:
-        unknown_tests[SEEN_KIND], negatives = stratified_sample(negatives, round(_SHARE * len(negatives)), random, 1)
+    if hold_out_test and not data.is_unknown_test.any() and len(negatives := data.negatives) >= 1 / _SHARE:
+        taken, _ = stratified_sample(negatives, round(_SHARE * len(negatives)), random, 1)
+        data = data.moved(data.is_in("negatives") & data.is_among(taken.digests), UNKNOWN_TEST + SEEN_KIND)
     enough = min(
         _n_held_out(len(val) + len(train)), _ENOUGH_TO_CALIBRATE * (1 + (hold_out is HoldOut.TUNING_AND_CALIBRATION))
     )
@@ -131,34 +99,31 @@ def divide(
         warn(f"the validation split has {shortfall}, so it is trained on, and cross-fitting sets the threshold")
         hold_out = HoldOut.NOTHING
     if hold_out is HoldOut.NOTHING:
-        train, val = Samples.join([train, val]), val[:0]
+        train, val = Samples.join([train, val]), NO_SAMPLES
     elif hold_out is not HoldOut.GIVEN_VALIDATION:
         if not len(val):
             val, train = _hold_out(train, _n_held_out(len(train)), random, "calibrate")
         elif shortfall := _shortfall(val, train, enough):
             val, train = _top_up(val, train, shortfall, random)
-    tuning, calibration = val[:0], val
-    if hold_out is HoldOut.TUNING_AND_CALIBRATION:
-        tuning, calibration = _halves(val, random)
-    parts = train, tuning, calibration, test, negatives, data.unlabeled.labelled("")
-    splits = Splits(data.classes, *parts, unknown_tests, data.seen_kinds, data.scale)
-    _tell_of_shared_groups(splits.tested, test, "test", "they are left out")
-    _warn_of_classes_in_few_groups(splits, is_tested=hold_out_test)
-    return without_leaks(splits)
+    tuning, calibration = _halves(val, random) if hold_out is HoldOut.TUNING_AND_CALIBRATION else (NO_SAMPLES, val)
+    samples = data.with_parts(train=train, val=NO_SAMPLES, tuning=tuning, calibration=calibration, test=test)
+    _tell_of_shared_groups(fair_test(samples), test, "test", "they are left out")
+    _warn_of_classes_in_few_groups(samples, is_tested=hold_out_test)
+    return without_leaks(samples.labelled(np.where(samples.is_in("unlabeled"), "", samples.labels)))
 
 
-def check_refit_groups(splits: Splits, *, may_ignore_groups: bool) -> Splits:
-    """New groups may straddle the parts of a refit. Formats 1 and 2 hold runs whose split ignored them altogether."""
-    for part, fair in (("test", splits.tested), ("calibration", splits.calibrating)):
-        if len(fair) or not len(images := getattr(splits, part)):
-            _tell_of_shared_groups(fair, getattr(splits, part), part, "they are left out")
+def check_refit_groups(samples: Samples, *, may_ignore_groups: bool) -> Samples:
+    """New groups may straddle the splits of a refit, and the earlier run's own split may have ignored them."""
+    for part, fair in (("test", fair_test(samples)), ("calibration", fair_calibration(samples))):
+        if len(fair) or not len(samples.part(part)):
+            _tell_of_shared_groups(fair, samples.part(part), part, "they are left out")
             continue
         cause = f"every {part} image is a near-copy of a training image, or in a group with one"
         if not may_ignore_groups:
             raise PyrosetError(f"{cause}; fit afresh, without --from")
         warn(f"{cause}, so this run's figures flatter it as the earlier run's do; fit afresh, without --from")
-        splits = replace(splits, **{part: images.with_group_ids(~images.digests)})  # type: ignore[arg-type]
-    return splits
+        samples = replace(samples, groups=np.where(samples.is_in(part), ~samples.digests, samples.groups))
+    return samples
 
 
 def _apart_from(trained: Samples, held_out: Samples) -> Samples:
@@ -173,22 +138,21 @@ def _tell_of_shared_groups(fair: Samples, given: Samples, part: str, consequence
         )
 
 
-def with_calibration(splits: Splits, seed: int) -> Splits:
-    """With held-out images, if these splits were made for cross-fitting."""
-    if len(splits.calibration):
-        return splits
-    random, fair = np.random.default_rng(seed), splits.train.without(splits.picked)
-    val, _ = _hold_out(fair, _n_held_out(len(fair)), random, "calibrate")
+def with_calibration(samples: Samples, seed: int) -> Samples:
+    """With held-out images, if these were split for cross-fitting."""
+    if samples.is_in("calibration").any():
+        return samples
+    random, train = np.random.default_rng(seed), samples.train
+    val, _ = _hold_out(fair := train[~train.is_picked], _n_held_out(len(fair)), random, "calibrate")
     tuning, calibration = _halves(val, random)
-    return replace(splits, train=splits.train.without(val.digests), tuning=tuning, calibration=calibration)
+    return samples.with_parts(train=train.without(val.digests), tuning=tuning, calibration=calibration)
 
 
-def _warn_of_classes_in_few_groups(splits: Splits, *, is_tested: bool) -> None:
+def _warn_of_classes_in_few_groups(samples: Samples, *, is_tested: bool) -> None:
     """A class needs a group to train on, one to calibrate on, and one to test on."""
-    groups = _groups_by_class(splits.fitted_on)
-    uncalibrated = [name for name in splits.classes if groups[name] < 2]
-    tested = set(splits.tested.labels.tolist())
-    untested = [name for name in splits.classes if is_tested and groups[name] < 3 and name not in tested]
+    groups, tested = _groups_by_class(samples.fitted_on), set(fair_test(samples).labels.tolist())
+    uncalibrated = [name for name in samples.classes if groups[name] < 2]
+    untested = [name for name in samples.classes if is_tested and groups[name] < 3 and name not in tested]
     for names, figure in ((untested, "the test results"), (uncalibrated, "the reject rate")):
         if names:
             warn(
@@ -254,14 +218,11 @@ def _top_up(val: Samples, train: Samples, shortfall: str, random: np.random.Gene
     return known[held_out], known[~held_out]
 
 
-def without_leaks(splits: Splits) -> Splits:
+def without_leaks(samples: Samples) -> Samples:
     """Nothing held out is also a negative or unlabelled, and no unknown test image is also a known one."""
-    held_out = Samples.join([splits.tuning, splits.calibration, splits.test, *splits.unknown_tests.values()]).digests
-    negatives, unlabeled = splits.negatives.without(held_out), splits.unlabeled.without(held_out)
-    known = Samples.join([splits.train, splits.tuning, splits.calibration]).digests
-    unknown_tests = {name: rest for name, x in splits.unknown_tests.items() if len(rest := x.without(known))}
-    seen_kinds = tuple(name for name in unknown_tests if len(negatives) and name in (*splits.seen_kinds, UNKNOWN))
-    return replace(splits, negatives=negatives, unlabeled=unlabeled, unknown_tests=unknown_tests, seen_kinds=seen_kinds)
+    held_out = samples.digests[samples.is_in("tuning", "calibration", "test") | samples.is_unknown_test]
+    is_leak = samples.is_in("negatives", "unlabeled") & samples.is_among(held_out)
+    return samples[~(is_leak | (samples.is_unknown_test & samples.is_among(samples.fitted_on.digests)))]
 
 
 def stratified_sample(

@@ -1,13 +1,17 @@
 """Bytes that are put aside in one temporary file, which goes when nothing refers to them any more."""
 
+import io
 import os
 import shutil
 import tempfile
 import threading
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import IO
+
+from PIL import Image
 
 
 class Spool:
@@ -31,3 +35,20 @@ class Spool:
         with self._lock:
             self._file.seek(start)
             return self._file.read(size)
+
+
+_MAX_KEPT_BYTES = 2 << 30
+_lock = threading.Lock()
+_spools: weakref.WeakSet[Spool] = weakref.WeakSet()  # one at most, for as long as any picture is in it
+
+
+def keep(picture: Image.Image) -> Callable[[], Image.Image] | None:
+    """A function that gives the picture back. None if there is no room, which only costs a second decoding."""
+    mode, size = picture.mode, picture.size
+    with suppress(OSError):
+        with _lock:
+            _spools.add(spool := next(iter(_spools), None) or Spool())
+        if spool.n_bytes < min(_MAX_KEPT_BYTES, shutil.disk_usage(tempfile.gettempdir()).free):
+            read = spool.add(io.BytesIO(picture.tobytes()))
+            return lambda: Image.frombytes(mode, size, read())
+    return None

@@ -13,13 +13,12 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 from torch import nn
 
+from pyroset.api import fit
 from pyroset.base.errors import PyrosetError
 from pyroset.data.inputs import as_labels
 from pyroset.data.names import UNKNOWN
 from pyroset.guides import Guide
-from pyroset.model.classifier import fitted_model, model_images
 from pyroset.predictive.prediction import Prediction
-from pyroset.training.api import fit
 
 
 class EstimatorError(PyrosetError, ValueError):
@@ -114,10 +113,10 @@ class OpenSetEstimator(ClassifierMixin, BaseEstimator):
 
     def _predict(self, X: Any) -> Prediction:
         check_is_fitted(self, "model_")
-        model = fitted_model(self.model_)
+        model = self.model_
         with _as_value_errors():
             X = validate_data(self, X, reset=False) if model.encoder.frame is None else X
-            return model.predict(model_images(model, X), model.reject_rate)
+            return model.inspect(model.samples(X)).prediction
 
 
 def _is_table(X: Any) -> bool:

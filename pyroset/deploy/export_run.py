@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
+from pyroset.data.rows import Array
 from pyroset.data.samples import NO_SAMPLES, Samples
-from pyroset.data.stores import Array
+from pyroset.data.splits import fair_test
 from pyroset.deploy.exporting import Checked, export, require_int8_possible
-from pyroset.model.storage import read_model
-from pyroset.runs.finding import find_splits
+from pyroset.model.storage import load
+from pyroset.runs.finding import find_samples
 from pyroset.runs.run import Run, is_run
 
 _MAX_TESTED = 1000  # of known test images, and of unknown ones
@@ -14,16 +15,14 @@ _MAX_TESTED = 1000  # of known test images, and of unknown ones
 
 def export_run(path: Path, out: Path, *, int8: bool, data_dir: str | None = None) -> Checked:
     """`path` may be a model file, but for `int8`."""
-    model = read_model(path, "cpu")
+    model = load(path, device="cpu")
     if not int8:
         return export(model, out, _thumbnails(Run.open(path)) if is_run(path) else NO_SAMPLES)
     require_int8_possible(model)
-    splits = find_splits(Run.open(path), data_dir)
-    test, unknown = (
-        x[:: 1 + len(x) // _MAX_TESTED] for x in (splits.tested, Samples.join(splits.unknown_tests.values()))
-    )
-    if len(splits.calibration):
-        return export(model, out, splits.calibration, int8=True, others=Samples.join([test, unknown]))
+    samples = find_samples(Run.open(path), data_dir)
+    test, unknown = (x[:: 1 + len(x) // _MAX_TESTED] for x in (fair_test(samples), samples[samples.is_unknown_test]))
+    if len(samples.part("calibration")):
+        return export(model, out, samples.part("calibration"), int8=True, others=Samples.join([test, unknown]))
     return export(model, out, test, int8=True, others=unknown)
 
 

@@ -1,6 +1,6 @@
 """Exporting a model to ONNX. The file is kept only if ONNX Runtime answers as the model does."""
 
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,12 +13,13 @@ from PIL import Image
 from pyroset.base.errors import PyrosetError, first_line
 from pyroset.base.files import atomic_file
 from pyroset.base.messages import note
-from pyroset.data.samples import Samples
-from pyroset.data.stores import Array, Framed
+from pyroset.data.rows import Array
+from pyroset.data.samples import NO_SAMPLES, Samples
 from pyroset.deploy import onnx_graph
 from pyroset.deploy.int8 import quantise_encoder
-from pyroset.model.fitted import FittedModel
-from pyroset.predictive.prediction import Prediction
+from pyroset.model.calibrating import known_among
+from pyroset.model.model import Model
+from pyroset.predictive.calibration import Calibration
 
 TOLERANCE, MIN_UNCHANGED = 1e-4, 0.99
 _LOOSE_TOLERANCE = 1e-2  # of log odds and heat, which have no upper bound
@@ -52,13 +53,12 @@ class Session:
             raise PyrosetError(f"ONNX Runtime fails on a batch of {len(values)}: {first_line(error)}") from None
 
 
-def export(
-    model: FittedModel, path: Path, images: Samples, *, int8: bool = False, others: Samples | None = None
-) -> Checked:
+def export(model: Model, path: Path, images: Samples, *, int8: bool = False, others: Samples = NO_SAMPLES) -> Checked:
     """With `int8`, `images` are known ones that the model was not trained on. `others` only check its decisions."""
-    images = images.with_scale(model.input_scale)
+    images = model.samples(images)
     if int8:
         require_int8_possible(model)
+        images = known_among(model, images).without(model.seen.trained)
         if len(images) < _MIN_FOR_INT8:
             raise PyrosetError(
                 f"int8 sets its threshold on at least {_MIN_FOR_INT8} known images that the model was not trained on; "
@@ -69,36 +69,36 @@ def export(
     checked = Checked(len(values), _check(Session(graph), model, values))
     if int8:
         quantise_encoder(graph)
-        tested = Samples.join([images, *([others.with_scale(model.input_scale)] if others else [])])
+        tested = Samples.join([images, model.samples(others)])
         checked = checked._replace(n_int8_images=len(tested), unchanged=_recalibrate(graph, model, tested, len(images)))
     with atomic_file(path) as scratch:
         scratch.write_bytes(graph.SerializeToString())
     return checked
 
 
-def require_int8_possible(model: FittedModel) -> None:
+def require_int8_possible(model: Model) -> None:
     if not model.encoder.is_expensive:
         raise PyrosetError(f"int8 is for pretrained encoders, and this model's is {model.encoder.name!r}")
 
 
-def _inputs_to_check(model: FittedModel, images: Samples) -> np.ndarray:
+def _inputs_to_check(model: Model, images: Samples) -> np.ndarray:
     """As the graph takes them: some of `images`, and made-up ones."""
     random, frame, scale = np.random.default_rng(0), model.encoder.frame, model.input_scale
     images = images[:: 1 + max(0, len(images) - 1) // _MAX_CHECKED]
     if frame is not None:
         grids = (random.integers(0, 256, (side, side, 3), np.uint8) for side in (1, 2, 3, 5, 9, 30))
         return np.concatenate([images.read(frame), [frame.fit(Image.fromarray(x)) for x in grids]])
-    mean, spread = (x.cpu().numpy() for x in (model.network.neck.scaler.mean, model.network.neck.scaler.scale))
+    mean, spread = (x.cpu().numpy() for x in (model.neck.scaler.mean, model.neck.scaler.scale))
     noise = random.normal(size=(_MAX_CHECKED, len(mean))) * np.linspace(0, 2, _MAX_CHECKED)[:, None]
     features = np.concatenate([images.read(None).reshape(-1, len(mean)), mean + spread * noise], dtype=np.float32)
     return features if scale.unit is None else np.array(scale.centre) + np.array(scale.unit) * features
 
 
-def _check(session: Session, model: FittedModel, values: np.ndarray) -> float:
+def _check(session: Session, model: Model, values: np.ndarray) -> float:
     """The largest difference from `predict` in a probability, with the first input in a batch of its own."""
-    store = (Array if model.encoder.frame is None else Framed)(values, "inputs")
-    outputs, distances, _ = model.inspect(Samples.of(store))
-    expected, found = model.decide(outputs, model.reject_rate), _joined([session(values[:1]), session(values[1:])])
+    source = Array(values, "inputs", framed_from=["an input"] * len(values) if model.encoder.frame else None)
+    expected, _, distances, _ = model.inspect(Samples.of(source), locate=model.neck.reads_patch_score)
+    found = _joined([session(values[:1]), session(values[1:])])
     difference = max(np.abs(found[name] - getattr(expected, name)).max() for name in ("probs", "known_probs"))
     if not difference <= TOLERANCE:
         raise PyrosetError(f"the ONNX file's probabilities differ from predict's by {difference:.2g}; it was not kept")
@@ -112,31 +112,32 @@ def _check(session: Session, model: FittedModel, values: np.ndarray) -> float:
     return float(difference)
 
 
-def _require_same_rule(model: FittedModel, found: Outputs) -> None:
+def _require_same_rule(model: Model, found: Outputs) -> None:
     """Rounding may carry a score across the threshold, so the file's labels are judged by its own scores."""
     again = _decided_again(model, found)
-    if not all(np.array_equal(found[name], getattr(again, name)) for name in ("class_index", "p_value")):
+    if not all(np.array_equal(found[name], again[name]) for name in ("class_index", "p_value")):
         raise PyrosetError("the ONNX file does not apply the model's threshold; it was not kept")
 
 
-def _decided_again(model: FittedModel, found: Outputs) -> Prediction:
-    return model.decide_again(Prediction(**{x.name: found[x.name] for x in fields(Prediction)}))
+def _decided_again(model: Model, found: Outputs) -> Outputs:
+    given = map(torch.from_numpy, (found["unknown_score"], found["probs"][:, -1], found["known_probs"]))
+    return {name: values.numpy() for name, values in model.conformal.decide(*given).items()}
 
 
-def _recalibrate(graph: onnx.ModelProto, model: FittedModel, images: Samples, n_known: int) -> float:
+def _recalibrate(graph: onnx.ModelProto, model: Model, images: Samples, n_known: int) -> float:
     """On the first `n_known` of the `images`. It returns the share of all whose label is then as it was."""
     note(f"running {len(images):,} images in float32 and in int8")
-    before, frame, session = model.predict(images, model.reject_rate), model.encoder.frame, Session(graph)
+    before, frame, session = model.inspect(images).prediction, model.encoder.frame, Session(graph)
     after = _joined([session(batch.whole()) for batch in images.read_ahead(frame, _BATCH_SIZE, "checking int8")])
-    scores = moved(model.calibration_scores.numpy(), before.unknown_score[:n_known], after["unknown_score"][:n_known])
+    scores = moved(model.conformal.scores.numpy(), before.unknown_score[:n_known], after["unknown_score"][:n_known])
     onnx_graph.set_calibration_scores(graph, scores)
 
-    model, session = replace(model, calibration_scores=torch.from_numpy(scores)), Session(graph)
+    model, session = replace(model, conformal=Calibration.of(scores, model.reject_rate)), Session(graph)
     alone = _joined([session(image.read(frame)) for image in images[:_BATCH_SIZE].batches(1)])
     _require_same_rule(model, alone)
     if not np.abs(alone["probs"] - after["probs"][:_BATCH_SIZE]).max() <= TOLERANCE:
         raise PyrosetError("in int8 an image's answer would depend on its batch; export without int8")
-    if (unchanged := float((_decided_again(model, after).class_index == before.class_index).mean())) < MIN_UNCHANGED:
+    if (unchanged := float((_decided_again(model, after)["class_index"] == before.class_index).mean())) < MIN_UNCHANGED:
         raise PyrosetError(
             f"int8 leaves only {unchanged:.1%} of {len(images):,} decisions as they were, and needs "
             f"{MIN_UNCHANGED:.0%}; export without int8"

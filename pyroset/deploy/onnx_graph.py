@@ -6,6 +6,7 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import onnx
@@ -19,59 +20,55 @@ from pyroset.base.torch_state import seeded
 from pyroset.data.names import UNKNOWN
 from pyroset.deploy.description import describe
 from pyroset.encoders.patches import in_context
-from pyroset.model.fitted import FittedModel
-from pyroset.predictive.decision import VERDICTS, Decision, decide
+from pyroset.model.model import Model
+from pyroset.predictive.calibration import VERDICTS, Calibration
+from pyroset.predictive.decision import decide
 
 OPSET, HEAT_MAPS, ENCODER_PREFIX = 20, "heat_maps", "encoder/"
+_OUTPUTS = ["class_index", "probs", "known_probs", "unknown_score", "p_value", "entropy", "mutual_information"]
+_OUTPUTS += ["mc_error", "verdict_index", "confidence"]
 _MAX_BYTES = 2_000_000_000  # protobuf's limit is 2 GiB
 
 
 class _WholeDecision(nn.Module):
     calibration_scores: Tensor
-    reject_rate: Tensor | None
-    """The exporter would round a plain number to float32, and a p-value may equal the rate."""
+    rate: Any
+    """As a tensor: the exporter would round a plain number to float32, and a p-value may equal the rate."""
 
-    def __init__(self, model: FittedModel) -> None:
+    def __init__(self, model: Model) -> None:
         super().__init__()
-        on_cpu = model.encoder.device.type == "cpu"
-        self.network = model.network if on_cpu else copy.deepcopy(model.network).cpu()
-        self.register_buffer("calibration_scores", model.calibration_scores.clone())
-        rate = None if model.reject_rate is None else torch.tensor(model.reject_rate, dtype=torch.float64)
-        self.register_buffer("reject_rate", rate)
-        self.heat_scale, self.input_scale = model.heat_scale, model.input_scale
+        self.model = model if model.encoder.device.type == "cpu" else copy.deepcopy(model)
+        self.network = self.model.networks.cpu()
+        self.register_buffer("calibration_scores", model.conformal.scores.clone())
+        rate = model.reject_rate
+        self.register_buffer("rate", None if rate is None else torch.tensor(rate, dtype=torch.float64))
 
     def forward(self, values: Tensor) -> tuple[Tensor, ...]:
-        """The fields of `Decision`, the confidence, and any heat maps."""
-        network, heat_maps = self.network, []
-        if (unit := self.input_scale.unit) is not None:
-            values = ((values - values.new_tensor(self.input_scale.centre)) / values.new_tensor(unit)).float()
-        if network.neck.reads_patch_score and self.heat_scale:
-            features, patches = network.encoder.with_patches(values)
-            features, distances = network.locate(features, in_context(patches))
-            heat_maps.append(self.heat_scale(distances))
+        """`_OUTPUTS`, and any heat maps."""
+        model, scale, heat_maps = self.model, self.model.input_scale, []
+        if scale.unit is not None:
+            values = ((values - values.new_tensor(scale.centre)) / values.new_tensor(scale.unit)).float()
+        if model.neck.reads_patch_score and model.heat_scale:
+            features, patches = model.encoder.with_patches(values)
+            features, distances = model.locate(features, in_context(patches))
+            heat_maps.append(model.heat_scale(distances))
         else:
-            features = network.encoder(values)
-        class_head, set_head, _ = network(features).in_float64()
-        decision = decide(class_head, set_head, self.calibration_scores, self.reject_rate)
-        decision = _rejecting_what_is_not_finite(decision, features)
-        column = torch.where(decision.class_index < 0, decision.probs.shape[1] - 1, decision.class_index)
-        return *decision, decision.probs.gather(1, column[:, None])[:, 0], *heat_maps
+            features = model.encoder(values)
+        class_head, set_head, *_ = model.marginals(features)
+        found = decide(class_head.in_float64(), set_head.in_float64(), Calibration(self.calibration_scores, self.rate))
+        # `predict` raises an error for what is not finite, which a graph cannot. NaN would pass every threshold.
+        is_finite = (features.sum(1).double() + found["entropy"] + found["mutual_information"]).isfinite()
+        rejection = {"class_index": -1, "p_value": 0, "verdict_index": VERDICTS.index("unknown")}
+        found |= {name: torch.where(is_finite, found[name], value) for name, value in rejection.items()}
+        column = torch.where(found["class_index"] < 0, len(model.classes), found["class_index"])
+        found["confidence"] = found["probs"].gather(1, column[:, None])[:, 0]
+        return *(found[name] for name in _OUTPUTS), *heat_maps
 
 
-def _rejecting_what_is_not_finite(decision: Decision, features: Tensor) -> Decision:
-    """`predict` raises an error for it, which a graph cannot. NaN would otherwise pass every threshold."""
-    is_finite = (features.sum(1).double() + decision.entropy + decision.mutual_information).isfinite()
-    return decision._replace(
-        class_index=torch.where(is_finite, decision.class_index, -1),
-        p_value=torch.where(is_finite, decision.p_value, 0),
-        verdict_index=torch.where(is_finite, decision.verdict_index, VERDICTS.index("unknown")),
-    )
-
-
-def to_onnx(model: FittedModel) -> onnx.ModelProto:
-    if (n_bytes := sum(x.nbytes for x in model.network.state_dict().values())) > _MAX_BYTES:
+def to_onnx(model: Model) -> onnx.ModelProto:
+    if (n_bytes := sum(x.nbytes for x in model.networks.state_dict().values())) > _MAX_BYTES:
         raise PyrosetError(f"one ONNX file holds 2 GB at most, and this model has {n_bytes / 1e9:.1f} GB")
-    frame, has_maps = model.encoder.frame, model.network.neck.reads_patch_score
+    frame, has_maps = model.encoder.frame, model.neck.reads_patch_score
     with seeded(0), torch.no_grad(), _quiet_exporter():  # which also lets only one thread trace at a time
         if frame is None:
             example = torch.zeros(2, model.encoder.width, dtype=torch.float64 if model.input_scale.unit else None)
@@ -82,7 +79,7 @@ def to_onnx(model: FittedModel) -> onnx.ModelProto:
                 _WholeDecision(model),
                 (example,),
                 input_names=["features" if frame is None else "pixels"],
-                output_names=[*Decision._fields, "confidence", *[HEAT_MAPS][:has_maps]],
+                output_names=[*_OUTPUTS, *[HEAT_MAPS][:has_maps]],
                 dynamic_shapes=[{0: "N"}],
                 opset_version=OPSET,
                 verbose=False,

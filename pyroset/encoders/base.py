@@ -120,6 +120,16 @@ class Encoder(nn.Module):
 
         return in_batches(of_batch, pixels, self.batch_size)
 
+    def recall(self, values: np.ndarray, *, bfloat16: bool = False, cached: bool = True) -> Tensor:
+        """`encode`, but for the images whose features a fit has left in the cache. It adds none to it."""
+
+        def encode(which: np.ndarray | slice) -> Tensor:
+            return self.encode(self.on_device(values[which]), bfloat16=bfloat16)
+
+        if not cached or self.cache_key is None:
+            return encode(slice(None))
+        return cached_rows((self.cache_key, bfloat16), values, self.device, encode, adds=False)
+
     def features(
         self, images: Samples, *, bfloat16: bool = False, keep: Callable[[Samples, Tensor], None] | None = None
     ) -> Tensor:
@@ -138,8 +148,7 @@ class Encoder(nn.Module):
             if self.cache_key is None:
                 rows = encode(batch, slice(None))
             else:
-                contents = [x.tobytes() for x in batch.whole()]
-                rows = cached_rows((self.cache_key, bfloat16), contents, self.device, partial(encode, batch))
+                rows = cached_rows((self.cache_key, bfloat16), batch.whole(), self.device, partial(encode, batch))
             features.append(rows, len(rows))
         return features.joined() if len(images) else self.anchor.new_empty(0, self.width)
 

@@ -36,7 +36,12 @@ def cached_training(key: object, encoder: nn.Module, train: Callable[[], list[fl
 
 
 def cached_rows(
-    key: object, contents: list[bytes], device: torch.device, compute: Callable[[np.ndarray], Tensor]
+    key: object,
+    contents: np.ndarray,
+    device: torch.device,
+    compute: Callable[[np.ndarray], Tensor],
+    *,
+    adds: bool = True,
 ) -> Tensor:
     """A row for each image, which its entry of `contents` identifies. `key` covers the weights and settings.
 
@@ -44,10 +49,10 @@ def cached_rows(
     """
     code = ("encoders/base.py", "encoders/patches.py", "encoders/pretrained.py", "data/pixels.py", "base/devices.py")
     prefix = _hash(key, device, *code)
-    keys = [hashlib.sha256(prefix + content).digest() for content in contents]
+    keys = [hashlib.sha256(prefix + content.tobytes()).digest() for content in contents]
     rows = {key: load(content)["row"] for key, content in read_entries(keys).items()}
     if missing := [index for index, key in enumerate(keys) if key not in rows]:
         computed = compute(np.array(missing)).cpu().contiguous()
         rows |= (new := {keys[index]: row for index, row in zip(missing, computed, strict=True)})
-        write_entries({key: save({"row": row}) for key, row in new.items()})
+        write_entries({key: save({"row": row}) for key, row in new.items() if adds})
     return torch.stack([rows[key] for key in keys]).to(device)

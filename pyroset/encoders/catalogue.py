@@ -10,10 +10,9 @@ from pyroset.base.errors import PyrosetError, require_count, require_positive
 from pyroset.base.messages import note, warn
 from pyroset.base.optimiser import Schedule
 from pyroset.base.torch_state import seeded
-from pyroset.data.dataset import Dataset
 from pyroset.data.pixels import Frame
 from pyroset.data.samples import Samples
-from pyroset.data.splits import Splits, class_indices, content_hash
+from pyroset.data.splits import class_indices, content_hash
 from pyroset.encoders import own
 from pyroset.encoders.base import Encoder, Identity
 from pyroset.encoders.cache import cached_training
@@ -58,7 +57,7 @@ class EncoderSettings:
 
 
 def ready_made_encoder(
-    settings: EncoderSettings, data: Dataset, seed: int, device: torch.device, module: nn.Module | None = None
+    settings: EncoderSettings, data: Samples, seed: int, device: torch.device, module: nn.Module | None = None
 ) -> Encoder | None:
     """For clean `data`. `module` is the caller's own network. None if the encoder is to be trained here."""
     if settings.name == "none" or data.train.holds_features:
@@ -69,20 +68,20 @@ def ready_made_encoder(
         if (encoder := _ready_made(settings, shape := TypicalShape.of(data.train), module)) is None:
             return None
     _announce(encoder, shape)
-    _warn_of_unused_images(data.unlabeled, encoder.name)
+    _warn_of_unused_images(data.part("unlabeled"), encoder.name)
     return encoder.to(device).requires_grad_(False)
 
 
 def trained_encoder(
-    settings: EncoderSettings, splits: Splits, seed: int, device: torch.device
+    settings: EncoderSettings, samples: Samples, seed: int, device: torch.device
 ) -> tuple[Encoder, list[float]]:
     """The frozen encoder, and its training losses."""
-    shape = TypicalShape.of(splits.train)
+    shape = TypicalShape.of(samples.train)
     with seeded(seed, device):
         frame = shape.shrunk_frame(settings.size or _TRAINED_SIZE, step=4)  # for the two poolings
         encoder = TRAINABLE["autoencoder" if settings.name == "auto" else settings.name](frame).to(device)
         _announce(encoder, shape)
-        losses = _train(encoder, settings, splits, seed)
+        losses = _train(encoder, settings, samples, seed)
     return encoder.requires_grad_(False), losses
 
 
@@ -117,18 +116,16 @@ def _warn_of_unused_images(unlabeled: Samples, name: str) -> None:
         warn(f"the unlabelled images are not used: only the autoencoder learns from them, and the encoder is {name}")
 
 
-def _train(encoder: Trainable, settings: EncoderSettings, splits: Splits, seed: int) -> list[float]:
-    images = Samples.join([splits.train, splits.negatives])
-    if encoder.uses_unlabeled:
-        images = Samples.join([images, splits.unlabeled])
-    else:
-        _warn_of_unused_images(splits.unlabeled, encoder.name)
+def _train(encoder: Trainable, settings: EncoderSettings, samples: Samples, seed: int) -> list[float]:
+    images = samples.part("train", "negatives", *["unlabeled"] * encoder.uses_unlabeled)
+    if not encoder.uses_unlabeled:
+        _warn_of_unused_images(samples.part("unlabeled"), encoder.name)
     schedule = _schedule(settings, len(images), encoder.default_epochs)
 
     def train() -> list[float]:
         batches = images.read_ahead(encoder.frame, 256, "reading")
         pixels = encoder.on_device(np.concatenate([batch.whole() for batch in batches]))
-        return encoder.learn(pixels, encoder.on_device(class_indices(splits.train.labels, splits.classes)), schedule)
+        return encoder.learn(pixels, encoder.on_device(class_indices(samples.train.labels, samples.classes)), schedule)
 
     return cached_training((encoder.spec(), schedule, content_hash(images), seed), encoder, train)
 

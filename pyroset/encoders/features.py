@@ -50,8 +50,7 @@ class FeatureStore:
             if encoder.cache_key is None:
                 yield compute(slice(None))
             else:
-                key, contents = (encoder.cache_key, bfloat16, "patches"), [x.tobytes() for x in batch.digests]
-                yield cached_rows(key, contents, encoder.device, compute)
+                yield cached_rows((encoder.cache_key, bfloat16, "patches"), batch.digests, encoder.device, compute)
 
     def prepare(self, for_training: Samples, exact: Samples = NO_SAMPLES) -> None:
         """Encode these now, so that the time left is shown for all of them, and not for each part."""

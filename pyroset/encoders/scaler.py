@@ -41,6 +41,3 @@ class Scaler(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         return (features - self.mean).div_(self.scale)
-
-    def inverse(self, scaled: Tensor) -> Tensor:
-        return torch.addcmul(self.mean, scaled.float(), self.scale)

@@ -12,13 +12,13 @@ from pyroset.base.torch_state import seeded
 from pyroset.data.groups import assign_folds, by_value, evenly_by_class
 from pyroset.data.names import UNKNOWN
 from pyroset.data.samples import Samples
-from pyroset.data.splits import Splits, class_indices
+from pyroset.data.splits import class_indices
 from pyroset.data.thumbnails import as_file, shrunk
 from pyroset.encoders.features import FeatureStore
 from pyroset.encoders.scaler import Scaler
 from pyroset.labelling.label_noise import label_noise
-from pyroset.model.spaces import principal_axes
-from pyroset.training.recipes.view_weights import choose_feature_weights
+from pyroset.model.scores.features import principal_axes
+from pyroset.model.view_weights import choose_feature_weights
 
 SWAPPED, STRAY, FINE = "looks like another class", "looks like no class", "looks right"
 SUSPECT_FROM = 0.2
@@ -43,17 +43,17 @@ class Audit:
     """The bytes of a PNG or JPEG file, for the first few. Ready-made features have none."""
 
     @classmethod
-    def of(cls, splits: Splits, features: FeatureStore) -> Self:
+    def of(cls, samples: Samples, features: FeatureStore) -> Self:
         """Test images are left out: to correct them by a model's advice would flatter it."""
-        images = evenly_by_class(splits.fitted_on)
-        labels, frame = torch.from_numpy(class_indices(images.labels, splits.classes)), features.encoder.frame
+        images = evenly_by_class(samples.fitted_on)
+        labels, frame = torch.from_numpy(class_indices(images.labels, samples.classes)), features.encoder.frame
         folds = torch.from_numpy(assign_folds(images, _N_FOLDS, np.random.default_rng(0)))
         with seeded(0, features.encoder.device), torch.no_grad():
             swapped, stray, other = label_noise(_points(images, labels, features), labels, folds)
         log_odds = torch.logaddexp(swapped, stray).double()
         scores, order = log_odds.sigmoid().numpy(), log_odds.argsort(descending=True, stable=True).numpy()
         cases = [scores < SUSPECT_FROM, (stray > swapped).numpy()]
-        suggested = np.select(cases, [images.labels, UNKNOWN], np.array(splits.classes)[other])
+        suggested = np.select(cases, [images.labels, UNKNOWN], np.array(samples.classes)[other])
         ranked = images[order]
         return cls(
             names=np.array(ranked.names(), str),
@@ -69,10 +69,10 @@ class Audit:
     def n_suspects(self) -> int:
         return int((self.reasons != FINE).sum())
 
-    def sure_mistakes(self, splits: Splits) -> np.ndarray:
+    def sure_mistakes(self, samples: Samples) -> np.ndarray:
         """Digests, worst first. A person's own label stands, and a class keeps most of its training images."""
-        sure = np.flatnonzero((self.scores >= SURE_FROM) & ~np.isin(self.digests, splits.picked))
-        sizes = Counter(splits.train.labels.tolist())
+        sure = np.flatnonzero((self.scores >= SURE_FROM) & ~np.isin(self.digests, samples.digests[samples.is_picked]))
+        sizes = Counter(samples.train.labels.tolist())
         spared = (sure[x[: (sizes[self.labels[sure[x[0]]]] - 1) // 2]] for x in by_value(self.labels[sure]))
         return self.digests[np.sort(np.concatenate([sure[:0], *spared]))]
 

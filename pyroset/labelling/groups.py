@@ -7,19 +7,19 @@ from torch import Tensor
 
 from pyroset.base.batches import in_batches
 from pyroset.data.groups import by_value
-from pyroset.model.network import Network
-from pyroset.model.spaces import squared_distances
+from pyroset.model.model import Model
+from pyroset.model.scores.features import squared_distances
 
 MAX_IN_GRAPH = 1000
 """Of the rejected images, and again of the accepted ones."""
 _VOTERS, _MAJORITY, _BATCH_SIZE = 9, 0.7, 1024
 
 
-def likeness_points(network: Network, features: Tensor) -> Tensor:
+def likeness_points(model: Model, features: Tensor) -> Tensor:
     """[N, D] on the CPU. Of images, the direction of the encoder's last layer, which best tells objects apart."""
-    if network.encoder.frame is None:
-        return network.neck.scaler(features).cpu()
-    return F.normalize(next(iter(network.encoder.split_views(features).values()))).cpu()
+    if model.encoder.frame is None:
+        return model.neck.scaler(features).cpu()
+    return F.normalize(next(iter(model.encoder.split_views(features).values()))).cpu()
 
 
 def group_by_likeness(points: Tensor, accepted: Tensor) -> list[np.ndarray]:

@@ -12,9 +12,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pyroset.base.batches import in_batches
-from pyroset.model.novelty import MIN_ANGLE_WIDTH
-from pyroset.model.spaces import Labelled, Space, squared_distances
-from pyroset.training.recipes.cross_fitting import Standardisation
+from pyroset.model.scores import VIEW_SCORES
+from pyroset.model.scores.features import MIN_ANGLE_WIDTH, Features, Space, squared_distances
+from pyroset.model.scores.standardisation import Standardisation
 
 _LANDMARKS, _RIDGE, _BATCH_SIZE = 1536, 0.5, 2048
 _MAX_TO_FIT_NOISE, _MAX_COVARIANCE, _NOVELTY_FOLDS = 2000, 5000, 5
@@ -55,10 +55,12 @@ def _novelty(points: Tensor, labels: Tensor, folds: Tensor, is_trusted: Tensor) 
     for fold in folds.unique():
         known = ((folds != fold) & is_trusted).nonzero()[:_MAX_COVARIANCE, 0]
         if len(known):
-            fitted, neighbours = (Labelled(points[x], labels[x]) for x in (known, known[:_LANDMARKS]))
-            space = Space.fit(fitted, neighbours, points[:0])
-            batches = (space(x, by_angle=by_angle) for x in points[folds == fold].split(_BATCH_SIZE))
-            scores = torch.cat([torch.stack(list(x.values()), 1) for x in batches])
+            bank = known[:_LANDMARKS]
+            space = Space.fit(points[known], labels[known], points[bank], points[:0], are_directions=by_angle)
+            fitted_on = space.features_of_bank(points[bank])
+            fitted = [score for kind in VIEW_SCORES if (score := kind.fit(fitted_on, labels[bank])) is not None]
+            batches = (Features(x, space) for x in points[folds == fold].split(_BATCH_SIZE))
+            scores = torch.cat([torch.stack([score(x) for score in fitted], 1) for x in batches])
             total[folds == fold] = Standardisation.of(scores)(scores).mean(1)
     return Standardisation.of(total)(total)
 

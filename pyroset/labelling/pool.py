@@ -7,16 +7,49 @@ import torch
 from torch import Tensor
 
 from pyroset.base.devices import CPU
-from pyroset.base.messages import progress
+from pyroset.base.errors import PyrosetError, require_count
+from pyroset.base.messages import note, progress
 from pyroset.base.torch_state import isolated
+from pyroset.data.names import counted
 from pyroset.data.samples import Samples
 from pyroset.labelling.groups import MAX_IN_GRAPH, group_by_likeness, likeness_points
-from pyroset.labelling.suggestions import acquisition_scores, diverse_subset, shortlist
-from pyroset.model.fitted import FittedModel
+from pyroset.labelling.suggestions import MAX_COUNT, acquisition_scores, diverse_subset, shortlist
+from pyroset.model.model import Model
+from pyroset.model.seen import warn_if_it_cannot_tell
 from pyroset.predictive.prediction import Prediction
 
 BATCH_SIZE = 1024
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
+
+
+def suggest(model: Model, pool: Samples, count: int) -> np.ndarray:
+    require_count("count", count, 1, MAX_COUNT)
+    unused = _unused(model, pool)
+    return unused[ScoredPool.of(model, unused).suggestions(count)].positions_in(pool)
+
+
+def group_unknowns(model: Model, pool: Samples) -> list[np.ndarray]:
+    scored = ScoredPool.of(model, unused := _unused(model, pool))
+    groups, positions = scored.groups(), unused.positions_in(pool)
+    n_grouped = sum(map(len, groups))
+    note(f"{len(scored.rejected):,} of the {len(unused):,} images are rejected, and {n_grouped:,} of those are grouped")
+    return [positions[members] for members in groups]
+
+
+def unused_by(model: Model, pool: Samples) -> Samples:
+    """The distinct, readable images that the model has had no label for."""
+    return (
+        model.samples(pool).identified().distinct().without(np.concatenate([model.seen.fitted_on, model.seen.labelled]))
+    )
+
+
+def _unused(model: Model, pool: Samples) -> Samples:
+    warn_if_it_cannot_tell(model.seen)
+    if not len(unused := unused_by(model, pool)) and len(pool):
+        raise PyrosetError("the pool holds no image that the run has not used already")
+    if len(unused) < len(pool):
+        note(f"left out as copies, unreadable or used by the run: {counted(len(pool) - len(unused), 'image')}")
+    return unused
 
 
 class ScoredPool:
@@ -25,7 +58,7 @@ class ScoredPool:
     An index counts images in the order in which they were added.
     """
 
-    def __init__(self, model: FittedModel) -> None:
+    def __init__(self, model: Model) -> None:
         self._model, self._size = model, 0
         no_indices, no_points = np.zeros(0, np.int64), torch.zeros(0, dtype=torch.float32, device=CPU)
         self._shortlist, self._scores, self._points = no_indices, np.zeros(0), no_points
@@ -33,20 +66,20 @@ class ScoredPool:
         self._accepted, self._accepted_points = no_indices, no_points
 
     @classmethod
-    def of(cls, model: FittedModel, images: Samples) -> Self:
+    def of(cls, model: Model, images: Samples) -> Self:
         pool = cls(model)
         for batch in progress(list(images.with_scale(model.input_scale).batches(BATCH_SIZE)), "scoring the pool"):
             pool.add(batch)
         return pool
 
     def add(self, images: Samples) -> Prediction:
-        model, network, indices = self._model, self._model.network, self._size + np.arange(len(images))
+        model, neck, indices = self._model, self._model.neck, self._size + np.arange(len(images))
         with isolated(model.encoder.device), torch.inference_mode():
-            features = network.features(images)  # through the cache, since the same pool comes back in every round
-            prediction = model.decide(network.outputs(features), model.reject_rate)
-            features, is_rejected = network.neck.without_patch_score(features), prediction.class_index < 0
-            self._update_shortlist(indices, acquisition_scores(prediction), network.neck.scaler(features).cpu())
-            points = likeness_points(network, features)
+            features = model.neck_inputs(images)  # through the cache, since the same pool comes back in every round
+            prediction = model.predict_features(features)
+            features, is_rejected = neck.without_patch_score(features), prediction.class_index < 0
+            self._update_shortlist(indices, acquisition_scores(prediction), neck.scaler(features).cpu())
+            points = likeness_points(model, features)
             self._rejected.append(indices[is_rejected])
             self._rejected_points.append(points[torch.from_numpy(is_rejected)])
             self._sample_accepted(indices[~is_rejected], points[torch.from_numpy(~is_rejected)])

@@ -15,7 +15,6 @@ from pyroset.data.names import DROP, UNKNOWN, class_name
 from pyroset.data.samples import NO_SAMPLES, Samples
 from pyroset.data.scale import InputScale
 from pyroset.data.sources import read_inputs
-from pyroset.data.stores import Files
 from pyroset.data.table_paths import spellings
 from pyroset.data.tables import MISSING, Table, read_table, write_table
 from pyroset.labelling.audit import Audit
@@ -118,7 +117,7 @@ class _ImageFinder:
     def _by_name(self, source: str) -> Samples:
         paths = [*spellings(source, self._folder), *spellings(source, Path())]
         if file := next(filter(os.path.isfile, paths), None):
-            return Samples.of(Files([file]))
+            return Samples.of([file])
         for path in paths:
             if container := next(filter(os.path.isfile, _containers_of(path)), None):
                 if container not in self._containers:

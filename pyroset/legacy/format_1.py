@@ -1,10 +1,9 @@
-"""All that only format-1 files need: their content, renamed to what the present format calls it."""
+"""Models of format 1, renamed to what format 2 calls their parts."""
 
 import re
 from dataclasses import asdict
 from typing import Any, TypeVar
 
-import numpy as np
 from torch import Tensor
 
 from pyroset.data.pixels import Frame
@@ -29,16 +28,16 @@ _TENSOR_KEYS = {
     r"_space\.shapes\.centre$": "_space.whitened_means",
     r"_space\.neighbours\.": "_space.",
 }
-_INPUT_SCALE = {"min_side": None}  # pictures were read, and hashed, at their full size
+INPUT_SCALE = {"min_side": None}  # pictures were read, and hashed, at their full size
 
 
-def _renamed(values: dict[str, T], patterns: dict[str, str]) -> dict[str, T]:
+def renamed(values: dict[str, T], patterns: dict[str, str]) -> dict[str, T]:
     for old, new in patterns.items():
         values = {re.sub(old, new, key): value for key, value in values.items()}
     return values
 
 
-def upgrade_model(manifest: dict[str, Any], tensors: dict[str, Tensor]) -> tuple[dict[str, Any], dict[str, Tensor]]:
+def to_format_2(manifest: dict[str, Any], tensors: dict[str, Tensor]) -> tuple[dict[str, Any], dict[str, Tensor]]:
     if (evidence := manifest["evidence"]) is None:
         neck = {"kind": "shared features"}
     else:
@@ -47,7 +46,8 @@ def upgrade_model(manifest: dict[str, Any], tensors: dict[str, Tensor]) -> tuple
     if "config" in encoder:
         blueprint, tensors = (_dinov2 if encoder["name"].startswith("hf:") else _timm)(encoder, tensors)
         encoder = encoder | {"blueprint": asdict(blueprint)}
-    return manifest | {"encoder": encoder, "neck": neck, "input_scale": _INPUT_SCALE}, _renamed(tensors, _TENSOR_KEYS)
+    added = {"neck": neck, "input_scale": INPUT_SCALE, "heat_scale": None, "label_sets": None}
+    return manifest | {"encoder": encoder} | added, renamed(tensors, _TENSOR_KEYS)
 
 
 def _timm(encoder: dict[str, Any], tensors: dict[str, Tensor]) -> tuple[Blueprint, dict[str, Tensor]]:
@@ -68,25 +68,3 @@ def _dinov2(encoder: dict[str, Any], tensors: dict[str, Tensor]) -> tuple[Bluepr
     others = {key: tensor for key, tensor in tensors.items() if not key.startswith(prefix)}
     blueprint = Format1Blueprint(**asdict(blueprint), readout="format 1 tokens")
     return blueprint, others | {f"{prefix}.{key}": x for key, x in weights.items()}
-
-
-def upgrade_record(record: dict[str, Any]) -> dict[str, Any]:
-    """A run's run.json."""
-    calibration = {"method": "exact", "images": record["data"]["calibration"]["images"], "classes": {}}
-    return _renamed(record, {r"^evidence$": "score_names"}) | {
-        "input_scale": _INPUT_SCALE,
-        "forecast": None,
-        "score_weights": None,
-        "heat_scale": None,
-        "calibration": calibration,
-    }
-
-
-def upgrade_arrays(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """One group of a run's results.npz or splits.npz."""
-    arrays = _renamed(arrays, {r"^evidence$": "novelty_scores", r"^example_rows$": "example_indices"})
-    if (identity := arrays.pop("identity", None)) is not None:
-        names = [f"an image labelled {label!r}" for label in arrays["labels"].tolist()]  # its path was not kept
-        arrays |= {"digests": identity[:, 0], "shapes": identity[:, 1:], "names": np.array(names, str)}
-        arrays["groups"] = np.zeros(len(identity), np.int64)
-    return arrays

@@ -7,11 +7,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pyroset.encoders.scaler import Scaler
-from pyroset.model.embedder import embed
-from pyroset.model.neck import HeadInputs, Neck, tensors_under
+from pyroset.model.neck import HeadInputs, Neck, embed, tensors_under
+from pyroset.model.scores.base import MEANINGS
 from pyroset.predictive.posterior import Posterior
 
-SCORE_MEANINGS = {
+MEANINGS |= {
     "embedding distance": "It fits no class, judged by what the model learnt to tell the classes apart.",
     "embedding neighbour": "No training image is near it, judged in the same way.",
     "feature distance": "It lies far outside every class, judged by the encoder's output.",
@@ -50,11 +50,11 @@ class PooledScores(Neck):
     kind = "pooled scores"
 
     principal_axes: Tensor  # [D, axes], of the standardised features
-    score_centre: Tensor  # [S]
-    score_scale: Tensor  # [S]
+    embedder: Posterior
 
     def __init__(self, spec: dict[str, Any], tensors: dict[str, Tensor]) -> None:
-        super().__init__(Scaler(**tensors_under("scaler", tensors)), spec["score_names"])
+        super().__init__(Scaler(**tensors_under("scaler", tensors)))
+        self.score_names = spec["score_names"]
         self.embedder = Posterior.from_spec(spec["embedder"], tensors_under("embedder", tensors))
         self.embedding_space = _Space(tensors_under("embedding_space", tensors))
         self.feature_space = _Space(tensors_under("feature_space", tensors))
@@ -77,16 +77,13 @@ class PooledScores(Neck):
         pooled = 3 * torch.asinh((scores.logsumexp(1) - 3) / 3)
         return HeadInputs(trunk, F.pad(pooled[:, None].expand(-1, _REPEATS), (0, _REPEATS), value=1.0), scores)
 
-    def class_inputs(self, features: Tensor) -> Tensor:
-        return embed(self.embedder, self.scaler(features)).trunk
-
     @property
     def floats_per_image(self) -> int:
         space = self.embedding_space
         return self.embedder.floats_per_image + space.bank.shape[1] + 2 * space.whitened_means.numel()
 
     def spec(self) -> dict[str, Any]:
-        return super().spec() | {"score_names": self.score_names, "embedder": self.embedder.spec()}
+        return {"kind": self.kind, "score_names": self.score_names, "embedder": self.embedder.spec()}
 
     @classmethod
     def from_spec(cls, spec: dict[str, Any], tensors: dict[str, Tensor]) -> Self:

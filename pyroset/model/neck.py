@@ -1,13 +1,20 @@
-"""The neck: the deterministic part between the encoder and the two heads. Each recipe fits its own kind."""
+"""The neck: all that is deterministic between the encoder and the two heads."""
 
-from abc import ABC, abstractmethod
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pyroset.encoders.scaler import Scaler
+from pyroset.model.scores.base import KINDS, Score, view_and_kind
+from pyroset.model.scores.features import MIN_ANGLE_WIDTH, Features, Space
+from pyroset.model.scores.neighbours import PlainNeighbour
+from pyroset.model.scores.plain import OddestPlace
+from pyroset.model.seen import is_near_copy
+from pyroset.predictive.posterior import Posterior
+
+POSITION, PATCH_SCORE = "position", f"patches: {OddestPlace.name}"
 
 
 class HeadInputs(NamedTuple):
@@ -19,77 +26,168 @@ class HeadInputs(NamedTuple):
     """[N, S] The scores behind `set_head`, in the order of `Neck.score_names`."""
 
 
-class Neck(nn.Module, ABC):
-    """It has no uncertain weights, so the two heads stay independent given the features."""
+class Embedded(NamedTuple):
+    trunk: Tensor
+    """[N, width] The input of the last hidden layer."""
+    embedding: Tensor
+    """[N, width] The last hidden layer before its ReLU, L2-normalised."""
+    logits: Tensor
+    """[N, targets] The known classes come first, and the labelled negatives last."""
 
-    kind: ClassVar[str]
-    """Its name in the model file."""
 
-    reads_patch_score = False
-    """If so, `forward` takes it as one more column after the features."""
+def embed(embedder: Posterior, scaled: Tensor) -> Embedded:
+    """The embedder is one small network that tells the known classes from each other and from negatives."""
+    *layers, last_hidden, output = embedder.layers
+    trunk = scaled[None]
+    for layer in layers:
+        trunk = layer(trunk).relu_()
+    hidden = last_hidden(trunk)
+    return Embedded(trunk[0], F.normalize(hidden[0]), output(hidden.relu())[0])
 
-    def __init__(self, scaler: Scaler, score_names: list[str]) -> None:
+
+class Neck(nn.Module):
+    """It has no uncertain weights, so the two heads stay independent given the features.
+
+    The set head reads its novelty scores, standardised on known images. With none, as in the paper, both heads read
+    the standardised features.
+    """
+
+    kind = "scores"
+    score_centre: Tensor  # [S]
+    score_scale: Tensor  # [S]
+    feature_weights: Tensor | None
+    """[D] Without an embedder, the class head reads the standardised features times these."""
+
+    def __init__(
+        self,
+        scaler: Scaler,
+        views: dict[str, int] | None = None,
+        embedder: Posterior | None = None,
+        has_position: bool = False,
+    ) -> None:
+        """`views` are the encoder's. `spaces` gets a `Space` for each of `points_by_view`."""
         super().__init__()
-        self.scaler, self.score_names = scaler, score_names
+        self.scaler, self.views, self.embedder, self.has_position = scaler, views or {}, embedder, has_position
+        self.spaces: Any = nn.ModuleList()
+        self.scores: Any = nn.ModuleList()
+        self.score_names, self.score_inputs = list[str](), list[int | str]()
+        for name in ("score_centre", "score_scale", "feature_weights"):
+            self.register_buffer(name, None)
 
-    @abstractmethod
+    def add(self, view: str, score: Score | None, reads: int | str) -> None:
+        """It `reads` one of `spaces`, or the features "scaled" or "raw", the embedder's "logits", or "patches"."""
+        if score is not None:
+            self.scores.append(score)
+            self.score_names.append(f"{view}: {score.name}".removeprefix(": "))
+            self.score_inputs.append(reads)
+
+    @property
+    def reads_patch_score(self) -> bool:
+        """If so, it takes that as one more column after the features."""
+        return "patches" in self.score_inputs
+
     def forward(self, features: Tensor) -> HeadInputs:
         """From the encoder's features [N, D]."""
+        scaled = self.scaled(features)
+        if not self.score_names:
+            return HeadInputs(scaled, scaled, scaled[:, :0])
+        embedded = self.embed(scaled)
+        scores = (self._raw_scores(features, scaled, embedded) - self.score_centre) / self.score_scale
+        return HeadInputs(self._class_inputs(scaled, embedded), scores, scores)
 
-    @abstractmethod
     def class_inputs(self, features: Tensor) -> Tensor:
         """`forward(features).class_head`, without the work that only the set head needs."""
+        return self._class_inputs(scaled := self.scaled(features), self.embed(scaled))
+
+    def raw_scores(self, features: Tensor) -> Tensor:
+        """[N, S] before they are standardised."""
+        return self._raw_scores(features, scaled := self.scaled(features), self.embed(scaled))
 
     def class_support(self, features: Tensor) -> Tensor:
-        """[N, K] How well each class suits each image, with no class head. Only a neck that is cross-fitted has it."""
-        raise NotImplementedError(f"a neck of {self.kind} judges no classes")
+        """[N, K] How far each class trails the nearest, by the squared Mahalanobis distance, over all views."""
+        views = self._in_spaces(features, scaled := self.scaled(features), self.embed(scaled))
+        return torch.stack([(squared := x.to_class_means()).amin(1, keepdim=True) - squared for x in views]).mean(0)
 
     def is_near_copy(self, features: Tensor) -> Tensor:
-        """[N] Whether each is all but the same as a training image. Only a neck that keeps some can tell."""
-        return torch.zeros(len(features), dtype=torch.bool)
-
-    def typical_input(self) -> Tensor:
-        """[1, D] for `forward`."""
-        return F.pad(self.scaler.mean[None], (0, int(self.reads_patch_score)))
+        """[N] Of a training image, if it keeps some. An embedding would draw all of a class together."""
+        if "raw" in self.score_inputs:
+            plain = self.scores[self.score_inputs.index("raw")]
+            return is_near_copy(F.normalize(self.without_patch_score(features)) @ plain.axes, plain.bank.T)
+        if not self.spaces:
+            return torch.zeros(len(features), dtype=torch.bool)
+        first = self._in_spaces(features, self.scaled(features), None)[0]
+        return is_near_copy(first.whitened[:, :-1], first.space.bank[:, :-1])
 
     def without_patch_score(self, features: Tensor) -> Tensor:
         return features[:, : len(self.scaler.mean)] if self.reads_patch_score else features
 
-    def class_modules(self) -> list[nn.Module]:
-        """The parts that `class_inputs` runs."""
-        return [self.scaler]
+    def scaled(self, features: Tensor) -> Tensor:
+        return self.scaler(self.without_patch_score(features))
+
+    def embed(self, scaled: Tensor) -> Embedded | None:
+        return None if self.embedder is None else embed(self.embedder, scaled)
+
+    def points_by_view(self, features: Tensor, scaled: Tensor, embedded: Embedded | None) -> list[tuple[str, Tensor]]:
+        """The direction of the embedding, or else of each view, and the position of ready-made features."""
+        if embedded is not None:
+            return [("embedding", embedded.embedding)]
+        views = zip(self.views, self.without_patch_score(features).split(list(self.views.values()), 1), strict=True)
+        found = [(name, F.normalize(x)) for name, x in views if x.shape[1] >= MIN_ANGLE_WIDTH]
+        return [*found, (POSITION, scaled)] if self.has_position or not found else found
+
+    def _in_spaces(self, features: Tensor, scaled: Tensor, embedded: Embedded | None) -> list[Features]:
+        views = self.points_by_view(features, scaled, embedded)
+        return [Features(points, space) for (_, points), space in zip(views, self.spaces, strict=True)]
+
+    def _raw_scores(self, features: Tensor, scaled: Tensor, embedded: Embedded | None) -> Tensor:
+        plain = {"scaled": scaled, "raw": self.without_patch_score(features), "patches": features[:, -1:]}
+        if embedded is not None:
+            plain["logits"] = embedded.logits[:, : len(self.spaces[0].means)]
+        inputs: dict[int | str, Features] = dict(enumerate(self._in_spaces(features, scaled, embedded)))
+        inputs |= {name: Features(points) for name, points in plain.items()}
+        return torch.stack(
+            [score(inputs[reads]) for score, reads in zip(self.scores, self.score_inputs, strict=True)], 1
+        )
+
+    def _class_inputs(self, scaled: Tensor, embedded: Embedded | None) -> Tensor:
+        if embedded is not None:
+            return embedded.trunk
+        return scaled if self.feature_weights is None else scaled * self.feature_weights
 
     @property
     def floats_per_image(self) -> int:
-        return len(self.scaler.mean)
+        n_plain = [x.bank.shape[1] for x in self.scores if isinstance(x, PlainNeighbour)]
+        in_parts = [
+            *n_plain,
+            sum(x.floats_per_image for x in self.spaces),
+            getattr(self.embedder, "floats_per_image", 0),
+        ]
+        return len(self.scaler.mean) * (1 + bool(self.score_names)) + max(in_parts)
 
     def spec(self) -> dict[str, Any]:
         """All that `from_spec` needs besides the tensors."""
-        return {"kind": self.kind}
-
-    @classmethod
-    @abstractmethod
-    def from_spec(cls, spec: dict[str, Any], tensors: dict[str, Tensor]) -> Self: ...
-
-
-class SharedFeatures(Neck):
-    """Both heads read the standardised features, as in the paper."""
-
-    kind = "shared features"
-
-    def __init__(self, scaler: Scaler) -> None:
-        super().__init__(scaler, score_names=[])
-
-    def forward(self, features: Tensor) -> HeadInputs:
-        scaled = self.scaler(features)
-        return HeadInputs(scaled, scaled, scaled[:, :0])
-
-    def class_inputs(self, features: Tensor) -> Tensor:
-        return self.scaler(features)
+        scores = zip(self.score_names, self.scores, self.score_inputs, strict=False)
+        return {
+            "kind": self.kind,
+            "views": self.views,
+            "embedder": None if self.embedder is None else self.embedder.spec(),
+            "has_position": self.has_position,
+            "are_directions": [space.are_directions for space in self.spaces],
+            "scores": [{"name": name, "kind": type(score).__name__, "reads": reads} for name, score, reads in scores],
+        }
 
     @classmethod
     def from_spec(cls, spec: dict[str, Any], tensors: dict[str, Tensor]) -> Self:
-        return cls(Scaler(**tensors_under("scaler", tensors)))
+        embedder = spec["embedder"] and Posterior.from_spec(spec["embedder"], tensors_under("embedder", tensors))
+        neck = cls(Scaler(**tensors_under("scaler", tensors)), spec["views"], embedder, spec["has_position"])
+        neck.spaces.extend(
+            Space(x, **tensors_under(f"spaces.{n}", tensors)) for n, x in enumerate(spec["are_directions"])
+        )
+        for n, x in enumerate(spec["scores"]):
+            neck.add(view_and_kind(x["name"])[0], KINDS[x["kind"]](**tensors_under(f"scores.{n}", tensors)), x["reads"])
+        for name in ("score_centre", "score_scale", "feature_weights"):
+            setattr(neck, name, tensors.get(name))
+        return neck
 
 
 def tensors_under(name: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -3,33 +3,78 @@
 from typing import NamedTuple, Self
 
 import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
 
+from pyroset.base.batches import in_batches
 from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import warn
 from pyroset.data.names import counted
+from pyroset.data.pixels import Frame
 from pyroset.data.samples import Samples
-from pyroset.data.splits import Splits
+from pyroset.data.splits import fair_test
+from pyroset.encoders.base import Encoder
 
 _ENOUGH = 19  # for a reject rate of 5%
+_SKETCH_SIDE, _SKETCH_WIDTH, _BATCH_SIZE = 16, 32, 256
+_COPY_RANK, _COPY_NEARNESS, _COPY_BY_CHANCE = 10, 0.25, 1e-5  # distinct digits and photos lay at 0.29 and beyond
 
 
 class Seen(NamedTuple):
-    """Digests, in rising order. A model file of format 1 or 2 has none."""
+    """Digests in rising order, and sketches. All are empty if the model file does not say."""
 
     trained: np.ndarray = np.zeros(0, np.int64)
     """Of the images that trained or tuned it, and of their near-copies among the test images."""
     calibrated: np.ndarray = np.zeros(0, np.int64)
     """Of the held-out images that set its threshold."""
+    labelled: np.ndarray = np.zeros(0, np.int64)
+    """Of the others whose label its fit had, such as the test images. A pool need not offer them."""
+
+    sketches: np.ndarray = np.zeros((0, _SKETCH_WIDTH), np.float32)
+    """Of the images that trained or tuned it, as `sketch` gives them. They find a copy that was saved again."""
 
     @classmethod
-    def of(cls, splits: Splits) -> Self:
-        near_copies = splits.test.without(splits.tested.digests)
-        trained = Samples.join([splits.train, splits.tuning, splits.negatives, near_copies])
-        return cls(np.unique(trained.digests), np.unique(splits.calibration.digests))
+    def of(cls, samples: Samples, encoder: Encoder | None) -> Self:
+        """With no `encoder`, the images are not read, and there are no sketches."""
+        near_copies = samples.part("test").without(fair_test(samples).digests)
+        trained = np.union1d(samples.part("train", "tuning", "negatives").digests, near_copies.digests)
+        calibrated = np.unique((samples.part("field") or samples.part("calibration")).digests)
+        seen = cls(trained, calibrated, np.setdiff1d(samples.digests[~samples.is_in("unlabeled")], trained))
+        return seen._replace(sketches=sketch(samples.part("train", "tuning"), encoder.frame)) if encoder else seen
 
     @property
-    def digests(self) -> np.ndarray:
-        return np.concatenate(self)
+    def fitted_on(self) -> np.ndarray:
+        return np.concatenate([self.trained, self.calibrated])
+
+
+def sketch(images: Samples, frame: Frame | None) -> np.ndarray:
+    """[N, 32] Random sums of the pixels at 16×16, which resizing and compression hardly move, or of the features."""
+    sketches, sums = [Seen().sketches], None
+    for batch in images.read_ahead(frame, _BATCH_SIZE, "sketching"):
+        values = torch.from_numpy(batch.whole().astype(np.float32))
+        if frame is not None:
+            size = min(frame.height, _SKETCH_SIDE), min(frame.width, _SKETCH_SIDE)
+            values = F.adaptive_avg_pool2d(values.permute(0, 3, 1, 2), size).flatten(1)
+        if sums is None:  # RandomState never changes its stream
+            sums = np.random.RandomState(0).normal(size=(values.shape[1], _SKETCH_WIDTH)).astype(np.float32)
+        sketches.append(values.numpy() @ sums)
+    return np.concatenate(sketches)
+
+
+def is_near_copy(points: Tensor, bank: Tensor) -> Tensor:
+    """[N] Whether each is far nearer to one image of the bank than to its tenth nearest, as a file saved again is."""
+    if len(bank) <= _COPY_RANK or not len(points):
+        return torch.zeros(len(points), dtype=torch.bool)
+    bank = bank.cpu().double()
+
+    def ratios(some: Tensor, n_own: int = 0) -> Tensor:
+        distances = torch.cdist(some.cpu().double(), bank).topk(n_own + _COPY_RANK, largest=False).values
+        return distances[:, n_own] / distances[:, -1].clamp(min=1e-12)
+
+    # Near points are common by chance among few features, and where the bank's own images have them.
+    by_chance = (_COPY_BY_CHANCE / _COPY_RANK) ** (1 / bank.shape[1]), ratios(bank[:256], 1).quantile(0.05).item() / 2
+    return in_batches(ratios, points, _BATCH_SIZE) < min(_COPY_NEARNESS, *by_chance)
 
 
 def require_enough_new(n_new: int, n_given: int) -> None:
@@ -44,3 +89,10 @@ def require_enough_new(n_new: int, n_given: int) -> None:
 def warn_of_seen(count: int) -> None:
     if count:
         warn(f"left out {counted(count, 'image')} that the model was fitted on, near-copies included")
+
+
+def warn_if_it_cannot_tell(seen: Seen) -> None:
+    if not len(seen.trained):
+        warn(
+            "this model file does not list the images that it was fitted on, so give only new ones, or its run's folder"
+        )

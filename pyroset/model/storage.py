@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from dataclasses import asdict
+import os
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,23 +18,20 @@ from pyroset.base.files import atomic_file
 from pyroset.base.sharing import without_paths
 from pyroset.base.torch_state import building
 from pyroset.data.scale import InputScale
-from pyroset.legacy import format_1
 from pyroset.legacy.encoders import rebuild
 from pyroset.legacy.format_1_neck import PooledScores
-from pyroset.model.fitted import FittedModel
-from pyroset.model.neck import Neck, SharedFeatures, tensors_under
-from pyroset.model.network import Network
-from pyroset.model.novelty import NoveltyScores
+from pyroset.legacy.models import upgrade_model
+from pyroset.model.model import Model
+from pyroset.model.neck import Neck, tensors_under
 from pyroset.model.patch_bank import HeatScale, PatchBank
 from pyroset.model.seen import Seen
-from pyroset.predictive.conformal import check_rate
-from pyroset.predictive.label_sets import LabelCalibration
+from pyroset.predictive.calibration import Calibration
 from pyroset.predictive.posterior import Posterior
 
 FORMAT = 3
 """Of model files and runs alike."""
 MODEL_FILE = "model.safetensors"
-_NECKS: dict[str, type[Neck]] = {neck.kind: neck for neck in (SharedFeatures, NoveltyScores, PooledScores)}
+_NECKS = {neck.kind: neck for neck in (Neck, PooledScores)}
 
 
 def model_file(path: Path) -> Path:
@@ -41,24 +39,24 @@ def model_file(path: Path) -> Path:
     return path / MODEL_FILE if path.is_dir() else path
 
 
-def write_model(path: Path, model: FittedModel) -> None:
-    network = model.network
-    tensors = {name: x.cpu().clone(memory_format=torch.contiguous_format) for name, x in network.state_dict().items()}
-    tensors["calibration_scores"] = model.calibration_scores
+def write_model(path: Path, model: Model) -> None:
+    conformal, state = model.conformal, model.networks.state_dict()
+    tensors = {name: x.cpu().clone(memory_format=torch.contiguous_format) for name, x in state.items()}
+    tensors["calibration_scores"] = conformal.scores
     tensors |= {f"seen.{name}": torch.from_numpy(x) for name, x in model.seen._asdict().items() if len(x)}
-    if labels := model.label_calibration:
-        tensors["label_calibration"] = labels.rows
+    if conformal.labelled is not None:
+        tensors["label_calibration"] = conformal.labelled
     manifest = {
         "format": FORMAT,
         "classes": model.classes,
         "reject_rate": model.reject_rate,
         "input_scale": asdict(model.input_scale),
-        "encoder": network.encoder.spec() | {"name": without_paths(network.encoder.name)},
-        "neck": network.neck.spec(),
-        "class_head": network.class_head.spec(),
-        "set_head": network.set_head.spec(),
+        "encoder": model.encoder.spec() | {"name": without_paths(model.encoder.name)},
+        "neck": model.neck.spec(),
+        "class_head": model.class_head.spec(),
+        "set_head": model.set_head.spec(),
         "heat_scale": model.heat_scale,
-        "label_sets": labels and {"is_of_class_head": labels.is_of_class_head},
+        "label_sets": None if conformal.labelled is None else {"is_of_class_head": conformal.is_of_class_head},
         "provenance": model.provenance | {"settings": without_paths(model.provenance["settings"])},
     }
     manifest["sha256"] = _checksum(manifest, tensors)
@@ -66,9 +64,25 @@ def write_model(path: Path, model: FittedModel) -> None:
         scratch.write_bytes(save(tensors, {"pyroset": json.dumps(manifest)}))
 
 
-def read_model(path: Path, device: str | torch.device, module: nn.Module | None = None) -> FittedModel:
-    """`module` is the architecture of an encoder that was the caller's own."""
-    target, path = resolve_device(device), model_file(path)
+def load(
+    path: str | os.PathLike[str], *, device: str | torch.device = "auto", encoder: nn.Module | None = None
+) -> Model:
+    """Open a model that this or any earlier release saved.
+
+    Args:
+        path: A model file, or a run's folder.
+        device: "auto", "cpu", "cuda", "cuda:N" or "mps".
+        encoder: For a model that was fitted on your own network, a module of the same architecture. A copy of it
+            gets the saved weights.
+
+    Returns:
+        The model, ready to predict.
+
+    Example:
+        >>> model = pyroset.load("runs/first")
+    """
+    folder = Path(path).resolve() if os.path.isdir(path) else None
+    target, path = resolve_device(device), model_file(Path(path))
     with building():
         text, tensors = _read_safetensors(path)
         try:
@@ -77,14 +91,12 @@ def read_model(path: Path, device: str | torch.device, module: nn.Module | None 
                 raise PyrosetError(f"{path} has the newer format {manifest['format']}, not {FORMAT}; upgrade pyroset")
             if manifest.pop("sha256") != _checksum(manifest, tensors):
                 raise ValueError("its content does not match its checksum")
-            if manifest["format"] == 1:
-                manifest, tensors = format_1.upgrade_model(manifest, tensors)
-            _check_consistent(model := _assemble(manifest, tensors, module))
+            _check_consistent(model := _assemble(*upgrade_model(manifest, tensors, path), encoder))
         except (LookupError, AttributeError, TypeError, ValueError, RuntimeError, AssertionError) as error:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)
             raise PyrosetError(f"{path} is damaged or inconsistent: {cause}") from None
-        model.network.to(target)
-    return model
+        model.networks.to(target).requires_grad_(False)
+    return replace(model, folder=folder)
 
 
 def _read_safetensors(path: Path) -> tuple[str, dict[str, Tensor]]:
@@ -109,37 +121,38 @@ def _checksum(manifest: dict[str, Any], tensors: dict[str, Tensor]) -> str:
     return content.hexdigest()
 
 
-def _assemble(manifest: dict[str, Any], tensors: dict[str, Tensor], module: nn.Module | None) -> FittedModel:
+def _assemble(manifest: dict[str, Any], tensors: dict[str, Tensor], module: nn.Module | None) -> Model:
     encoder = rebuild(manifest["encoder"], tensors_under("encoder", tensors), module)
     neck = _NECKS[manifest["neck"]["kind"]].from_spec(manifest["neck"], tensors_under("neck", tensors))
     class_head, set_head = (
         Posterior.from_spec(manifest[name], tensors_under(name, tensors)) for name in ("class_head", "set_head")
     )
-    bank, scale = tensors_under("patch_bank", tensors), manifest.get("heat_scale")
-    return FittedModel(
-        Network(encoder, neck, class_head, set_head, PatchBank(**bank) if scale else None),
+    scores, labelled = tensors["calibration_scores"], tensors.get("label_calibration")
+    scale = manifest["heat_scale"]
+    return Model(
+        encoder,
+        neck,
+        class_head,
+        set_head,
+        Calibration(scores, manifest["reject_rate"], labelled, **manifest["label_sets"] or {}),
         manifest["classes"],
-        tensors["calibration_scores"],
-        manifest["reject_rate"],
         InputScale.from_json(manifest["input_scale"]),
         manifest["provenance"],
-        HeatScale(*scale) if scale else None,
-        LabelCalibration(tensors["label_calibration"], **labels) if (labels := manifest.get("label_sets")) else None,
         Seen(**{name: digests.numpy() for name, digests in tensors_under("seen", tensors).items()}),
+        scale and PatchBank(**tensors_under("patch_bank", tensors)),
+        scale and HeatScale(*scale),
     )
 
 
-def _check_consistent(model: FittedModel) -> None:
+def _check_consistent(model: Model) -> None:
     """Raises ValueError, or whatever torch raises for parts that do not fit together."""
-    network = model.network
-    if (len(model.classes), 2) != (network.class_head.widths[-1], network.set_head.widths[-1]):
-        raise ValueError(f"it has {len(model.classes)} class names for {network.class_head.widths[-1]} outputs")
-    outputs = network(torch.zeros(1, network.encoder.width + network.neck.reads_patch_score, dtype=torch.float32))
-    is_finite = all(tensor.isfinite().all() for tensor in (*outputs.class_head, *outputs.set_head))
-    if not is_finite or not (model.calibration_scores.diff() >= 0).all():
+    if (len(model.classes), 2) != (model.class_head.widths[-1], model.set_head.widths[-1]):
+        raise ValueError(f"it has {len(model.classes)} class names for {model.class_head.widths[-1]} outputs")
+    blank = torch.zeros(1, model.encoder.width + model.neck.reads_patch_score, dtype=torch.float32)
+    is_finite = all(tensor.isfinite().all() for marginal in model.marginals(blank)[:2] for tensor in marginal)
+    if not is_finite or not (model.conformal.scores.diff() >= 0).all():
         raise ValueError("it holds numbers that are not finite, or not in order")
-    if model.reject_rate is not None:
-        try:
-            check_rate(model.reject_rate, len(model.calibration_scores))
-        except PyrosetError as error:
-            raise ValueError(error) from None
+    try:
+        model.conformal.at(model.reject_rate)
+    except PyrosetError as error:
+        raise ValueError(error) from None

@@ -6,7 +6,6 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from pyroset.predictive import bootstrap
-from pyroset.predictive.conformal import RATES, least_rate
 from pyroset.predictive.prediction import Prediction
 
 
@@ -44,19 +43,6 @@ def known_metrics(prediction: Prediction, truth: np.ndarray) -> dict[str, float]
         **probability_scores(prediction.probs, truth),
         **{f"closed_set_{key}": x for key, x in probability_scores(prediction.known_probs, truth).items()},
     }
-
-
-def by_rate(known: Prediction, unknown: dict[str, Prediction], n_calibration: int) -> list[dict[str, Any]]:
-    """What each of a few reject rates would cost and catch, where the calibration images can honour it."""
-    return [
-        {
-            "reject_rate": rate,
-            "knowns_rejected": float((known.p_value <= rate).mean()) if len(known) else None,
-            "caught": {name: float((x.p_value <= rate).mean()) for name, x in unknown.items()},
-        }
-        for rate in RATES
-        if rate >= least_rate(n_calibration)
-    ]
 
 
 def evaluate(

@@ -1,12 +1,14 @@
 """What `predict` returns."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+import torch
 
 from pyroset.data.names import UNKNOWN
-from pyroset.predictive.decision import VERDICTS, Decision
+from pyroset.predictive.calibration import VERDICTS, Calibration
 
 if TYPE_CHECKING:
     import pandas
@@ -36,6 +38,34 @@ class Prediction:
     """[N] Monte Carlo standard error of `confidence`."""
     verdict: np.ndarray
     """[N] "unknown", "unfamiliar", "doubtful", "ambiguous" or "confident"."""
+    novelty_scores: np.ndarray = field(default_factory=lambda: np.zeros((0, 0), np.float32))
+    """[N, S] Standardised. S is 0 under the paper's recipe."""
+    label_set: np.ndarray | None = None
+    """[N] With a coverage, a list each: the classes that cannot be ruled out, the likeliest first."""
+
+    @classmethod
+    def of(cls, numbers: Mapping[str, Any], classes: list[str]) -> Self:
+        """From tensors or arrays, with a `verdict_index`, as `decide` gives them."""
+        arrays = {name: np.asarray(values) for name, values in numbers.items()}
+        arrays["label"] = np.array([*classes, UNKNOWN])[arrays["class_index"]]
+        arrays["verdict"] = np.array(VERDICTS)[arrays.pop("verdict_index")]
+        return cls(**arrays)
+
+    @classmethod
+    def join(cls, parts: Sequence["Prediction"]) -> Self:
+        return cls(**{name: np.concatenate([getattr(x, name) for x in parts]) for name in parts[0].arrays()})
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {name: values for name, values in vars(self).items() if values is not None}
+
+    def select(self, which: np.ndarray) -> Self:
+        return type(self)(**{name: values[which] for name, values in self.arrays().items()})
+
+    def decided_by(self, calibration: Calibration, classes: list[str]) -> Self:
+        """What the same heads said, under another threshold. A changed label's `mc_error` is not known."""
+        decision = calibration.decide(*map(torch.from_numpy, (self.unknown_score, self.probs[:, -1], self.known_probs)))
+        mc_error = np.where(decision["class_index"].numpy() == self.class_index, self.mc_error, np.nan)
+        return self.of(self.arrays() | decision | {"mc_error": mc_error}, classes)
 
     @property
     def confidence(self) -> np.ndarray:
@@ -46,22 +76,8 @@ class Prediction:
         """A row for each image, with every field that has one number or word for it, `confidence` and `p_unknown`."""
         import pandas
 
-        columns = {name: values for name, values in vars(self).items() if values.ndim == 1}
+        columns = {name: values for name, values in self.arrays().items() if values.ndim == 1}
         return pandas.DataFrame(columns | {"confidence": self.confidence, "p_unknown": self.probs[:, -1]})
 
     def __len__(self) -> int:
         return len(self.label)
-
-
-@dataclass(frozen=True, eq=False)
-class PredictionWithSets(Prediction):
-    """What `predict` returns when it is given a coverage."""
-
-    label_set: np.ndarray
-    """[N] A list for each image, of the classes that cannot be ruled out, the likeliest first. Empty for unknown."""
-
-
-def as_prediction(decision: Decision, classes: list[str]) -> Prediction:
-    arrays = {name: tensor.numpy() for name, tensor in zip(Decision._fields, decision, strict=True)}
-    verdict = np.array(VERDICTS)[arrays.pop("verdict_index")]
-    return Prediction(label=np.array([*classes, UNKNOWN])[arrays["class_index"]], verdict=verdict, **arrays)

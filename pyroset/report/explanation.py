@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from pyroset.analysis.explanation import Explained, meaning_of
+from pyroset.analysis.explanation import Explained
 from pyroset.base import layouts
 from pyroset.base.errors import PyrosetError
 from pyroset.base.files import scratch_folder, write_text, writing_to
@@ -20,12 +20,13 @@ from pyroset.base.ownership import publish, require_free
 from pyroset.base.sharing import short_names, without_paths
 from pyroset.data.samples import Samples
 from pyroset.data.tables import write_table
-from pyroset.model.fitted import FittedModel
+from pyroset.model.model import Model
 from pyroset.model.patch_bank import OUTLINED_SHARE
+from pyroset.model.scores.base import meaning_of
 from pyroset.report import heat
 from pyroset.report.page import templates
 from pyroset.report.sentences import sentence
-from pyroset.runs.run import Run, is_run
+from pyroset.runs.run import training_images_of
 
 PAGE_FILE, MAX_IMAGES = layouts.EXPLANATION.marker, 1000
 _COLUMNS = ("source", "label", "sentence", "map", "error")
@@ -38,28 +39,15 @@ def require_few_enough(n_images: int) -> None:
         raise PyrosetError(f"a page explains {MAX_IMAGES:,} images at most, and these are {n_images:,}; give fewer")
 
 
-def explain(
-    model: FittedModel,
-    images: Samples,
-    reject_rate: float | None,
-    opened_from: Path | None,
-    *,
-    skip_unreadable: bool = False,
-) -> "Explanation":
-    """The run that the model was `opened_from`, if it still holds that fit, gives the training images."""
-    rate, training, images = model.resolve_rate(reject_rate), None, images.with_scale(model.input_scale)
-    if opened_from and is_run(opened_from):
-        run, keys = Run.open(opened_from), ("settings", "data", "versions")
-        if all(without_paths(run.record[key]) == without_paths(model.provenance[key]) for key in keys):
-            training = run.training_images()
-    errors = _why_unreadable(model, images) if skip_unreadable else {}
+def explain(model: Model, images: Samples, *, skip_unreadable: bool = False) -> "Explanation":
+    errors = _why_unreadable(model, images := model.samples(images)) if skip_unreadable else {}
     readable = images[np.delete(np.arange(len(images)), list(errors))]
-    return Explanation(Explained.of(model, readable, rate, training), rate, images.names(), errors)
+    return Explanation(Explained.of(model, readable, training_images_of(model)), images.names(), errors)
 
 
-def _why_unreadable(model: FittedModel, images: Samples) -> dict[int, str]:
-    batches = enumerate(images.read_ahead(model.encoder.frame, _BATCH_SIZE, "reading"))
-    errors = {number * _BATCH_SIZE + at: cause for number, batch in batches for at, cause in batch.errors.items()}
+def _why_unreadable(model: Model, images: Samples) -> dict[int, str]:
+    batches = images.read_ahead(model.encoder.frame, _BATCH_SIZE, "reading")
+    errors = {batch.start + at: cause for batch in batches for at, cause in batch.errors.items()}
     if errors and len(errors) == len(images):
         raise PyrosetError(f"no image can be read; {images[:1].names()[0]}: {errors[0]}")
     if errors:
@@ -70,21 +58,21 @@ def _why_unreadable(model: FittedModel, images: Samples) -> dict[int, str]:
 class Explanation:
     """Of N images. Each DataFrame but `nearest` has a row for each, and a column for each novelty score."""
 
-    def __init__(self, explained: Explained, rate: float | None, sources: list[str], errors: dict[int, str]) -> None:
+    def __init__(self, explained: Explained, sources: list[str], errors: dict[int, str]) -> None:
         """`sources` are the rows of the table and the page. All but those with `errors` were `explained`."""
-        self._explained, self._rate, self._sources, self._errors = explained, rate, sources, errors
+        self._explained, self._sources, self._errors = explained, sources, errors
         self._rows = [row for row in range(len(sources)) if row not in errors]
         self._palette = heat.palette_for(explained.model)
         self.prediction = explained.prediction
         """As `predict` gives it."""
         self.heat_maps = explained.heat_maps
         """[N, h, w] over the whole image: 0 at a typical place of a known image, and outlined above 1."""
-        names = explained.model.network.neck.score_names
+        names = explained.model.neck.score_names
         self.scores = pd.DataFrame(explained.parts.mean.numpy(), columns=names)
         """Each score's part in the set head's soft maximum: the mean over the draws. A row sums to 1."""
         self.score_spreads = pd.DataFrame(explained.parts.std.numpy(), columns=names)
         """The standard deviations of those parts over the draws."""
-        self.score_values = pd.DataFrame(explained.novelty_scores, columns=names)
+        self.score_values = pd.DataFrame(self.prediction.novelty_scores, columns=names)
         """The scores themselves: about standard normal among known images."""
 
     def __len__(self) -> int:
@@ -93,7 +81,7 @@ class Explanation:
     @cached_property
     def sentences(self) -> list[str]:
         """Each decision in plain words."""
-        return [sentence(self._explained, index, self._rate) for index in range(len(self))]
+        return [sentence(self._explained, index) for index in range(len(self))]
 
     @property
     def nearest(self) -> pd.DataFrame:
@@ -154,7 +142,7 @@ class Explanation:
                 n_rejected=int((self.prediction.class_index < 0).sum()),
                 palette=None if self.heat_maps is None else self._palette,
                 outlined_share=OUTLINED_SHARE,
-                reads_patch_score=model.network.neck.reads_patch_score,
+                reads_patch_score=model.neck.reads_patch_score,
                 has_pictures=model.encoder.frame is not None,
                 has_training=explained.training is not None,
                 has_spread=bool(self.score_spreads.to_numpy().any()),

@@ -8,7 +8,7 @@ from matplotlib.colors import to_hex
 from PIL import Image
 from scipy.ndimage import binary_dilation, binary_erosion
 
-from pyroset.model.fitted import FittedModel
+from pyroset.model.model import Model
 
 _COLOURS, _OUTLINE, _OPACITY = colormaps["autumn_r"], (0, 255, 255), 0.55
 
@@ -35,7 +35,7 @@ class Palette(NamedTuple):
 SCALED, RECONSTRUCTION = Palette(0.5, 2.0, 1.0), Palette(0.05, 0.5, None)
 
 
-def palette_for(model: FittedModel) -> Palette:
+def palette_for(model: Model) -> Palette:
     return RECONSTRUCTION if model.heat_scale is None else SCALED
 
 

@@ -11,18 +11,16 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from pyroset.analysis.comparison.record import RECORD_FILE, Record, fidelity_cautions, write_record
-from pyroset.analysis.diagnostics.quality import Tested
-from pyroset.analysis.evaluation import Predicted
 from pyroset.base import layouts
 from pyroset.base.errors import PyrosetError
 from pyroset.base.files import read_json
 from pyroset.base.ownership import require_free, require_unchanged
 from pyroset.base.sharing import without_paths
-from pyroset.model.fitted import FittedModel
 from pyroset.predictive import metrics
 from pyroset.report import comparison_figures, quality_figures, write_report
 from pyroset.report.drawing import plot_names, reliability_diagram
 from pyroset.report.page import inline_figure
+from pyroset.runs.results import Results
 
 _MAX_OVERLAID = 5
 _SHOWN = {
@@ -44,9 +42,11 @@ def _html(tables: list[pd.DataFrame], figures: dict[str, Figure], notes: Sequenc
 class Evaluation(dict[str, Any]):
     """The content of metrics.json."""
 
-    def __init__(self, model: FittedModel, predicted: Predicted) -> None:
-        super().__init__(predicted.metrics(model))
-        self._predicted, self._threshold = predicted, model.threshold
+    def __init__(
+        self, metrics: dict[str, Any], known: Results, unknown: dict[str, Results], threshold: float | None
+    ) -> None:
+        super().__init__(metrics)
+        self._known, self._unknown, self._threshold = known, unknown, threshold
 
     @property
     def table(self) -> pd.DataFrame:
@@ -56,11 +56,11 @@ class Evaluation(dict[str, Any]):
 
     @cached_property
     def figures(self) -> dict[str, Figure]:
-        known, truth, sets, *_ = self._predicted
+        known, truth, sets = self._known.prediction, self._known.truth, self._unknown
         if not len(truth):
             return {}
         names = list(sets)[:_MAX_OVERLAID]
-        unknown = dict(zip(plot_names(names, "set "), sets.values(), strict=False))
+        unknown = dict(zip(plot_names(names, "set "), (x.prediction for x in sets.values()), strict=False))
         figures = {"roc": quality_figures.roc(known, unknown)} if unknown else {}
         return figures | {
             "scores": quality_figures.scores(known, unknown, self._threshold),
@@ -75,7 +75,7 @@ class Evaluation(dict[str, Any]):
 class Diagnosis(dict[str, Any]):
     """The content of diagnostics.json."""
 
-    def __init__(self, result: dict[str, Any], known: Tested) -> None:
+    def __init__(self, result: dict[str, Any], known: Results) -> None:
         super().__init__(result)
         self._known = known
 
@@ -86,8 +86,10 @@ class Diagnosis(dict[str, Any]):
 
     @cached_property
     def figures(self) -> dict[str, Figure]:
-        drawn, single, truth = self._known
-        passes = {"Mean of the draws": drawn, "Single network": single}
+        passes, truth = (
+            {"Mean of the draws": self._known.prediction, "Single network": self._known.point},
+            self._known.truth,
+        )
         curves = {name: metrics.reliability(x.known_probs, truth) for name, x in passes.items()}
         return {"reliability": reliability_diagram(curves)} | comparison_figures.fidelities(self["reference"] or {})
 

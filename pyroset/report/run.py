@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from pyroset.analysis.explanation import meaning_of
 from pyroset.base.files import read_json
-from pyroset.model.novelty import PATCH_SCORE, view_and_kind
+from pyroset.model.neck import PATCH_SCORE
 from pyroset.model.patch_bank import OUTLINED_SHARE, HeatScale
-from pyroset.predictive import decision, metrics
+from pyroset.model.scores.base import meaning_of, view_and_kind
+from pyroset.predictive import calibration, metrics
 from pyroset.predictive.prediction import Prediction
 from pyroset.report import heat, paper_figures, quality_figures, training_figures
 from pyroset.report.drawing import plot_names, reliability_diagram
@@ -89,7 +89,7 @@ class _RunReport:
         sets, score_names = [self.known, *self.unknown], self.record["score_names"]
         names = zip(self.class_labels + self.set_labels, self.classes + self.novel + self.seen, strict=True)
         is_papers_data = self.record["name"] == "mnist" and "Fashion-MNIST" in self.novel + self.seen
-        verdicts = [x for x in decision.VERDICTS if x != "ambiguous" or len(self.classes) > 1]
+        verdicts = [x for x in calibration.VERDICTS if x != "ambiguous" or len(self.classes) > 1]
         diagnostics = self.run.folder / "diagnostics" / "diagnostics.json"
         return {
             "record": self.record,
@@ -105,7 +105,7 @@ class _RunReport:
             "most_bars": paper_figures.MAX_BARS,
             "entropies": self.entropies,
             "confusions": _commonest_confusions(self.confusion, self.classes),
-            "decision": decision,
+            "cut_offs": calibration,
             "examples": {verdict: of_verdict(verdict, sets) for verdict in verdicts},
             "meanings": {view_and_kind(name)[1]: meaning_of(name) for name in score_names if meaning_of(name)},
             "heat_galleries": self._heat_galleries() if self.record["heat_scale"] else {},

@@ -1,13 +1,14 @@
 """A decision in plain words."""
 
-from pyroset.analysis.explanation import Explained, meaning_of
-from pyroset.predictive.decision import AMBIGUOUS_BELOW
+from pyroset.analysis.explanation import Explained
+from pyroset.model.scores.base import meaning_of
+from pyroset.predictive.calibration import AMBIGUOUS_BELOW
 
 
-def sentence(explained: Explained, index: int, rate: float | None) -> str:
+def sentence(explained: Explained, index: int) -> str:
     if explained.prediction.class_index[index] < 0:
-        return _of_rejected(explained, index, rate)
-    prediction, classes = explained.prediction, explained.model.classes
+        return _of_rejected(explained, index)
+    prediction, classes, rate = explained.prediction, explained.model.classes, explained.model.reject_rate
     probs, p_unknown = prediction.known_probs[index], prediction.probs[index, -1]
     sureness = f" ({_share(prediction.confidence[index])} sure)" if len(classes) > 1 else ""
     odder = _share(prediction.p_value[index])
@@ -29,19 +30,19 @@ def sentence(explained: Explained, index: int, rate: float | None) -> str:
     return " ".join(words)
 
 
-def _of_rejected(explained: Explained, index: int, rate: float | None) -> str:
+def _of_rejected(explained: Explained, index: int) -> str:
     prediction, model = explained.prediction, explained.model
-    if rate is None:
+    if (rate := model.reject_rate) is None:
         why = f"that is more probable ({_share(prediction.probs[index, -1])}) than any class."
     else:
-        n_known = len(model.calibration_scores)
+        n_known = len(model.conformal.scores)
         n_odder = round(prediction.p_value[index] * (n_known + 1)) - 1
         odder_than = f"all but {n_odder:,} of the" if n_odder else "all"
         why = (
             f"it looks odder than {odder_than} {n_known:,} known images that set the threshold, "
             f"and the oddest {100 * rate:.3g}% are rejected."
         )
-    parts = dict(zip(model.network.neck.score_names, explained.parts.mean[index].tolist(), strict=True))
+    parts = dict(zip(model.neck.score_names, explained.parts.mean[index].tolist(), strict=True))
     return " ".join([f"Rejected as unknown: {why}", *([_chief_reason(parts)] if parts else [])])
 
 

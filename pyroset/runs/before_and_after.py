@@ -1,38 +1,33 @@
 """What a refit changed, measured on images that neither model trained on."""
 
 import warnings
-from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import torch
 
-from pyroset.base.batches import Concatenation
 from pyroset.base.errors import PyrosetWarning
 from pyroset.base.messages import note
-from pyroset.base.torch_state import isolated
 from pyroset.data.groups import assign_folds
 from pyroset.data.names import UNKNOWN, counted
 from pyroset.data.samples import NO_SAMPLES, Samples
+from pyroset.data.splits import fair_test
 from pyroset.encoders.features import FeatureStore
-from pyroset.model.fitted import FittedModel
-from pyroset.model.network import Outputs
+from pyroset.model.model import Model
 from pyroset.predictive.metrics import auroc
 from pyroset.predictive.prediction import Prediction
-from pyroset.training.fitting import Fit
+from pyroset.training.fitting import fit_model
 from pyroset.training.setting_up import SetUp
+from pyroset.training.settings import Settings
 
-Refit = Callable[[SetUp], Fit]
 Row = tuple[str, float, float]
 """A measure, and its value before and after."""
 _BATCH_SIZE = 1024
 
 
-def before_and_after(before: FittedModel, after: FittedModel, start: SetUp, refit: Refit) -> dict[str, Any]:
-    """`rows` and `notes`. The models share an encoder, and `after` is from `refit(start)`."""
-    splits, models, seen_before = start.splits, (before, after), before.seen.digests
-    if not len(test := splits.tested.without(seen_before)):
+def before_and_after(before: Model, after: Model, start: SetUp, settings: Settings) -> dict[str, Any]:
+    """`rows` and `notes`. The models share an encoder, and `after` was fitted from `start`."""
+    samples, models, seen_before = start.samples, (before, after), before.seen.fitted_on
+    if not len(test := fair_test(samples).without(seen_before)):
         return {"rows": [], "notes": ["No test image is new to both models, so they are not compared."]}
     known = [_predict(model, start.features, test) for model in models]
     rows = _known_rows(models, known, test.labels)
@@ -40,7 +35,7 @@ def before_and_after(before: FittedModel, after: FittedModel, start: SetUp, refi
     if not np.isin(test.labels, before.classes).all():
         notes.append("Some are of a class that the earlier model lacks, and count as its mistakes.")
 
-    unknown_tests = {name: rest for name, x in splits.unknown_tests.items() if len(rest := x.without(seen_before))}
+    unknown_tests = {name: rest for name, x in samples.unknown_tests.items() if len(rest := x.without(seen_before))}
     for name, images in unknown_tests.items():
         measures = [_separation(x, _predict(m, start.features, images)) for m, x in zip(models, known, strict=True)]
         rows += _unknown_rows(name, *measures)
@@ -48,16 +43,16 @@ def before_and_after(before: FittedModel, after: FittedModel, start: SetUp, refi
         notes.append(f"And on {counted(sum(map(len, unknown_tests.values())), 'unknown test image')}.")
 
     untested = [name for name in after.classes if name not in before.classes and name not in test.labels]
-    new = splits.train[np.isin(splits.train.labels, untested)]
-    halves = _halves(Samples.join([new, NO_SAMPLES if unknown_tests else splits.negatives]).without(seen_before))
+    new = samples.train[np.isin(samples.train.labels, untested)]
+    halves = _halves(Samples.join([new, NO_SAMPLES if unknown_tests else samples.negatives]).without(seen_before))
     if len(both := Samples.join(halves)):
-        rows += _rows_by_halves(before, known[0], halves, test, start, refit)
+        rows += _rows_by_halves(before, known[0], halves, test, start, settings)
         notes.append(
             f"The “new” rows are on only {len(both):,} images that were just labelled. After, each half is measured "
             "by a refit that lacked it. So few give rough figures, and a model's own picks are no fair sample."
         )
     if not unknown_tests and UNKNOWN not in both.labels:
-        if all(forecasts := [model.provenance.get("forecast") for model in models]):
+        if all(forecasts := [model.forecast for model in models]):
             rows += _forecast_rows(*forecasts)
             notes.append("For unknowns, each model's own left-out classes stand in: this is its forecast.")
         else:
@@ -65,16 +60,12 @@ def before_and_after(before: FittedModel, after: FittedModel, start: SetUp, refi
     return {"rows": rows, "notes": notes}
 
 
-def _predict(model: FittedModel, features: FeatureStore, images: Samples) -> Prediction:
-    network, outputs = model.network, Concatenation[Outputs](len(images))
-    encode = network.features if network.neck.reads_patch_score else features.exact
-    with isolated(model.encoder.device), torch.no_grad():
-        for batch in images.batches(_BATCH_SIZE):
-            outputs.append(network.outputs(encode(batch)), len(batch))
-        return model.decide(outputs.joined(), model.reject_rate)
+def _predict(model: Model, features: FeatureStore, images: Samples) -> Prediction:
+    encode = model.neck_inputs if model.neck.reads_patch_score else features.exact
+    return Prediction.join([model.predict_features(encode(batch)) for batch in images.batches(_BATCH_SIZE)])
 
 
-def _known_rows(models: tuple[FittedModel, ...], predictions: list[Prediction], truth: np.ndarray) -> list[Row]:
+def _known_rows(models: tuple[Model, ...], predictions: list[Prediction], truth: np.ndarray) -> list[Row]:
     before, after = (
         {
             "accuracy": x.label == truth,
@@ -104,16 +95,16 @@ def _halves(images: Samples) -> list[Samples]:
 
 
 def _rows_by_halves(
-    before: FittedModel, known_before: Prediction, halves: list[Samples], test: Samples, start: SetUp, refit: Refit
+    before: Model, known_before: Prediction, halves: list[Samples], test: Samples, start: SetUp, settings: Settings
 ) -> list[Row]:
     """The refit learnt from all these negatives and images of new classes, so two more refits stand in for it."""
-    splits, features, separations, is_right = start.splits, start.features, [], []
+    samples, features, separations, is_right = start.samples, start.features, [], []
     negatives = [half[half.labels == UNKNOWN] for half in halves]
     for number, (half, unknown) in enumerate(zip(halves, negatives, strict=True), 1):
         note(f"measuring on the new labels, by a refit that lacks half of them: {number} of 2")
-        lacking = {name: getattr(splits, name).without(half.digests) for name in ("train", "negatives")}
+        lacking = samples[~(samples.is_in("train", "negatives") & samples.is_among(half.digests))]
         with warnings.catch_warnings(action="ignore", category=PyrosetWarning):  # the refit itself has given them
-            model = refit(SetUp(replace(splits, **lacking), features)).model
+            model = fit_model(SetUp(lacking, features), settings).model
         if len(unknown):
             separations.append(_separation(_predict(model, features, test), _predict(model, features, unknown)))
         if len(of_new_classes := half.without(unknown.digests)):

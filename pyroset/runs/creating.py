@@ -1,109 +1,128 @@
-"""The steps that make a run: from data, or from an earlier run with changed data or more labels."""
+"""The steps that make a run: from data, from an earlier run with changed data or more labels, or by calibrating one."""
 
-from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from pyroset.base.devices import resolve_device
-from pyroset.base.messages import collect_warnings, note
+from pyroset.base.errors import PyrosetError
+from pyroset.base.messages import collect_warnings, note, warn
 from pyroset.base.torch_state import seeded
 from pyroset.data.dataset import clean
-from pyroset.data.location import Location
-from pyroset.data.names import counted, listed
-from pyroset.data.samples import NO_SAMPLES, Samples
-from pyroset.data.splits import PARTS, Splits, check_refit_groups, with_calibration
+from pyroset.data.location import BUILT_IN, Location
+from pyroset.data.names import UNKNOWN, counted, listed
+from pyroset.data.samples import Samples
+from pyroset.data.sources import read_inputs, read_labelled
+from pyroset.data.splits import PARTS, check_refit_groups, with_calibration
 from pyroset.encoders.features import FeatureStore
 from pyroset.labelling.table import read_labels
-from pyroset.model.seen import Seen, require_enough_new
-from pyroset.predictive.conformal import check_rate
+from pyroset.model.calibrating import calibrate
+from pyroset.model.model import Model
+from pyroset.model.storage import load
 from pyroset.runs.before_and_after import before_and_after
-from pyroset.runs.finding import find_field_images, find_splits
-from pyroset.runs.run import Origin, Run, open_model
+from pyroset.runs.finding import find_field, find_samples
+from pyroset.runs.run import Run
 from pyroset.runs.writing import Draft
-from pyroset.training.changed_data import divide_as_before, find_changes
-from pyroset.training.fitting import Fit, fit_model
-from pyroset.training.near_copies import regrouped, with_groups
-from pyroset.training.refitting import add_labels, with_labelled
+from pyroset.training.fitting import fit_model
+from pyroset.training.near_copies import with_groups
+from pyroset.training.refitting import add_labels, describe_changes, divide_as_before, with_labelled
 from pyroset.training.setting_up import CLASSES_NAMED, SetUp, announce_classes, set_up
 from pyroset.training.settings import Settings
 
 
-@dataclass(frozen=True)
-class Job:
-    settings: Settings
-    command: str
-    device: str
-    draft: Draft
-    """Takes the run, for the caller to finish and publish."""
-
-
-def fit_run(job: Job, location: Location) -> Run:
-    device = resolve_device(job.device)
+def write_fit(draft: Draft, location: Location, settings: Settings, device: str, command: str) -> Run:
+    target = resolve_device(device)
     with collect_warnings() as warnings:
-        data = location.load()
-        start = set_up(data, job.settings, device, hold_out_test=True)
-        _announce_images(start.splits)
-        fit = fit_model(start, job.settings)
-        return job.draft.write(fit, start.splits, Origin(job.command, data.name, data.about, location), warnings)
+        start = set_up(location.load(), settings, target, hold_out_test=True)
+        _announce_images(start.samples)
+        fit = fit_model(start, settings)
+        return draft.write(fit, start.audit, location, {"command": command, "warnings": warnings})
 
 
-def refit_run(job: Job, earlier: Run, location: Location | None, labels: Path | None, data_dir: str | None) -> Run:
+def write_refit(
+    draft: Draft,
+    earlier: Run,
+    location: Location | None,
+    labels: Path | None,
+    settings: Settings,
+    device: str,
+    command: str,
+    data_dir: str | None,
+) -> Run:
     """New heads on the earlier run's encoder: for the data now at `location`, with the table `labels`, or both."""
-    before, recipe, seed = open_model(earlier.folder, job.device), job.settings.recipe, job.settings.seed
+    before, recipe = load(earlier.folder, device=device), settings.recipe
     features = FeatureStore(before.encoder)
-    origin = replace(earlier.origin(data_dir), command=job.command)
-    with collect_warnings() as warnings, seeded(seed, features.encoder.device):
-        field = find_field_images(earlier) if "field" in earlier.record else NO_SAMPLES
-        if location is None:
-            splits = find_splits(earlier, data_dir)
-        else:
-            splits, origin = _follow_data(earlier, origin, location, job.settings, features)
+    with collect_warnings() as warnings, seeded(settings.seed, features.encoder.device):
+        field = find_field(earlier)
+        samples = _follow_data(earlier, location, settings, features) if location else find_samples(earlier, data_dir)
         if labels:
-            own = Samples.join([origin.labelled, splits.with_labels()])
-            splits, labelled = add_labels(
-                splits, origin.labelled, read_labels(labels, splits.classes, splits.scale, own)
+            own = samples[~samples.is_in("unlabeled")]
+            samples = add_labels(samples, read_labels(labels, samples.classes, samples.scale, own))
+            samples = with_groups(samples, features) if recipe.finds_near_copies else samples
+        samples = check_refit_groups(samples, may_ignore_groups="may_ignore_groups" in earlier.record)
+        announce_classes(samples.classes)
+        samples = samples if recipe.can_cross_fit else with_calibration(samples, settings.seed)
+        _announce_images(samples)
+        if len(field) and (added := [x for x in samples.classes if x not in before.classes and x not in field.labels]):
+            warn(
+                f"the reject rate does not cover {listed(added)}: the threshold rests on images from the field that "
+                "were taken without them; calibrate the new run on images of every class"
             )
-            origin = replace(origin, labelled=labelled)
-        if recipe.finds_near_copies and labels:
-            splits = regrouped(splits, features)
-        splits = check_refit_groups(splits, may_ignore_groups=earlier.record["format"] < 3)
-        announce_classes(splits.classes)
-        if not recipe.can_cross_fit:
-            splits = with_calibration(splits, seed)
-        _announce_images(splits)
-        fit = _refit(job.settings, field, start := SetUp(splits, features))
-    more = {"before_and_after": before_and_after(before, fit.model, start, partial(_refit, job.settings, field))}
+        fit = fit_model(start := SetUp(samples.with_parts(field=field), features), settings)
+    compared = before_and_after(before, fit.model, start, settings)
+    record = {"command": command, "warnings": warnings, "before_and_after": compared}
     if len(field):
-        more["field"] = earlier.record["field"] | {"warnings": []}
-    return job.draft.write(fit, splits, origin, warnings, **more)
+        record["field"] = earlier.record["field"] | {"warnings": []}
+    return draft.write(fit, start.audit, location or earlier.location(data_dir), record)
 
 
-def _refit(settings: Settings, field: Samples, start: SetUp) -> Fit:
-    """Any `field` images set the threshold again, and the reject rate is then theirs to honour."""
-    if not len(field):
-        return fit_model(start, settings)
-    assert settings.reject_rate is not None
-    require_enough_new(n_new := len(field.without(Seen.of(start.splits).trained)), len(field))
-    check_rate(settings.reject_rate, n_new)
-    note(f"the threshold is set on the run's {counted(n_new, 'image')} from the field")
-    return fit_model(start, replace(settings, reject_rate=None)).calibrated_on(field, settings.reject_rate)
+def write_calibration(
+    draft: Draft, earlier: Run, model: Model, location: Location, rate: float | None, command: str, *, labels: bool
+) -> Run:
+    """`model` is the earlier run's."""
+    with collect_warnings() as warnings:
+        model, field = calibrate(model, field_images(model, location, labels=labels), rate)
+        if n_tested := int(field.is_among(earlier.samples.part("test").digests).sum()):
+            warn(f"{n_tested:,} of these are the run's test images, so its test no longer checks the reject rate")
+    record = {"field": {"command": command, "data": location.data, "warnings": warnings}}
+    return draft.write_calibrated(earlier, model, field, record)
 
 
-def _follow_data(
-    earlier: Run, origin: Origin, location: Location, settings: Settings, features: FeatureStore
-) -> tuple[Splits, Origin]:
-    data, memory = clean(location.load(), earlier.input_scale), earlier.memory()
-    for line in find_changes(memory, data, origin.labelled).describe() or ["the images and labels are the same"]:
+def field_images(model: Model, location: Location, *, labels: bool) -> Samples:
+    """Of every split. Without `labels`, every image is known."""
+    if location.data in BUILT_IN:
+        images = location.load().part("test")
+    elif labels:
+        depth = location.as_deep_as(model.classes).class_depth
+        images = read_labelled(location.data, depth, location.label_column)
+    else:
+        images = read_inputs([location.data])
+    others = set(images.labels.tolist()) - {"", UNKNOWN}
+    if not labels:
+        images = images.labelled("")
+    elif others and others.isdisjoint(model.classes):
+        if len(others) > 1 or not others <= {*Path(location.data).with_suffix("").parts}:  # as in 'field/*.jpg'
+            raise PyrosetError(
+                f"no label in {location.data} is one of the model's classes ({listed(sorted(others))}); give the "
+                "folder of known images alone, or --no-labels if every image is known"
+            )
+        images = images.labelled(np.where(images.labels == UNKNOWN, UNKNOWN, ""))
+    note(f"calibrating on {counted(len(images), 'image')}")
+    return images
+
+
+def _follow_data(earlier: Run, location: Location, settings: Settings, features: FeatureStore) -> Samples:
+    data, saved = clean(location.load(), earlier.samples.scale), earlier.samples
+    for line in describe_changes(saved, data) or ["the images and labels are the same"]:
         note(f"since {earlier.folder}: {line}")
-    if settings.recipe.finds_near_copies:
-        data = with_groups(data, features)
-    splits = with_labelled(divide_as_before(data, memory, settings.seed), origin.labelled)
-    before, after = earlier.record["classes"], splits.classes
+    data = with_groups(data, features) if settings.recipe.finds_near_copies else data
+    samples = with_labelled(divide_as_before(data, saved, settings.seed), saved[saved.is_picked])
+    before, after = earlier.record["classes"], samples.classes
     for change, names, others in (("new", after, before), ("gone", before, after)):
         if changed := [name for name in names if name not in others]:
             note(f"classes that are {change}: {listed(changed, CLASSES_NAMED)}")
-    return splits, replace(origin, name=data.name, about=data.about, location=location)
+    return samples
 
 
-def _announce_images(splits: Splits) -> None:
-    note("images: " + ", ".join(f"{count:,} {name}" for name in PARTS if (count := len(getattr(splits, name)))))
+def _announce_images(samples: Samples) -> None:
+    note("images: " + ", ".join(f"{len(rows):,} {name}" for name, rows in samples.part(*PARTS).parts().items()))

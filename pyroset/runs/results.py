@@ -1,63 +1,65 @@
 """What a run keeps of its test images, so that reports and diagnostics need neither the data nor a refit."""
 
-from dataclasses import dataclass, field, fields, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 import torch
 
-from pyroset.base.batches import Concatenation
 from pyroset.base.messages import progress
 from pyroset.base.torch_state import isolated
 from pyroset.data import thumbnails
 from pyroset.data.samples import Samples
-from pyroset.data.splits import Splits, class_indices
-from pyroset.encoders.base import Encoder
-from pyroset.model.fitted import FittedModel
-from pyroset.model.network import Outputs
-from pyroset.predictive import metrics
-from pyroset.predictive.decision import VERDICTS
+from pyroset.data.splits import class_indices, fair_test
+from pyroset.model.model import Model
+from pyroset.predictive.calibration import VERDICTS, Calibration
+from pyroset.predictive.metrics import evaluate
 from pyroset.predictive.prediction import Prediction
 from pyroset.training.fitting import Fit
 from pyroset.training.recipes import TrainingData
 
-_PER_VERDICT, _MISSES, _PROBES = 8, 10, 400
+_PER_VERDICT, _MISSES, _PROBES, _BATCH_SIZE = 8, 10, 400, 1024
 _INSPECTED_SIDE = 192  # of a thumbnail in which a small flaw must show
+_none = partial(np.zeros, (0, 0, 0))
 
 
 @dataclass(frozen=True, eq=False)
 class Results:
-    """One test set. The arrays that start with `example` hold a few of its images, grey or colour."""
+    """A model's prediction on one set of test images, beside the truth. A run's also keep a few of the images."""
 
     prediction: Prediction
-    point: Prediction
-    """The same fit run once with its mean or MAP weights: the paper's "no MC dropout"."""
     truth: np.ndarray
     """[N] Class indices; -1 in an unknown set."""
-    novelty_scores: np.ndarray
-    """[N, S] Standardised. S is 0 under the paper's recipe."""
-    example_indices: np.ndarray
-    example_names: np.ndarray
-    example_pixels: np.ndarray
-    """[n, H, W, C]; n is 0 for ready-made features."""
-    example_reconstructions: np.ndarray
-    """As `example_pixels`; n is 0 unless the encoder can reconstruct."""
-    probe_features: np.ndarray
-    """[n, D] The encoder's output for evenly spaced images, for diagnostics."""
-    example_distances: np.ndarray = field(default_factory=lambda: np.zeros((0, 0, 0), np.float32))
-    """[n, h, w] From the patch bank, which the model's heat scale makes heat maps of; n is 0 without one."""
+    point: Any = None
+    """The `Prediction` of the same fit run once with its mean or MAP weights: the paper's "no MC dropout"."""
     labels: np.ndarray = field(default_factory=lambda: np.zeros(0, str))
-    """[N] As the data gives them, such as each unknown image's kind of flaw. N is 0 in format 1."""
+    """[N or 0] As the data gives them, such as each unknown image's kind of flaw."""
+    probe_features: np.ndarray = field(default_factory=_none)
+    """[n, D] The encoder's output for evenly spaced images, for diagnostics."""
+    example_indices: np.ndarray = field(default_factory=_none)
+    example_names: np.ndarray = field(default_factory=_none)
+    example_pixels: np.ndarray = field(default_factory=_none)
+    """[n, H, W, C], grey or colour; n is 0 for ready-made features."""
+    example_reconstructions: np.ndarray = field(default_factory=_none)
+    """As `example_pixels`; n is 0 unless the encoder can reconstruct."""
+    example_distances: np.ndarray = field(default_factory=_none)
+    """[n, h, w] From the patch bank, which the model's heat scale makes heat maps of; n is 0 without one."""
 
-    def decided_by(self, model: FittedModel) -> Self:
+    @property
+    def novelty_scores(self) -> np.ndarray:
+        return self.prediction.novelty_scores
+
+    def decided_by(self, model: Model) -> Self:
         """With the threshold of a model that was calibrated anew. The single pass, which is not saved, shares it."""
-        return replace(self, prediction=model.decide_again(self.prediction), point=model.decide_again(self.point))
+        prediction, point = (x.decided_by(model.conformal, model.classes) for x in (self.prediction, self.point))
+        return replace(self, prediction=prediction, point=point)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
-        arrays = {x.name: getattr(self, x.name) for x in fields(self)}
+        arrays = dict(vars(self))
         for name in ("prediction", "point"):
-            prediction = arrays.pop(name)
-            arrays |= {f"{name}.{x.name}": getattr(prediction, x.name) for x in fields(Prediction)}
+            arrays |= {f"{name}.{key}": x for key, x in arrays.pop(name).arrays().items()}
         return arrays
 
     @classmethod
@@ -68,6 +70,34 @@ class Results:
             saved = {key.removeprefix(f"{name}."): x for key, x in arrays.items() if key.startswith(f"{name}.")}
             values[name] = Prediction(**saved)
         return cls(**values)
+
+
+def measure(
+    model: Model, known: Results, unknown: dict[str, Results], seen_kinds: Sequence[str], left_out: int
+) -> dict[str, Any]:
+    """What metrics.json holds. `left_out` counts the images that no figure does, since the model had seen them."""
+
+    def share(rule: Calibration, results: Results) -> float | None:
+        return float(rule.rejects(results.prediction.p_value).mean()) if len(results.truth) else None
+
+    by_rate = [
+        {
+            "reject_rate": rate,
+            "knowns_rejected": share(rule, known),
+            "caught": {k: share(rule, x) for k, x in unknown.items()},
+        }
+        for rate, rule in model.conformal.at_each().items()
+    ]
+    measures = evaluate(
+        known.prediction, known.truth, {name: x.prediction for name, x in unknown.items()}, tuple(seen_kinds)
+    )
+    return {
+        "reject_rate": model.reject_rate,
+        **measures,
+        "by_rate": by_rate,
+        "left_out": left_out,
+        "forecast": model.forecast,
+    }
 
 
 def confident_misses(results: Results) -> np.ndarray:
@@ -89,47 +119,34 @@ def evenly_spaced_probes(n_images: int) -> np.ndarray:
     return spaced(np.arange(n_images), _PROBES)
 
 
-def score_test_sets(fit: Fit, splits: Splits) -> tuple[Results, dict[str, Results]]:
+def score_test_sets(fit: Fit) -> tuple[Results, dict[str, Results]]:
     """The known test images, and each unknown set."""
     with isolated(fit.model.encoder.device), torch.no_grad():
-        models = fit.model, fit.point_model()
-        known = _score(*models, fit.data, test := splits.tested, class_indices(test.labels, splits.classes))
-        return known, {
-            name: _score(*models, fit.data, x, np.full(len(x), -1)) for name, x in splits.unknown_tests.items()
-        }
+        score, test = partial(_score, fit.model, fit.point_model(), fit.data), fair_test(fit.samples)
+        known = score(test, class_indices(test.labels, fit.model.classes))
+        return known, {name: score(x, np.full(len(x), -1)) for name, x in fit.samples.unknown_tests.items()}
 
 
-def _score(
-    model: FittedModel, point_model: FittedModel, data: TrainingData, images: Samples, truth: np.ndarray
-) -> Results:
-    encoder = model.encoder
-    drawn, single = Concatenation[Outputs](len(images)), Concatenation[Outputs](len(images))
-    probed, probes = evenly_spaced_probes(len(images)), []
-    for batch in progress(list(images.batches(1024)), "testing"):
-        features, places = data.exact(batch), probed - len(drawn)
-        probes.append(features[places[(places >= 0) & (places < len(batch))]].cpu())
-        drawn.append(model.network.outputs(features), len(batch))
-        single.append(point_model.network.outputs(features), len(batch))
-    prediction = model.decide(drawn.joined(), model.reject_rate)
-    examples = _pick_examples(prediction, is_unknown_set=truth[0] < 0)
-    pixels, reconstructions = _pictures(encoder, images[examples])
-    return Results(
-        prediction=prediction,
-        point=point_model.decide(single.joined(), model.reject_rate),
-        truth=truth,
-        labels=images.labels,
-        novelty_scores=drawn.joined().novelty_scores.cpu().numpy(),
-        example_indices=examples,
-        example_names=np.array(images[examples].names(), str),
-        example_pixels=thumbnails.shrunk(
-            pixels, _INSPECTED_SIDE if model.network.neck.reads_patch_score else thumbnails.SIDE
-        ),
-        example_reconstructions=thumbnails.shrunk(reconstructions),
-        probe_features=torch.cat(probes).numpy(),
-        example_distances=data.patches.distances(images[examples]).cpu().numpy()
-        if data.patches
-        else np.zeros((0, 0, 0)),
-    )
+def _score(model: Model, point_model: Model, data: TrainingData, images: Samples, truth: np.ndarray) -> Results:
+    drawn, single, probes, probed = [], [], [], evenly_spaced_probes(len(images))
+    for number, batch in enumerate(progress(list(images.batches(_BATCH_SIZE)), "testing")):
+        features = data.exact(batch)
+        probes.append(features[probed[probed // _BATCH_SIZE == number] % _BATCH_SIZE].cpu())
+        drawn.append(model.predict_features(features))
+        single.append(point_model.predict_features(features))
+    prediction, encoder = Prediction.join(drawn), model.encoder
+    examples = images[indices := _pick_examples(prediction, is_unknown_set=truth[0] < 0)]
+    kept = {"example_indices": indices, "example_names": np.array(examples.names(), str)}
+    if encoder.frame is not None:
+        side = _INSPECTED_SIDE if model.neck.reads_patch_score else thumbnails.SIDE
+        kept["example_pixels"] = thumbnails.shrunk(pixels := examples.read(encoder.frame), side)
+    if encoder.can_reconstruct:
+        kept["example_reconstructions"] = thumbnails.shrunk(
+            encoder.reconstruct(encoder.on_device(pixels)).cpu().numpy()
+        )
+    if data.patches:
+        kept["example_distances"] = data.patches.distances(examples).cpu().numpy()
+    return Results(prediction, truth, Prediction.join(single), images.labels, torch.cat(probes).numpy(), **kept)
 
 
 def _pick_examples(prediction: Prediction, is_unknown_set: bool) -> np.ndarray:
@@ -138,23 +155,3 @@ def _pick_examples(prediction: Prediction, is_unknown_set: bool) -> np.ndarray:
     if is_unknown_set:
         picks.append(_confident_misses(prediction, np.arange(len(prediction))))
     return np.unique(np.concatenate(picks))
-
-
-def _pictures(encoder: Encoder, images: Samples) -> tuple[np.ndarray, np.ndarray]:
-    """The images as the encoder sees them, and its reconstructions. Either is empty if there is no such thing."""
-    pixels = reconstructions = np.zeros((0, 1, 1, 1), np.uint8)
-    if encoder.frame is not None:
-        pixels = images.read(encoder.frame)
-    if encoder.can_reconstruct:
-        reconstructions = encoder.reconstruct(encoder.on_device(pixels)).cpu().numpy()
-    return pixels, reconstructions
-
-
-def summarise(known: Results, unknown: dict[str, Results], seen_kinds: tuple[str, ...]) -> dict[str, Any]:
-    """`metrics.evaluate` of the draws, and under "point", of the single pass."""
-
-    def of(which: str) -> dict[str, Any]:
-        others = {name: getattr(results, which) for name, results in unknown.items()}
-        return metrics.evaluate(getattr(known, which), known.truth, others, seen_kinds)
-
-    return of("prediction") | {"point": of("point")}

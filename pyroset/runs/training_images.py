@@ -11,9 +11,8 @@ from torch import Tensor
 from pyroset.base.batches import in_batches
 from pyroset.base.torch_state import seeded
 from pyroset.data.groups import evenly_by_class
-from pyroset.data.samples import Samples
 from pyroset.data.thumbnails import as_file, shrunk
-from pyroset.model.spaces import principal_axes
+from pyroset.model.scores.features import principal_axes
 from pyroset.training.recipes import TrainingData
 
 _MAX_IMAGES, _AXES, _AXES_FROM, _BATCH_SIZE = 5000, 128, 1024, 256
@@ -32,8 +31,8 @@ class TrainingImages:
     directions: np.ndarray
 
     @classmethod
-    def of(cls, data: TrainingData, known: Samples) -> Self:
-        images, frame = evenly_by_class(known)[:_MAX_IMAGES], data.encoder.frame
+    def of(cls, data: TrainingData) -> Self:
+        images, frame = evenly_by_class(data.samples.train)[:_MAX_IMAGES], data.encoder.frame
         with seeded(0, data.encoder.device), torch.no_grad():
             points = in_batches(data.neck.class_inputs, data.features.for_training(images), _BATCH_SIZE).float().cpu()
             axes = principal_axes(points[:_AXES_FROM] - (centre := points.mean(0)), _AXES)

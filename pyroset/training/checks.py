@@ -6,14 +6,12 @@ from typing import Any, Self
 import numpy as np
 from torch import Tensor
 
-from pyroset.base.batches import in_batches
 from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import warn
 from pyroset.guides import Guide
 from pyroset.guides.base import FitInfo
 from pyroset.guides.chains import describe_chains, why_not_mixed
-from pyroset.predictive.decision import unknown_score
-from pyroset.predictive.marginal import Marginal, marginalise
+from pyroset.predictive.decision import marginal_of, unknown_score
 from pyroset.predictive.metrics import auroc, probability_scores
 from pyroset.predictive.posterior import Posterior
 
@@ -85,10 +83,7 @@ def lengthening_advice(head: str, guide: type[Guide]) -> str:
 def warn_if_too_wide(
     head: str, guide: Guide, posterior: Posterior, point: Posterior, inputs: Tensor, labels: np.ndarray
 ) -> None:
-    def marginal(candidate: Posterior) -> Marginal:
-        return in_batches(lambda batch: marginalise(candidate, batch.float()), inputs, 128).in_float64()
-
-    drawn, single = marginal(posterior), marginal(point)
+    drawn, single = marginal_of(posterior, inputs), marginal_of(point, inputs)
     if head == "class_head":
         check = WidthCheck.of_class_head(drawn.probs.numpy(), single.probs.numpy(), labels)
     else:

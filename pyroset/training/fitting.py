@@ -2,28 +2,26 @@
 
 import time
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any
 
 import numpy as np
 import torch
 
 from pyroset.base.errors import PyrosetError
-from pyroset.base.messages import warn
+from pyroset.base.messages import note, warn
 from pyroset.base.provenance import versions
 from pyroset.base.torch_state import seeded
 from pyroset.data.names import counted, listed
 from pyroset.data.samples import NO_SAMPLES, Samples
-from pyroset.data.splits import FITTED_PARTS, Splits, class_indices
+from pyroset.data.splits import class_indices, count_calibrating, fair_calibration, summary
 from pyroset.guides import Guide
 from pyroset.guides.base import FitInfo
 from pyroset.guides.pyro_state import isolated_pyro
-from pyroset.labelling.audit import Audit
-from pyroset.model import calibration
-from pyroset.model.fitted import FittedModel
-from pyroset.model.network import Network
-from pyroset.model.seen import Seen
-from pyroset.predictive.conformal import check_rate, images_needed
-from pyroset.predictive.label_sets import LabelCalibration
+from pyroset.model.calibrating import CROSS_FITTED, EXACT, calibrate, describe, warn_of_strays
+from pyroset.model.model import Model
+from pyroset.model.seen import Seen, require_enough_new
+from pyroset.predictive.calibration import Calibration, check_rate, choose_rate, images_needed
+from pyroset.predictive.decision import marginal_of, unknown_score
 from pyroset.predictive.posterior import Posterior
 from pyroset.training.checks import check_chains, warn_if_too_wide
 from pyroset.training.forecast import forecast
@@ -38,53 +36,53 @@ _MAX_CHECKED, _MISTAKES_NAMED = 2500, 30
 class Fit:
     """A model, and what fitting it showed. `infos` and `seconds` are under "class_head" and "set_head"."""
 
-    model: FittedModel
+    model: Model
+    samples: Samples
     data: TrainingData
     infos: dict[str, FitInfo]
     seconds: dict[str, float]
-    audit: Audit | None = None
-    """If the recipe asked for one."""
-    field: Samples = NO_SAMPLES
-    """Images from the field that the model was then calibrated on."""
 
-    def point_model(self) -> FittedModel:
+    def point_model(self) -> Model:
         """The same fit with its mean or MAP weights in place of the draws, calibrated anew but for the field."""
-        heads = self.infos["class_head"].point, self.infos["set_head"].point
-        network = self.model.network.with_heads(*heads)
-        if len(self.field):
-            return replace(self.model, network=network)
-        scores = network.unknown_scores(self.data.calibration.inputs)
-        return replace(self.model, network=network, calibration_scores=scores.sort().values)
-
-    def calibrated_on(self, field: Samples, reject_rate: float | None) -> Self:
-        field = self.model.known_among(field)
-        return replace(self, model=self.model.calibrated_on(field, reject_rate), field=field)
+        model = replace(self.model, **{name: info.point for name, info in self.infos.items()})  # type: ignore[arg-type]
+        if self.samples.is_in("field").any():
+            return model
+        scores = unknown_score(marginal_of(model.set_head, self.data.calibration[1]))
+        return replace(model, conformal=Calibration.of(scores, model.reject_rate))
 
 
 def fit_model(start: SetUp, settings: Settings) -> Fit:
-    fit = fit_heads(prepare_training_data(start, settings), start.splits, settings)
-    return replace(fit, audit=start.audit) if settings.recipe.sets_mistakes_aside else fit
+    """Any images from the field set the threshold in the end, and the reject rate is then theirs to honour."""
+    if not len(field := start.samples.part("field")):
+        return fit_heads(prepare_training_data(start, settings), start.samples, settings)
+    assert settings.reject_rate is not None
+    require_enough_new(n_new := len(field.without(Seen.of(start.samples, None).trained)), len(field))
+    check_rate(settings.reject_rate, n_new)
+    note(f"the threshold is set on the run's {counted(n_new, 'image')} from the field")
+    at_home = replace(settings, reject_rate=None)
+    fit = fit_heads(prepare_training_data(start, at_home), start.samples, at_home)
+    model, field = calibrate(fit.model, field, settings.reject_rate)
+    return replace(fit, model=model, samples=fit.samples.with_parts(field=field))
 
 
 def prepare_training_data(start: SetUp, settings: Settings) -> TrainingData:
     """All the work that guides share."""
-    settings.recipe.check_negatives(start.splits.negatives)
+    samples, recipe = start.samples.with_parts(calibration=fair_calibration(start.samples)), settings.recipe
+    recipe.check_negatives(samples.negatives)
     if settings.reject_rate is not None:
-        check_rate(settings.reject_rate, start.splits.n_calibrating)
-    mistakes = _mistakes(start, settings.reject_rate) if settings.recipe.sets_mistakes_aside else NO_SAMPLES
-    splits = replace(start.splits, calibration=start.splits.calibrating)
-    trusted = {name: getattr(splits, name).without(mistakes.digests) for name in FITTED_PARTS}
-    data = settings.recipe.prepare(start.features, replace(splits, **trusted), settings.seed)
+        check_rate(settings.reject_rate, count_calibrating(samples))
+    mistakes = _mistakes(start, settings.reject_rate) if recipe.sets_mistakes_aside else NO_SAMPLES
+    data = recipe.prepare(start.features, samples.without(mistakes.digests), settings.seed)
     losses = {"encoder": start.encoder_losses} if start.encoder_losses else {}
-    return replace(data, losses=losses | data.losses, set_aside=mistakes)
+    return replace(data, losses=losses | data.losses, n_set_aside=len(mistakes))
 
 
 def _mistakes(start: SetUp, rate: float | None) -> Samples:
     """Strays and wrong labels, which would set the threshold. Enough images stay for a rate that was asked for."""
-    splits = start.splits
-    to_spare = max(0, splits.n_calibrating - (images_needed(rate) if rate else 1))
-    known = splits.fitted_on
-    if len(mistakes := known[np.isin(known.digests, start.audit.sure_mistakes(splits)[:to_spare])]):
+    samples = start.samples
+    to_spare = max(0, count_calibrating(samples) - (images_needed(rate) if rate else 1))
+    known = samples.fitted_on
+    if len(mistakes := known[known.is_among(start.audit.sure_mistakes(samples)[:to_spare])]):
         warn(
             f"set aside {counted(len(mistakes), 'image')} whose label looks wrong, so the reject rate is of correctly "
             f"labelled images: {listed(mistakes.names(), _MISTAKES_NAMED)}; recipe.set_aside=false keeps them"
@@ -109,59 +107,63 @@ def fit_head(guide: Guide, task: HeadTask, draws: int, seed: int) -> tuple[Poste
     return posterior.to(device), replace(info, point=info.point.to(device))
 
 
-def fit_heads(data: TrainingData, splits: Splits, settings: Settings) -> Fit:
-    heads, infos, seconds, chains = {}, {}, {}, {}
+def fit_heads(data: TrainingData, samples: Samples, settings: Settings) -> Fit:
+    heads, infos, seconds = {}, {}, {}
     with seeded(settings.seed, data.encoder.device):
         for name, guide in settings.guides.items():
             started = time.perf_counter()
             heads[name], infos[name] = fit_head(guide, data.tasks[name], settings.draws, head_seed(settings.seed, name))
             seconds[name] = time.perf_counter() - started
-        network = Network(data.encoder, data.neck, **heads, patch_bank=data.patches.bank if data.patches else None)
-        model = _calibrate(network, data, splits, settings)
+        conformal, described = _calibrate(heads["class_head"], heads["set_head"], data, settings)
+        provenance: dict[str, Any] = {
+            "settings": settings.to_json(),
+            "versions": versions(),
+            "data": summary(samples),
+            "calibration": described,
+            "set_aside": data.n_set_aside,
+            "forecast": forecast(data, settings.set_guide, conformal.reject_rate),
+            "facts": {name: info.facts for name, info in infos.items()},
+            "chains": {},
+        }
         for name, guide in settings.guides.items():
-            inputs, labels = _examples_to_check(name, data, splits)
+            inputs, labels = _examples_to_check(name, data, samples)
             if labels.any():  # a set head may have no negative at all
                 warn_if_too_wide(name, guide, heads[name], infos[name].point, inputs, labels)
-            if described := check_chains(name, guide, infos[name]):
-                chains[name] = described
-    learnt = {"facts": {name: info.facts for name, info in infos.items()}, "chains": chains}
-    return Fit(replace(model, provenance=model.provenance | learnt), data, infos, seconds)
+            if chains := check_chains(name, guide, infos[name]):
+                provenance["chains"][name] = chains
+    parts = data.encoder, data.neck, heads["class_head"], heads["set_head"], conformal
+    bank = data.patches.bank if data.patches else None
+    model = Model(
+        *parts, samples.classes, samples.scale, provenance, Seen.of(samples, data.encoder), bank, data.heat_scale
+    )
+    return Fit(model, samples, data, infos, seconds)
 
 
-def _calibrate(network: Network, data: TrainingData, splits: Splits, settings: Settings) -> FittedModel:
-    inputs, images, class_inputs, class_support = data.calibration
-    if not (scores := network.unknown_scores(inputs)).isfinite().all():
+def _calibrate(
+    class_head: Posterior, set_head: Posterior, data: TrainingData, settings: Settings
+) -> tuple[Calibration, dict[str, Any]]:
+    """And its description."""
+    (images, inputs, support), classes, is_held_out = data.calibration, data.samples.classes, not data.out_of_fold
+    if not (scores := unknown_score(marginal_of(set_head, inputs))).isfinite().all():
         raise PyrosetError("the fitted model's output is not finite; lower guide.learning_rate")
-    rate = None
-    if settings.reject_rate is not None or settings.recipe.has_reject_rate:
-        rate = calibration.choose_rate(settings.reject_rate, len(images))
+    has_rate = settings.reject_rate is not None or settings.recipe.has_reject_rate
+    conformal = Calibration.of(scores, choose_rate(settings.reject_rate, len(images)) if has_rate else None)
     if settings.recipe.warns_of_strays:
-        calibration.warn_of_strays(scores, images, rate)
-    truth = torch.from_numpy(class_indices(images.labels, splits.classes))
-    if class_support is None:
-        assert class_inputs is not None
-        method, labels = calibration.EXACT, LabelCalibration.held_out(scores, network.known_probs(class_inputs), truth)
-    else:
-        support = class_support.gather(1, truth[:, None])[:, 0]
-        method, labels = calibration.CROSS_FITTED, LabelCalibration.cross_fitted(scores, support)
-    provenance = {
-        "settings": settings.to_json(),
-        "versions": versions(),
-        "data": splits.summary(),
-        "calibration": calibration.describe(scores, images, splits.classes, rate, method),
-        "set_aside": len(data.set_aside),
-        "forecast": forecast(data, settings.set_guide, rate),
-    }
-    scores, seen = scores.sort().values, Seen.of(splits)
-    return FittedModel(network, splits.classes, scores, rate, splits.scale, provenance, data.heat_scale, labels, seen)
+        warn_of_strays(conformal, scores, images)
+    support, truth = (
+        marginal_of(class_head, support).probs if is_held_out else support,
+        class_indices(images.labels, classes),
+    )
+    conformal = conformal.with_labels(scores, support, torch.from_numpy(truth), is_of_class_head=is_held_out)
+    return conformal, describe(conformal, scores, images, classes, EXACT if is_held_out else CROSS_FITTED)
 
 
-def _examples_to_check(head: str, data: TrainingData, splits: Splits) -> tuple[torch.Tensor, np.ndarray]:
+def _examples_to_check(head: str, data: TrainingData, samples: Samples) -> tuple[torch.Tensor, np.ndarray]:
     """Inputs and labels: the head's own, but for a class head, any tuning images."""
     if head == "class_head":
-        images = splits.tuning if len(splits.tuning) else splits.train
+        images = samples.part("tuning") or samples.train
         images = images[:: 1 + len(images) // _MAX_CHECKED]
-        return data.neck.class_inputs(data.features.for_training(images)), class_indices(images.labels, splits.classes)
+        return data.neck.class_inputs(data.features.for_training(images)), class_indices(images.labels, samples.classes)
     labels = data.set_task.labels
     by_label = ((labels == label).nonzero()[:, 0] for label in (0, 1))
     indices = torch.cat([x[:: 1 + len(x) // _MAX_CHECKED] for x in by_label])

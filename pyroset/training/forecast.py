@@ -11,7 +11,7 @@ from pyroset.guides import Guide
 from pyroset.guides.last_layer import LastLayer
 from pyroset.guides.pyro_state import isolated_pyro
 from pyroset.guides.score_head import ScoreHead
-from pyroset.predictive.conformal import RATES, least_rate, p_values
+from pyroset.predictive.calibration import RATES, Calibration, least_rate
 from pyroset.predictive.metrics import auroc
 from pyroset.predictive.posterior import Posterior
 from pyroset.training.recipes import HeadTask, TrainingData
@@ -20,7 +20,7 @@ from pyroset.training.recipes.set_task import set_head_task
 _MIN_LEFT_OUT = 3  # images: a class that was added by labelling may have one
 
 
-def forecast(data: TrainingData, guide: Guide, reject_rate: float | None) -> dict[str, Any] | None:
+def forecast(data: TrainingData, guide: Guide, rate: float | None) -> dict[str, Any] | None:
     """Each set of left-out classes is scored by the mode of a set head that learnt from the other sets alone.
 
     docs/formats.md describes the result. None if no classes could be left out.
@@ -36,16 +36,15 @@ def forecast(data: TrainingData, guide: Guide, reject_rate: float | None) -> dic
         known.append(mode(tested.known.to(CPU))[0, :, 1].double())
         left_out.append(mode(tested.left_out.to(CPU))[0, :, 1].double())
     # One rehearsal has too few known images for a threshold of its own.
-    calibration_scores = torch.cat(known).sort().values
     n_known = len(np.unique(np.concatenate([x.known_indices for x in telling])))  # few groups serve several times
-    rates = sorted({x for x in (*RATES, 0.2, reject_rate) if x is not None and x >= least_rate(n_known)})
-
-    def caught(rate: float) -> list[float]:
-        return [(p_values(calibration_scores, x) <= rate).double().mean().item() for x in left_out]
-
+    rates = (x for x in (*RATES, 0.2, rate) if x is not None and x >= least_rate(n_known))
+    caught = {
+        at: _summary([float(rule.is_rejected(x).mean()) for x in left_out])
+        for at, rule in Calibration.of(torch.cat(known)).at_each(rates).items()
+    }
     return {
         "auroc": _summary([auroc(a.numpy(), b.numpy()) for a, b in zip(known, left_out, strict=True)]),
-        "caught": [{"reject_rate": rate} | _summary(caught(rate)) for rate in rates],
+        "caught": [{"reject_rate": at} | shares for at, shares in caught.items()],
         "rehearsals": len(telling),
     }
 

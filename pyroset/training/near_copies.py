@@ -1,9 +1,7 @@
 """Finding a data set's near-copies before it is split, and saying what they would have done to the figures."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
@@ -11,12 +9,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pyroset.base.messages import note
-from pyroset.data.dataset import Dataset
 from pyroset.data.groups import Describe, with_near_copies_grouped
 from pyroset.data.names import counted
 from pyroset.data.pixels import Frame
 from pyroset.data.samples import Samples
-from pyroset.data.splits import FITTED_PARTS, Splits
 from pyroset.encoders.features import FeatureStore
 from pyroset.encoders.framing import TypicalShape
 from pyroset.encoders.scaler import Scaler
@@ -66,23 +62,10 @@ def _detail(images: Samples) -> Tensor:
     return F.normalize((detail / detail.abs().median(1, keepdim=True).values.clamp(min=1e-3)).tanh())
 
 
-def with_groups(data: Dataset, features: FeatureStore | None) -> Dataset:
-    """Clean data, with near-copies grouped across its splits, and among its negatives."""
+def with_groups(samples: Samples, features: FeatureStore | None) -> Samples:
+    """With near-copies grouped across the splits of the known images, and among the negatives."""
+    trained, held_out = ("train", "tuning", "negatives"), ("val", "calibration", "test")
     if features is not None:
-        features.prepare(Samples.join([data.train, data.negatives]), exact=Samples.join([data.val, data.test]))
-    return replace(data, **_grouped_parts(data, ("train", "val", "test", "negatives"), features))
-
-
-def regrouped(splits: Splits, features: FeatureStore) -> Splits:
-    """With the near-copies of images that have joined since the splits were made."""
-    features.prepare(
-        Samples.join([splits.train, splits.tuning, splits.negatives]),
-        exact=Samples.join([splits.calibration, splits.test]),
-    )
-    return replace(splits, **_grouped_parts(splits, (*FITTED_PARTS, "test", "negatives"), features))
-
-
-def _grouped_parts(whole: Dataset | Splits, names: tuple[str, ...], features: FeatureStore | None) -> dict[str, Any]:
-    parts = [getattr(whole, name) for name in names]
-    images, ends = group_near_copies(Samples.join(parts), features), np.cumsum([len(part) for part in parts])
-    return {name: images[end - len(part) : end] for name, part, end in zip(names, parts, ends, strict=True)}
+        features.prepare(samples.part(*trained), exact=samples.part(*held_out))
+    grouped = group_near_copies(samples.part(*trained, *held_out), features)
+    return Samples.join([grouped, samples[~samples.is_in(*trained, *held_out)]])

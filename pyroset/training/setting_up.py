@@ -12,15 +12,16 @@ from torch import nn
 
 from pyroset.base.messages import note
 from pyroset.base.torch_state import seeded
-from pyroset.data.dataset import Dataset, clean
+from pyroset.data.dataset import clean
 from pyroset.data.names import listed
+from pyroset.data.samples import Samples
 from pyroset.data.scale import InputScale
-from pyroset.data.splits import Splits, divide
+from pyroset.data.splits import count_calibrating, divide
 from pyroset.encoders.base import Encoder
 from pyroset.encoders.catalogue import ready_made_encoder, trained_encoder
 from pyroset.encoders.features import FeatureStore
 from pyroset.labelling.audit import Audit
-from pyroset.predictive.conformal import check_rate, images_needed
+from pyroset.predictive.calibration import check_rate, images_needed
 from pyroset.training.near_copies import with_groups
 from pyroset.training.settings import Settings
 
@@ -29,13 +30,13 @@ CLASSES_NAMED = 100
 
 @dataclass(frozen=True, eq=False)
 class SetUp:
-    splits: Splits
+    samples: Samples
     features: FeatureStore
     encoder_losses: list[float] = field(default_factory=list)
 
     @cached_property
     def audit(self) -> Audit:
-        return Audit.of(self.splits, self.features)
+        return Audit.of(self.samples, self.features)
 
 
 def announce_classes(classes: list[str]) -> None:
@@ -44,7 +45,7 @@ def announce_classes(classes: list[str]) -> None:
 
 
 def set_up(
-    data: Dataset,
+    data: Samples,
     settings: Settings,
     device: torch.device,
     *,
@@ -63,21 +64,21 @@ def set_up(
     hold_out = recipe.hold_out(data, encoder_learns_labels=settings.encoder.learns_labels)
     needed = None if rate is None else images_needed(rate)
 
-    def divided(data: Dataset) -> Splits:
-        splits = divide(data, settings.seed, hold_out_test=hold_out_test, hold_out=hold_out, n_needed=needed)
+    def divided(data: Samples) -> Samples:
+        samples = divide(data, settings.seed, hold_out_test=hold_out_test, hold_out=hold_out, n_needed=needed)
         if rate is not None:
-            check_rate(rate, splits.n_calibrating)
-        return splits
+            check_rate(rate, count_calibrating(samples))
+        return samples
 
-    if needed and needed > len(data.train) + len(data.val):
+    if needed and needed > data.is_in("train", "val").sum():
         divided(data)  # which refuses, before anything is downloaded or encoded
     with seeded(settings.seed, device):
         encoder = encoder or ready_made_encoder(settings.encoder, data, settings.seed, device, module)
         features = None if encoder is None else FeatureStore(encoder)
         if recipe.finds_near_copies:
             data = with_groups(data, features)
-        splits = divided(data)
+        samples = divided(data)
     if features is not None:
-        return SetUp(splits, features)
-    encoder, losses = trained_encoder(settings.encoder, splits, settings.seed, device)
-    return SetUp(splits, FeatureStore(encoder), losses)
+        return SetUp(samples, features)
+    encoder, losses = trained_encoder(settings.encoder, samples, settings.seed, device)
+    return SetUp(samples, FeatureStore(encoder), losses)

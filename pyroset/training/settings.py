@@ -9,7 +9,7 @@ from pyroset.base.errors import PyrosetError, require_count
 from pyroset.encoders.catalogue import EncoderSettings
 from pyroset.guides import Guide
 from pyroset.guides.base import GUIDES, as_guide
-from pyroset.predictive.conformal import check_rate
+from pyroset.predictive.calibration import check_rate
 from pyroset.training.recipes import Recipe, as_recipe
 
 MAX_DRAWS = 10_000

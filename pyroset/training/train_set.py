@@ -1,4 +1,4 @@
-"""A training set of standardised features, filled from images that may be transformed on the way."""
+"""A training set of features, filled from images that may be transformed on the way."""
 
 import numpy as np
 import torch
@@ -11,12 +11,14 @@ from pyroset.encoders.scaler import Scaler
 
 
 class TrainSet:
-    """`inputs` [capacity, D] and `labels` [capacity], written once.
+    """`inputs` [capacity, D] and `labels` [capacity], written once, and standardised if there is a `scaler`.
 
     If it may be `compact`, a large one is bfloat16, which halves it and costs training no accuracy.
     """
 
-    def __init__(self, features: FeatureStore, scaler: Scaler, capacity: int, *, compact: bool = True) -> None:
+    def __init__(
+        self, features: FeatureStore, capacity: int, scaler: Scaler | None = None, *, compact: bool = True
+    ) -> None:
         self.features, self.scaler, encoder = features, scaler, features.encoder
         is_large = capacity * encoder.width > 1 << 20 and encoder.device.type != "mps"
         dtype = torch.bfloat16 if compact and is_large else torch.float32
@@ -46,4 +48,8 @@ class TrainSet:
             values if encoder.is_ready_made else encoder.encode(values, bfloat16=self.inputs.dtype == torch.bfloat16)
         )
         place = slice(self._filled, self._filled + len(values))
-        self.inputs[place], self.labels[place], self._filled = self.scaler(features), labels, place.stop
+        self.inputs[place], self.labels[place], self._filled = (
+            self.scaler(features) if self.scaler else features,
+            labels,
+            place.stop,
+        )

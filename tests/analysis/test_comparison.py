@@ -7,16 +7,21 @@ import numpy as np
 import pytest
 import torch
 
-import pyroset
 from pyroset import PyrosetError
-from pyroset.analysis.comparison.baselines import BaselineInputs, baselines
+from pyroset.analysis.comparison.baselines import baselines
 from pyroset.analysis.comparison.plan import entries_for
 from pyroset.analysis.comparison.trial import Trial
+from pyroset.base.devices import CPU
 from pyroset.cli.comparison_tables import comparison_tables
+from pyroset.data.dataset import dataset
 from pyroset.data.inputs import as_samples
 from pyroset.guides import MAP, SGLD
+from pyroset.predictive.metrics import auroc
 from pyroset.report.notebook import Comparison
-from tests.synthetic import bars, blobs
+from pyroset.training.fitting import fit_head, prepare_training_data
+from pyroset.training.setting_up import set_up
+from pyroset.training.settings import Settings
+from tests.synthetic import blobs
 
 QUICK = ["--recipe", "paper", "--encoder", "none", "--draws", 8, "--option", "guide.min_steps=10"]
 RELEASED = Path(__file__).parents[1] / "released/format-2/comparison"
@@ -198,11 +203,14 @@ def test_the_reference_holds_every_guide_against_nuts_and_is_not_sampled_twice(c
     assert scores(folder) == scores(finished)
 
 
-def test_a_distance_is_taken_in_the_embedding_where_the_encoder_was_trained_here(robust_run):
-    model, (images, _) = pyroset.load(robust_run, device="cpu")._model, bars(90, seed=5)
-    network, features = model.network, model.encoder.features(as_samples(images))
-    inputs = BaselineInputs(model.encoder, network.neck, network.class_head, features[:60], torch.arange(60) % 3)
-    embedding = network.neck.embed(network.neck.scaler(features)).embedding
-    scores = {name: fit().score(features[60:]) for name, fit in baselines(inputs).items() if "neighbour" in name}
-    torch.testing.assert_close(scores["nearest neighbour"], 1 - (embedding[60:] @ embedding[:60].T).amax(1))
-    assert not torch.allclose(scores["nearest neighbour, raw features"], scores["nearest neighbour"], atol=1e-3)
+def test_no_baseline_is_below_chance_on_a_class_that_lies_between_the_known_ones(quiet):
+    features, labels = blobs(900, width=40, classes=7)
+    features = features + 20 * np.eye(40, dtype="f4")[labels] * (labels < 6)[:, None] + 1
+    settings, known = Settings.of("map", encoder="none", options=["guide.min_steps=40"]), labels[:600] < 6
+    data = dataset(as_samples(features[:600][known], labels=labels[:600][known]))
+    data = prepare_training_data(set_up(data, settings, CPU, hold_out_test=False), settings)
+    found = baselines(data, fit_head(settings.guide, data.class_task, 2, 0)[0], 0)
+    assert len(found) == 6
+    for name, build in found.items():
+        scores = build()(torch.from_numpy(features[600:])).numpy()
+        assert auroc(scores[labels[600:] < 6], scores[labels[600:] == 6]) > 0.9, name

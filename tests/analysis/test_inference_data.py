@@ -80,7 +80,7 @@ def test_draws_of_the_same_masks_do_not_tie_in_the_log_likelihood():
 
 def test_the_prior_is_the_one_that_the_fit_tuned():
     model = model_of("laplace")
-    precision = model._model.provenance["facts"]["class_head"]["prior_precision"]
+    precision = model.provenance["facts"]["class_head"]["prior_precision"]
     assert precision != pytest.approx(128 / 2**2, rel=0.2)
     assert model.to_arviz(FEATURES, LABELS).prior["weight"].std() == pytest.approx(precision**-0.5, rel=0.03)
 

@@ -1,7 +1,5 @@
 """One code path for every device. The meta device stands in for a GPU: mixing it with the CPU is an error."""
 
-import copy
-
 import numpy as np
 import pyro
 import pytest
@@ -14,7 +12,6 @@ import pyroset
 from pyroset import PyrosetError
 from pyroset.base.devices import mixed_precision, resolve_device, to_device, worker_device
 from pyroset.base.torch_state import seeded
-from pyroset.data.inputs import as_samples
 from pyroset.data.synthesis import SYMMETRIES, Synthesiser
 from pyroset.guides import MeanField, PyroGuide
 from pyroset.guides.base import GUIDES
@@ -22,6 +19,7 @@ from pyroset.guides.dropout import DropoutQ, _mask, frozen_layers
 from pyroset.guides.head import NetworkHead
 from pyroset.guides.meanfield import MeanFieldQ
 from pyroset.guides.variational import PointQ
+from pyroset.predictive.calibration import Calibration
 from pyroset.predictive.decision import decide
 from pyroset.predictive.marginal import marginalise
 from pyroset.training.recipes import HeadTask
@@ -47,30 +45,31 @@ def test_the_check_catches_a_tensor_made_on_the_wrong_device():
 
 @pytest.mark.parametrize("run", ["robust_run", "paper_run"])
 def test_prediction_stays_on_the_device_and_never_waits_for_it(run, request):
-    network = copy.deepcopy(pyroset.load(request.getfixturevalue(run), device="cpu")._model.network).to(META)
-    pixels = network.encoder.on_device(bars(5)[0][..., None])
+    model = pyroset.load(request.getfixturevalue(run), device="cpu")
+    model.networks.to(META)
+    pixels = model.encoder.on_device(bars(5)[0][..., None])
     with OneDevice():  # a meta tensor has no values, so any host synchronisation would raise
-        outputs = network(network.encoder.encode(pixels))
-        decision = decide(outputs.class_head, outputs.set_head, torch.zeros(9, device=META), 0.1)
-    assert {x.device for x in (*decision, outputs.novelty_scores)} == {META}
+        class_head, set_head, scores, _ = model.marginals(model.encoder.encode(pixels))
+        decision = decide(class_head, set_head, Calibration(torch.zeros(9, device=META), 0.1))
+    assert {x.device for x in (*decision.values(), scores)} == {META}
 
 
 @pytest.mark.parametrize("run", ["robust_run", "paper_run"])
 def test_the_whole_decision_is_one_graph_for_any_batch_size(run, request):
-    model = pyroset.load(request.getfixturevalue(run), device="cpu")._model
+    model = pyroset.load(request.getfixturevalue(run), device="cpu")
 
     class Whole(torch.nn.Module):
         def __init__(self):
             super().__init__()
-            self.network = model.network
+            self.networks = model.networks
 
         def forward(self, pixels):
-            outputs = self.network(self.network.encoder(pixels)).in_float64()
-            return decide(outputs.class_head, outputs.set_head, model.calibration_scores, model.reject_rate).probs
+            class_head, set_head, *_ = model.marginals(model.encoder(pixels))
+            return decide(class_head.in_float64(), set_head.in_float64(), model.conformal)["probs"]
 
     pixels = torch.from_numpy(bars(200)[0][..., None])
     graph = torch.export.export(Whole(), (pixels[:5],), dynamic_shapes=({0: torch.export.Dim("images")},)).module()
-    np.testing.assert_allclose(graph(pixels), model.predict(as_samples(pixels), None).probs, atol=1e-5)
+    np.testing.assert_allclose(graph(pixels), model.predict(pixels).probs, atol=1e-5)
 
 
 @pytest.mark.parametrize("kind", ["point", "dropout", "meanfield"])

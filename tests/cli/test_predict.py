@@ -11,7 +11,7 @@ import pytest
 
 from pyroset.data.inputs import as_samples
 from pyroset.deploy import batch
-from pyroset.model.storage import read_model
+from pyroset.model.storage import load
 from tests.synthetic import bars, speckles
 
 HEADER = "source,label,confidence,p_unknown,best_known,unknown_score,p_value,entropy,mutual_information,mc_error,verdict,error"  # noqa: E501
@@ -52,11 +52,11 @@ def test_what_cannot_be_read_is_a_row_with_an_error_and_the_rest_go_on(cli, robu
 
 
 def test_errors_keep_their_rows_while_the_batch_size_follows_free_memory(robust_run, new, monkeypatch):
-    model, sizes = read_model(robust_run, "cpu"), iter(range(2, 1000))
+    model, sizes = load(robust_run, device="cpu"), iter(range(2, 1000))
     paths = sorted(map(str, Path("new").rglob("*.png")))
-    monkeypatch.setattr("pyroset.model.network.batch_size_for", lambda *_: next(sizes))
+    monkeypatch.setattr("pyroset.model.model.batch_size_for", lambda *_: next(sizes))
     Path(paths[-1]).write_bytes(b"")
-    prediction, errors = model.predict_readable(as_samples(paths), None)
+    prediction, errors, *_ = model.inspect(as_samples(paths), skip_unreadable=True)
     assert (list(errors), len(prediction)) == ([len(paths) - 1], len(paths) - 1)
 
 

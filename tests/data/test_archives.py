@@ -28,7 +28,7 @@ def test_an_archive_gives_what_its_folder_gives(tmp_path, kind):
     root = save_tree(tmp_path / "pets", "é/10.png", "é/2.png", "dog/no extension", "__MACOSX/dog/._1.png", ".DS_Store")
     path = shutil.make_archive(tmp_path / "pets", kind, root)
     folder, packed = (Location(str(x)).load() for x in (root, path))
-    assert (packed.name, packed.train.labels.tolist()) == ("pets", ["dog", "é", "é"])
+    assert (Location(path).name, packed.train.labels.tolist()) == ("pets", ["dog", "é", "é"])
     assert packed.train.names() == [f"{path}/{name}" for name in ("dog/no extension", "é/2.png", "é/10.png")]
     np.testing.assert_array_equal(packed.train.read(Frame(8, 8, 1)), folder.train.read(Frame(8, 8, 1)))
 

@@ -106,7 +106,14 @@ def test_notmnist_counts_its_empty_files_and_duplicates(tmp_path, monkeypatch, c
 def test_the_paper_s_splits(real_data, caplog):
     with caplog.at_level(logging.INFO, "pyroset"):
         data = Location.of("mnist", None, None, str(real_data)).load()
-    parts = (data.train, data.val, data.test, data.negatives, data.unlabeled, data.unknown_tests["Fashion-MNIST"])
+    parts = (
+        data.train,
+        data.part("val"),
+        data.part("test"),
+        data.negatives,
+        data.part("unlabeled"),
+        data.unknown_tests["Fashion-MNIST"],
+    )
     assert list(map(len, parts)) == [55_000, 5_000, 10_000, 4_000, 10_000, 10_000]
     assert data.train.labels[:3].tolist() == ["5", "0", "4"]
     assert "skipped 2 empty files" in caplog.text
@@ -114,10 +121,10 @@ def test_the_paper_s_splits(real_data, caplog):
 
 def test_the_demo_s_parts_all_have_the_digits_size_and_grey_levels():
     data = Location("demo").load()
-    levels = np.unique(data.train.stores[0].array)
+    levels = np.unique(data.train.sources[0].values)
     for images in (data.negatives, *data.unknown_tests.values()):
-        assert images.stores[0].array.shape[1:] == (8, 8, 1)
-        assert np.isin(images.stores[0].array, levels).all()
+        assert images.sources[0].values.shape[1:] == (8, 8, 1)
+        assert np.isin(images.sources[0].values, levels).all()
 
 
 def test_a_folder_wins_over_a_built_in_name(tmp_path, monkeypatch):

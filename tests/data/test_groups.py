@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from pyroset import PyrosetWarning
 from pyroset.base.torch_state import seeded
 from pyroset.data import groups
-from pyroset.data.dataset import Dataset, clean
+from pyroset.data.dataset import clean, dataset
 from pyroset.data.groups import assign_folds, with_near_copies_grouped
 from pyroset.data.inputs import as_samples
 from pyroset.data.location import Location
@@ -77,17 +77,17 @@ def grouped(seed, n_groups):
 
 @given(seed=st.integers(0, 99), n_groups=st.integers(3, 300), hold_out=st.sampled_from(HoldOut))
 def test_no_group_is_on_two_sides_of_a_split_and_no_class_is_lost(seed, n_groups, hold_out):
-    splits = divide(Dataset("", grouped(seed, n_groups)), seed, hold_out_test=True, hold_out=hold_out)
+    splits = divide(dataset(grouped(seed, n_groups)), seed, hold_out_test=True, hold_out=hold_out)
     sides = [
         {*splits.train.group_ids},
-        {*splits.test.group_ids},
-        {*splits.tuning.group_ids, *splits.calibration.group_ids},
+        {*splits.part("test").group_ids},
+        {*splits.part("tuning").group_ids, *splits.part("calibration").group_ids},
     ]
     assert sum(map(len, sides)) == len(set.union(*sides)) or n_groups < 10  # a lone held-out group is halved
     assert not sides[0] & sides[1]
     assert sum(len(x) for x in splits.parts().values()) == 150
     assert {*splits.train.labels} == {"0", "1", "2"}
-    assert len(splits.test)
+    assert len(splits.part("test"))
 
 
 @given(seed=st.integers(0, 99), n_groups=st.integers(2, 300))
@@ -109,9 +109,9 @@ def test_a_class_in_one_group_is_learnt_and_left_out_of_the_figures():
     images = grouped(0, 9)
     images = images.in_groups(np.where(images.labels == "1", "all", images.groups.astype(str)).tolist())
     with pytest.warns(PyrosetWarning, match="too few groups .* left out of the (test results|reject rate): 1;"):
-        splits = divide(Dataset("", images), 0, hold_out_test=True)
+        splits = divide(dataset(images), 0, hold_out_test=True)
     assert (splits.train.labels == "1").sum() == (images.labels == "1").sum()
-    assert "0" in splits.test.labels
+    assert "0" in splits.part("test").labels
 
 
 def test_a_table_gives_groups(tmp_path):
@@ -130,4 +130,4 @@ def test_a_few_long_bursts_are_taken_as_the_kinds_of_a_class():
 @pytest.mark.parametrize("seed", range(8))
 def test_a_group_that_holds_most_images_is_never_held_out(seed):
     images = grouped(0, 9).in_groups(["a"] * 9 + ["b"] * 9 + ["c"] * 132)
-    assert len(divide(Dataset("", images), seed, hold_out_test=True, hold_out=HoldOut.NOTHING).train) == 141
+    assert len(divide(dataset(images), seed, hold_out_test=True, hold_out=HoldOut.NOTHING).train) == 141

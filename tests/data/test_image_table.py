@@ -14,7 +14,7 @@ def load(folder, content, files="1.png 2.jpg", name="list.csv", **options):
     save_tree(folder, *files.split())
     (folder / name).write_text(content.replace(" / ", "\n"), encoding="utf-8")
     data = Location.of(str(folder / name), **options).load()
-    images = data.everything()
+    images = data
     return [f"{os.path.relpath(x, folder)} {label}" for x, label in zip(images.names(), images.labels, strict=True)]
 
 
@@ -146,7 +146,7 @@ def test_one_hot_columns_may_have_any_names(tmp_path, titles):
 def test_the_splits_are_found(tmp_path, content, held_out):
     load(tmp_path, content, "train/1.png test/2.png")
     data = Location(str(tmp_path / "list.csv")).load()
-    assert [os.path.basename(x) for x in data.train.names() + getattr(data, held_out).names()] == ["1.png", "2.png"]
+    assert [os.path.basename(x) for x in data.train.names() + data.part(held_out).names()] == ["1.png", "2.png"]
     assert len(data.train) == 1
 
 

@@ -9,7 +9,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import ExifTags, Image
 
-from pyroset.data import kept
 from pyroset.data.decoding import decode, shrink_factor
 from pyroset.data.inputs import as_samples
 from pyroset.data.pixels import Frame
@@ -59,7 +58,7 @@ def test_a_kept_picture_reads_as_a_fresh_one(frame):
     ("room", "will_read", "is_kept"), [(1 << 40, True, True), (0, True, False), (1 << 40, False, False)]
 )
 def test_pictures_are_kept_only_if_wanted_and_while_there_is_room(tmp_path, monkeypatch, room, will_read, is_kept):
-    monkeypatch.setattr(kept, "MAX_BYTES", room)
+    monkeypatch.setattr("pyroset.data.spool._MAX_KEPT_BYTES", room)
     images = as_samples(paths := save_images(tmp_path, noise(1))).identified(will_read=will_read)
     paths[0].unlink()
     assert (not images.read_what_can_be(FRAME).errors) == is_kept

@@ -23,7 +23,7 @@ def read(path, **options):
     with warnings.catch_warnings(record=True) as warned:
         warnings.simplefilter("always")
         data = Location.of(str(path), **options).load()
-    parts = (" ".join(sorted(set(part.labels.tolist()))) for part in (data.train, data.val, data.test))
+    parts = (" ".join(sorted(set(part.labels.tolist()))) for part in (data.train, data.part("val"), data.part("test")))
     return "|".join(parts), " ".join(str(warning.message) for warning in warned)
 
 
@@ -200,7 +200,7 @@ def test_every_image_of_any_layout_is_used_or_is_skipped_with_a_warning(tmp_path
     with collect_skipped() as skipped, warnings.catch_warnings(record=True) as warned:
         warnings.simplefilter("always")
         try:
-            used = Location(str(root)).load().everything().names()
+            used = Location(str(root)).load().names()
         except PyrosetError:
             return
     assert sorted([*used, *skipped]) == sorted(str(root / name) for name in names)

@@ -8,7 +8,7 @@ from PIL import Image
 
 import pyroset
 from pyroset import PyrosetError, PyrosetWarning
-from pyroset.data.dataset import Dataset, clean
+from pyroset.data.dataset import clean, dataset
 from pyroset.data.inputs import as_samples
 from pyroset.data.location import Location
 from pyroset.data.pixels import Frame, to_bytes
@@ -28,7 +28,7 @@ def deepen(pixels, bits):
 
 
 def cleaned(images):
-    return clean(Dataset("x", as_samples(images).labelled("a")))
+    return clean(dataset(as_samples(images).labelled("a")))
 
 
 def netpbm(pixels):
@@ -126,7 +126,7 @@ def test_a_saved_run_finds_the_images_that_its_release_read_and_this_one_refuses
     (tmp_path / "1.png").write_bytes(encoded(dim))
     (tmp_path / "2.png").write_bytes(encoded(GREY[1]))
     assert list(read_inputs([str(tmp_path)]).read_what_can_be(Frame(8, 8, 1)).errors) == [0]
-    found = Location(str(tmp_path)).load_everything().with_scale(InputScale(min_side=None)).identified()
+    found = Location(str(tmp_path)).load_everything().with_scale(InputScale(min_side=None)).identified(checked=False)
     np.testing.assert_array_equal(found.read(Frame(8, 8, 1))[..., 0], [to_bytes(dim), GREY[1]])
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from pyroset import PyrosetError, PyrosetWarning
-from pyroset.data.dataset import Dataset, clean
+from pyroset.data.dataset import clean, dataset
 from pyroset.data.inputs import as_samples
 from pyroset.data.location import Location
 from pyroset.data.pixels import Frame
@@ -20,7 +20,7 @@ def load(path):
 
 
 def labels(data):
-    return [part.labels.tolist() for part in (data.train, data.val, data.test)]
+    return [part.labels.tolist() for part in (data.train, data.part("val"), data.part("test"))]
 
 
 def listed(root, *sources):
@@ -99,7 +99,7 @@ def test_a_doubtful_layout_draws_a_warning(tmp_path, names, message, expected):
 
 
 def named(*names):
-    return clean(Dataset("x", as_samples(noise(5 * len(names))).labelled(np.repeat(names, 5)))).classes
+    return clean(dataset(as_samples(noise(5 * len(names))).labelled(np.repeat(names, 5)))).classes
 
 
 @pytest.mark.parametrize("names", [("Cat", "cat"), ("sea lion", "Sea_Lion"), ("type1", "type 1"), ("07", "7.0")])

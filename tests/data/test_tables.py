@@ -35,7 +35,7 @@ def test_a_spreadsheet_s_csv_reads_like_a_clean_one(tmp_path, content):
 
 def test_a_split_column(tmp_path):
     data = load(tmp_path, "path,label,split\nin/é 1.png,cat,Test\nin/2.png,dog,\n")
-    assert (data.train.labels.tolist(), data.test.labels.tolist()) == (["dog"], ["cat"])
+    assert (data.train.labels.tolist(), data.part("test").labels.tolist()) == (["dog"], ["cat"])
 
 
 @pytest.mark.parametrize(

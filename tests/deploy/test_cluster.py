@@ -81,7 +81,7 @@ def test_predict_on_a_scheduler_equals_one_process(cli, client, robust_run, inpu
         with open("a.jsonl") as file:
             tables.append(list(map(json.loads, file)))
     assert_same_rows(*tables)
-    loads_by_worker = client.run(lambda: batch._model.cache_info().misses)
+    loads_by_worker = client.run(lambda: batch.cache_info().misses)
     assert max(loads_by_worker.values()) == 1
 
 
@@ -103,7 +103,7 @@ def test_compare_on_workers_equals_one_process(cli, client, tmp_path, monkeypatc
 
 def test_killing_a_worker_loses_and_repeats_no_row(client, robust_run, inputs, quiet):
     images, pids = read_inputs(inputs), client.run(os.getpid)
-    rows = batch.predict_rows(robust_run, images, None, "cpu", client)
+    rows = batch.predict_rows(robust_run, images, "cpu", client)
     got = list(islice(rows, 10))
     held = {address: len(keys) + len(client.processing()[address]) for address, keys in client.has_what().items()}
     victim = max(held, key=held.get)
@@ -111,7 +111,7 @@ def test_killing_a_worker_loses_and_repeats_no_row(client, robust_run, inputs, q
     with dask.config.set({"distributed.comm.timeouts.connect": "3s"}):  # how long Dask knocks at a dead worker
         os.kill(pids[victim], signal.SIGKILL)
         got += rows
-    assert_same_rows(got, list(batch.predict_rows(robust_run, images, None, "cpu")))
+    assert_same_rows(got, list(batch.predict_rows(robust_run, images, "cpu")))
 
 
 def test_a_connection_that_ends_is_our_own_error(client):

@@ -4,14 +4,14 @@ import torch
 from scipy.stats import binom
 
 from pyroset.deploy.server.drift import FALSE_ALARM, WINDOW, DriftMonitor
-from pyroset.predictive.conformal import p_values
+from pyroset.predictive.calibration import Calibration
 
 
 def alarms(seed, rate, n_calibration, n_images, shift=0.0):
     """After each hundred images, for a model with calibration images of its own."""
-    random, monitor = np.random.default_rng(seed), DriftMonitor(rate, n_calibration)
-    calibration = torch.from_numpy(np.sort(random.normal(size=n_calibration)))
-    for batch in p_values(calibration, torch.from_numpy(random.normal(shift, size=n_images))).split(100):
+    random = np.random.default_rng(seed)
+    monitor = DriftMonitor(calibration := Calibration.of(random.normal(size=n_calibration), rate))
+    for batch in calibration.p_values(torch.from_numpy(random.normal(shift, size=n_images))).split(100):
         monitor.add(batch.tolist())
         yield monitor.alarm, monitor.n_rejected, len(monitor)
 
@@ -27,7 +27,7 @@ def test_known_images_seldom_raise_the_alarm_however_unlucky_the_threshold(rate,
 
 def test_a_shift_raises_the_alarm_and_it_clears_with_the_window():
     assert all(list(alarms(seed, 0.05, 300, 300, shift=1.0))[-1][0] for seed in range(20))
-    monitor = DriftMonitor(0.05, 300)
+    monitor = DriftMonitor(Calibration.of(np.zeros(300), 0.05))
     assert (monitor.share, monitor.alarm) == (None, False)
     monitor.add([0.01] * 10)
     assert (monitor.share, monitor.alarm) == (1, True)

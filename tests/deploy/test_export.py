@@ -5,7 +5,6 @@ import re
 import shutil
 import subprocess
 import sys
-from dataclasses import fields, replace
 from pathlib import Path
 
 import numpy as np
@@ -21,8 +20,7 @@ from torch import nn
 import pyroset
 from pyroset.data.inputs import as_samples
 from pyroset.deploy import exporting, onnx_graph
-from pyroset.model.classifier import fitted_model
-from pyroset.predictive import conformal
+from pyroset.predictive.calibration import _bisect
 from pyroset.training.recipes import class_task
 from tests.encoders.tiny import QUICK, noise, save_dinov2
 from tests.synthetic import bars, blobs, cloths, speckles
@@ -43,12 +41,12 @@ def run(path, values):
 def assert_answers_alike(path, model, images, values=None):
     """Alone, and in a batch."""
     if values is None:
-        inner = fitted_model(model)
+        inner = model
         values = as_samples(images).with_scale(inner.input_scale).read(inner.encoder.frame)
     expected = model.predict(images)
     for count in (1, len(values)):
         found = run(path, values[:count])
-        assert set(found) - {"heat_maps"} == {x.name for x in fields(expected)} | {"confidence"}
+        assert set(found) - {"heat_maps"} == set(expected.arrays()) - {"novelty_scores"} | {"confidence"}
         for name in ("label", "verdict", "class_index"):
             assert found[name].tolist() == getattr(expected, name)[:count].tolist()
         for name in ("probs", "known_probs", "confidence", "entropy", "mutual_information", "mc_error"):
@@ -149,7 +147,7 @@ def test_features_that_need_float64_and_the_rarer_heads(variant, tmp_path, monke
     options = {"guide.min_steps": 30, "recipe.heteroscedastic": variant == "heteroscedastic"}
     guides = {"set_guide": "laplace"} if variant == "shortlisted" else {"guide": "meanfield"}
     model = pyroset.fit(features[:160], labels[:160], encoder="none", draws=8, options=options, **guides)
-    assert fitted_model(model).network.class_head.spec()["layers"][-1] in ("shortlisted", "noisy logits")
+    assert model.class_head.spec()["layers"][-1] in ("shortlisted", "noisy logits")
     model.export(path := tmp_path / "model.onnx")
     assert_answers_alike(path, model, features[160:], features[160:])
     features[:3, 0] = np.nan, np.inf, 1e40
@@ -164,16 +162,16 @@ def test_features_that_need_float64_and_the_rarer_heads(variant, tmp_path, monke
 @given(st.lists(st.integers(-5, 5), min_size=1), st.lists(st.integers(-6, 6), min_size=1))
 def test_bisection_is_searchsorted(rising, values):
     rising, values = torch.tensor(sorted(rising)).double(), torch.tensor(values).double()
-    assert torch.equal(conformal._bisect(rising, values), torch.searchsorted(rising, values))
+    assert torch.equal(_bisect(rising, values), torch.searchsorted(rising, values))
 
 
 def test_a_file_that_answers_otherwise_is_not_kept(photo_run, traced, tmp_path):
     (path := tmp_path / "model.onnx").write_text("earlier")
     other = pyroset.load(photo_run)
-    fitted_model(other).network.class_head.layers[-1].bias[0] += 0.01
+    other.class_head.layers[-1].bias[0] += 0.01
     with pytest.raises(pyroset.PyrosetError, match="probabilities differ"):
         other.export(path)
-    stricter = replace(fitted_model(pyroset.load(photo_run)), reject_rate=0.9)
+    stricter = pyroset.load(photo_run).at(0.9)
     with pytest.raises(pyroset.PyrosetError, match="does not apply the model's threshold"):
         pyroset.OpenSetClassifier(stricter).export(path, images=photos(20, 4)[0])
     assert [x.read_text() for x in tmp_path.iterdir()] == ["earlier"]

@@ -25,8 +25,7 @@ from pyroset.deploy.server import listening, schemas, uploads
 from pyroset.deploy.server.app import make_app
 from pyroset.deploy.server.limits import Limits
 from pyroset.deploy.server.service import Service
-from pyroset.model.classifier import fitted_model
-from pyroset.model.fitted import FittedModel
+from pyroset.model.model import Model
 from pyroset.runs.run import Run
 from tests.data.folders import encoded, save_images
 from tests.deploy.serving import in_thread, wait_for
@@ -68,7 +67,7 @@ def serve(model, robust_run):
     with ExitStack() as stack:
 
         def start(token=None, **limits):
-            service = Service(fitted_model(model), Run.open(robust_run).training_images(), Limits(**limits))
+            service = Service(model, Run.open(robust_run).training_images(), Limits(**limits))
             return Client(stack.enter_context(in_thread(make_app(service, token))), service)
 
         yield start
@@ -267,7 +266,7 @@ def test_a_full_queue_refuses_at_once_and_loses_nothing_it_took(serve):
 def test_a_failure_of_the_model_is_answered_and_the_next_request_too(serve, monkeypatch):
     client = serve()
     with monkeypatch.context() as patch:
-        patch.setattr(FittedModel, "predict", lambda *_: 1 / 0)
+        patch.setattr(Model, "predict_features", lambda *_: 1 / 0)
         client("/predict", FILES[0], status=500)
     assert client("/predict", FILES[0])["predictions"][0]["label"] == "across"
 

@@ -14,7 +14,7 @@ import pyroset
 from pyroset import PyrosetError, PyrosetWarning
 from pyroset.base import messages
 from pyroset.base.devices import CPU, has_fast_bfloat16
-from pyroset.data.dataset import Dataset
+from pyroset.data.dataset import dataset
 from pyroset.data.inputs import as_labels, as_samples
 from pyroset.encoders.choosing import fetch_pretrained
 from pyroset.encoders.pretrained import Pretrained
@@ -67,7 +67,7 @@ def test_a_whole_run_decodes_and_encodes_each_image_once_even_with_no_cache(
     assert decoded == [(280, 280)] * len(IMAGES)
     # Test images that fit chooses itself are first searched for near-copies, in the training images' precision.
     run = Run.open(tmp_path / "run")
-    n_twice = len(run.parts()["test"].names) * has_fast_bfloat16(CPU)
+    n_twice = len(run.samples.part("test").names()) * has_fast_bfloat16(CPU)
     assert sorted(seen.values()) == [1] * (len(IMAGES) - n_twice) + [2] * n_twice
 
 
@@ -100,12 +100,12 @@ def test_the_time_left_is_noted_where_there_is_no_terminal(monkeypatch, caplog):
 @pytest.mark.usefixtures("quiet", "has_bfloat16")
 def test_training_takes_bfloat16_features_and_held_out_images_those_of_predict(tiny_dinov2):
     settings = Settings.of("map", encoder=tiny_dinov2, options=["guide.min_steps=30", "recipe.cross_fit=false"])
-    start = set_up(Dataset("", as_samples(IMAGES).labelled(as_labels(LABELS))), settings, CPU, hold_out_test=False)
-    fit, splits = fit_model(start, settings), start.splits
+    start = set_up(dataset(as_samples(IMAGES).labelled(as_labels(LABELS))), settings, CPU, hold_out_test=False)
+    fit, splits = fit_model(start, settings), start.samples
     exact, fast = fit.data.features.exact(splits.train), fit.data.features.for_training(splits.train)
     assert 1e-4 < (fast - exact).norm() / exact.norm() < 0.05
-    predicted = fit.model.predict(splits.calibration, None).unknown_score
-    np.testing.assert_allclose(fit.model.calibration_scores, np.sort(predicted), atol=1e-4)
+    predicted = fit.model.predict(splits.part("calibration")).unknown_score
+    np.testing.assert_allclose(fit.model.conformal.scores, np.sort(predicted), atol=1e-4)
 
 
 @pytest.mark.usefixtures("quiet", "has_bfloat16")
@@ -127,3 +127,19 @@ def test_bfloat16_that_cannot_be_had_is_said_and_changes_nothing(model):
         np.testing.assert_array_equal(model.predict(images, precision="bfloat16").probs, model.predict(images).probs)
     with pytest.raises(PyrosetError, match="precision must be float32 or bfloat16; got 'half'"):
         model.predict(images, precision="half")
+
+
+@pytest.mark.usefixtures("quiet")
+def test_predict_takes_the_features_that_are_in_the_cache_and_adds_none(tiny_dinov2, monkeypatch):
+    model = pyroset.fit(IMAGES, LABELS, encoder=tiny_dinov2, guide="map", options={"guide.min_steps": 30})
+    new, encoded, forward = 255 - IMAGES[:10], [], Pretrained.forward
+    monkeypatch.setattr(Pretrained, "forward", lambda self, pixels: encoded.extend(pixels) or forward(self, pixels))
+    before = model.predict(new)
+    views = model.features(new[:6])
+    assert len(encoded) == 10 + 6
+    after = model.predict(new)
+    assert len(encoded) == 10 + 6 + 4
+    np.testing.assert_allclose(after.unknown_score, before.unknown_score, atol=1e-3)
+    assert {name: x.shape for name, x in views.items()} == {name: (6, x) for name, x in model.encoder.views.items()}
+    np.testing.assert_allclose(np.hstack([*views.values()]), model.encoder.encode(torch.stack(encoded[:6])), atol=1e-4)
+    assert {len(x) for x in model.features([]).values()} == {0}

@@ -12,7 +12,6 @@ import pyroset
 from pyroset import PyrosetError
 from pyroset.encoders.choosing import DINOV2, fetch_pretrained
 from pyroset.encoders.rebuilding import rebuild
-from pyroset.model.classifier import fitted_model
 from tests.encoders.tiny import QUICK, SQUARE, noise, save_timm
 
 PINNED, NEWER = "ed25f3a31f01632728cabb09d1542f84ab7b0056", "b" * 40
@@ -66,7 +65,7 @@ def hub(monkeypatch, tmp_path, tiny_dinov2):
 def test_the_default_is_pinned_and_a_model_keeps_its_revision(hub, tmp_path):
     pyroset.fit(noise(40, 16, 16, 3), [0, 1] * 20, **QUICK).save(path := tmp_path / "model.safetensors")
     assert set(hub.asked) == {PINNED}
-    assert fitted_model(pyroset.load(path)).encoder.revision == PINNED
+    assert pyroset.load(path).encoder.revision == PINNED
 
 
 @pytest.mark.parametrize(

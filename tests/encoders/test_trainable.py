@@ -79,7 +79,7 @@ def test_features_are_cached_by_content_encoder_and_code(monkeypatch):
             encoded.append(len(which))
             return images[which].flatten(1).float()
 
-        return cached_rows(key, [x.tobytes() for x in images.numpy()], images.device, encode)
+        return cached_rows(key, images.numpy(), images.device, encode)
 
     features(b"one", pixels[:4])
     assert torch.equal(features(b"one", pixels.flip(0)), pixels.flip(0).flatten(1).float())

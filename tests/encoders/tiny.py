@@ -8,9 +8,9 @@ from safetensors.torch import save_file
 
 from pyroset.base.devices import CPU
 from pyroset.base.torch_state import seeded
-from pyroset.data.dataset import Dataset
+from pyroset.data.dataset import clean, dataset
 from pyroset.data.inputs import as_labels, as_samples
-from pyroset.data.splits import split
+from pyroset.data.splits import divide
 from pyroset.encoders.catalogue import ready_made_encoder, trained_encoder
 from pyroset.encoders.framing import TypicalShape
 
@@ -20,11 +20,11 @@ QUICK = {"guide": "map", "draws": 2, "options": {"guide.min_steps": 40, "guide.l
 
 
 def splits_of(images, labels):
-    return split(Dataset("test", as_samples(images).labelled(as_labels(labels))), 0, hold_out_test=False)
+    return divide(clean(dataset(as_samples(images).labelled(as_labels(labels)))), 0, hold_out_test=False)
 
 
 def make_encoder(settings, splits):
-    ready_made = ready_made_encoder(settings, Dataset("test", splits.train), 0, CPU)
+    ready_made = ready_made_encoder(settings, dataset(splits.train), 0, CPU)
     return (ready_made, []) if ready_made else trained_encoder(settings, splits, 0, CPU)
 
 

@@ -10,9 +10,8 @@ from hypothesis import strategies as st
 import pyroset
 from pyroset import PyrosetError
 from pyroset.base.sharing import without_paths
-from pyroset.data.samples import Samples
 from pyroset.labelling.table import read_labels
-from pyroset.runs.finding import find_splits
+from pyroset.runs.finding import find_samples
 from pyroset.runs.run import Run
 from tests.report.pages import report
 from tests.synthetic import MARKUP, MISLABELLED, bars, blobs
@@ -100,10 +99,10 @@ def test_an_edited_audit_corrects_and_drops(cli, mislabelled_run, monkeypatch):
     assert "left-out classes, AUROC" in result.stdout
     after = Run.open(Path("second"))
     assert after.record["calibration"]["images"] == len(table) - n_wrong
-    assert set(after.used_digests()) == set(before.used_digests())
-    assert set(find_splits(after).train.names()) == set(table.source) - {table.source[n_wrong - 1]}
-    own = Samples.join([after.origin().labelled, find_splits(after).with_labels()])
-    unedited = read_labels(Path("audit.csv"), after.record["classes"], after.input_scale, own)
+    assert set(after.samples.digests) == set(before.samples.digests)
+    assert set(find_samples(after).train.names()) == set(table.source) - {table.source[n_wrong - 1]}
+    own = find_samples(after)
+    unedited = read_labels(Path("audit.csv"), after.record["classes"], own.scale, own)
     assert unedited.labels.tolist() == table.label.replace("(Drop)", "(drop)").tolist()
     cli("audit", "second", "--out", "again.csv")
     again = audited("again.csv")

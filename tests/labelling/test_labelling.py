@@ -13,11 +13,10 @@ import pyroset
 from pyroset import PyrosetError
 from pyroset.data.inputs import as_samples
 from pyroset.data.scale import InputScale
-from pyroset.data.splits import content_hash
+from pyroset.data.splits import content_hash, summary
 from pyroset.labelling.table import read_labels
-from pyroset.model.classifier import fitted_model
 from pyroset.runs import before_and_after
-from pyroset.runs.finding import find_splits
+from pyroset.runs.finding import find_samples
 from pyroset.runs.run import Run
 from tests.data.folders import noise, save_images
 from tests.synthetic import bars, speckles
@@ -73,8 +72,8 @@ def test_two_rounds(cli, paper_run, bars_file, monkeypatch):
 
     Path("pool.npz").unlink()
     before, after = Run.open(paper_run), Run.open(Path("two"))
-    assert after.origin().labelled.labels.tolist() == ["unknown", "=dots", "across", "=dots", "unknown"]
-    assert find_splits(after).summary() == after.record["data"]
+    assert after.samples[after.samples.is_picked].labels.tolist() == ["unknown", "=dots", "across", "=dots", "unknown"]
+    assert summary(find_samples(after)) == after.record["data"]
     for name, more in (("train", 3), ("negatives", 2)):
         assert after.record["data"][name]["images"] == before.record["data"][name]["images"] + more
     for name in ("tuning", "calibration", "test"):
@@ -83,7 +82,7 @@ def test_two_rounds(cli, paper_run, bars_file, monkeypatch):
     assert Run.open(Path("one")).settings == before.settings
     old, new = (pyroset.load(run.folder, device="cpu") for run in (before, after))
     assert new.classes == ["=dots", "across", "down", "slant"]
-    np.testing.assert_array_equal(*(model._model.network.encoder.features(as_samples(pool)) for model in (old, new)))
+    np.testing.assert_array_equal(*(model.encoder.features(as_samples(pool)) for model in (old, new)))
 
 
 def test_one_name_labels_a_group(cli, robust_run):
@@ -121,7 +120,7 @@ def test_unknowns_are_measured_by_models_that_never_trained_on_them(cli, mislabe
     assert (none, len(everything), [len(x) for _, x in halves]) == (None, 6, [3, 3])
     assert all(fitted_on == content_hash(everything.without(x.digests)) for fitted_on, x in halves)
     rows = {name: values for name, *values in Run.open(Path("second")).record["before_and_after"]["rows"]}
-    earlier = fitted_model(pyroset.load(mislabelled_run)).predict(as_samples(pool), 0.05)
+    earlier = pyroset.load(mislabelled_run).predict(pool)
     assert rows["new unknowns, rejected"][0] == (earlier.label == "unknown").mean()
     for folder, accuracy in zip((mislabelled_run, Path("second")), rows["known, accuracy"], strict=True):
         assert accuracy == Run.open(folder).metrics["known"]["accuracy"]

@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 from pyroset.data.inputs import as_samples
 from pyroset.labelling import pool, suggestions
 from pyroset.labelling.groups import group_by_likeness
-from pyroset.model.classifier import fitted_model
 from tests.synthetic import bars, blobs, speckles
 
 
@@ -47,7 +46,7 @@ def test_batches_change_neither_suggestions_nor_groups(model, monkeypatch):
     images = np.concatenate([bars(60, seed=3)[0], speckles(30, seed=3)])
     suggested, groups = model.suggest(images, count=8), model.group_unknowns(images)
     monkeypatch.setattr(pool, "BATCH_SIZE", 7)
-    scored = pool.ScoredPool.of(fitted_model(model), as_samples(images))
+    scored = pool.ScoredPool.of(model, as_samples(images))
     assert scored.suggestions(8).tolist() == suggested.tolist()
     assert list(map(set, scored.groups())) == list(map(set, groups))
     assert set(range(60, 90)) <= set(scored.rejected) >= set(np.concatenate(groups))

@@ -8,7 +8,6 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from distributed import Client
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -22,6 +21,7 @@ from pyroset.labelling.review.refit import folder_after, later_refit
 from pyroset.labelling.table import fingerprint, read_labels
 from pyroset.runs.run import Run
 from tests.data.folders import save_images
+from tests.deploy.test_server import Client
 from tests.synthetic import MISLABELLED, bars
 
 
@@ -74,7 +74,7 @@ def test_it_answers_only_its_own_page(review, run, pool):
 def test_it_serves_only_the_images_under_review(review, run, pool):
     desk, port = review(pool)
     assert ask(port, f"/images/{desk.current.queues.suspects[0]}")[1]["content-type"] == "image/jpeg"
-    tested = fingerprint(Run.open(run).parts()["test"].digests[0])
+    tested = fingerprint(Run.open(run).samples.parts()["test"].digests[0])
     for path in (f"/images/{tested}", f"/images/{pool}/0.png", "/images/..%2Frun.json", "/static/..%2Fapp.py", "/docs"):
         assert ask(port, path)[0] == 404
     assert ask(port, "/labels", {str(pool / "0.png"): "down"}) == (422, {"error": "that image is not under review"})

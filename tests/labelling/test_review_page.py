@@ -254,7 +254,9 @@ def test_a_refit_fails_and_then_succeeds_and_the_page_goes_on(review, visit, run
     page.get_by_role("button", name="Go on with the new run").click()
     new = Run.open(run.with_name("first-refit"))
     expect(other_tab.locator("#run")).to_have_text("first-refit")
-    assert sorted(new.origin().labelled.labels) == sorted(x for key, x in labels.items() if x and key != kept)
+    assert sorted(new.samples[new.samples.is_picked].labels) == sorted(
+        x for key, x in labels.items() if x and key != kept
+    )
     assert (labels[corrected], labels[dropped], saved(page, run)) == (guess, "(drop)", labels)
     assert set(LabelFile(new.folder).read().rows) == {kept, *(key for key, x in labels.items() if not x)}
     assert desk.caption(dropped)["given"]  # for a tab that is still on the earlier run

@@ -1,9 +1,12 @@
 """Images that a model was fitted on neither calibrate nor test it, whichever way it is opened."""
 
+import io
 import json
+from itertools import cycle
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import pyroset
 from pyroset import PyrosetError, PyrosetWarning
@@ -88,3 +91,22 @@ def test_each_rate_is_shown_as_predict_would_apply_it(cli, run, tmp_path):
     printed = cli("evaluate", run, "--unknown", tmp_path / "others.npy").stdout.splitlines()
     (caught,) = (line.split()[-3:] for line in printed if line.startswith("caught: "))
     assert caught == [f"{100 * x['caught']['others']:.2f}" for x in by_rate]
+
+
+def saved_again(pixels, side):
+    Image.fromarray(pixels).resize((side, side), Image.Resampling.BICUBIC).save(
+        file := io.BytesIO(), "jpeg", quality=85
+    )
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("recipe", ["robust", "paper"])
+def test_photos_that_were_resized_and_compressed_are_still_known_for_training_images(recipe):
+    photos = np.kron(np.random.default_rng(0).integers(0, 256, (140, 6, 6, 3)), np.ones((1, 8, 8, 1))).astype(np.uint8)
+    labels, options = np.arange(100) % 2, {"guide.min_steps": 5, "encoder.epochs": 1, "encoder.size": 16}
+    model = pyroset.fit(
+        photos[:100], labels, unknown=photos[100:110], recipe=recipe, encoder="autoencoder", options=options
+    )
+    files = [saved_again(x, side) for x, side in zip([*photos[:100], *photos[110:]], cycle([36, 48, 64]))]
+    n_held_out = 10 if recipe == "paper" else 0  # those may calibrate again
+    assert model.calibrate(files).calibration["images"] == 30 + n_held_out

@@ -6,10 +6,11 @@ import torch
 from scipy.special import softmax
 from scipy.stats import entropy
 
-from pyroset.predictive.decision import VERDICTS, decide
+from pyroset import Prediction
+from pyroset.predictive.calibration import VERDICTS, Calibration
+from pyroset.predictive.decision import decide
 from pyroset.predictive.marginal import marginalise
 from pyroset.predictive.posterior import Dense, Posterior
-from pyroset.predictive.prediction import as_prediction
 
 CALIBRATION_SCORES = torch.linspace(-9, -3, 99, dtype=torch.float64)
 
@@ -33,7 +34,9 @@ def marginal(logits, *arguments):
 
 def predict(class_logits, set_logits, rate=None):
     classes = list("abcd"[: np.shape(class_logits)[2]])
-    return as_prediction(decide(marginal(class_logits), marginal(set_logits), CALIBRATION_SCORES, rate), classes)
+    return Prediction.of(
+        decide(marginal(class_logits), marginal(set_logits), Calibration(CALIBRATION_SCORES, rate)), classes
+    )
 
 
 @pytest.mark.parametrize("classes", [1, 4])

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pyroset
-from pyroset.predictive.label_sets import LabelCalibration
+from pyroset.predictive.calibration import Calibration
 from tests.synthetic import bars, speckles
 
 pytestmark = pytest.mark.usefixtures("quiet")
@@ -52,9 +52,11 @@ def test_the_coverage_holds_over_seeds_where_the_label_alone_falls_short(method)
 def test_only_accepted_images_calibrate():
     """The rejected ones are the surest here, so counting them would raise the bar."""
     scores = torch.arange(99, dtype=torch.float64)
-    calibration = LabelCalibration.cross_fitted(scores, scores)
-    assert calibration.least_support(0.9, scores, 0.01) == 9
-    assert calibration.least_support(0.9, scores, 0.5) == 4
+    calibration = Calibration(scores).with_labels(
+        scores, scores[:, None], torch.zeros(99, dtype=int), is_of_class_head=False
+    )
+    assert calibration.at(0.01, 0.9).least_support == 9
+    assert calibration.at(0.5, 0.9).least_support == 4
 
 
 @given(st.floats(0.5, 0.98), st.floats(0.5, 0.98))

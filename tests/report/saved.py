@@ -3,12 +3,14 @@
 import numpy as np
 import torch
 
+from pyroset import Prediction
 from pyroset.analysis.comparison.summary import summarise as summarise_rows
 from pyroset.base.files import read_json, write_json
+from pyroset.predictive.calibration import Calibration
 from pyroset.predictive.decision import decide
 from pyroset.predictive.marginal import Marginal
-from pyroset.predictive.prediction import as_prediction
-from pyroset.runs.results import Results, summarise
+from pyroset.predictive.metrics import evaluate
+from pyroset.runs.results import Results
 
 SCORE_NAMES = ["first score", "second score"]
 
@@ -22,12 +24,14 @@ def results(classes, truth, shift, shape=(8, 8, 1), decoded=False):
     random, count = np.random.default_rng(len(truth)), len(truth)
     logits = random.normal(size=(count, len(classes))) + 4 * (truth[:, None] == np.arange(len(classes)))
     scores = np.column_stack([np.zeros(count), shift + 2 * random.normal(size=count)])
-    decisions = (decide(_marginal(x * logits), _marginal(scores), torch.zeros(1).double(), None) for x in (1, 3))
-    drawn, point = (as_prediction(decision, classes) for decision in decisions)
+    decisions = (decide(_marginal(x * logits), _marginal(scores), Calibration(torch.zeros(1).double())) for x in (1, 3))
     novelty = np.column_stack([np.full(count, 0.5), np.arange(count) % 4 == 0])
+    drawn, point = (Prediction.of(decision | {"novelty_scores": novelty}, classes) for decision in decisions)
     pixels = random.integers(0, 256, (count, *shape), np.uint8) if shape else np.zeros((0, 1, 1, 1), np.uint8)
     names = np.array([f"<i>{row}.png" for row in range(count)])
-    return Results(drawn, point, truth, novelty, np.arange(count), names, pixels, pixels[: count * decoded], logits)
+    return Results(
+        drawn, truth, point, np.zeros(0, str), logits, np.arange(count), names, pixels, pixels[: count * decoded]
+    )
 
 
 def save_run(folder, like, classes, shifts, *, shape=(8, 8, 1), decoded=False, chains=None, **record):
@@ -45,7 +49,13 @@ def save_run(folder, like, classes, shifts, *, shape=(8, 8, 1), decoded=False, c
     }
     record = read_json(like / "run.json") | changes | record
     write_json(folder / "run.json", record)
-    write_json(folder / "metrics.json", {"reject_rate": None} | summarise(known, unknown, record["seen_kinds"]))
+    drawn, point = (
+        evaluate(
+            getattr(known, which), known.truth, {k: getattr(x, which) for k, x in unknown.items()}, record["seen_kinds"]
+        )
+        for which in ("prediction", "point")
+    )
+    write_json(folder / "metrics.json", {"reject_rate": None} | drawn | {"point": point})
     parts = enumerate([known, *unknown.values()])
     np.savez(folder / "results.npz", **{f"{i}/{key}": x for i, part in parts for key, x in part.to_arrays().items()})
     np.savez(folder / "chains.npz", **(chains or {}))

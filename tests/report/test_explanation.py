@@ -18,7 +18,7 @@ import pyroset
 from pyroset import PyrosetError, PyrosetWarning
 from pyroset.analysis import localisation
 from pyroset.data.masks import masks_in, read_mask
-from pyroset.model.novelty import PATCH_SCORE
+from pyroset.model.neck import PATCH_SCORE
 from pyroset.predictive.metrics import auroc
 from pyroset.report import heat
 from pyroset.report.sentences import sentence
@@ -113,7 +113,7 @@ def test_an_accepted_image_that_is_probably_unknown_is_called_so(inspector):
     explained = inspector.explain(GOOD[inspector.predict(GOOD[:20]).unknown_score.argmin()][None])._explained
     for p_unknown, start in ((0.83, "Probably unknown (83%), but accepted as “good”"), (0.4, "Accepted as “good”")):
         prediction = replace(explained.prediction, probs=np.array([[1 - p_unknown, p_unknown]]))
-        assert sentence(replace(explained, prediction=prediction), 0, 0.01).startswith(start)
+        assert sentence(replace(explained, prediction=prediction), 0).startswith(start)
 
 
 def test_only_the_run_gives_training_images(model, robust_run, tmp_path):

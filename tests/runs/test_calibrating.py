@@ -9,7 +9,7 @@ import pyroset
 from pyroset import PyrosetError, PyrosetWarning
 from pyroset.runs.run import Run
 from tests.data.folders import save_tree
-from tests.synthetic import QUICK_OPTIONS, bars, speckles
+from tests.synthetic import QUICK_OPTIONS, bars, blobs, speckles
 
 pytestmark = pytest.mark.usefixtures("quiet", "undrawn")
 
@@ -25,7 +25,7 @@ def test_the_rate_holds_in_the_field_and_nothing_else_changes(model, tmp_path):
     before, models = model.predict(new), [model.calibrate(field(39, seed)[0]) for seed in range(30)]
     scores = before.unknown_score
     assert (before.class_index < 0).mean() > 0.3
-    assert np.mean([(scores > x._model.threshold).mean() for x in models]) == pytest.approx(0.05, abs=0.018)
+    assert np.mean([(scores > x.conformal.threshold).mean() for x in models]) == pytest.approx(0.05, abs=0.018)
     models[0].save(tmp_path / "model")
     loaded = pyroset.load(tmp_path / "model")
     assert loaded.calibration == {"method": "exact", "images": 39, "classes": {}}
@@ -64,7 +64,7 @@ def test_a_calibrated_run_is_whole_and_its_results_are_its_models(cli, request, 
         in cli("calibrate", earlier, folder, "--out", out, "--reject-rate", 0.1).stdout
     )
     run, model = Run.open(out), pyroset.load(out)
-    tested = [int(name.rpartition("[")[2][:-1]) for name in run.parts()["test"].names]
+    tested = [int(name.rpartition("[")[2][:-1]) for name in run.samples.part("test").names()]
     saved, fresh = run.results()[0].prediction, model.predict(np.load(bars_file)["images"][tested])
     for name in ("label", "class_index", "p_value", "verdict"):
         np.testing.assert_array_equal(getattr(saved, name), getattr(fresh, name))
@@ -107,6 +107,30 @@ def test_a_refit_keeps_the_threshold_of_the_field_when_its_images_are_gone(
     assert (refit.predict(new).class_index < 0).mean() < 0.15 < 0.3 < (at_home.predict(new).class_index < 0).mean()
 
 
+def test_a_class_that_came_after_the_field_images_is_named_as_not_covered(cli, tmp_path):
+    features, labels = blobs(200, classes=4)
+    for name, rows in (
+        ("first", np.flatnonzero(labels < 3)[:90]),
+        ("all", np.arange(120)),
+        ("field", np.flatnonzero(labels < 3)[90:]),
+    ):
+        np.savez(tmp_path / name, x=features[rows], y=labels[rows])
+    cli(
+        "fit",
+        tmp_path / "first.npz",
+        "--encoder",
+        "none",
+        "--guide",
+        "map",
+        "--out",
+        tmp_path / "first",
+        *QUICK_OPTIONS,
+    )
+    cli("calibrate", tmp_path / "first", tmp_path / "field.npz", "--out", tmp_path / "field")
+    said = cli("fit", "--from", tmp_path / "field", tmp_path / "all.npz", "--out", tmp_path / "refit").stderr
+    assert "the reject rate does not cover 3:" in said
+
+
 def test_a_refit_counts_no_test_image_that_new_groups_tie_to_training(cli, tmp_path):
     save_tree(tmp_path, *(files := [f"{number}.png" for number in range(40)]))
     for name, days in (("plain.csv", 40), ("some.csv", 30), ("all.csv", 4)):
@@ -116,6 +140,6 @@ def test_a_refit_counts_no_test_image_that_new_groups_tie_to_training(cli, tmp_p
     refit = "fit", "--from", tmp_path / "first", "--out", tmp_path / "second"
     assert "every test image is a near-copy of a training image" in cli(*refit, tmp_path / "all.csv", code=1).stderr
     cli(*refit, tmp_path / "some.csv")
-    parts, metrics = Run.open(tmp_path / "second").parts(), Run.open(tmp_path / "second").metrics
+    parts, metrics = Run.open(tmp_path / "second").samples.parts(), Run.open(tmp_path / "second").metrics
     n_tied = np.isin(parts["test"].groups, parts["train"].groups).sum()
     assert 0 < n_tied == metrics["left_out"] == 8 - metrics["known"]["images"]

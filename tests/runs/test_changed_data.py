@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pyroset
-from pyroset.data.dataset import Dataset, clean
+from pyroset.data.dataset import clean, dataset
 from pyroset.data.inputs import as_samples
-from pyroset.data.splits import split
+from pyroset.data.splits import divide
 from pyroset.runs.run import Run
-from pyroset.training.changed_data import Remembered, divide_as_before
+from pyroset.training.refitting import divide_as_before
 from tests.data.folders import noise, save_images
 from tests.synthetic import bars, speckles
 
@@ -34,7 +34,7 @@ def _first_run(cli, tmp_path, monkeypatch, request):
 
 
 def parts(run):
-    return {name: set(part.digests.tolist()) for name, part in Run.open(Path(run)).parts().items()}
+    return {name: set(part.digests.tolist()) for name, part in Run.open(Path(run)).samples.parts().items()}
 
 
 def test_moved_data_is_asked_for_and_then_gives_the_same_splits(cli):
@@ -73,11 +73,12 @@ def test_changes_are_reported_and_used_and_a_new_class_is_held_out_like_the_othe
     assert "a class that the earlier model lacks" in " ".join(result.stdout.split())
     assert pyroset.load("third").classes == ["across", "down", "slant"]
 
-    before, after = (Run.open(Path(name)).memory() for name in ("second", "third"))
-    assert [x.name[-10:] for digest, x in before.items() if digest not in after] == [str(Path("down/7.png"))]
-    assert all(x.part == before[digest].part for digest, x in after.items() if digest in before)
-    assert [x.label for x in after.values() if "was-across" in x.name] == ["down"]
-    slant = [x.part for x in after.values() if x.label == "slant"]
+    before, after = (Run.open(Path(name)).samples for name in ("second", "third"))
+    assert [name[-10:] for name in before.without(after.digests).names()] == [str(Path("down/7.png"))]
+    stayed = after[after.is_among(before.digests)]
+    assert stayed.splits.tolist() == before.find(stayed.digests).splits.tolist()
+    assert after.labels[["was-across" in name for name in after.names()]].tolist() == ["down"]
+    slant = after.splits[after.labels == "slant"].tolist()
     assert [slant.count(name) for name in ("train", "tuning", "calibration", "test")] == [26, 3, 3, 8]
 
 
@@ -89,8 +90,7 @@ def test_a_class_can_be_removed(cli):
 
 def test_no_change_lets_an_image_into_two_parts_or_from_training_into_calibration(quiet):
     images = as_samples(noise(160)).labelled(np.array(["a", "b", "c", "unknown"] * 40)).identified()
-    first = split(Dataset("x", images[:120]), 0, hold_out_test=True)
-    memory = {x: Remembered(name, "", "") for name, part in first.parts().items() for x in part.digests.tolist()}
+    first = divide(clean(dataset(images[:120])), 0, hold_out_test=True)
 
     @given(st.lists(st.tuples(st.integers(0, 159), st.sampled_from(["a", "b", "unknown", "gone"])), max_size=25))
     def check(edits):
@@ -98,10 +98,12 @@ def test_no_change_lets_an_image_into_two_parts_or_from_training_into_calibratio
         for index, label in edits:
             labels[index] = label
         data = images.labelled(labels)[labels != "gone"]
-        splits = divide_as_before(clean(Dataset("x", data)), memory, 0)
+        splits = divide_as_before(clean(dataset(data)), first, 0)
         digests = [x for part in splits.parts().values() for x in part.digests.tolist()]
         assert sorted(digests) == sorted(data.digests.tolist())
         seen_by_encoder = {*first.train.digests.tolist(), *first.negatives.digests.tolist()}
-        assert seen_by_encoder.isdisjoint([*splits.calibration.digests.tolist(), *splits.test.digests.tolist()])
+        assert seen_by_encoder.isdisjoint(
+            [*splits.part("calibration").digests.tolist(), *splits.part("test").digests.tolist()]
+        )
 
     check()

@@ -12,11 +12,12 @@ import torch
 import pyroset
 from pyroset import PyrosetError, PyrosetWarning
 from pyroset.base.devices import CPU
+from pyroset.base.ownership import require_free
 from pyroset.data.location import Location
-from pyroset.predictive.conformal import p_values
-from pyroset.runs.finding import find_splits
-from pyroset.runs.run import Origin, Run
-from pyroset.runs.writing import Draft, require_free
+from pyroset.data.splits import summary
+from pyroset.runs.finding import find_samples
+from pyroset.runs.run import Run
+from pyroset.runs.writing import Draft
 from pyroset.training.fitting import fit_model
 from pyroset.training.setting_up import set_up
 from pyroset.training.settings import Settings
@@ -32,11 +33,11 @@ def write(tmp_path_factory):
     location = Location(str(path))
     settings = Settings.of("map", encoder="none", options=["guide.min_steps=5"], recipe="paper")
     start = set_up(location.load(), settings, CPU, hold_out_test=True)
-    fit, splits = fit_model(start, settings), start.splits
+    fit = fit_model(start, settings)
 
     def write(folder, force):
         with Draft(folder, force=force) as draft:
-            draft.write(fit, splits, Origin("", "blobs", "", location), [])
+            draft.write(fit, start.audit, location, {"command": "", "warnings": []})
             draft.publish()
 
     return write
@@ -124,7 +125,7 @@ def test_a_bad_record_is_refused(copy, change, message):
         assert Run.open(copy).settings
 
 
-@pytest.mark.parametrize(("name", "read"), [("results.npz", Run.results), ("splits.npz", Run.used_digests)])
+@pytest.mark.parametrize(("name", "read"), [("results.npz", Run.results), ("splits.npz", lambda run: run.samples)])
 def test_bad_arrays_are_refused(copy, name, read):
     (copy / name).write_bytes((copy / name).read_bytes()[:-40])
     with pytest.raises(PyrosetError, match=f"cannot read .*{name}"):
@@ -135,8 +136,8 @@ def test_bad_arrays_are_refused(copy, name, read):
 
 
 def test_the_saved_threshold_is_where_rejection_starts(robust_run, model):
-    threshold, scores = Run.open(robust_run).record["threshold"], model._model.calibration_scores
-    at, above = p_values(scores, torch.from_numpy(np.array([threshold, np.nextafter(threshold, np.inf)])))
+    threshold = Run.open(robust_run).record["threshold"]
+    at, above = model.conformal.p_values(torch.from_numpy(np.array([threshold, np.nextafter(threshold, np.inf)])))
     assert above <= model.reject_rate < at
 
 
@@ -145,10 +146,10 @@ def test_a_run_finds_its_images_by_content(robust_run, bars_file, tmp_path):
     moved = replace(run, record=run.record | {"location": {"data": str(tmp_path / "moved.npz")}})
     with np.load(bars_file) as arrays:
         np.savez(tmp_path / "moved.npz", **{key: x[::-1] for key, x in arrays.items()})
-        assert find_splits(moved).summary() == run.record["data"]
+        assert summary(find_samples(moved)) == run.record["data"]
         np.savez(tmp_path / "moved.npz", **{key: x[1:] for key, x in arrays.items()})
     with pytest.raises(PyrosetError, match="has changed since the fit"):
-        find_splits(moved)
+        find_samples(moved)
 
 
 def test_a_field_added_to_prediction_does_not_damage_an_older_run(robust_run, monkeypatch):

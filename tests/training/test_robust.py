@@ -10,15 +10,16 @@ from sklearn.datasets import load_digits
 import pyroset
 from pyroset import PyrosetError, PyrosetWarning
 from pyroset.base.devices import CPU
-from pyroset.data.dataset import Dataset
+from pyroset.data.dataset import dataset
 from pyroset.data.inputs import as_samples
 from pyroset.guides import MAP
+from pyroset.model.scores.standardisation import Standardisation
 from pyroset.predictive.metrics import auroc
 from pyroset.training import forecast
 from pyroset.training.fitting import prepare_training_data
 from pyroset.training.near_copies import group_near_copies
 from pyroset.training.recipes import embedder
-from pyroset.training.recipes.cross_fitting import CrossFitting, Rehearsal, Standardisation
+from pyroset.training.recipes.cross_fitting import CrossFitting, Rehearsal
 from pyroset.training.recipes.set_task import set_head_task
 from pyroset.training.setting_up import set_up
 from pyroset.training.settings import Settings
@@ -144,7 +145,7 @@ def test_no_fit_sees_what_it_then_scores(monkeypatch):
     monkeypatch.setattr(CrossFitting, "rehearse", check)
     images, labels = bars(60)
     prepare(
-        Dataset("", as_samples(images).labelled(labels)),
+        dataset(as_samples(images).labelled(labels)),
         "encoder.epochs=1",
         "recipe.near_copies=false",
         encoder="autoencoder",
@@ -177,7 +178,7 @@ def test_the_forecast_is_near_what_a_new_class_gives(closeness):
 def test_the_forecasts_heads_never_learn_from_the_classes_that_they_score(monkeypatch):
     features, labels = blobs(120, classes=4)
     data, learnt_from, make_task = (
-        prepare(Dataset("", as_samples(features).labelled(labels.astype(str)))),
+        prepare(dataset(as_samples(features).labelled(labels.astype(str)))),
         [],
         forecast.set_head_task,
     )
@@ -243,15 +244,15 @@ def test_two_classes_and_no_negative_of_any_kind_rest_on_the_prior():
 
 def test_fresh_wide_features_score_as_out_of_fold_ones_do():
     (features, labels), fresh = blobs(60, width=1500), torch.from_numpy(blobs(200, seed=1, width=1500)[0])
-    neck = prepare(Dataset("", as_samples(features).labelled(labels.astype(str)))).neck
+    neck = prepare(dataset(as_samples(features).labelled(labels.astype(str)))).neck
     assert neck(fresh).novelty_scores.median(0).values.max() < 0.6
 
 
 def test_near_copies_among_the_negatives_are_not_tested_on():
     (features, labels), random = blobs(60, width=20), np.random.default_rng(0)
     negatives = as_samples(np.tile(random.normal(size=(15, 20)), (6, 1)) + random.normal(0, 0.02, (90, 20)))
-    data = Dataset("", as_samples(features).labelled(labels.astype(str)), negatives=negatives)
-    splits = set_up(data, Settings.of(encoder="none"), CPU, hold_out_test=True).splits
+    data = dataset(as_samples(features).labelled(labels.astype(str)), negatives=negatives)
+    splits = set_up(data, Settings.of(encoder="none"), CPU, hold_out_test=True).samples
     (tested,) = splits.unknown_tests.values()
     assert len(tested) == 18
     assert {*tested.indices % 15}.isdisjoint(splits.negatives.indices % 15)

@@ -2,8 +2,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from pyroset.training.recipes import view_weights
-from pyroset.training.recipes.view_weights import choose_feature_weights
+from pyroset.model import view_weights
+from pyroset.model.view_weights import choose_feature_weights
 from tests.synthetic import blobs
 
 TELLING, LABELS = map(torch.from_numpy, blobs(60))

@@ -1,6 +1,6 @@
 """What a comparison is to fit."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
 from pathlib import Path
@@ -12,8 +12,9 @@ from pyroset.analysis.comparison.baselines import BASELINE_NAMES
 from pyroset.analysis.comparison.summary import MARGIN
 from pyroset.analysis.fidelity import require_known_reference
 from pyroset.base.errors import PyrosetError
-from pyroset.data.dataset import Dataset
+from pyroset.data.location import Location
 from pyroset.data.names import listed
+from pyroset.data.samples import Samples
 from pyroset.guides import NUTS, Guide
 from pyroset.guides.base import GUIDES, as_guide
 from pyroset.training.settings import Settings, option_keys, with_options
@@ -24,7 +25,7 @@ Guides = Sequence[str | Guide] | Mapping[str, str | Guide]
 
 @dataclass(frozen=True)
 class Plan:
-    load: Callable[[], Dataset]
+    data: Location | Samples
     entries: dict[str, Settings]
     """By row name. They differ in their guides alone."""
     seeds: tuple[int, ...]
@@ -41,10 +42,17 @@ class Plan:
         if not isinstance(self.margin, Real) or not 0 < self.margin < 1:
             raise PyrosetError(f"margin must lie between 0 and 1, such as 0.01 for one point; got {self.margin!r}")
 
+    @property
+    def location(self) -> Location | None:
+        return self.data if isinstance(self.data, Location) else None
+
+    def load(self) -> Samples:
+        return self.data.load() if isinstance(self.data, Location) else self.data
+
     @classmethod
     def of(
         cls,
-        load: Callable[[], Dataset],
+        data: Location | Samples,
         guides: Guides,
         options: Sequence[str],
         settings: dict[str, Any],
@@ -65,7 +73,7 @@ class Plan:
                 head: with_options(replace(guide.as_guide_of(NUTS), tune_prior=False), "nuts", of_reference)
                 for head, guide in first.guides.items()
             }
-        return cls(load, entries, tuple(range(first.seed, first.seed + seeds)), reference=samplers, **others)
+        return cls(data, entries, tuple(range(first.seed, first.seed + seeds)), reference=samplers, **others)
 
 
 def _by_name(guides: Guides) -> dict[str, Guide]:

@@ -23,9 +23,12 @@ from pyroset.base.messages import collect_warnings, note, warn
 from pyroset.base.ownership import is_recorded, require_free, require_unchanged, updating
 from pyroset.base.provenance import fingerprint, versions
 from pyroset.base.torch_state import seeded
-from pyroset.data.splits import split
+from pyroset.data.dataset import clean
+from pyroset.data.location import Location
+from pyroset.data.splits import divide, summary
 from pyroset.guides import MAP, NUTS, Laplace
-from pyroset.predictive.conformal import check_rate
+from pyroset.legacy.runs import comparable_plan
+from pyroset.predictive.calibration import check_rate
 from pyroset.training.settings import Settings
 
 _BASELINES, _SUBSAMPLED, _FIDELITY = "baselines", "laplace on nuts subsample", "nuts reference"
@@ -36,32 +39,33 @@ _Cells = list[dict[str, Any]]
 
 def compare(plan: Plan, command: str, *, force: bool = False, client: Any = None) -> Record:
     """What comparison.json holds. It is written, with comparison.csv, if the plan has a folder."""
-    data, base = plan.load(), next(iter(plan.entries.values()))
-    splits = split(data, plan.seeds[0], hold_out_test=True)  # identifies the data; each trial makes its own
+    data, location, base = plan.load(), plan.location, next(iter(plan.entries.values()))
+    samples = divide(clean(data), plan.seeds[0], hold_out_test=True)  # identifies the data; each trial makes its own
     note("every row is calibrated on the same held-out images, so none cross-fits its threshold as fit may")
-    base.recipe.check_negatives(splits.negatives)
+    base.recipe.check_negatives(samples.negatives)
     if base.reject_rate is not None:
-        check_rate(base.reject_rate, len(splits.tuning) + len(splits.calibration))
+        check_rate(base.reject_rate, len(samples.part("tuning", "calibration")))
     if plan.folder:
         shared = {key: x for key, x in base.to_json().items() if key not in ("guide", "set_guide", "seed")}
-        _claim(plan.folder, {"settings": shared, "first_seed": plan.seeds[0], "data": splits.summary()}, force)
-    unknown_sets, left_out = list(splits.unknown_tests), dict[int, list[str]]()
-    if not unknown_sets and len(splits.classes) >= MIN_CLASSES:
+        _claim(plan.folder, {"settings": shared, "first_seed": plan.seeds[0], "data": summary(samples)}, force)
+    unknown_sets, left_out = list(samples.unknown_tests), dict[int, list[str]]()
+    if not unknown_sets and len(samples.classes) >= MIN_CLASSES:
         note("the data has no unknown test images, so each seed leaves some classes out to serve as those")
-        unknown_sets, left_out = [LEFT_OUT], {seed: classes_to_leave_out(splits.classes, seed) for seed in plan.seeds}
+        unknown_sets, left_out = [LEFT_OUT], {seed: classes_to_leave_out(samples.classes, seed) for seed in plan.seeds}
     elif not unknown_sets:
         warn("there is no AUROC: the data has no unknown test images, and too few classes to leave one out")
 
+    seen_kinds = (location or Location("")).seen_kinds(samples) if len(samples.negatives) else []
     record: Record = {
         "format": FORMAT,
         "command": command,
-        "name": data.name,
-        "about": data.about,
-        "classes": splits.classes,
+        "name": location.name if location else "images",
+        "about": location.about if location else "",
+        "classes": samples.classes,
         "seeds": list(plan.seeds),
         "unknown_sets": unknown_sets,
-        "seen_kinds": list(splits.seen_kinds),
-        "headline_sets": [name for name in unknown_sets if name not in splits.seen_kinds] or unknown_sets,
+        "seen_kinds": seen_kinds,
+        "headline_sets": [name for name in unknown_sets if name not in seen_kinds] or unknown_sets,
         "left_out": {str(seed): names for seed, names in left_out.items()},
         "margin": plan.margin,
         "caught_at": base.reject_rate or CAUGHT_AT,
@@ -101,18 +105,15 @@ def _claim(folder: Path, identity: dict[str, Any], force: bool) -> None:
     require_free(folder, True, layouts.PROGRESS)
     for layout in (layouts.COMPARISON, layouts.REPORT):
         require_unchanged(folder, layout)
-    if not force and (folder / _PLAN).is_file() and _comparable(read_json(folder / _PLAN)) != _comparable(identity):
+    if (
+        not force
+        and (folder / _PLAN).is_file()
+        and comparable_plan(read_json(folder / _PLAN)) != comparable_plan(identity)
+    ):
         raise PyrosetError(f"{folder} holds a comparison of other data or settings; name a new folder, or use --force")
     # An older release's cells are of other code, so none of them could serve.
     with updating(folder, layouts.PROGRESS, whole=force or not is_recorded(folder, _PLAN)) as scratch:
         write_json(scratch / _PLAN, identity)
-
-
-def _comparable(identity: dict[str, Any]) -> dict[str, Any]:
-    """Release 0.1 wrote encoder.size as 32 where none was given."""
-    settings = identity["settings"]
-    encoder = settings["encoder"] | {"size": settings["encoder"]["size"] or 32}
-    return identity | {"settings": settings | {"encoder": encoder}}
 
 
 def _run_seeds(plan: Plan, left_out: dict[int, list[str]], client: Any) -> Iterator[_Cells]:
@@ -171,7 +172,7 @@ def _run_cell(trial: Trial, name: str, work: Callable[[], Any]) -> dict[str, Any
     n_examples = max(len(task.labels) for task in trial.data.tasks.values())
     with collect_warnings() as warnings:
         cell: dict[str, Any] = {"name": name, "warnings": warnings, "shared_seconds": trial.shared_seconds}
-        cell |= {"n_examples": n_examples, "reject_rate": trial.rate, "data": trial.splits.summary()}
+        cell |= {"n_examples": n_examples, "reject_rate": trial.rate, "data": summary(trial.samples)}
         try:
             json.dumps(result := work(), allow_nan=False)  # a measure that is not finite is this guide's failure too
             return cell | {"rows" if isinstance(result, list) else "fidelity": result}

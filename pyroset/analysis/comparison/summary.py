@@ -56,7 +56,7 @@ def summarise(
 ) -> list[Row]:
     """One row for each name. Its "overall" measures are means over `headline_sets`.
 
-    `n_images` counts each part of the data, under the keys of `Splits.parts`.
+    `n_images` counts each part of the data, under the keys of `Samples.parts`.
     """
     rows, columns = _by_column(by_seed, headline_sets)
 

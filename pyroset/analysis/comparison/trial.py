@@ -10,17 +10,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pyroset.analysis.comparison.baselines import BANK, Baseline, BaselineInputs, baselines
+from pyroset.analysis.comparison.baselines import Baseline, baselines
 from pyroset.analysis.comparison.summary import CAUGHT_AT, Row
 from pyroset.analysis.fidelity import against_nuts
 from pyroset.base.batches import in_batches
 from pyroset.base.messages import note
 from pyroset.base.torch_state import seeded
-from pyroset.data.dataset import Dataset
-from pyroset.data.splits import class_indices
+from pyroset.data.samples import Samples
+from pyroset.data.splits import class_indices, fair_test
 from pyroset.guides import MAP, NUTS
 from pyroset.predictive import bootstrap, metrics
-from pyroset.predictive.conformal import default_rate, p_values
+from pyroset.predictive.calibration import Calibration, default_rate
 from pyroset.predictive.marginal import Marginal, marginalise
 from pyroset.predictive.posterior import Posterior
 from pyroset.training.checks import HEAD_TITLES
@@ -68,7 +68,7 @@ class Trial:
     """
 
     def __init__(
-        self, data: Dataset, settings: Settings, device: torch.device, module: nn.Module | None = None
+        self, data: Samples, settings: Settings, device: torch.device, module: nn.Module | None = None
     ) -> None:
         started, self.settings = time.perf_counter(), settings
         start = set_up(
@@ -78,45 +78,41 @@ class Trial:
             hold_out_test=True,
             module=module,
         )
-        self.splits = splits = replace(start.splits, test=start.splits.tested)
-        self.rate = settings.reject_rate or default_rate(len(splits.calibration))
+        self.samples = samples = start.samples.with_parts(test=fair_test(start.samples))
+        self.rate = settings.reject_rate or default_rate(len(samples.part("calibration")))
         self.data = prepare_training_data(start, settings)
         self.shared_seconds = time.perf_counter() - started
-        self.encoder, self.truth = self.data.encoder, class_indices(splits.test.labels, splits.classes)
-        self.sets = [splits.calibration, splits.test, *splits.unknown_tests.values()]
+        self.encoder, self.truth = self.data.encoder, class_indices(samples.part("test").labels, samples.classes)
+        self.sets = [samples.part("calibration"), samples.part("test"), *samples.unknown_tests.values()]
         self.features = [self.data.exact(images) for images in self.sets]
         self.weights = [bootstrap.image_weights(images) for images in self.sets[1:]]
         n_timed = 16 if self.encoder.is_expensive else min(_TIMED_IMAGES, 16 * self.encoder.batch_size)
-        self.timed_pixels = self.encoder.on_device(splits.test[:n_timed].read(self.encoder.frame))
+        self.timed_pixels = samples.part("test")[:n_timed].read(self.encoder.frame)
 
     def guide_rows(self, name: str, settings: Settings) -> list[Row]:
         """The guide with the set head, then its class head alone: the plain Bayesian network."""
-        fit = fit_heads(self.data, self.splits, settings)
-        network = fit.model.network
-        outputs = [network.outputs(features) for features in self.features]
-        predictions = [fit.model.decide(output, self.rate) for output in outputs]
-        scored = [_Scored(x.unknown_score, x.known_probs, x.probs) for x in predictions]
-        speed = self._throughput(lambda _, features: network.outputs(features).set_head.log_probs, network.encode)
+        fit = fit_heads(self.data, self.samples, settings)
+        model = fit.model
+        marginals = [in_batches(model.marginals, features, model.batch_size) for features in self.features]
+        scored = [_Scored(x.unknown_score, x.known_probs, x.probs) for x in map(model.decide, marginals)]
+        speed = self._throughput(lambda pixels: model.marginals(model.encode(pixels, cached=False)[0])[1].log_probs)
         nbytes = _nbytes(
-            *(x for x in network.children() if network.neck.reads_patch_score or x is not network.patch_bank)
+            *(x for x in model.networks.values() if model.neck.reads_patch_score or x is not model.patch_bank)
         )
         both = self._row(name, "guide", scored, _Cost(sum(fit.seconds.values()), speed, nbytes))
-        marginals = [output.class_head.in_float64() for output in outputs]
-        return [both, *self._class_head_rows(name, network.class_head, marginals, fit.seconds["class_head"])]
+        alone = [x[0].in_float64() for x in marginals]
+        return [both, *self._class_head_rows(name, model.class_head, alone, fit.seconds["class_head"])]
 
     def baseline_rows(self, guide: MAP) -> list[Row]:
-        seed, train = self.settings.seed, self.splits.train
+        seed = self.settings.seed
         fit = partial(fit_head, guide, self.data.class_task, 2, head_seed(seed, "class_head"))
         (class_head, _), head_seconds = _timed(fit)
-        bank = train[np.random.default_rng(seed).permutation(len(train))[:BANK]]
-        labels = self.encoder.on_device(class_indices(bank.labels, self.splits.classes))
-        inputs = BaselineInputs(self.encoder, self.data.neck, class_head, self.data.features.for_training(bank), labels)
         probs = [self._class_marginal(class_head, x).in_float64().probs.numpy() for x in self.features]
         rows = []
-        for name, build in baselines(inputs).items():
+        for name, build in baselines(self.data, class_head, seed).items():
             with seeded(seed, self.encoder.device):
                 baseline, seconds = _timed(build)
-            rows.append(self._baseline_row(name, baseline, inputs, probs, head_seconds + seconds))
+            rows.append(self._baseline_row(name, baseline, class_head, probs, head_seconds + seconds))
         return rows
 
     def fidelity(self, samplers: dict[str, NUTS], entries: dict[str, Settings]) -> dict[str, Any]:
@@ -136,10 +132,10 @@ class Trial:
         return in_batches(lambda x: marginalise(class_head, self.data.neck.class_inputs(x)), features, _BATCH_SIZE)
 
     def _classifier_nbytes(self, class_head: Posterior) -> int:
-        return _nbytes(self.encoder, *self.data.neck.class_modules(), class_head)
+        return _nbytes(self.encoder, self.data.neck.scaler, class_head, *filter(None, [self.data.neck.embedder]))
 
     def _class_head_rows(self, name: str, head: Posterior, marginals: list[Marginal], seconds: float) -> list[Row]:
-        speed = self._throughput(lambda _, features: self._class_marginal(head, features).log_probs)
+        speed = self._throughput(lambda pixels: self._class_marginal(head, self._encode(pixels)).log_probs)
         cost, rows = _Cost(seconds, speed, self._classifier_nbytes(head)), []
         measures = {"entropy": "entropy", "MI": "mutual_information"} if head.draws > 1 else {"entropy": "entropy"}
         for title, measure in measures.items():
@@ -148,49 +144,39 @@ class Trial:
         return rows
 
     def _baseline_row(
-        self, name: str, baseline: Baseline, inputs: BaselineInputs, probs: list[np.ndarray], seconds: float
+        self, name: str, baseline: Baseline, class_head: Posterior, probs: list[np.ndarray], seconds: float
     ) -> Row:
-        def classify_and_score(pixels: Tensor, features: Tensor) -> Tensor:
-            inputs.logits(features)
-            return baseline.score(pixels if baseline.reads_pixels else features)
+        def classify_and_score(pixels: np.ndarray) -> Tensor:
+            class_head(self.data.neck.class_inputs(features := self._encode(pixels)))
+            return baseline(self.encoder.on_device(pixels) if baseline.reads_pixels else features)
 
-        scored = []
-        for images, features, known_probs in zip(self.sets, self.features, probs, strict=True):
-            pixels = (self.encoder.on_device(batch.read(self.encoder.frame)) for batch in images.batches(_BATCH_SIZE))
-            batches = (
-                pixels if baseline.reads_pixels else self.data.neck.without_patch_score(features).split(_BATCH_SIZE)
-            )
-            scores = torch.cat([baseline.score(batch) for batch in batches]).cpu().numpy()
-            scored.append(_Scored(scores, known_probs, known_probs if baseline.has_probabilities else None))
-        nbytes = baseline.nbytes + self._classifier_nbytes(inputs.class_head)
+        scored = [
+            _Scored(baseline.scores(self.data, images, features), x, x if baseline.has_probabilities else None)
+            for images, features, x in zip(self.sets, self.features, probs, strict=True)
+        ]
+        nbytes = _nbytes(*baseline.modules) + self._classifier_nbytes(class_head)
         return self._row(name, "baseline", scored, _Cost(seconds, self._throughput(classify_and_score), nbytes))
 
+    def _encode(self, pixels: np.ndarray) -> Tensor:
+        return self.encoder.recall(pixels, cached=False)
+
     @torch.no_grad()
-    def _throughput(
-        self, after_encoding: Callable[[Tensor, Tensor], Tensor], encode: Callable[[Tensor], Tensor] | None = None
-    ) -> float:
-        """Images a second, encoder included: the better of two passes. The function takes pixels and features."""
-
-        encoded = encode or self.encoder.encode
-
-        def once() -> None:
-            torch.cat([after_encoding(x, encoded(x)) for x in self.timed_pixels.split(_BATCH_SIZE)]).cpu()
-
-        return len(self.timed_pixels) / min(_timed(once)[1] for _ in range(2))
+    def _throughput(self, answer: Callable[[np.ndarray], Tensor]) -> float:
+        """Images a second, encoder included: the better of two passes."""
+        batches = np.split(self.timed_pixels, range(_BATCH_SIZE, len(self.timed_pixels), _BATCH_SIZE))
+        return len(self.timed_pixels) / min(
+            _timed(lambda: torch.cat([*map(answer, batches)]).cpu())[1] for _ in range(2)
+        )
 
     def _row(self, name: str, kind: str, scored: list[_Scored], cost: _Cost) -> Row:
         """`scored` has an entry for each of `self.sets`. Each measure but the costs is followed by its replicates."""
         calibration, test, *others = scored
-        calibration_scores = torch.from_numpy(np.sort(calibration.score))
-
-        def is_rejected(x: _Scored) -> np.ndarray:
-            return p_values(calibration_scores, torch.from_numpy(x.score)).numpy() <= self.rate
-
+        is_rejected = Calibration.of(calibration.score, self.rate).is_rejected
         (weights, *of_others), correct = self.weights, test.known_probs.argmax(1) == self.truth
         measures = {
-            "accuracy": (correct & ~is_rejected(test)) @ weights,
+            "accuracy": (correct & ~is_rejected(test.score)) @ weights,
             "closed_set_accuracy": correct @ weights,
-            "rejected": is_rejected(test) @ weights,
+            "rejected": is_rejected(test.score) @ weights,
         }
         if test.probs is not None:
             measures |= bootstrap.probability_scores(test.probs, self.truth, weights)
@@ -198,11 +184,11 @@ class Trial:
             measures |= {f"closed_set_{key}": x for key, x in closed_set.items()}
         costs = {"fit_seconds": cost.fit_seconds, "images_per_second": cost.images_per_second}
         known, unknown = bootstrap.Scores(test.score, weights), {}
-        for set_name, x, of_set in zip(self.splits.unknown_tests, others, of_others, strict=True):
+        for set_name, x, of_set in zip(self.samples.unknown_tests, others, of_others, strict=True):
             scores = bootstrap.Scores(x.score, of_set)
             caught = bootstrap.caught(known, scores, self.settings.reject_rate or CAUGHT_AT)
             separation = bootstrap.separation(known, correct, scores)
-            unknown[set_name] = _as_lists(separation | {"rejected": is_rejected(x) @ of_set, "caught": caught})
+            unknown[set_name] = _as_lists(separation | {"rejected": is_rejected(x.score) @ of_set, "caught": caught})
         values = _as_lists(measures) | costs | {"megabytes": cost.nbytes / 1e6}
         row: Row = {"name": name, "kind": kind, "values": values, "unknown": unknown}
         if test.probs is not None:
@@ -213,6 +199,6 @@ class Trial:
 
     def _entropy_counts(self, probs: np.ndarray) -> list[int]:
         """In equal bins from 0 to log(K + 1)."""
-        most = np.log(len(self.splits.classes) + 1)
+        most = np.log(len(self.samples.classes) + 1)
         entropy = -(probs * np.log(np.maximum(probs, 1e-300))).sum(1)
         return np.histogram(entropy.clip(0, most), _ENTROPY_BINS, (0, most))[0].tolist()

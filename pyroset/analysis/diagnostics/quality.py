@@ -1,31 +1,25 @@
 """Whether averaging over the draws does worse than the single network behind them: the mark of too wide a guide."""
 
 from dataclasses import asdict
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from pyroset.analysis.diagnostics.section import Section
 from pyroset.guides.base import guide_type
-from pyroset.predictive.prediction import Prediction
+from pyroset.runs.results import Results
 from pyroset.training.checks import HEAD_TITLES, WIDTH_MEASURES, WidthCheck, narrowing_advice
 
 
-class Tested(NamedTuple):
-    """One set of images, under the draws and under the single network. `truth` is -1 in an unknown set."""
-
-    draws: Prediction
-    point: Prediction
-    truth: np.ndarray
-
-
-def measure(sets: list[Tested]) -> dict[str, dict[str, Any]]:
+def measure(sets: list[Results]) -> dict[str, dict[str, Any]]:
     """The known images come first. The set head can be scored only if unknown ones follow."""
     known, *unknown = sets
-    checks = {"class_head": WidthCheck.of_class_head(known.draws.known_probs, known.point.known_probs, known.truth)}
+    checks = {
+        "class_head": WidthCheck.of_class_head(known.prediction.known_probs, known.point.known_probs, known.truth)
+    }
     if unknown:
         checks["set_head"] = WidthCheck.of_set_head(
-            draws=np.concatenate([x.draws.unknown_score for x in sets]),
+            draws=np.concatenate([x.prediction.unknown_score for x in sets]),
             point=np.concatenate([x.point.unknown_score for x in sets]),
             is_unknown=np.concatenate([x.truth < 0 for x in sets]),
         )

@@ -12,13 +12,13 @@ from pyroset.base.batches import in_batches
 from pyroset.base.devices import batch_size_for
 from pyroset.base.messages import note, warn
 from pyroset.base.torch_state import seeded
-from pyroset.data.dataset import Dataset
-from pyroset.data.splits import Splits
+from pyroset.data.samples import Samples
+from pyroset.data.splits import summary
 from pyroset.encoders.features import FeatureStore
 from pyroset.guides import MAP, NUTS, FitInfo, Guide, Laplace, MeanField
 from pyroset.guides.base import GUIDES
 from pyroset.guides.chains import why_not_mixed
-from pyroset.model.fitted import FittedModel
+from pyroset.model.model import Model
 from pyroset.training.checks import GUIDE_OF, HEAD_TITLES
 from pyroset.training.fitting import head_seed, prepare_training_data
 from pyroset.training.setting_up import SetUp, set_up
@@ -28,17 +28,17 @@ NOISE_FACTOR, SMALL_DISTANCE = 2.0, 0.02
 _LAST_LAYER_GUIDES = ("map", "laplace", "nuts")
 
 
-def splits_as_in_fit(model: FittedModel, data: Dataset) -> Splits:
+def splits_as_in_fit(model: Model, data: Samples) -> Samples:
     settings, encoder = _settings(model), model.encoder
-    splits = set_up(data, settings, encoder.device, hold_out_test=False, earlier=(encoder, model.input_scale)).splits
-    if any(splits.summary().get(part) != model.provenance["data"].get(part) for part in ("train", "negatives")):
+    samples = set_up(data, settings, encoder.device, hold_out_test=False, earlier=(encoder, model.input_scale)).samples
+    if any(summary(samples).get(part) != model.provenance["data"].get(part) for part in ("train", "negatives")):
         warn(
             "these are not just the images that the model was fitted on, so the reference is the posterior given these"
         )
-    return splits
+    return samples
 
 
-def _settings(model: FittedModel) -> Settings:
+def _settings(model: Model) -> Settings:
     """A guide that this process does not have, as a `PyroGuide`, leaves its prior and training to MAP."""
     saved = model.provenance["settings"]
     lacking = (key for key in GUIDE_OF.values() if saved[key]["name"] not in GUIDES)
@@ -46,7 +46,7 @@ def _settings(model: FittedModel) -> Settings:
 
 
 def measure(
-    model: FittedModel, facts: dict[str, dict[str, float]], splits: Splits, probes: list[Tensor]
+    model: Model, facts: dict[str, dict[str, float]], samples: Samples, probes: list[Tensor]
 ) -> tuple[dict[str, Any], dict[str, FitInfo]]:
     """For each head with anything to infer, the numbers and NUTS's chains.
 
@@ -54,7 +54,7 @@ def measure(
     """
     settings, device, numbers, infos = _settings(model), model.encoder.device, {}, {}
     with seeded(settings.seed, device):
-        data = prepare_training_data(SetUp(splits, FeatureStore(model.encoder)), replace(settings, reject_rate=None))
+        data = prepare_training_data(SetUp(samples, FeatureStore(model.encoder)), replace(settings, reject_rate=None))
         for name, features in (("class_head", probes[0]), ("set_head", torch.cat(probes))):
             if (task := data.tasks[name]).head.widths[-1] > 1:
                 note(f"sampling the {HEAD_TITLES[name]} with NUTS")

@@ -18,9 +18,9 @@ from pyroset.deploy.batch import Row
 from pyroset.deploy.description import describe
 from pyroset.deploy.server import schemas
 from pyroset.deploy.server.answers import Json, new_app
-from pyroset.deploy.server.batcher import Rule
 from pyroset.deploy.server.metrics import Metrics
 from pyroset.deploy.server.service import Files, Service
+from pyroset.model.model import Model
 
 _FOLDERS = re.compile(r"(?<=:)([A-Za-z]:)?[/\\].*[/\\](?=.)")  # those above an encoder's own, as in hf:/home/me/dinov2
 
@@ -32,11 +32,11 @@ def make_app(service: Service, token: str | None) -> FastAPI:
     guarded = APIRouter(dependencies=[Depends(_bearer_check(token))] if token else [])
 
     async def answer(
-        request: Request, options: schemas.ExplainOptions, work: Callable[[Files, Rule], Awaitable[list[Row]]]
+        request: Request, options: schemas.ExplainOptions, work: Callable[[Files, Model], Awaitable[list[Row]]]
     ) -> list[Row]:
         async with service.intake.receive(request) as (files, fields):
             chosen = type(options).model_validate(options.model_dump() | fields).model_dump()
-            return await work(files, service.rule(**chosen))
+            return await work(files, service.at(**chosen))
 
     @guarded.post("/predict", openapi_extra=schemas.IMAGES_BODY, responses=schemas.responses(schemas.Predictions))
     async def predict(request: Request, options: Annotated[schemas.PredictOptions, Query()]) -> Json:
@@ -54,7 +54,7 @@ def make_app(service: Service, token: str | None) -> FastAPI:
         model, drift = service.model, service.drift
         settings = model.provenance["settings"]
         encoder = settings["encoder"] | {"name": _FOLDERS.sub("", settings["encoder"]["name"])}
-        facts = {key: model.provenance.get(key) for key in ("versions", "forecast")}
+        facts = {key: model.provenance[key] for key in ("versions", "forecast")}
         facts["settings"] = settings | {"encoder": encoder}
         recent = {"promised_rate": drift.rate, "images": len(drift), "rejected": drift.share, "alarm": drift.alarm}
         limits = asdict(service.limits) | {"pixels": MAX_PIXELS}

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from scipy.stats import betabinom
 
-from pyroset.predictive.conformal import threshold_rank
+from pyroset.predictive.calibration import Calibration, default_rate
 
 WINDOW, FALSE_ALARM = 1000, 1e-4
 
@@ -18,10 +18,10 @@ class DriftMonitor:
     threshold alone. Known images have the alarm on, at any one moment, with a probability of at most FALSE_ALARM.
     """
 
-    def __init__(self, rate: float, n_calibration: int, window: int = WINDOW) -> None:
-        self.rate, self._is_rejected = rate, deque[bool](maxlen=window)
-        k = threshold_rank(n_calibration, rate)
-        self._beta = k, n_calibration + 1 - k
+    def __init__(self, calibration: Calibration, window: int = WINDOW) -> None:
+        self.rate = calibration.reject_rate or default_rate(len(calibration.scores))
+        self._rule, self._is_rejected = calibration.at(self.rate), deque[bool](maxlen=window)
+        self._beta = self._rule.rank, len(calibration.scores) + 1 - self._rule.rank
         self.n_rejected, self.alarm = 0, False
 
     def __len__(self) -> int:
@@ -32,7 +32,7 @@ class DriftMonitor:
         return self.n_rejected / len(self) if len(self) else None
 
     def add(self, p_values: Iterable[float]) -> None:
-        self._is_rejected.extend(p_value <= self.rate for p_value in p_values)
+        self._is_rejected.extend(map(self._rule.rejects, p_values))
         self.n_rejected = sum(self._is_rejected)
         self.alarm = self.n_rejected > self.rate * len(self) and self._chance_of_so_many() <= FALSE_ALARM
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from pyroset.deploy.server.drift import DriftMonitor
-from pyroset.predictive.decision import VERDICTS
+from pyroset.predictive.calibration import VERDICTS
 
 
 class Metrics:

@@ -3,6 +3,7 @@
 import asyncio
 import re
 from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -11,16 +12,16 @@ from pyroset.analysis.explanation import Explained
 from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import logger
 from pyroset.base.threads import n_threads
-from pyroset.data.decoding import decode
 from pyroset.data.pixels import TooManyPixels
-from pyroset.deploy.batch import COLUMNS, Row, as_row, columns, predicted_cells
-from pyroset.deploy.server.batcher import Batcher, Rule, as_framed
+from pyroset.data.rows import Array, Content, decode_row
+from pyroset.data.samples import Samples
+from pyroset.deploy.batch import COLUMNS, Row, as_rows, columns, predicted_cells
+from pyroset.deploy.server.batcher import Batcher
 from pyroset.deploy.server.drift import DriftMonitor
 from pyroset.deploy.server.limits import Limits
 from pyroset.deploy.server.metrics import Metrics
 from pyroset.deploy.server.uploads import Intake
-from pyroset.model.fitted import FittedModel
-from pyroset.predictive.conformal import default_rate
+from pyroset.model.model import Model
 from pyroset.report.sentences import sentence
 from pyroset.runs.training_images import TrainingImages
 
@@ -29,43 +30,33 @@ _EXPLAINED = ("sentence", "scores", "heat_map", "nearest")
 
 
 class Service:
-    def __init__(self, model: FittedModel, training: TrainingImages | None, limits: Limits) -> None:
+    def __init__(self, model: Model, training: TrainingImages | None, limits: Limits) -> None:
         if (frame := model.encoder.frame) is None:
             raise PyrosetError("the server takes images, and this model takes features; use pyroset export")
-        self.model, self.limits, self.intake, self._frame, self._training = (
-            model,
-            limits,
-            Intake(limits),
-            frame,
-            training,
-        )
-        n_calibration = len(model.calibration_scores)
-        self.drift = DriftMonitor(model.reject_rate or default_rate(n_calibration), n_calibration)
+        self.model, self.limits, self._frame, self._training = model, limits, frame, training
+        self.at = lru_cache(maxsize=64)(model.at)
+        """The same options give the same model, which is how requests are batched."""
+        self.intake, self.drift = Intake(limits), DriftMonitor(model.conformal)
         self.metrics = Metrics(self.drift, lambda: self.intake.n_images)
-        self._batcher = Batcher(model, self.metrics.batch_size.observe)
+        self._batcher = Batcher(self.metrics.batch_size.observe)
         self._decoders = ThreadPoolExecutor(n_threads(), "pyroset-decoder")
 
-    def rule(self, reject_rate: float | None, coverage: float | None = None) -> Rule:
-        """It refuses what the model cannot honour."""
-        rate = self.model.resolve_rate(reject_rate)
-        if coverage is not None:
-            self.model.least_support(coverage, rate)
-        return Rule(rate, coverage)
-
-    async def predict(self, files: Files, rule: Rule) -> list[Row]:
+    async def predict(self, files: Files, model: Model) -> list[Row]:
         pixels, errors = await self._decode(files)
-        answers: list[Any] = await asyncio.wrap_future(self._batcher.predict(pixels, rule)) if pixels else []
+        answers: list[Any] = await asyncio.wrap_future(self._batcher.predict(pixels, model)) if pixels else []
         self._watch([x["p_value"] for x in answers])
-        rows = _rows(columns(rule.coverage), files, answers, errors)
+        rows = list(as_rows(columns(model), [name for name, _ in files], answers, errors))
         for row in rows:
             self.metrics.images.labels(row["verdict"] or "error").inc()
         return rows
 
-    async def explain(self, files: Files, rule: Rule) -> list[Row]:
+    async def explain(self, files: Files, model: Model) -> list[Row]:
         """Drift does not count these, since people ask about the odd ones."""
         pixels, errors = await self._decode(files)
-        work = self._batcher.in_turn(lambda: self._explain(pixels, rule.reject_rate) if pixels else [])
-        return _rows((*COLUMNS, *_EXPLAINED), files, await asyncio.wrap_future(work), errors)
+        answers = await asyncio.wrap_future(
+            self._batcher.in_turn(lambda: self._explain(pixels, model) if pixels else [])
+        )
+        return list(as_rows((*COLUMNS, *_EXPLAINED), [name for name, _ in files], answers, errors))
 
     async def _decode(self, files: Files) -> tuple[list[np.ndarray], dict[int, str]]:
         """The readable images in the model's frame, and by position, why each other one is not."""
@@ -77,9 +68,10 @@ class Service:
         return [x for x in found if isinstance(x, np.ndarray)], errors
 
     def _decode_one(self, content: bytes) -> np.ndarray | PyrosetError:
-        scale = self.model.input_scale
         try:
-            return self._frame.fit(decode(content, scale.levels, min_side=scale.min_side_for(self._frame)).picture)
+            return self._frame.fit(
+                decode_row(Content.of("", content), 0, self.model.input_scale, self._frame, lambda _: None).picture
+            )
         except PyrosetError as error:
             return type(error)(str(error))  # its traceback would keep the file alive
 
@@ -92,17 +84,21 @@ class Service:
                 f"give about {drift.rate:.1%}"
             )
 
-    def _explain(self, pixels: list[np.ndarray], rate: float | None) -> list[dict[str, Any]]:
-        found = Explained.of(self.model, as_framed(self.model, pixels), rate, self._training)
-        names, training = self.model.network.neck.score_names, self._training
+    def _explain(self, pixels: list[np.ndarray], model: Model) -> list[dict[str, Any]]:
+        found = Explained.of(
+            model, Samples.of(Array(np.stack(pixels), "request", framed_from=["request"] * len(pixels))), self._training
+        )
+        names, training = model.neck.score_names, self._training
         return [
             cells
             | {
-                "sentence": sentence(found, index, rate),
+                "sentence": sentence(found, index),
                 "scores": {
                     name: {"value": value, "part": part, "spread": spread}
                     for name, value, part, spread in zip(
-                        names, *(x[index].tolist() for x in (found.novelty_scores, *found.parts)), strict=True
+                        names,
+                        *(x[index].tolist() for x in (found.prediction.novelty_scores, *found.parts)),
+                        strict=True,
                     )
                 },
                 "heat_map": None if found.heat_maps is None else found.heat_maps[index].astype(float).round(4).tolist(),
@@ -120,11 +116,3 @@ class Service:
 def _with_one_folder(path: str) -> str:
     """A client is not told where this machine, or the one that fitted, keeps its files."""
     return "/".join(re.findall(r"[^/\\]+", path)[-2:])
-
-
-def _rows(names: tuple[str, ...], files: Files, answers: list[Any], errors: dict[int, str]) -> list[Row]:
-    answered = iter(answers)
-    return [
-        as_row(names, source, errors[position] if position in errors else next(answered))
-        for position, (source, _) in enumerate(files)
-    ]

@@ -18,7 +18,7 @@ from pyroset.labelling.review.label_file import LabelFile, Row, Snapshot
 from pyroset.labelling.review.queues import Card, Queues
 from pyroset.labelling.review.refit import Refit, later_refit
 from pyroset.labelling.table import as_meant, fingerprint
-from pyroset.model.storage import read_model
+from pyroset.model.storage import load
 from pyroset.runs.run import Run
 from pyroset.runs.training_images import TrainingImages
 
@@ -46,7 +46,7 @@ class Desk:
 
     def _open(self, folder: Path) -> UnderReview:
         run, labels = Run.open(folder), LabelFile(folder)
-        model = read_model(folder, self._device)
+        model = load(folder, device=self._device)
         if model.encoder.frame is None:
             raise PyrosetError(f"{folder} was fitted on features, so has no images to show; use suggest and audit")
         labels.read()  # a damaged file is refused now, and not at the first label
@@ -145,7 +145,7 @@ class Desk:
         earlier.queues.resume()
         if folder is None:
             return
-        applied = Run.open(folder).origin().labelled
+        applied = (samples := Run.open(folder).samples)[samples.is_picked]
         taken = set(zip(map(fingerprint, applied.digests), applied.labels.tolist(), strict=True))
         with self._lock:
             given = _as_read(saved := earlier.labels.read(), earlier.queues.model.classes)

@@ -22,11 +22,11 @@ def thumbnail(card: Card) -> bytes:
 
 def explanation(current: UnderReview, card: Card) -> dict[str, Any]:
     model, training = current.queues.model, current.training
-    explained = Explained.of(model, card.image, model.reject_rate, training)
+    explained = Explained.of(model, card.image, training)
     pixels, probs = heat.at_side(next(card.image.pictures()), _LARGE_SIDE), explained.prediction.known_probs[0]
     maps, likeliest = explained.heat_maps, np.argsort(-probs)[: _CLASSES_SHOWN if len(probs) > 1 else 0]
     return {
-        "sentence": sentence(explained, 0, model.reject_rate),
+        "sentence": sentence(explained, 0),
         "picture": inline(as_file(pixels)),
         "heat_map": None if maps is None else inline(as_file(heat.overlay(pixels, maps[0], heat.palette_for(model)))),
         "classes": [(model.classes[index], probs[index]) for index in likeliest],

@@ -12,10 +12,10 @@ import numpy as np
 
 from pyroset.base.errors import PyrosetError, first_line
 from pyroset.data.samples import Samples
-from pyroset.labelling.pool import BATCH_SIZE, ScoredPool
+from pyroset.labelling.pool import BATCH_SIZE, ScoredPool, unused_by
 from pyroset.labelling.table import fingerprint
-from pyroset.model.fitted import FittedModel
-from pyroset.runs.finding import find_audit, find_splits
+from pyroset.model.model import Model
+from pyroset.runs.finding import find_audit, find_samples
 from pyroset.runs.run import Run
 
 _N_SUGGESTED, _SECONDS_BETWEEN_RANKINGS = 300, 20
@@ -59,7 +59,7 @@ class Task:
 @dataclass(eq=False)
 class Queues:
     run: Run
-    model: FittedModel
+    model: Model
     cards: dict[str, Card] = field(default_factory=dict)
     """By fingerprint. The page can be shown no other image."""
     ranking: Ranking = field(default_factory=lambda: Ranking(0, [], [], []))
@@ -92,13 +92,13 @@ class Queues:
 
     def _score(self, pool: Samples) -> None:
         model, encoder = self.model, self.model.encoder
-        scored, keys, used = ScoredPool(model), list[str](), self.run.used_digests()
+        scored, keys = ScoredPool(model), list[str]()
         ranked_at, size = -float("inf"), 2 * encoder.images_per_read if encoder.is_expensive else BATCH_SIZE
         for batch in pool.with_scale(model.input_scale).batches(size):
             self._may_score.wait()
             if self._is_closed:
                 return
-            new = batch.identified().distinct().without(used)
+            new = unused_by(model, batch)
             if len(new := new[np.array([fingerprint(digest) not in self.cards for digest in new.digests], bool)]):
                 prediction, sources = scored.add(new), map(os.path.abspath, new.names())
                 keys += self._add_cards(new, zip(sources, prediction.label, prediction.confidence, strict=True))
@@ -107,10 +107,9 @@ class Queues:
                 self.ranking, ranked_at = _rank(scored, keys), time.monotonic()
 
     def _find_suspects(self, data_dir: str | None) -> None:
-        splits = find_splits(self.run, data_dir)
-        own, audit = splits.with_labels(), find_audit(self.run, str(self.model.encoder.device), splits=splits)
-        positions = {digest: position for position, digest in enumerate(own.digests.tolist())}
-        suspects = own[np.array([positions[digest] for digest in audit.digests[: audit.n_suspects].tolist()], int)]
+        samples = find_samples(self.run, data_dir)
+        audit = find_audit(self.run, str(self.model.encoder.device), samples=samples)
+        suspects = samples.fitted_on.find(audit.digests[: audit.n_suspects])
         facts = zip(suspects.names(), audit.suggested, audit.scores, audit.labels, audit.reasons, strict=False)
         self.suspects = self._add_cards(suspects, facts)
 

@@ -1,19 +1,18 @@
 """What every recipe is, and what it hands to the guides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from math import prod
-from typing import ClassVar, NamedTuple, Self
+from typing import ClassVar, Self
 
 from torch import Tensor
 
 from pyroset.base.batches import in_batches
 from pyroset.base.devices import CPU
 from pyroset.base.torch_state import seeded
-from pyroset.data.dataset import Dataset
-from pyroset.data.samples import NO_SAMPLES, Samples
-from pyroset.data.splits import HoldOut, Splits
+from pyroset.data.samples import Samples
+from pyroset.data.splits import HoldOut
 from pyroset.encoders.base import Encoder
 from pyroset.encoders.features import FeatureStore
 from pyroset.encoders.scaler import Scaler
@@ -45,41 +44,36 @@ class HeadTask:
         return replace(self, inputs=self.inputs.to(CPU), labels=self.labels.to(CPU))
 
 
-class Calibration(NamedTuple):
-    inputs: Tensor
-    """[n, width] Of the set head."""
-    images: Samples
-    class_inputs: Tensor | None = None
-    """[n, width] Of the class head, if the model never saw the images."""
-    class_support: Tensor | None = None
-    """[n, K] Otherwise. It is then out of fold, as `inputs` are."""
-
-    @classmethod
-    def held_out(cls, exact: Callable[[Samples], Tensor], neck: Neck, splits: Splits) -> Self:
-        inputs = in_batches(neck, exact(splits.calibration), 256)
-        return cls(inputs.set_head, splits.calibration, class_inputs=inputs.class_head)
-
-
 @dataclass(frozen=True, eq=False)
 class TrainingData:
     """All the work that guides share."""
 
+    samples: Samples
+    """Those that took part: any whose label the audit is sure is wrong were set aside."""
     features: FeatureStore
     neck: Neck
     class_task: HeadTask
     set_task: HeadTask
-    calibration: Calibration
     losses: dict[str, list[float]] = field(default_factory=dict)
     """Of each network that was trained on the way."""
     rehearsals: list[Rehearsal] = field(default_factory=list)
     """What `set_task` was made from, if that was cross-fitting."""
     patches: FittedBank | None = None
     heat_scale: HeatScale | None = None
-    set_aside: Samples = NO_SAMPLES
-    """Known images that took no part, since the audit is sure that their label is wrong."""
+    n_set_aside: int = 0
+    out_of_fold: tuple[Samples, Tensor, Tensor] | None = None
+    """Where cross-fitting calibrates: its images, their inputs to the set head, and each class's support [n, K]."""
+
+    @cached_property
+    def calibration(self) -> tuple[Samples, Tensor, Tensor]:
+        """`out_of_fold`, or else the held-out images, and their inputs to the set head and to the class head."""
+        if self.out_of_fold:
+            return self.out_of_fold
+        inputs = in_batches(self.neck, self.exact(images := self.samples.part("calibration")), 256)
+        return images, inputs.set_head, inputs.class_head
 
     def exact(self, images: Samples) -> Tensor:
-        """What the network takes, as `predict` computes it."""
+        """What the neck takes, as `predict` computes it."""
         return (self.patches if self.patches and self.neck.reads_patch_score else self.features).exact(images)
 
     @property
@@ -93,7 +87,7 @@ class TrainingData:
 
 @dataclass(frozen=True)
 class Recipe(ABC):
-    """Its fields are its settings. No recipe depends on the guide, or trains on `Splits.calibration`."""
+    """Its fields are its settings. No recipe depends on the guide, or trains on the calibration images."""
 
     name: ClassVar[str]
     has_reject_rate: ClassVar[bool] = False
@@ -116,7 +110,7 @@ class Recipe(ABC):
     def check_negatives(self, negatives: Samples) -> None:  # noqa: B027
         """Refuse, before any training, data that the recipe cannot use."""
 
-    def hold_out(self, data: Dataset, *, encoder_learns_labels: bool) -> HoldOut:
+    def hold_out(self, data: Samples, *, encoder_learns_labels: bool) -> HoldOut:
         return HoldOut.TUNING_AND_CALIBRATION
 
     @property
@@ -131,22 +125,22 @@ class Recipe(ABC):
         """Whether the set head reads a patch score. Heat maps need none."""
         return False
 
-    def prepare(self, features: FeatureStore, splits: Splits, seed: int) -> TrainingData:
+    def prepare(self, features: FeatureStore, samples: Samples, seed: int) -> TrainingData:
         """Fit the neck and the patch bank, and make each head's training set."""
         encoder = features.encoder
         with seeded(seed, encoder.device):
-            tested = Samples.join([splits.calibration, splits.test, *splits.unknown_tests.values()])
-            features.prepare(Samples.join([splits.train, splits.tuning, splits.negatives]), exact=tested)
-            sample = splits.train[splits.train.random_order[:_SCALER_IMAGES]]
+            tested = samples[samples.is_in("calibration", "test") | samples.is_unknown_test]
+            features.prepare(samples.part("train", "tuning", "negatives"), exact=tested)
+            sample = samples.train[samples.train.random_order[:_SCALER_IMAGES]]
             scaler = Scaler.fit(features.for_training(sample), share_unit=encoder.features_share_unit)
-            for_scores, patches = self.scores_patches(splits.classes, encoder), None
+            for_scores, patches = self.scores_patches(samples.classes, encoder), None
             if encoder.sees_whole_picture:
-                patches = FittedBank.fit(features, splits.train, seed, for_scores=for_scores)
-            data = self._prepare(features, scaler, splits, patches if for_scores else None)
+                patches = FittedBank.fit(features, samples.train, seed, for_scores=for_scores)
+            data = self._prepare(features, scaler, samples, patches if for_scores else None)
             return replace(data, patches=patches, heat_scale=patches.heat_scale() if patches else None)
 
     @abstractmethod
     def _prepare(
-        self, features: FeatureStore, scaler: Scaler, splits: Splits, patches: FittedBank | None
+        self, features: FeatureStore, scaler: Scaler, samples: Samples, patches: FittedBank | None
     ) -> TrainingData:
         """`patches` is given if the set head is to read their score."""

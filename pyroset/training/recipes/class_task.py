@@ -5,10 +5,10 @@ import torch
 from pyroset.data.samples import Samples
 from pyroset.data.splits import class_indices
 from pyroset.guides.head import NetworkHead
-from pyroset.model.novelty import NoveltyScores
+from pyroset.model.neck import Neck
+from pyroset.model.view_weights import MAX_IMAGES, choose_feature_weights
 from pyroset.training.recipes.base import HeadTask
 from pyroset.training.recipes.examples import COPY, ORIGINAL, Examples
-from pyroset.training.recipes.view_weights import MAX_IMAGES, choose_feature_weights
 
 _MAX_CLASS_HEAD, _MAX_CLASSES_ALL_DRAWN = 55_000, 200
 _REDUNDANT_WIDTH = 256  # from here, half the features can be dropped
@@ -16,7 +16,7 @@ _REDUNDANT_WIDTH = 256  # from here, half the features can be dropped
 
 @torch.no_grad()
 def class_head_task(
-    neck: NoveltyScores, examples: Examples, tuning: Samples, classes: list[str], *, heteroscedastic: bool
+    neck: Neck, examples: Examples, tuning: Samples, classes: list[str], *, heteroscedastic: bool
 ) -> HeadTask:
     """It also gives the `neck` its feature weights, if it needs them.
 

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from pyroset.base.messages import progress
 from pyroset.model.patch_bank import nearest_squared
-from pyroset.model.spaces import principal_axes, squared_distances
+from pyroset.model.scores.features import principal_axes, squared_distances
 
 _AXES, _AXES_FROM, _BATCH_SIZE = 96, 8192, 4096
 _PER_ROUND, _SHORTLIST = 512, 1536

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -13,37 +13,19 @@ from pyroset.base.batches import in_batches
 from pyroset.data.samples import Samples
 from pyroset.data.synthesis import Synthesiser
 from pyroset.encoders.scaler import Scaler
-from pyroset.model.novelty import NoveltyScores
-from pyroset.model.spaces import Labelled, Neighbours, Space
+from pyroset.model.neck import POSITION, Neck
+from pyroset.model.scores import VIEW_SCORES
+from pyroset.model.scores.features import Features, Space
+from pyroset.model.scores.neighbours import PlainNeighbour
+from pyroset.model.scores.plain import DistanceFromMean, OddestPlace
 from pyroset.training.recipes.embedder import Components, fit_embedder
 from pyroset.training.recipes.examples import ORIGINAL, SYNTHETIC, Examples
 from pyroset.training.recipes.patch_scores import FittedBank
 
 _MAX_BANK, _MAX_PLAIN_BANK, _MAX_NEGATIVES, _MAX_COVARIANCE = 2048, 8192, 256, 5000
-_MIN_BANK_PER_CLASS, _MIN_COVARIANCE_PER_CLASS, _NEIGHBOUR_AXES = 4, 20, 128
+_MIN_BANK_PER_CLASS, _MIN_COVARIANCE_PER_CLASS = 4, 20
 _SYNTHETIC_SHARE = 0.25  # of a fold's known images
 _FLAWED_SHARE, _MAX_FLAWED = 0.5, 256  # of a fold's known images, and over all folds
-_MIN_SCALE, _TRUSTED_FROM = 0.02, 10
-
-
-class Standardisation(NamedTuple):
-    """Gives known images' scores a median of 0, and the upper tail of a standard normal."""
-
-    centre: Tensor
-    scale: Tensor
-
-    @classmethod
-    def of(cls, known: Tensor) -> Self:
-        median, tail = known.quantile(0.5, 0), known.topk(max(1, len(known) // 10), 0).values.mean(0)
-        return cls(median, ((tail - median) / 1.755).clamp(min=_MIN_SCALE))  # the mean of a standard normal's top tenth
-
-    def adapted_to(self, known: Tensor) -> Self:
-        """To the scores of another fit, as far as their number allows."""
-        trust = len(known) / (len(known) + _TRUSTED_FROM)
-        return type(self)(*(torch.lerp(a, b, trust) for a, b in zip(self, self.of(known), strict=True)))
-
-    def __call__(self, raw_scores: Tensor) -> Tensor:
-        return (raw_scores - self.centre) / self.scale
 
 
 class Rehearsal(NamedTuple):
@@ -82,9 +64,9 @@ class CrossFitting:
     def n_classes(self) -> int:
         return self.synthesiser.n_classes
 
-    def fit_scores(self, examples: Examples, *, thorough: bool = False) -> tuple[NoveltyScores, list[float]]:
+    def fit_scores(self, examples: Examples, *, thorough: bool = False) -> tuple[Neck, list[float]]:
         """A neck that lacks its standardisation, and the losses of any embedder."""
-        encoder, scaler = examples.train_set.features.encoder, examples.train_set.scaler
+        encoder, scaler = examples.train_set.features.encoder, examples.scaler
         embedder, losses = None, list[float]()
         if self.components is not None:
             embedder, losses = fit_embedder(examples, self.components, self.synthesiser.n_targets, thorough=thorough)
@@ -92,22 +74,28 @@ class CrossFitting:
         if embedder is None:  # on wide features, even a shared mean and variance would flatter the fold
             own = known[known.kinds == ORIGINAL].sample_by_target(_MAX_COVARIANCE).features
             scaler = Scaler.fit(own, share_unit=encoder.features_share_unit)
-        neck = NoveltyScores(scaler, self.n_classes, encoder.views, embedder, has_position=encoder.frame is None)
-        neck.reads_patch_score = self.patches is not None
+        neck = Neck(scaler, encoder.views, embedder, has_position=encoder.frame is None)
+        neck.add("", DistanceFromMean(), "scaled")
         # The bank holds originals alone: copies are a little blurred, and would vouch for faint images.
         originals = known[known.kinds == ORIGINAL].sample_by_target(_MAX_PLAIN_BANK)
         bank = originals[: _MAX_BANK if _MIN_BANK_PER_CLASS * self.n_classes <= _MAX_BANK else 0]
         known = known.sample_by_target(max(_MAX_COVARIANCE, _MIN_COVARIANCE_PER_CLASS * self.n_classes))
-        negatives = self._labelled_negatives(examples)
+        negatives = self._labelled_negatives(examples).sample_by_target(_MAX_NEGATIVES)
         with torch.no_grad():
-            points = (
-                neck.representations(features := x.features, scaled := scaler(features), neck.embed(scaled))
-                for x in (known, bank, negatives.sample_by_target(_MAX_NEGATIVES))
+            views = (
+                neck.points_by_view(features := x.features, scaled := scaler(features), neck.embed(scaled))
+                for x in (known, bank, negatives)
             )
-            for (_, a), (_, b), (_, c) in zip(*points, strict=True):
-                neck.spaces.append(Space.fit(Labelled(a, known.targets), Labelled(b, bank.targets), c))
+            for (view, points), (_, of_bank), (_, of_negatives) in zip(*views, strict=True):
+                space = Space.fit(points, known.targets, of_bank, of_negatives, are_directions=view != POSITION)
+                fitted_on = space.features_of_bank(of_bank)
+                for kind in VIEW_SCORES:
+                    neck.add(view, kind.fit(fitted_on, bank.targets), len(neck.spaces))
+                neck.spaces.append(space)
             if embedder is not None:
-                neck.neighbours = Neighbours.fit(originals.features, _NEIGHBOUR_AXES)
+                neck.add("features", PlainNeighbour.fit(Features(originals.features), originals.targets), "raw")
+        if self.patches is not None:
+            neck.add("patches", OddestPlace(), "patches")
         return neck, losses
 
     def rehearse(self, fold: int, left_out: np.ndarray, names: list[str], examples: Examples) -> Rehearsal | None:
@@ -167,11 +155,11 @@ class CrossFitting:
 
 
 @torch.no_grad()
-def raw_scores(neck: NoveltyScores, features: Tensor, names: list[str]) -> Tensor:
-    """[N, S] A score that this fit cannot give, for want of negatives or of a second class, is NaN."""
+def raw_scores(neck: Neck, features: Tensor, names: list[str]) -> Tensor:
+    """[N, S] A score that this fit cannot give, for want of negatives, is NaN."""
 
     def of_batch(batch: Tensor) -> Tensor:
-        scores = neck.raw_scores(batch)
+        scores = dict(zip(neck.score_names, neck.raw_scores(batch).T, strict=True))
         return torch.stack([scores.get(name, batch.new_full((len(batch),), torch.nan)) for name in names], 1)
 
     return in_batches(of_batch, features, 512) if len(features) else features.new_empty(0, len(names))

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from pyroset.base.devices import mixed_precision
 from pyroset.base.optimiser import Schedule, minimise
-from pyroset.model.spaces import principal_axes
+from pyroset.model.scores.features import principal_axes
 from pyroset.predictive.posterior import Posterior
 from pyroset.training.recipes.examples import Examples
 

@@ -28,6 +28,7 @@ class Examples:
     """N examples, made from some known images and then the labelled negatives, which the indices below count."""
 
     train_set: TrainSet
+    scaler: Scaler
     rows: Tensor
     """[N] Each example's row of `train_set`."""
     kinds: Tensor
@@ -46,11 +47,11 @@ class Examples:
     @property
     def scaled(self) -> Tensor:
         """[N, D] The standardised features."""
-        return self.train_set.inputs[self.rows].float()
+        return self.scaler(self.features)
 
     @property
     def features(self) -> Tensor:
-        return self.train_set.scaler.inverse(self.scaled)
+        return self.train_set.inputs[self.rows].float()
 
     @property
     def targets(self) -> Tensor:
@@ -97,7 +98,7 @@ def make_examples(
     n_synthetic = (n_known + len(copied)) // 2 if synthesise else 0
     mixed = np.resize(order[order < n_known], n_synthetic)
 
-    train_set = TrainSet(features, scaler, len(images) + len(copied) + n_synthetic, compact=not encoder.is_ready_made)
+    train_set = TrainSet(features, len(images) + len(copied) + n_synthetic, compact=not encoder.is_ready_made)
     train_set.add(images, targets)
     partners = [np.arange(len(images)), copied]
     for kind, indices in ((COPY, copied), (SYNTHETIC, mixed)):
@@ -112,7 +113,7 @@ def make_examples(
     sources = [np.arange(len(images)), copied, mixed]
     kinds = np.repeat([ORIGINAL, COPY, SYNTHETIC], list(map(len, sources)))
     columns = np.arange(len(kinds)), kinds, np.concatenate(sources), np.concatenate(partners)
-    return Examples(train_set, *map(torch.from_numpy, columns))
+    return Examples(train_set, scaler, *map(torch.from_numpy, columns))
 
 
 def _copies_per_image(encoder: Encoder, n_images: int) -> int:

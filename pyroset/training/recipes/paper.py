@@ -6,12 +6,12 @@ import numpy as np
 
 from pyroset.base.errors import PyrosetError
 from pyroset.data.samples import Samples
-from pyroset.data.splits import Splits, class_indices
+from pyroset.data.splits import class_indices
 from pyroset.encoders.features import FeatureStore
 from pyroset.encoders.scaler import Scaler
 from pyroset.guides.head import NetworkHead
-from pyroset.model.neck import SharedFeatures
-from pyroset.training.recipes.base import Calibration, HeadTask, Recipe, TrainingData
+from pyroset.model.neck import Neck
+from pyroset.training.recipes.base import HeadTask, Recipe, TrainingData
 from pyroset.training.recipes.patch_scores import FittedBank
 from pyroset.training.train_set import TrainSet
 
@@ -27,18 +27,16 @@ class Paper(Recipe):
             )
 
     def _prepare(
-        self, features: FeatureStore, scaler: Scaler, splits: Splits, patches: FittedBank | None
+        self, features: FeatureStore, scaler: Scaler, samples: Samples, patches: FittedBank | None
     ) -> TrainingData:
-        n_known, n_classes, width = len(splits.train), len(splits.classes), features.encoder.width
-        scaler = scaler.favouring(
-            next(iter(features.encoder.views.values()))
-        )  # the last layer tells classes apart best
-        train_set = TrainSet(features, scaler, n_known + len(splits.negatives))
-        train_set.add(splits.train, class_indices(splits.train.labels, splits.classes))
-        train_set.add(splits.negatives, np.full(len(splits.negatives), n_classes))
+        n_known, n_classes, width = len(samples.train), len(samples.classes), features.encoder.width
+        last_layer_width = next(iter(features.encoder.views.values()))  # that view tells classes apart best
+        scaler = scaler.favouring(last_layer_width)
+        train_set = TrainSet(features, n_known + len(samples.negatives), scaler)
+        train_set.add(samples.train, class_indices(samples.train.labels, samples.classes))
+        train_set.add(samples.negatives, np.full(len(samples.negatives), n_classes))
         inputs, labels = train_set.inputs, train_set.labels
         class_head = NetworkHead((width, 128, n_classes), input_dropout=0.5, heteroscedastic=self.heteroscedastic)
         class_task = HeadTask(inputs[:n_known], labels[:n_known], class_head)
         set_task = HeadTask(inputs, (labels == n_classes).long(), NetworkHead((width, 256, 64, 2)))
-        neck = SharedFeatures(scaler)
-        return TrainingData(features, neck, class_task, set_task, Calibration.held_out(features.exact, neck, splits))
+        return TrainingData(samples, features, Neck(scaler), class_task, set_task)

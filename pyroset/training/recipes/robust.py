@@ -9,17 +9,17 @@ import torch
 
 from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import progress
-from pyroset.data.dataset import Dataset
 from pyroset.data.groups import assign_folds
 from pyroset.data.samples import NO_SAMPLES, Samples
-from pyroset.data.splits import HoldOut, Splits, class_indices, default_hold_out
+from pyroset.data.splits import HoldOut, class_indices, default_hold_out
 from pyroset.encoders.base import Encoder
 from pyroset.encoders.features import FeatureStore
 from pyroset.encoders.scaler import Scaler
-from pyroset.model.novelty import NoveltyScores
-from pyroset.training.recipes.base import Calibration, Recipe, TrainingData
+from pyroset.model.neck import Neck
+from pyroset.model.scores.standardisation import Standardisation
+from pyroset.training.recipes.base import Recipe, TrainingData
 from pyroset.training.recipes.class_task import class_head_task
-from pyroset.training.recipes.cross_fitting import CrossFitting, Rehearsal, Standardisation, raw_scores
+from pyroset.training.recipes.cross_fitting import CrossFitting, Rehearsal, raw_scores
 from pyroset.training.recipes.embedder import Components
 from pyroset.training.recipes.examples import ORIGINAL, SYNTHETIC, Examples, fit_synthesiser, make_examples
 from pyroset.training.recipes.patch_scores import FittedBank
@@ -66,7 +66,7 @@ class Robust(Recipe):
     def without_cross_fitting(self) -> Self:
         return replace(self, cross_fit=False)
 
-    def hold_out(self, data: Dataset, *, encoder_learns_labels: bool) -> HoldOut:
+    def hold_out(self, data: Samples, *, encoder_learns_labels: bool) -> HoldOut:
         if encoder_learns_labels:  # so no fold is new to it
             if self.cross_fit:
                 raise PyrosetError(
@@ -84,20 +84,20 @@ class Robust(Recipe):
         return encoder.sees_whole_picture and (len(classes) == 1 if self.patch_scores is None else self.patch_scores)
 
     def _prepare(
-        self, features: FeatureStore, scaler: Scaler, splits: Splits, patches: FittedBank | None
+        self, features: FeatureStore, scaler: Scaler, samples: Samples, patches: FittedBank | None
     ) -> TrainingData:
-        encoder, classes, random = features.encoder, splits.classes, np.random.default_rng(torch.initial_seed())
-        if not encoder.learns_labels and len(splits.tuning) < _ENOUGH_TUNING:
-            splits = replace(splits, train=Samples.join([splits.train, splits.tuning]), tuning=NO_SAMPLES)
-        fitting = self._cross_fitting(features, scaler, splits, patches, random)
-        neck, losses = fitting.fit_scores(fitting.examples, thorough=len(splits.tuning) > 0)
-        neck.score_names = names = list(neck.raw_scores(neck.typical_input()))
+        encoder, classes, random = features.encoder, samples.classes, np.random.default_rng(torch.initial_seed())
+        if not encoder.learns_labels and len(samples.part("tuning")) < _ENOUGH_TUNING:
+            samples = samples.moved(samples.is_in("tuning"), "train")
+        fitting = self._cross_fitting(features, scaler, samples, patches, random)
+        neck, losses = fitting.fit_scores(fitting.examples, thorough=len(samples.part("tuning")) > 0)
+        names = neck.score_names
         class_task = class_head_task(
-            neck, fitting.examples, splits.tuning, classes, heteroscedastic=self.heteroscedastic
+            neck, fitting.examples, samples.part("tuning"), classes, heteroscedastic=self.heteroscedastic
         )
 
-        if len(splits.tuning):
-            rehearsals = [_on_tuning_images(fitting, neck, splits)]
+        if len(samples.part("tuning")):
+            rehearsals = [_on_tuning_images(fitting, neck, samples)]
         else:
             rehearsals = _rehearse(
                 fitting, [np.zeros(0)] * (fitting.folds.max() + 1), names, fitting.examples, "cross-fitting"
@@ -105,13 +105,12 @@ class Robust(Recipe):
         unseen = torch.cat([x.known for x in rehearsals])
         unseen = torch.where(unseen.isnan(), unseen.nanmedian(0).values.nan_to_num(), unseen)
         neck.score_centre, neck.score_scale = standardisation = Standardisation.of(unseen)
-        if len(splits.calibration):
-            calibration = Calibration.held_out((patches or features).exact, neck, splits)
-        else:
-            scored = splits.train[np.concatenate([x.known_indices for x in rehearsals])]
-            is_fair = torch.from_numpy(~np.isin(scored.digests, splits.picked))
+        out_of_fold = None
+        if not len(samples.part("calibration")):
+            scored = samples.train[np.concatenate([x.known_indices for x in rehearsals])]
+            is_fair = torch.from_numpy(~scored.is_picked)
             support = torch.cat([x.class_support for x in rehearsals])[is_fair]
-            calibration = Calibration(standardisation(unseen[is_fair]), scored[is_fair.numpy()], class_support=support)
+            out_of_fold = scored[is_fair.numpy()], standardisation(unseen[is_fair]), support
 
         if len(classes) >= _MIN_CLASSES_TO_LEAVE_OUT and not encoder.learns_labels:
             left_out = np.array_split(random.permutation(len(classes)), min(_N_FOLDS, len(classes)))
@@ -119,23 +118,25 @@ class Robust(Recipe):
             rehearsals = _rehearse(fitting, left_out, names, _rehearsed(fitting), "leaving classes out")
         rehearsals = [_standardised(x, standardisation) for x in rehearsals]
         set_task, all_losses = set_head_task(rehearsals, names, self.base_rate), {"embedder": losses} if losses else {}
-        return TrainingData(features, neck, class_task, set_task, calibration, all_losses, rehearsals)
+        return TrainingData(
+            samples, features, neck, class_task, set_task, all_losses, rehearsals, out_of_fold=out_of_fold
+        )
 
     def _cross_fitting(
         self,
         features: FeatureStore,
         scaler: Scaler,
-        splits: Splits,
+        samples: Samples,
         patches: FittedBank | None,
         random: np.random.Generator,
     ) -> CrossFitting:
-        encoder, images = features.encoder, Samples.join([splits.train, splits.negatives])
-        synthesiser = fit_synthesiser(encoder, scaler, splits.train, splits.classes)
+        encoder, images = features.encoder, samples.part("train", "negatives")
+        synthesiser = fit_synthesiser(encoder, scaler, samples.train, samples.classes)
         targets = np.full(len(images), synthesiser.negative_target)
-        targets[: len(splits.train)] = class_indices(splits.train.labels, splits.classes)
+        targets[: len(samples.train)] = class_indices(samples.train.labels, samples.classes)
         switches = {"augment": self.augmented_copies, "synthesise": self.synthetic_negatives}
         examples = make_examples(features, scaler, synthesiser, images, targets, **switches)
-        cheap = (n for most, n in _FOLDS_UP_TO.items() if encoder.is_ready_made and len(splits.train) <= most)
+        cheap = (n for most, n in _FOLDS_UP_TO.items() if encoder.is_ready_made and len(samples.train) <= most)
         components = None if encoder.is_ready_made else Components.of(examples)
         folds = assign_folds(images, next(cheap, _N_FOLDS), random)
         return CrossFitting(
@@ -143,19 +144,19 @@ class Robust(Recipe):
         )
 
 
-def _on_tuning_images(fitting: CrossFitting, neck: NoveltyScores, splits: Splits) -> Rehearsal:
+def _on_tuning_images(fitting: CrossFitting, neck: Neck, samples: Samples) -> Rehearsal:
     """The final scores never saw these, nor negatives made from them. They did see the labelled negatives."""
-    features, tuning = fitting.examples.train_set.features, splits.tuning
-    targets = class_indices(tuning.labels, splits.classes)
+    features, tuning = fitting.examples.train_set.features, samples.part("tuning")
+    targets = class_indices(tuning.labels, samples.classes)
     made = make_examples(features, neck.scaler, fitting.synthesiser, tuning, targets, augment=False, synthesise=True)
     unscored = Rehearsal(
         known=features.for_training(tuning),
         left_out=made[:0].features,
         synthetic=made[made.kinds == SYNTHETIC].features,
-        labelled=features.for_training(splits.negatives[: len(tuning)]),
+        labelled=features.for_training(samples.negatives[: len(tuning)]),
         known_indices=np.zeros(0, int),
     )
-    unscored = fitting.with_patch_scores(unscored, tuning, NO_SAMPLES, splits.negatives[: len(tuning)], NO_SAMPLES)
+    unscored = fitting.with_patch_scores(unscored, tuning, NO_SAMPLES, samples.negatives[: len(tuning)], NO_SAMPLES)
     return unscored.map(lambda x: raw_scores(neck, x, neck.score_names))
 
 

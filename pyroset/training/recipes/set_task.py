@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from pyroset.guides.score_head import ScoreHead
-from pyroset.model.novelty import view_and_kind
+from pyroset.model.scores.base import view_and_kind
 from pyroset.training.recipes.base import HeadTask
 from pyroset.training.recipes.cross_fitting import Rehearsal
 

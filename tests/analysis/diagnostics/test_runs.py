@@ -13,7 +13,7 @@ from pyroset.base.devices import CPU
 from pyroset.base.messages import collect_warnings
 from pyroset.data.location import Location
 from pyroset.guides import MAP, SGLD, Dropout, Ensemble, Laplace, MeanField
-from pyroset.runs.run import Origin, Run
+from pyroset.runs.run import Run
 from pyroset.runs.writing import Draft
 from pyroset.training.fitting import fit_model
 from pyroset.training.setting_up import set_up
@@ -35,9 +35,9 @@ def make_run(tmp_path):
         settings = Settings.of(guide, set_guide, "none", recipe="paper", draws=draws, reject_rate=reject_rate)
         with collect_warnings() as warnings:
             start = set_up(location.load(), settings, CPU, hold_out_test=True)
-            fit, splits = fit_model(start, settings), start.splits
+            fit = fit_model(start, settings)
         with Draft(tmp_path / "run", force=True) as draft:
-            draft.write(fit, splits, Origin("", "blobs", "", location), warnings)
+            draft.write(fit, start.audit, location, {"command": "", "warnings": warnings})
             return Run.open(draft.publish())
 
     return make

@@ -5,15 +5,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pyroset import PyrosetError
-from pyroset.predictive import conformal
-from pyroset.predictive.conformal import check_rate, default_rate, excess_rejections, threshold_rank
+from pyroset.base.errors import PyrosetWarning
+from pyroset.predictive.calibration import Calibration, check_rate, default_rate
 
 SCORES = st.lists(st.integers(-3, 3), min_size=1, max_size=20)
 SPLITS = 3000
 
 
 def p_values(calibration, scores):
-    return conformal.p_values(torch.from_numpy(calibration), torch.from_numpy(scores)).numpy()
+    return Calibration.of(calibration).p_values(torch.from_numpy(scores)).numpy()
 
 
 @given(SCORES, SCORES)
@@ -61,12 +61,12 @@ def test_the_simulation_catches_a_wrong_p_value(rule, levels):
 )
 def test_the_default_rate_rests_on_ten_images_between_1_and_5_percent(calibration, rate, rank):
     assert default_rate(calibration) == rate
-    assert threshold_rank(calibration, rate) == rank
+    assert Calibration.of(np.zeros(calibration), rate).rank == rank
     check_rate(rate, calibration)
 
 
 def test_rounding_never_takes_an_image_from_behind_the_default_threshold():
-    assert {threshold_rank(n, default_rate(n)) for n in range(199, 1000)} == {10}
+    assert {Calibration.of(np.zeros(n), default_rate(n)).rank for n in range(199, 1000)} == {10}
 
 
 @pytest.mark.parametrize("rate", [0, 1, -0.1, 5, float("nan"), "0.1"])
@@ -81,6 +81,15 @@ def test_a_rate_that_the_calibration_images_cannot_honour_says_what_would_do():
 
 
 def test_only_far_too_many_rejections_draw_a_warning():
-    assert "400 of 1,000" in excess_rejections(400, 1000, 0.01)
-    assert excess_rejections(25, 1000, 0.01) is None
-    assert excess_rejections(2, 2, 0.01) is None
+    calibration = Calibration.of(np.zeros(99), 0.01)
+    with pytest.warns(PyrosetWarning, match="400 of 1,000"):
+        calibration.warn_of_excess(400, 1000)
+    calibration.warn_of_excess(25, 1000)
+    calibration.warn_of_excess(2, 2)
+
+
+@given(SCORES, SCORES, st.floats(0.5, 0.99))
+def test_the_threshold_the_p_value_and_the_decision_are_one_rule(known, new, rate):
+    calibration, scores = Calibration.of(np.array(known, float), rate), torch.tensor(new, dtype=torch.float64)
+    decided = calibration.decide(scores, scores.sigmoid(), torch.ones(len(new), 1))["class_index"] < 0
+    assert calibration.is_rejected(scores).tolist() == decided.tolist() == (scores > calibration.threshold).tolist()

@@ -1,0 +1,185 @@
+"""What a row of `Samples` points to, and the one function that decodes it.
+
+Reading raises `PyrosetError` with the cause alone, and callers add the image's name.
+"""
+
+import hashlib
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import partial
+from typing import Self, TypeAlias
+
+import numpy as np
+from PIL import Image
+
+from pyroset.base.errors import PyrosetError
+from pyroset.data.decoding import Decoded, decode, read_16_bit_quantiles, shrink_factor
+from pyroset.data.pixels import Frame, Remark, check_levels, is_16_bit, quantiles, require_within_limit, to_bytes
+from pyroset.data.scale import MIN_GREY_LEVELS, InputScale
+from pyroset.data.spool import keep
+from pyroset.data.thumbnails import as_picture
+
+_CHANNELS = (1, 3, 4)
+_LARGEST_FEATURE = 1e15  # its square must fit in float32
+_CALLERS_PICTURES = threading.Lock()  # one may be listed twice, and Pillow loads it in place
+
+
+@dataclass(frozen=True)
+class Content:
+    """An image file that has no path of its own, such as a member of an archive."""
+
+    name: str
+    read: Callable[[], bytes]
+
+    @classmethod
+    def of(cls, name: str, content: bytes) -> Self:
+        return cls(name, partial(bytes, content))
+
+    @classmethod
+    def unreadable(cls, name: str, cause: str) -> Self:
+        return cls(name, partial(_refuse, cause))
+
+
+def _refuse(cause: str) -> bytes:
+    raise PyrosetError(cause)
+
+
+@dataclass(eq=False)
+class Array:
+    """The source of many rows: images [N, H, W, C], or features [N, D]. `key` names it within the file `origin`."""
+
+    values: np.ndarray
+    origin: str
+    key: str = ""
+    columns: tuple[str, ...] | None = None
+    framed_from: Sequence[str] | None = None
+    """The images' names, if they were read for an encoder once already, and must not be scaled or cropped again."""
+
+    def __post_init__(self) -> None:
+        self.values = _channels_last(self.values, self.origin)
+
+    def is_read_at_once(self, frame: Frame | None) -> bool:
+        """Whether its rows need neither decoding nor resizing."""
+        if frame is None:
+            return self.values.ndim == 2
+        return self.values.shape[1:] == frame.shape and (frame.short_side is None or self.framed_from is not None)
+
+    def read(self, indices: np.ndarray, scale: InputScale, remark: Remark | None) -> np.ndarray:
+        """As float32 features or uint8 pixels. `remark` is as for `decode_row`, and so for one row."""
+        values = self.values[indices]
+        if self.framed_from is not None:
+            return values
+        if values.ndim == 2:
+            return scale.to_float32(scale.select_columns(values, self.columns))
+        if is_16_bit(values) and remark:
+            check_levels(values, scale.levels, remark)
+        return to_bytes(values, scale.levels)
+
+
+@dataclass(frozen=True, eq=False)
+class Kept:
+    """A file that was decoded to identify it. Its picture is kept on disk, so that a fit need not decode it again."""
+
+    file: "Source"
+    scale: InputScale
+    picture: Callable[[], Image.Image]
+    full_size: tuple[int, int]
+
+
+Source: TypeAlias = str | Content | Image.Image | Array | Kept
+
+
+def name_of(source: Source, index: int) -> str:
+    match source:
+        case Kept():
+            return name_of(source.file, index)
+        case Array() if source.framed_from is not None:
+            return source.framed_from[index]
+        case Array():
+            return f"{source.origin}:{source.key}[{index}]" if source.key else f"{source.origin}[{index}]"
+        case Content():
+            return source.name
+    return source if isinstance(source, str) else f"image {index}"
+
+
+def holds_features(source: Source) -> bool:
+    return isinstance(source, Array) and source.values.ndim == 2
+
+
+def decode_row(source: Source, index: int, scale: InputScale, frame: Frame | None, remark: Remark | None) -> Decoded:
+    """At its own shape, and large enough for `frame`. With no `remark`, the image is not checked: it has been."""
+    min_side = scale.min_side_for(frame)
+    if isinstance(source, Kept):
+        shrunk_by = (shrink_factor(min(source.full_size), side) for side in (min_side, scale.min_side))
+        if source.scale == scale and len(set(shrunk_by)) == 1:
+            return Decoded(source.picture(), source.full_size)
+        return decode_row(source.file, index, scale, frame, remark)
+    if isinstance(source, Array):
+        if holds_features(source):
+            shape = list(source.values.shape)
+            raise PyrosetError(f"shape {shape} is not a batch of images: use [N, H, W], or encoder 'none' for features")
+        decoded = decode(as_picture(source.read(np.array([index]), scale, remark)[0]), min_side=min_side)
+        return decoded._replace(deep_pixels=source.values[index]) if is_16_bit(source.values) else decoded
+    with _CALLERS_PICTURES if isinstance(source, Image.Image) else nullcontext():
+        return decode(source.read() if isinstance(source, Content) else source, scale.levels, remark, min_side)
+
+
+def quantiles_of_row(source: Source, index: int) -> np.ndarray | None:
+    """Of a 16-bit image's values, as `pixels.quantiles` gives them; None for any other image."""
+    if isinstance(source, Kept):
+        return quantiles_of_row(source.file, index)
+    if isinstance(source, Array):
+        return quantiles(source.values[index]) if is_16_bit(source.values) and not holds_features(source) else None
+    return read_16_bit_quantiles(source.read() if isinstance(source, Content) else source)
+
+
+def identify_row(
+    source: Source, index: int, scale: InputScale, remark: Remark | None, *, will_read: bool
+) -> tuple[Source, int, tuple[int, int, int]]:
+    """Where it is best read from now; a hash of its content, whatever its file format; and its shape."""
+    if isinstance(source, Array) and holds_features(source):
+        features = source.read(np.array([index]), scale, remark)[0]
+        if (sizes := np.abs(features)).max(initial=0) > _LARGEST_FEATURE:
+            raise PyrosetError(f"feature {sizes.argmax()} is over {_LARGEST_FEATURE:g} times what is usual for it")
+        return source, *_identity(features)
+    if isinstance(source, Array) and not is_16_bit(source.values):
+        _, height, width, channels = source.values.shape
+        if channels < 4 and shrink_factor(min(height, width), scale.min_side) == 1:  # so decoding would change nothing
+            return source, *_identity(source.read(np.array([index]), scale, remark)[0])
+    picture, (width, height), deep_pixels = decode_row(source, index, scale, None, remark)
+    digest, (_, _, channels) = _identity(pixels := np.asarray(picture))
+    if deep_pixels is not None and scale.levels is not None and np.ptp(pixels) < MIN_GREY_LEVELS:
+        digest, _ = _identity(np.atleast_3d(deep_pixels)[..., :3])  # in so few levels, distinct ones may look alike
+    if will_read and not isinstance(source, Array) and (kept := keep(picture)):
+        source = Kept(source, scale, kept, (width, height))
+    return source, digest, (height, width, channels)
+
+
+def _identity(values: np.ndarray) -> tuple[int, tuple[int, int, int]]:
+    if values.ndim == 3 and (values[..., 1:] == values[..., :1]).all():
+        values = values[..., 0]
+    content = hashlib.blake2b(str(values.shape).encode() + values.tobytes(), digest_size=8)
+    height, width, channels = (*values.shape, 1, 1)[:3]
+    return int.from_bytes(content.digest(), signed=True), (height, width, channels)
+
+
+def _channels_last(array: np.ndarray, origin: str) -> np.ndarray:
+    shape = list(array.shape)
+    if array.dtype.kind not in "buif":
+        raise PyrosetError(f"{origin} must hold numbers; its type is {array.dtype}")
+    if array.ndim == 2:
+        return array
+    if array.ndim == 3:
+        if shape[2] in _CHANNELS:
+            raise PyrosetError(f"{origin} has shape {shape}, one image [H, W, C] or thin ones [N, H, W]; add an axis")
+        array = array[..., None]
+    elif array.ndim == 4 and shape[1] in _CHANNELS:
+        if shape[3] in _CHANNELS:
+            raise PyrosetError(f"{origin} has shape {shape}, which could be [N, H, W, C] or [N, C, H, W]")
+        array = array.transpose(0, 2, 3, 1)
+    elif array.ndim != 4 or shape[3] not in _CHANNELS:
+        raise PyrosetError(f"{origin} has shape {shape}; use [N, H, W], [N, H, W, C] or [N, C, H, W], C in 1, 3, 4")
+    require_within_limit(array.shape[2], array.shape[1])
+    return array

@@ -1,0 +1,376 @@
+"""The fitted model, whose public name is `OpenSetClassifier`.
+
+It predicts with torch alone. Each other method imports its work when it is called, since that may need Pyro,
+matplotlib or ONNX, and takes a `Model` itself.
+"""
+
+import copy
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pyroset.base.batches import Concatenation, in_batches, map_tensors
+from pyroset.base.devices import batch_size_for
+from pyroset.base.errors import PyrosetError
+from pyroset.base.messages import warn
+from pyroset.base.torch_state import isolated
+from pyroset.data.inputs import ImageInput, LabelInput, as_samples
+from pyroset.data.samples import Samples
+from pyroset.data.scale import InputScale
+from pyroset.encoders.base import Encoder
+from pyroset.model.neck import Neck
+from pyroset.model.patch_bank import HeatScale, PatchBank, smoothed
+from pyroset.model.seen import Seen
+from pyroset.predictive.calibration import Calibration
+from pyroset.predictive.decision import decide
+from pyroset.predictive.marginal import Marginal, marginalise
+from pyroset.predictive.posterior import Posterior
+from pyroset.predictive.prediction import Prediction
+
+_ENCODER_BATCHES_PER_READ = 8
+Marginals = tuple[Marginal, Marginal, Tensor, Tensor]
+"""The class head's and the set head's, the novelty scores [N, S], and any support for label sets [N, K or 0]."""
+
+
+class Inspection(NamedTuple):
+    """All but the `errors` are of the readable images."""
+
+    prediction: Prediction
+    errors: dict[int, str]
+    """By position, why each other image is not."""
+    distances: Tensor
+    """[N, h, w] From the patch bank, smoothed. h is 0 unless they were asked for, and there is one."""
+    descriptions: Tensor
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """An encoder, novelty scores, two frozen posteriors and a calibration. `pyroset.fit` and `pyroset.load` make one.
+
+    No method changes it, so several threads may predict with one.
+    """
+
+    encoder: Encoder
+    neck: Neck
+    class_head: Posterior
+    set_head: Posterior
+    conformal: Calibration
+    classes: list[str]
+    """The K class names, in the order of `Prediction.known_probs`."""
+    input_scale: InputScale
+    provenance: dict[str, Any]
+    """Settings, library versions, data hashes, the calibration and the forecast. Prediction reads none of it."""
+    seen: Seen
+    patch_bank: PatchBank | None = None
+    heat_scale: HeatScale | None = None
+    bfloat16: bool = False
+    """Whether the encoder predicts in it. This and the next are not saved."""
+    folder: Path | None = None
+    """The run that it was loaded from."""
+
+    @property
+    def reject_rate(self) -> float | None:
+        """The rate that `predict` uses unless given another; None for the paper's argmax rule."""
+        return self.conformal.reject_rate
+
+    @property
+    def calibration(self) -> dict[str, Any]:
+        """How the threshold was set: its `method`, "exact" or "cross-fitted"; its `images`; and what `classes` lose."""
+        return copy.deepcopy(self.provenance["calibration"])
+
+    @property
+    def forecast(self) -> dict[str, Any] | None:
+        """For a new class like the known ones: its `auroc`, and the share `caught` at a few reject rates."""
+        return copy.deepcopy(self.provenance["forecast"])
+
+    def predict(
+        self,
+        images: ImageInput,
+        *,
+        reject_rate: float | None = None,
+        coverage: float | None = None,
+        precision: str = "float32",
+    ) -> Prediction:
+        """Give each image a class or "unknown". It gets the same answer alone, in any batch and in any process.
+
+        Args:
+            images: In any form that `pyroset.fit` takes. An unreadable one raises `PyrosetError`.
+            reject_rate: The most that may be rejected of known images, on average. None is the model's own rule.
+            coverage: Such as 0.95. It adds `label_set`, the classes that cannot be ruled out. For that share of the
+                known images that are accepted, on average, the true class is among them. An unknown's is empty.
+            precision: "bfloat16" runs a pretrained encoder about twice as fast, on hardware that has it. Answers
+                then move a little, and those near a boundary may change.
+
+        Returns:
+            A `Prediction`, with an entry for each image.
+
+        Example:
+            >>> model.predict(["cat.jpg", "kettle.jpg"]).label
+            array(['cat', 'unknown'], dtype='<U7')
+        """
+        model = self.at(reject_rate, coverage, precision)
+        prediction = model.inspect(self.samples(images)).prediction
+        model.conformal.warn_of_excess(int((prediction.class_index < 0).sum()), len(prediction))
+        return prediction
+
+    def features(self, images: ImageInput) -> dict[str, np.ndarray]:
+        """Run the encoder alone.
+
+        Args:
+            images: In any form that `pyroset.fit` takes. An unreadable one raises `PyrosetError`.
+
+        Returns:
+            By the name of each view, floats [N, D], before any scaling that the fit learnt.
+
+        Example:
+            >>> {view: x.shape for view, x in model.features(["cat.jpg"]).items()}
+        """
+        with isolated(self.encoder.device), torch.inference_mode():
+            features = self.encoder.features(self.samples(images)).cpu()
+        return {name: view.numpy().copy() for name, view in self.encoder.split_views(features).items()}
+
+    def explain(self, images: ImageInput, *, reject_rate: float | None = None) -> Any:
+        """Say why each image gets its decision, and where it is odd.
+
+        Args:
+            images: In any form that `pyroset.fit` takes. An unreadable one raises `PyrosetError`.
+            reject_rate: As for `predict`.
+
+        Returns:
+            An explanation, with `sentences`, `heat_maps`, `scores` and `report(folder)`. A notebook displays it.
+            It has the `nearest` training images if the model was loaded from a run's folder.
+
+        Example:
+            >>> model.explain(["dented.jpg"]).heat_maps.shape
+            (1, 16, 16)
+        """
+        from pyroset.report.explanation import explain
+
+        return explain(self.at(reject_rate), self.samples(images))
+
+    def calibrate(
+        self, images: ImageInput, labels: "LabelInput | None" = None, *, reject_rate: float | None = None
+    ) -> "Model":
+        """Set a new, exact threshold from known images, with no refit.
+
+        Args:
+            images: Known images as the model will meet them. Any that it was fitted on are left out.
+            labels: With these, images of no known class are left out, a class that suffers is named, and label sets
+                are calibrated too. Without them, a model of several classes gives no label sets.
+            reject_rate: None keeps the model's own, as far as this many images allow.
+
+        Returns:
+            A new model. This one is unchanged.
+
+        Example:
+            >>> model = model.calibrate(photos_from_the_field, reject_rate=0.05)
+        """
+        from pyroset.model.calibrating import calibrate
+
+        return calibrate(self, self.samples(images, labels), reject_rate)[0]
+
+    def suggest(self, pool: ImageInput, *, count: int = 50) -> np.ndarray:
+        """Pick the images whose labels would teach the model most.
+
+        Args:
+            pool: Unlabelled images, in any form that `pyroset.fit` takes. Copies, and any that the model has been
+                fitted or tested on, are passed over.
+            count: How many to pick, 1,000 at most.
+
+        Returns:
+            Indices into `pool`, best first.
+
+        Example:
+            >>> to_label = [paths[index] for index in model.suggest(paths, count=20)]
+        """
+        from pyroset.labelling.pool import suggest
+
+        return suggest(self, self.samples(pool), count)
+
+    def group_unknowns(self, pool: ImageInput) -> list[np.ndarray]:
+        """Group the rejected images by likeness. A large group may be a new class.
+
+        Args:
+            pool: Unlabelled images, in any form that `pyroset.fit` takes. Copies, and any that the model has been
+                fitted or tested on, are passed over.
+
+        Returns:
+            Each group's indices into `pool`, from its most typical image. The largest group comes first. An image
+            that lies between groups is in none.
+
+        Example:
+            >>> new_class = [paths[index] for index in model.group_unknowns(paths)[0]]
+        """
+        from pyroset.labelling.pool import group_unknowns
+
+        return group_unknowns(self, self.samples(pool))
+
+    def to_arviz(self, images: ImageInput, labels: LabelInput, *, head: str = "class", all_layers: bool = False) -> Any:
+        """One head's weight draws, prior, predictions and pointwise log likelihood, for ArviZ.
+
+        Args:
+            images: In any form that `pyroset.fit` takes. `arviz.loo` expects those of the fit.
+            labels: For the set head, an image whose label is not one of the model's classes is unknown.
+            head: "class" or "set".
+            all_layers: Whether to give the weights of every uncertain layer, and not of the last alone.
+
+        Returns:
+            An `InferenceData` under ArviZ 0.23, and a `DataTree` under 1.x.
+
+        Example:
+            >>> arviz.loo(model.to_arviz(images, labels))
+        """
+        from pyroset.analysis.inference_data import to_arviz
+
+        return to_arviz(self, self.samples(images, labels), head, all_layers)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one safetensors file, which is all that `pyroset.load` needs.
+
+        Args:
+            path: The file. One that exists is replaced, whole or not at all.
+
+        Example:
+            >>> model.save("pets.safetensors")
+        """
+        from pyroset.model.storage import write_model
+
+        write_model(Path(path), self)
+
+    def export(self, path: str | os.PathLike[str], *, images: "ImageInput | None" = None, int8: bool = False) -> None:
+        """Write one ONNX file that holds the whole decision. It is kept only if it answers as `predict` does.
+
+        Args:
+            path: The file. One that exists is replaced, whole or not at all.
+            images: To check the file on, besides made-up ones. `int8` needs them, and they must then be known images
+                that the model was not trained on.
+            int8: Whether the encoder works in 8-bit integers. The threshold is then set again.
+
+        Example:
+            >>> model.export("pets.onnx")
+        """
+        from pyroset.deploy.exporting import export
+
+        export(self, Path(path), self.samples([] if images is None else images), int8=int8)
+
+    def __repr__(self) -> str:
+        settings = self.provenance["settings"]
+        return (
+            f"<OpenSetClassifier: {len(self.classes)} classes, {settings['recipe']} recipe, "
+            f"{settings['guide']['name']} guide, {self.encoder.name} encoder>"
+        )
+
+    # The rest is for the package's own use: the steps of a prediction, in order.
+
+    def at(self, reject_rate: float | None = None, coverage: float | None = None, precision: str = "float32") -> Self:
+        """With the options of `predict`. It refuses what it cannot honour."""
+        if precision not in ("float32", "bfloat16"):
+            raise PyrosetError(f"precision must be float32 or bfloat16; got {precision!r}")
+        conformal, encoder = self.conformal.at(reject_rate, coverage), self.encoder
+        if precision == "bfloat16" and not encoder.can_use_bfloat16:
+            lacking = f"this {encoder.device.type} lacks it"
+            cause = lacking if encoder.tolerates_bfloat16 else "it is for pretrained encoders"
+            warn(f"float32 is used in place of bfloat16, since {cause}")
+        return replace(self, conformal=conformal, bfloat16=precision == "bfloat16" and encoder.can_use_bfloat16)
+
+    def samples(self, images: ImageInput, labels: "LabelInput | None" = None) -> Samples:
+        """On the model's scale."""
+        frame, shape = self.encoder.frame, list(getattr(images, "shape", ()))
+        if frame is not None and frame.channels == 3 and len(shape) == 3 and shape[0] == 3:
+            raise PyrosetError(f"shape {shape} could be one colour image or three grey ones; use [N, C, H, W]")
+        return as_samples(images, labels=labels).with_scale(self.input_scale)
+
+    def inspect(
+        self,
+        images: Samples,
+        *,
+        skip_unreadable: bool = False,
+        locate: bool = False,
+        describe: Callable[[Tensor], Tensor] = lambda features: features[:, :0],
+    ) -> Inspection:
+        """The one pass over images. It can `locate` where each is odd, and `describe` each by its features."""
+        encoder, errors, found = self.encoder, dict[int, str](), Concatenation[Any](len(images))
+        per_read = min(self.batch_size, _ENCODER_BATCHES_PER_READ * encoder.batch_size)
+
+        def rest(features: Tensor, distances: Tensor) -> tuple[Marginals, Tensor, Tensor]:
+            return in_batches(self.marginals, features, self.batch_size), distances, describe(features)
+
+        with isolated(encoder.device), torch.inference_mode():
+            for batch in self.samples(images).read_ahead(encoder.frame, per_read, "predicting"):
+                errors |= {batch.start + position: cause for position, cause in batch.errors.items()}
+                if len(values := batch.values if skip_unreadable else batch.whole()):
+                    found.append(rest(*self.encode(values, locate=locate)), len(values))
+            if len(found):
+                marginals, distances, descriptions = found.joined()
+            else:  # with the right widths
+                blank = self.neck.scaler.mean.new_zeros(1, encoder.width + self.neck.reads_patch_score)
+                marginals, distances, descriptions = map_tensors(lambda x: x[:0], rest(blank, blank[:, :0, None]))
+            return Inspection(self.decide(marginals), errors, distances.cpu(), descriptions.cpu())
+
+    def encode(self, values: np.ndarray, *, locate: bool = False, cached: bool = True) -> tuple[Tensor, Tensor]:
+        """What the neck takes, and the distances of `Inspection`. The cache holds no exact patches."""
+        encoder = self.encoder
+        if self.patch_bank is not None and (locate or self.neck.reads_patch_score):
+            encode = partial(encoder.encode_with_patches, bfloat16=self.bfloat16)
+            features, distances = in_batches(
+                lambda x: self.locate(*encode(x)), encoder.on_device(values), encoder.batch_size
+            )
+            return features, distances if locate else distances[:, :0]
+        features = encoder.recall(values, bfloat16=self.bfloat16, cached=cached)
+        return features, features[:, :0, None]
+
+    def locate(self, features: Tensor, patches: Tensor) -> tuple[Tensor, Tensor]:
+        """As `encode`, from one batch of the encoder's features and of the patches in their context."""
+        assert self.patch_bank is not None
+        distances = self.patch_bank(patches)
+        if self.neck.reads_patch_score:
+            features = torch.cat([features, self.patch_bank.score(distances)[:, None]], 1)
+        return features, smoothed(distances)
+
+    def neck_inputs(self, images: Samples) -> Tensor:
+        """`encode` of them all. Where it can, it adds them to the cache, for images that will come back."""
+        if not self.neck.reads_patch_score:
+            return self.encoder.features(images)
+        batches = images.read_ahead(self.encoder.frame, self.encoder.batch_size, "encoding")
+        return torch.cat([self.encode(batch.whole())[0] for batch in batches])
+
+    def marginals(self, features: Tensor) -> Marginals:
+        """One batch. It has no loop and never waits for the host, so it can be exported."""
+        inputs, conformal = self.neck(features), self.conformal
+        asks_neck = conformal.least_support is not None and not conformal.is_of_class_head
+        heads = marginalise(self.class_head, inputs.class_head), marginalise(self.set_head, inputs.set_head)
+        return *heads, inputs.novelty_scores, self.neck.class_support(features) if asks_neck else features[:, :0]
+
+    def decide(self, marginals: Marginals) -> Prediction:
+        """In float64, on the CPU."""
+        class_head, set_head, scores, support = marginals
+        numbers: dict[str, Any] = decide(class_head.in_float64(), set_head.in_float64(), self.conformal)
+        # Every output of both heads goes into these two. NaN compares false with any threshold, and would pass.
+        if not (numbers["entropy"] + numbers["mutual_information"]).isfinite().all():
+            raise PyrosetError("the model's output is not finite: the input is far too large, or the model is damaged")
+        if self.conformal.least_support is not None:
+            given = numbers["known_probs"], support.cpu(), numbers["class_index"], self.classes
+            numbers["label_set"] = self.conformal.label_sets(*given)
+        return Prediction.of(numbers | {"novelty_scores": scores.cpu()}, self.classes)
+
+    def predict_features(self, features: Tensor) -> Prediction:
+        """For callers that have the `neck_inputs` already."""
+        with isolated(self.encoder.device), torch.no_grad():
+            return self.decide(in_batches(self.marginals, features, self.batch_size))
+
+    @property
+    def batch_size(self) -> int:
+        parts = self.neck, self.class_head, self.set_head
+        return batch_size_for(self.encoder.device, max(part.floats_per_image for part in parts))
+
+    @property
+    def networks(self) -> nn.ModuleDict:
+        """Every part that holds tensors, under its name in the model file."""
+        return nn.ModuleDict({name: part for name, part in vars(self).items() if isinstance(part, nn.Module)})
