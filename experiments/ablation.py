@@ -24,7 +24,7 @@ from pyroset.training.fitting import fit_head, prepare_training_data
 from pyroset.training.forecast import set_head_mode
 from pyroset.training.recipes import TrainingData
 from pyroset.training.recipes.cross_fitting import Rehearsal
-from pyroset.training.recipes.set_task import set_head_task
+from pyroset.training.recipes.head_tasks import set_head_task
 from pyroset.training.setting_up import set_up
 from pyroset.training.settings import Settings
 

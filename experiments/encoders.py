@@ -19,8 +19,7 @@ from pyroset.data.dataset import clean
 from pyroset.data.samples import Samples
 from pyroset.data.splits import class_indices, fair_test
 from pyroset.encoders.base import Encoder
-from pyroset.encoders.catalogue import EncoderSettings, ready_made_encoder
-from pyroset.encoders.choosing import DINOV2
+from pyroset.encoders.catalogue import DINOV2, EncoderSettings, ready_made_encoder
 from pyroset.predictive.metrics import auroc
 from pyroset.training.fitting import fit_model
 from pyroset.training.setting_up import set_up

@@ -18,7 +18,7 @@ from experiments.inspection import CASES, N_TIMED
 from experiments.output import publish, resumable, table
 from experiments.photo_speed import timed
 from pyroset.data.inputs import as_samples
-from pyroset.encoders.choosing import DINOV2, fetch_pretrained
+from pyroset.encoders.catalogue import DINOV2, fetch_pretrained
 from pyroset.encoders.framing import TypicalShape
 
 CORESET_SHARE, BATCH_SIZE = 0.01, 8

@@ -23,7 +23,7 @@ from experiments import photos
 from experiments.encoders import ENCODERS
 from experiments.output import publish, table
 from pyroset.base.devices import CPU, has_fast_bfloat16
-from pyroset.encoders.choosing import DINOV2
+from pyroset.encoders.catalogue import DINOV2
 
 T = TypeVar("T")
 N_PHOTOS, N_LARGE, N_PER_ENCODER, N_MANY = 500, 200, 100, 5000

@@ -33,6 +33,7 @@ from pyroset.data.location import Location
 from pyroset.data.masks import Mask, masks_in
 from pyroset.data.samples import NO_SAMPLES, Samples
 from pyroset.data.sources import read_unknowns
+from pyroset.data.splits import fair_test
 from pyroset.data.tables import MISSING
 from pyroset.encoders import own
 from pyroset.guides.base import Guide
@@ -42,17 +43,19 @@ from pyroset.labelling.table import write_audit
 from pyroset.model.model import Model
 from pyroset.model.storage import load
 from pyroset.runs import creating
-from pyroset.runs.finding import find_audit
-from pyroset.runs.run import Run
+from pyroset.runs.finding import find_audit, find_samples
+from pyroset.runs.run import Run, is_run
 from pyroset.runs.writing import Draft
 from pyroset.training.fitting import fit_model
 from pyroset.training.forecast import in_words
 from pyroset.training.setting_up import set_up
 from pyroset.training.settings import Settings
 
-if TYPE_CHECKING:  # and otherwise only when needed, since they import matplotlib
+if TYPE_CHECKING:  # and otherwise only when needed, since they import matplotlib or ONNX
+    from pyroset.deploy.exporting import Checked
     from pyroset.report.notebook import Comparison, Diagnosis, Evaluation
 
+_MAX_EXPORT_TESTS = 1000  # of known images, and of unknown ones
 _DATA_ARGUMENTS = ("unknown", "unlabeled", "validation", "groups")
 
 
@@ -316,6 +319,26 @@ def audit_run(folder: Path, table: NamedFile, device: str, data_dir: str | None)
     with table.writing() as scratch:
         write_audit(scratch, found)
     return found
+
+
+def export_saved(path: Path, file: NamedFile, *, int8: bool, data_dir: str | None) -> "Checked":
+    """`Model.export`, where a run's own images check the file and set its int8 threshold."""
+    from pyroset.deploy.exporting import export, require_int8_possible
+
+    model, images, others = load(path, device="cpu"), NO_SAMPLES, NO_SAMPLES
+    if int8:
+        require_int8_possible(model)
+        samples = find_samples(Run.open(path), data_dir)
+        test, unknown = (
+            x[:: 1 + len(x) // _MAX_EXPORT_TESTS] for x in (fair_test(samples), samples[samples.is_unknown_test])
+        )
+        images = samples.part("calibration") or test
+        others = Samples.join([test, unknown]).without(images.digests)
+    elif is_run(path):  # its thumbnails of each verdict, so that its data need not be at hand
+        known, sets = Run.open(path).results()
+        images = Samples.join(as_samples(x.example_pixels) for x in (known, *sets.values()))
+    with file.writing() as scratch:
+        return export(model, scratch, images, int8=int8, others=others)
 
 
 def _published(write: Callable[[Draft], Run], out: Path | None, force: bool, device: str) -> Run:

@@ -12,9 +12,9 @@ import pyroset
 ROOT = Path(pyroset.__file__).parent
 # Each imports only from those before it. A module that is named here has a place apart from its package.
 ORDER = ["base", "data", "encoders", "predictive", "model", "legacy", "model.storage", "guides", "labelling"]
-ORDER += ["training", "runs", "analysis", "report", "deploy", "labelling.review", "api", "cli"]
+ORDER += ["training", "runs", "analysis", "report", "deploy", "labelling.review", "api", "deploy.estimator", "cli"]
 PREDICTING = ("base", "data", "encoders", "predictive", "model", "legacy", "deploy")
-ALSO_FITTING = ("deploy.estimator", "deploy.export_run", "deploy.server")  # they fit, or read a run
+ALSO_FITTING = ("deploy.estimator", "deploy.server")  # they fit, or read a run
 HOMES = {
     "pyro": "guides",
     "arviz": "base.arviz_compat",

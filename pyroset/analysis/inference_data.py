@@ -20,12 +20,12 @@ from pyroset.data.names import UNKNOWN, counted
 from pyroset.data.samples import Samples
 from pyroset.data.splits import class_indices
 from pyroset.guides import MAP
+from pyroset.guides.base import isolated_pyro
 from pyroset.guides.head import Head, NetworkHead
-from pyroset.guides.pyro_state import isolated_pyro
 from pyroset.model.model import Model
 from pyroset.predictive.posterior import Layer, Posterior, SoftMaximum
 from pyroset.training.checks import GUIDE_OF
-from pyroset.training.recipes.set_task import score_head
+from pyroset.training.recipes.head_tasks import score_head
 from pyroset.training.settings import saved_recipe
 
 MAX_VALUES = 200_000_000

@@ -7,7 +7,7 @@ import click
 
 from pyroset.cli import options as shared
 from pyroset.cli.report import report_line
-from pyroset.cli.tables import calibration_lines
+from pyroset.cli.tables import calibration_of
 
 
 @click.command(short_help="Set a new threshold from known images taken in the field.")
@@ -20,7 +20,7 @@ from pyroset.cli.tables import calibration_lines
 @shared.reading
 @shared.device
 def calibrate(
-    run: Path, data: str, out: Path, reject_rate: float | None, no_labels: bool, force: bool, device: str, **where: Any
+    run: Path, data: str, out: Path, rate: float | None, no_labels: bool, force: bool, device: str, **where: Any
 ) -> None:
     """Give RUN a new, exact threshold from DATA, with no refit.
 
@@ -31,6 +31,6 @@ def calibrate(
     from pyroset.data.location import Location
 
     how: dict[str, Any] = {"labels": not no_labels, "force": force, "device": device, "command": shared.command_line()}
-    model = api.calibrate_saved(run, Location.of(data, **where), out, reject_rate, **how)
+    model = api.calibrate_saved(run, Location.of(data, **where), out, rate, **how)
     written = f"Model:  {out}" if out.is_file() else report_line(out)
-    click.echo(f"{calibration_lines(model.calibration, model.reject_rate)}\n\n{written}")
+    click.echo(f"{calibration_of(model)}\n\n{written}")

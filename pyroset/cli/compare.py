@@ -6,8 +6,8 @@ from typing import Any
 import click
 
 from pyroset.cli import options as shared
-from pyroset.cli.comparison_tables import comparison_tables
 from pyroset.cli.report import report_line
+from pyroset.cli.tables import comparison_tables
 
 
 @click.command(short_help="Compare guides and baselines on the same features.")

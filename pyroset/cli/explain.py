@@ -16,9 +16,7 @@ from pyroset.cli import options as shared
 @click.option("--force", is_flag=True, help="Replace the explanation in --out.")
 @shared.rate
 @shared.device
-def explain(
-    run: Path, inputs: tuple[str, ...], out: Path | None, force: bool, reject_rate: float | None, device: str
-) -> None:
+def explain(run: Path, inputs: tuple[str, ...], out: Path | None, force: bool, rate: float | None, device: str) -> None:
     """Write a page with each image's decision, heat map, novelty scores and nearest training images.
 
     RUN is a run's folder, or a model file, which has no training images. INPUT is as for `pyroset predict`,
@@ -34,5 +32,5 @@ def explain(
 
     ownership.require_free(out := out or unused_path(Path("explanation")), force, layouts.EXPLANATION)
     explanation.require_few_enough(len(images := read_inputs(inputs)))
-    found = explanation.explain(load(run, device=device).at(reject_rate), images, skip_unreadable=True)
+    found = explanation.explain(load(run, device=device).at(rate), images, skip_unreadable=True)
     click.echo(f"{found!r}\n\nPage: {found.report(out, force=force)}")

@@ -23,10 +23,9 @@ def export(run: Path, out: Path, int8: bool, force: bool, data_dir: str | None) 
     from pyroset.base.ownership import NamedFile
 
     file = NamedFile(out, force=force, inputs=[run])
-    from pyroset.deploy.export_run import export_run
+    from pyroset import api
 
-    with file.writing() as scratch:
-        checked = export_run(run, scratch, int8=int8, data_dir=data_dir)
+    checked = api.export_saved(run, file, int8=int8, data_dir=data_dir)
     lines = [f"On {checked.n_inputs} inputs, probabilities are within {checked.largest_difference:.1e} of predict's."]
     if int8:
         lines.append(f"Then in int8, {checked.unchanged:.1%} of {checked.n_int8_images:,} images keep their label.")

@@ -10,7 +10,9 @@ from click.core import ParameterSource
 
 from pyroset.cli import options as shared
 from pyroset.cli.report import report_line
-from pyroset.cli.tables import before_and_after, calibration_lines, forecast_table, metrics_table, rates_table
+from pyroset.cli.tables import (
+    run_tables,
+)
 
 if TYPE_CHECKING:
     from pyroset.runs.run import Run
@@ -86,16 +88,10 @@ def _check_refit_options(
 
 
 def _show(run: "Run") -> None:
-    folder, measured = run.folder, run.record.get("before_and_after")
-    results = [before_and_after(measured), rates_table(run.metrics)] if measured else [metrics_table(run.metrics)]
-    rate, is_one_class = run.metrics["reject_rate"], len(run.record["classes"]) == 1
-    forecast = "" if is_one_class else forecast_table(run.record["forecast"], rate)
-    set_aside = 0 if "field" in run.record else run.record["set_aside"]
-    results += [calibration_lines(run.record["calibration"], rate, set_aside), forecast]
-    shown = "\n\n".join(filter(None, results))
+    folder, is_one_class = run.folder, len(run.record["classes"]) == 1
     if run.record["about"]:
         click.echo(f"\n{textwrap.fill(run.record['about'], 80)}")
-    click.echo(f"\n{shown}\n\n{report_line(folder)}")
+    click.echo(f"\n{run_tables(run.record, run.metrics)}\n\n{report_line(folder)}")
     click.echo(f"Next:   pyroset predict {shlex.quote(str(folder))} IMAGES...")
     if is_one_class and run.record["heat_scale"]:
         click.echo(f"        pyroset explain {shlex.quote(str(folder))} IMAGES...")

@@ -46,6 +46,7 @@ device = click.option(
 )
 rate = click.option(
     "--reject-rate",
+    "rate",
     type=RATE,
     metavar="R",
     help="The share of known images that may be rejected.  [default: the model's]",

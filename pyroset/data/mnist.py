@@ -1,18 +1,22 @@
 """The paper's benchmark: MNIST as known, notMNIST as negatives, Fashion-MNIST as never-seen unknowns."""
 
+import hashlib
 import io
 import tarfile
+import urllib.request
 import zlib
+from collections.abc import Sequence
+from http.client import HTTPException
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from pyroset.base.errors import PyrosetError, first_line
-from pyroset.base.messages import note
+from pyroset.base.files import atomic_file
+from pyroset.base.messages import note, progress
 from pyroset.data.arrays import read_array_file
 from pyroset.data.dataset import dataset
-from pyroset.data.download import download
 from pyroset.data.rows import Array
 from pyroset.data.samples import Samples
 
@@ -24,6 +28,7 @@ LIKE_NEGATIVES = "notMNIST"
 TRAIN, LABELLED, UNLABELLED = 55_000, 4_000, 10_000
 _NOTMNIST = "notmnist/notMNIST_small.tar.gz"
 _EXTRAS = {"KMNIST": ("kmnist/test.npz", "Clanuwat et al."), "Omniglot": ("omniglot/test.npz", "Lake et al.")}
+_TIMEOUT_S, _BLOCK, _MAX_BLOCKS = 20, 1 << 18, 400  # 100 MB: ten times the largest file
 
 
 def mirrors() -> dict[str, tuple[list[str], str]]:
@@ -99,3 +104,22 @@ def read_notmnist(path: Path) -> Samples:
         raise PyrosetError(f"{path} holds only {len(distinct):,} distinct glyphs; delete it to download it again")
     note(f"notMNIST: skipped {empty} empty files and {len(glyphs) - len(distinct)} duplicates")
     return Samples.of(Array(distinct[np.random.RandomState(0).permutation(len(distinct))], "notMNIST"))
+
+
+def download(urls: Sequence[str], md5: str, target: Path) -> None:
+    causes = []
+    for url in urls:
+        note(f"downloading {url}")
+        try:
+            with urllib.request.urlopen(url, timeout=_TIMEOUT_S) as response:
+                blocks = zip(range(_MAX_BLOCKS), iter(lambda: response.read(_BLOCK), b""), strict=False)
+                content = b"".join(block for _, block in progress(blocks, target.name))
+        except (OSError, HTTPException) as error:
+            causes.append(first_line(error))
+            continue
+        if hashlib.md5(content, usedforsecurity=False).hexdigest() == md5:
+            with atomic_file(target) as scratch:
+                scratch.write_bytes(content)
+            return
+        causes.append("wrong checksum")
+    raise PyrosetError(f"cannot download {target.name} ({'; '.join(dict.fromkeys(causes))})")

@@ -3,7 +3,7 @@
 import glob
 import os
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import groupby
 from pathlib import Path
 
@@ -32,6 +32,8 @@ from pyroset.data.skipped import skip
 from pyroset.data.tables import is_table
 
 File = str | Content
+READERS: dict[Callable[[str], bool], Callable[[Path], Samples]] = {is_array_file: read_array_file}
+"""Of files that hold many images, each under a test of the file's name."""
 _NOWHERE = Place(None, "")
 
 
@@ -97,7 +99,7 @@ def read_inputs(sources: Iterable[str]) -> Samples:
 
 def _is_single_image(source: str) -> bool:
     """A broken link counts, so that it is reported like any other unreadable file."""
-    holds_many = os.path.isdir(source) or is_archive(source) or is_table(source) or is_array_file(source)
+    holds_many = os.path.isdir(source) or is_archive(source) or is_table(source) or _reader_of(source)
     return os.path.lexists(source) and not holds_many
 
 
@@ -167,23 +169,28 @@ def _class_of_path(path: Path, class_depth: int) -> str:
     return "/".join(map(class_name, folders[-class_depth:]))
 
 
+def _reader_of(file: File) -> Callable[[Path], Samples] | None:
+    return next((read for is_its, read in READERS.items() if isinstance(file, str) and is_its(file)), None)
+
+
 def _name(file: File) -> str:
     return file if isinstance(file, str) else file.name
 
 
 def _as_table(rows: Iterable[tuple[Place, File]]) -> Samples:
-    """A file of arrays may bring labels and a split of its own."""
+    """A file of many images may bring labels, splits and groups of its own."""
     tables = []
-    for are_arrays, group in groupby(rows, lambda row: isinstance(row[1], str) and is_array_file(row[1])):
+    for read, group in groupby(rows, lambda row: _reader_of(row[1])):
         places, files = zip(*group, strict=True)
-        if not are_arrays:
+        if read is None:
             splits, labels, groups = zip(*places, strict=True)
             tables.append(
                 Samples.of(files, np.array(labels)).in_split(np.array([x or "" for x in splits])).in_groups(groups)
             )
             continue
         for place, file in zip(places, files, strict=True):
-            own = read_array_file(Path(file))
+            own = read(Path(file))
             own = own.labelled(np.where(own.labels == "", place.label, own.labels))
-            tables.append(own.in_split(place.split or own.splits).in_groups([place.group] * len(own)))
+            own = own.in_groups([place.group] * len(own)) if place.group else own
+            tables.append(own.in_split(place.split or own.splits))
     return Samples.join(tables)

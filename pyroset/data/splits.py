@@ -75,7 +75,7 @@ def divide(
     *,
     hold_out_test: bool,
     hold_out: HoldOut = HoldOut.TUNING_AND_CALIBRATION,
-    n_needed: int | None = None,
+    n_needed: int = 0,
 ) -> Samples:
     """Of clean data. With `hold_out_test`, data with no test images gives up some, and so do its negatives.
 

@@ -37,6 +37,15 @@ def columns(model: Model) -> tuple[str, ...]:
     return COLUMNS if model.conformal.least_support is None else (*COLUMNS, LABEL_SET)
 
 
+def describe(model: Model) -> dict[str, object]:
+    """What a caller outside pyroset needs to know, to prepare the input and to read the rows."""
+    frame, scale = model.encoder.frame, model.input_scale
+    described: dict[str, object] = {"classes": model.classes, "reject_rate": model.reject_rate}
+    if frame is None:
+        return described | {"columns": scale.columns}
+    return described | {"resizing": vars(frame) | {"min_side": scale.min_side_for(frame), "levels": scale.levels}}
+
+
 def predict_rows(path: Path, images: Samples, device: str, client: Any = None, **options: Any) -> Iterator[Row]:
     """A row for each image, in order. An image that cannot be read has `source` and `error` alone.
 
@@ -47,9 +56,7 @@ def predict_rows(path: Path, images: Samples, device: str, client: Any = None, *
         model = load(path, device=device).at(**options)
         answers = map(partial(_answer, model), images.batches(_BATCH_SIZE))
     else:
-        model = load(path, device="cpu").at(
-            options.get("reject_rate"), options.get("coverage")
-        )  # workers judge the precision
+        model = load(path, device="cpu").at(options.get("rate"), options.get("coverage"))  # workers judge the precision
         task = partial(_answer_on_worker, os.path.abspath(model_file(path)), device, options)
         answers = ordered_map(client, task, (_with_sources(x, _portable) for x in images.batches(_BATCH_SIZE)))
     return _rows(model, images, answers)

@@ -19,7 +19,6 @@ from pyroset.deploy import onnx_graph
 from pyroset.deploy.int8 import quantise_encoder
 from pyroset.model.calibrating import known_among
 from pyroset.model.model import Model
-from pyroset.predictive.calibration import Calibration
 
 TOLERANCE, MIN_UNCHANGED = 1e-4, 0.99
 _LOOSE_TOLERANCE = 1e-2  # of log odds and heat, which have no upper bound
@@ -132,7 +131,7 @@ def _recalibrate(graph: onnx.ModelProto, model: Model, images: Samples, n_known:
     scores = moved(model.conformal.scores.numpy(), before.unknown_score[:n_known], after["unknown_score"][:n_known])
     onnx_graph.set_calibration_scores(graph, scores)
 
-    model, session = replace(model, conformal=Calibration.of(scores, model.reject_rate)), Session(graph)
+    model, session = replace(model, conformal=replace(model.conformal, scores=torch.from_numpy(scores))), Session(graph)
     alone = _joined([session(image.read(frame)) for image in images[:_BATCH_SIZE].batches(1)])
     _require_same_rule(model, alone)
     if not np.abs(alone["probs"] - after["probs"][:_BATCH_SIZE]).max() <= TOLERANCE:

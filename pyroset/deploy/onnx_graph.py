@@ -6,7 +6,7 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -18,10 +18,10 @@ from pyroset import __version__
 from pyroset.base.errors import PyrosetError, first_line
 from pyroset.base.torch_state import seeded
 from pyroset.data.names import UNKNOWN
-from pyroset.deploy.description import describe
-from pyroset.encoders.patches import in_context
+from pyroset.deploy.batch import describe
+from pyroset.encoders.base import in_context
 from pyroset.model.model import Model
-from pyroset.predictive.calibration import VERDICTS, Calibration
+from pyroset.predictive.calibration import VERDICTS
 from pyroset.predictive.decision import decide
 
 OPSET, HEAT_MAPS, ENCODER_PREFIX = 20, "heat_maps", "encoder/"
@@ -32,16 +32,12 @@ _MAX_BYTES = 2_000_000_000  # protobuf's limit is 2 GiB
 
 class _WholeDecision(nn.Module):
     calibration_scores: Tensor
-    rate: Any
-    """As a tensor: the exporter would round a plain number to float32, and a p-value may equal the rate."""
 
     def __init__(self, model: Model) -> None:
         super().__init__()
         self.model = model if model.encoder.device.type == "cpu" else copy.deepcopy(model)
         self.network = self.model.networks.cpu()
         self.register_buffer("calibration_scores", model.conformal.scores.clone())
-        rate = model.reject_rate
-        self.register_buffer("rate", None if rate is None else torch.tensor(rate, dtype=torch.float64))
 
     def forward(self, values: Tensor) -> tuple[Tensor, ...]:
         """`_OUTPUTS`, and any heat maps."""
@@ -55,7 +51,9 @@ class _WholeDecision(nn.Module):
         else:
             features = model.encoder(values)
         class_head, set_head, *_ = model.marginals(features)
-        found = decide(class_head.in_float64(), set_head.in_float64(), Calibration(self.calibration_scores, self.rate))
+        found = decide(
+            class_head.in_float64(), set_head.in_float64(), replace(model.conformal, scores=self.calibration_scores)
+        )
         # `predict` raises an error for what is not finite, which a graph cannot. NaN would pass every threshold.
         is_finite = (features.sum(1).double() + found["entropy"] + found["mutual_information"]).isfinite()
         rejection = {"class_index": -1, "p_value": 0, "verdict_index": VERDICTS.index("unknown")}

@@ -1,4 +1,4 @@
-"""The encoder of a fit: its settings, and training or fetching it."""
+"""The encoder of a fit: its settings, which one suits the images, and training or fetching it."""
 
 from dataclasses import dataclass
 
@@ -16,13 +16,20 @@ from pyroset.data.splits import class_indices, content_hash
 from pyroset.encoders import own
 from pyroset.encoders.base import Encoder, Identity
 from pyroset.encoders.cache import cached_training
-from pyroset.encoders.choosing import SOURCES, fetch_automatically, fetch_pretrained
+from pyroset.encoders.dinov2 import fetch_dinov2
 from pyroset.encoders.framing import TypicalShape
+from pyroset.encoders.hub import why_unavailable
 from pyroset.encoders.rebuilding import TRAINABLE, require_exact_twin
+from pyroset.encoders.timm_models import fetch_timm
 from pyroset.encoders.trainable import Trainable
 
 _TRAINED_SIZE, _MAX_TRAINED_SIZE, _MAX_SIZE = 32, 128, 1024
 _MIN_STEPS, _MAX_EPOCHS = 600, 60  # a small data set gets more epochs than the default, to reach the steps
+DINOV2 = "hf:facebook/dinov2-small"
+SOURCES = {"timm": fetch_timm, "hf": fetch_dinov2}  # by what comes before the colon
+_SMALL_GREY = 64  # the longest side of a grey image that is not taken for a photo
+_SMALL_COLOUR = 48  # and of a colour one that the autoencoder takes, if the options ask for it
+_MIN_USEFUL_SIZE = 96
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -137,3 +144,28 @@ def _schedule(settings: EncoderSettings, n_images: int, default_epochs: int) -> 
     else:
         steps = settings.epochs * steps_per_epoch
     return Schedule(steps, settings.batch_size, settings.learning_rate)
+
+
+def fetch_pretrained(name: str, shape: TypicalShape, size: int | None) -> Encoder:
+    source, _, model = name.partition(":")
+    try:
+        return SOURCES[source](name, model, shape, size)
+    except PyrosetError:
+        raise
+    except Exception as error:  # the hub's client raises many unrelated types
+        raise PyrosetError(
+            f"cannot get the encoder {name} ({why_unavailable(error)}); "
+            "--encoder autoencoder needs no download, but is far weaker on photos"
+        ) from error
+
+
+def fetch_automatically(shape: TypicalShape, size: int | None, *, is_training_set_up: bool) -> Encoder | None:
+    """None if the autoencoder is to take these images. What can be downloaded never changes the choice."""
+    longest_side = max(shape.height, shape.width)
+    is_small = longest_side <= (_SMALL_COLOUR if shape.is_mostly_colour else _SMALL_GREY)
+    is_size_tiny = size is not None and size < _MIN_USEFUL_SIZE
+    if is_small and (not shape.is_mostly_colour or is_training_set_up or is_size_tiny):  # those options ask for it
+        return None
+    if is_size_tiny:
+        warn(f"encoder.size={size} leaves a pretrained encoder too few pixels to work well; its own size is 224")
+    return fetch_pretrained(DINOV2, shape, size)

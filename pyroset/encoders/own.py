@@ -130,9 +130,9 @@ class Own(Encoder):
 
 def _as_batch(output: object, pixels: Tensor) -> Tensor:
     """[N, D], [N, T, D] or [N, C, h, w]. A map's places are the two axes whose shape is more like the picture's."""
-    if isinstance(output, Tensor) and output.dim() == len(pixels) == 1:  # after a squeeze
+    if isinstance(output, Tensor) and output.dim() == 1 and pixels.shape[0] == 1:  # after a squeeze
         output = output[None]
-    if not isinstance(output, Tensor) or not 2 <= output.dim() <= 4 or len(output) != len(pixels):
+    if not isinstance(output, Tensor) or not 2 <= output.dim() <= 4 or output.shape[0] != pixels.shape[0]:
         got = f"shape {list(output.shape)}" if isinstance(output, Tensor) else f"a {type(output).__name__}"
         raise PyrosetError(
             f"the encoder module must return features [N, D], or several; for N = {len(pixels)} it gave {got}"

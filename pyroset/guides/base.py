@@ -1,11 +1,14 @@
 """What every guide is, what it returns, and the registry that finds one by name."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from functools import partial
 from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
+import pyro
 from torch import Tensor
 from torch.distributions import Distribution
 
@@ -157,3 +160,14 @@ def as_guide(guide: str | Guide) -> Guide:
     if not isinstance(guide, str) or guide not in GUIDES:
         raise PyrosetError(f"guide must be one of {', '.join(sorted(GUIDES))}; got {guide!r}")
     return GUIDES[guide]()
+
+
+@contextmanager
+def isolated_pyro() -> Iterator[None]:
+    """Hides our sites from any handler around the caller, such as a trace or a plate."""
+    validates = Distribution._validate_args  # noqa: SLF001 (it has no getter, and Pyro's validation_enabled overwrites it)
+    try:
+        with pyro.poutine.block():
+            yield
+    finally:
+        Distribution.set_default_validate_args(validates)

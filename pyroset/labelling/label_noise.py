@@ -5,7 +5,6 @@ class probabilities weigh the first two, and its out-of-fold novelty scores weig
 """
 
 from math import log
-from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -21,17 +20,11 @@ _MAX_TO_FIT_NOISE, _MAX_COVARIANCE, _NOVELTY_FOLDS = 2000, 5000, 5
 _STRAY_RATE, _STRAY_SHIFT = 0.01, 3.0  # a stray's novelty is taken to lie this many standard deviations out
 
 
-class LabelNoise(NamedTuple):
-    """[N] each. The odds are against the label being right."""
+def label_noise(points: Tensor, labels: Tensor, folds: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """[N] each: the log odds of swapped against right, those of stray, and the class that a swapped label should be.
 
-    swapped_log_odds: Tensor
-    stray_log_odds: Tensor
-    likeliest_other: Tensor
-    """The class that a swapped label should be."""
-
-
-def label_noise(points: Tensor, labels: Tensor, folds: Tensor) -> LabelNoise:
-    """Of `points` [N, D] in a random order, on the CPU, with class indices and folds [N]."""
+    `points` [N, D] are in a random order, on the CPU, with class indices and folds [N].
+    """
     points = points - points.mean(0)
     points = points / (2 * points.square().sum(1).mean()).sqrt().clamp(min=1e-12)  # a mean squared distance of 1
     right, swapped, other = torch.zeros(len(labels)), torch.full((len(labels),), -torch.inf), labels
@@ -46,7 +39,7 @@ def label_noise(points: Tensor, labels: Tensor, folds: Tensor) -> LabelNoise:
     # No other fold can vouch for a class that lies wholly in one.
     is_alone = (torch.stack([labels, folds]).unique(dim=1)[0].bincount() < 2)[labels]
     swapped, stray = ((x - right).masked_fill(is_alone, -torch.inf) for x in (swapped, stray))
-    return LabelNoise(swapped, stray, other)
+    return swapped, stray, other
 
 
 def _novelty(points: Tensor, labels: Tensor, folds: Tensor, is_trusted: Tensor) -> Tensor:

@@ -269,11 +269,11 @@ class Model:
 
     # The rest is for the package's own use: the steps of a prediction, in order.
 
-    def at(self, reject_rate: float | None = None, coverage: float | None = None, precision: str = "float32") -> Self:
+    def at(self, rate: float | None = None, coverage: float | None = None, precision: str = "float32") -> Self:
         """With the options of `predict`. It refuses what it cannot honour."""
         if precision not in ("float32", "bfloat16"):
             raise PyrosetError(f"precision must be float32 or bfloat16; got {precision!r}")
-        conformal, encoder = self.conformal.at(reject_rate, coverage), self.encoder
+        conformal, encoder = self.conformal.at(rate, coverage), self.encoder
         if precision == "bfloat16" and not encoder.can_use_bfloat16:
             lacking = f"this {encoder.device.type} lacks it"
             cause = lacking if encoder.tolerates_bfloat16 else "it is for pretrained encoders"

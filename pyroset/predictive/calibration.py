@@ -80,8 +80,8 @@ class Calibration:
         return (1 + n - search(self.scores, scores.contiguous())).double() / (n + 1)
 
     def rejects(self, p_values: Any) -> Any:
-        """The reject rule, for a tensor, an array or a number."""
-        return p_values <= self.reject_rate
+        """The reject rule, for a tensor, an array or a number. ONNX would round a plain rate to float32."""
+        return p_values <= (p_values.new_tensor(self.reject_rate) if isinstance(p_values, Tensor) else self.reject_rate)
 
     def is_rejected(self, scores: Tensor | np.ndarray) -> np.ndarray:
         return self.rejects(self.p_values(torch.as_tensor(scores))).numpy()
@@ -133,7 +133,7 @@ def _least_support(calibration: Calibration, coverage: float) -> float:
     support = support[calibration.decide(scores, scores.sigmoid(), top_prob[:, None])["class_index"] >= 0].sort().values
     if not (rank := min(math.floor(round((1 - coverage) * (len(support) + 1), 9)), len(support))):
         raise PyrosetError(
-            f"a coverage of {coverage:g} needs {images_needed(1 - coverage):,} accepted calibration "
+            f"a coverage of {coverage:g} needs {images_needed(round(1 - coverage, 15) or 1 - coverage):,} accepted calibration "
             f"images with labels, and there are {len(support):,}; lower it, or calibrate on more"
         )
     return support[rank - 1].item()

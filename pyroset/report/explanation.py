@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from pyroset.analysis.explanation import Explained
+from pyroset.analysis.explanation import Explained, sentence
 from pyroset.base import layouts
 from pyroset.base.errors import PyrosetError
 from pyroset.base.files import scratch_folder, write_text, writing_to
@@ -25,7 +25,6 @@ from pyroset.model.patch_bank import OUTLINED_SHARE
 from pyroset.model.scores.base import meaning_of
 from pyroset.report import heat
 from pyroset.report.page import templates
-from pyroset.report.sentences import sentence
 from pyroset.runs.run import training_images_of
 
 PAGE_FILE, MAX_IMAGES = layouts.EXPLANATION.marker, 1000

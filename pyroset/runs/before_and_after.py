@@ -16,6 +16,7 @@ from pyroset.model.model import Model
 from pyroset.predictive.metrics import auroc
 from pyroset.predictive.prediction import Prediction
 from pyroset.training.fitting import fit_model
+from pyroset.training.forecast import side_by_side
 from pyroset.training.setting_up import SetUp
 from pyroset.training.settings import Settings
 
@@ -53,7 +54,7 @@ def before_and_after(before: Model, after: Model, start: SetUp, settings: Settin
         )
     if not unknown_tests and UNKNOWN not in both.labels:
         if all(forecasts := [model.forecast for model in models]):
-            rows += _forecast_rows(*forecasts)
+            rows += side_by_side(*forecasts)
             notes.append("For unknowns, each model's own left-out classes stand in: this is its forecast.")
         else:
             notes.append("No unknown images are new to both models; on both runs, try pyroset evaluate --unknown PATH")
@@ -114,9 +115,3 @@ def _rows_by_halves(
         earlier = _separation(known_before, _predict(before, features, Samples.join(negatives)))
         rows += _unknown_rows("new unknowns", earlier, np.average(separations, 0, list(map(len, negatives))))
     return rows
-
-
-def _forecast_rows(before: Any, after: Any) -> list[Row]:
-    earlier, later = ({x["reject_rate"]: x["mean"] for x in forecast["caught"]} for forecast in (before, after))
-    rows = [(f"left-out classes, rejected at {100 * x:.3g}%", earlier[x], later[x]) for x in earlier if x in later]
-    return [*rows[:2], ("left-out classes, AUROC", before["auroc"]["mean"], after["auroc"]["mean"])]

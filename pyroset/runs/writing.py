@@ -1,5 +1,6 @@
 """Writing a run's folder, whole or not at all."""
 
+import math
 import os
 from contextlib import ExitStack
 from dataclasses import asdict
@@ -16,7 +17,6 @@ from pyroset.data.samples import Samples
 from pyroset.labelling.audit import Audit
 from pyroset.model.model import Model
 from pyroset.model.storage import FORMAT, MODEL_FILE, write_model
-from pyroset.predictive.calibration import images_needed
 from pyroset.predictive.metrics import evaluate
 from pyroset.predictive.posterior import SoftMaximum
 from pyroset.runs.results import Results, measure, score_test_sets
@@ -81,7 +81,7 @@ class Draft(ExitStack):
         seen_kinds, left_out = tuple(record["seen_kinds"]), int(samples.is_in("test").sum()) - len(known.truth)
         point = evaluate(known.point, known.truth, {name: x.point for name, x in unknown.items()}, seen_kinds)
         if len(field := samples.part("field")):  # of many, a random sample that honours the model's rate
-            count = max(_MAX_FIELD_KEPT, images_needed(model.reject_rate or 1))
+            count = max(_MAX_FIELD_KEPT, math.ceil(len(field) / model.conformal.rank) * 2)
             samples = samples.with_parts(field=field[field.random_order[:count]])
         table: dict[str, Any] = samples.to_arrays(model.encoder.frame, kept=samples.is_picked | samples.is_in("field"))
         with writing_to(self.folder):

@@ -15,12 +15,11 @@ from pyroset.data.names import counted, listed
 from pyroset.data.samples import NO_SAMPLES, Samples
 from pyroset.data.splits import class_indices, count_calibrating, fair_calibration, summary
 from pyroset.guides import Guide
-from pyroset.guides.base import FitInfo
-from pyroset.guides.pyro_state import isolated_pyro
+from pyroset.guides.base import FitInfo, isolated_pyro
 from pyroset.model.calibrating import CROSS_FITTED, EXACT, calibrate, describe, warn_of_strays
 from pyroset.model.model import Model
 from pyroset.model.seen import Seen, require_enough_new
-from pyroset.predictive.calibration import Calibration, check_rate, choose_rate, images_needed
+from pyroset.predictive.calibration import Calibration, choose_rate
 from pyroset.predictive.decision import marginal_of, unknown_score
 from pyroset.predictive.posterior import Posterior
 from pyroset.training.checks import check_chains, warn_if_too_wide
@@ -55,11 +54,10 @@ def fit_model(start: SetUp, settings: Settings) -> Fit:
     """Any images from the field set the threshold in the end, and the reject rate is then theirs to honour."""
     if not len(field := start.samples.part("field")):
         return fit_heads(prepare_training_data(start, settings), start.samples, settings)
-    assert settings.reject_rate is not None
     require_enough_new(n_new := len(field.without(Seen.of(start.samples, None).trained)), len(field))
-    check_rate(settings.reject_rate, n_new)
+    settings.check_rate(n_new)
     note(f"the threshold is set on the run's {counted(n_new, 'image')} from the field")
-    at_home = replace(settings, reject_rate=None)
+    at_home = settings.at_default_rate()
     fit = fit_heads(prepare_training_data(start, at_home), start.samples, at_home)
     model, field = calibrate(fit.model, field, settings.reject_rate)
     return replace(fit, model=model, samples=fit.samples.with_parts(field=field))
@@ -69,18 +67,17 @@ def prepare_training_data(start: SetUp, settings: Settings) -> TrainingData:
     """All the work that guides share."""
     samples, recipe = start.samples.with_parts(calibration=fair_calibration(start.samples)), settings.recipe
     recipe.check_negatives(samples.negatives)
-    if settings.reject_rate is not None:
-        check_rate(settings.reject_rate, count_calibrating(samples))
-    mistakes = _mistakes(start, settings.reject_rate) if recipe.sets_mistakes_aside else NO_SAMPLES
+    settings.check_rate(count_calibrating(samples))
+    mistakes = _mistakes(start, settings.images_needed) if recipe.sets_mistakes_aside else NO_SAMPLES
     data = recipe.prepare(start.features, samples.without(mistakes.digests), settings.seed)
     losses = {"encoder": start.encoder_losses} if start.encoder_losses else {}
     return replace(data, losses=losses | data.losses, n_set_aside=len(mistakes))
 
 
-def _mistakes(start: SetUp, rate: float | None) -> Samples:
+def _mistakes(start: SetUp, n_needed: int) -> Samples:
     """Strays and wrong labels, which would set the threshold. Enough images stay for a rate that was asked for."""
     samples = start.samples
-    to_spare = max(0, count_calibrating(samples) - (images_needed(rate) if rate else 1))
+    to_spare = max(0, count_calibrating(samples) - max(n_needed, 1))
     known = samples.fitted_on
     if len(mistakes := known[known.is_among(start.audit.sure_mistakes(samples)[:to_spare])]):
         warn(
@@ -146,9 +143,9 @@ def _calibrate(
     (images, inputs, support), classes, is_held_out = data.calibration, data.samples.classes, not data.out_of_fold
     if not (scores := unknown_score(marginal_of(set_head, inputs))).isfinite().all():
         raise PyrosetError("the fitted model's output is not finite; lower guide.learning_rate")
-    has_rate = settings.reject_rate is not None or settings.recipe.has_reject_rate
+    has_rate = settings.reject_rate is not None or settings.recipe.is_conformal
     conformal = Calibration.of(scores, choose_rate(settings.reject_rate, len(images)) if has_rate else None)
-    if settings.recipe.warns_of_strays:
+    if settings.recipe.is_conformal:
         warn_of_strays(conformal, scores, images)
     support, truth = (
         marginal_of(class_head, support).probs if is_held_out else support,

@@ -8,14 +8,14 @@ from torch import Tensor
 
 from pyroset.base.devices import CPU
 from pyroset.guides import Guide
+from pyroset.guides.base import isolated_pyro
 from pyroset.guides.last_layer import LastLayer
-from pyroset.guides.pyro_state import isolated_pyro
 from pyroset.guides.score_head import ScoreHead
 from pyroset.predictive.calibration import RATES, Calibration, least_rate
 from pyroset.predictive.metrics import auroc
 from pyroset.predictive.posterior import Posterior
 from pyroset.training.recipes import HeadTask, TrainingData
-from pyroset.training.recipes.set_task import set_head_task
+from pyroset.training.recipes.head_tasks import set_head_task
 
 _MIN_LEFT_OUT = 3  # images: a class that was added by labelling may have one
 
@@ -65,3 +65,10 @@ def in_words(found: dict[str, Any]) -> str:
     shares = ", ".join(f"{x['mean']:.0%} at {100 * x['reject_rate']:.3g}%" for x in found["caught"])
     caught = f"; caught, by reject rate: {shares}" if shares else ""
     return f"forecast for a new class like the known ones: AUROC {found['auroc']['mean']:.1%}{caught}"
+
+
+def side_by_side(before: Any, after: Any) -> list[tuple[str, float, float]]:
+    """Two forecasts, as rows of a measure and its two values."""
+    earlier, later = ({x["reject_rate"]: x["mean"] for x in forecast["caught"]} for forecast in (before, after))
+    rows = [(f"left-out classes, rejected at {100 * x:.3g}%", earlier[x], later[x]) for x in earlier if x in later]
+    return [*rows[:2], ("left-out classes, AUROC", before["auroc"]["mean"], after["auroc"]["mean"])]

@@ -21,7 +21,6 @@ from pyroset.encoders.base import Encoder
 from pyroset.encoders.catalogue import ready_made_encoder, trained_encoder
 from pyroset.encoders.features import FeatureStore
 from pyroset.labelling.audit import Audit
-from pyroset.predictive.calibration import check_rate, images_needed
 from pyroset.training.near_copies import with_groups
 from pyroset.training.settings import Settings
 
@@ -58,19 +57,17 @@ def set_up(
     `module` is the caller's own network. The encoder and scale of an `earlier` fit are used in place of new ones.
     """
     encoder, scale = earlier or (None, None)
-    data, recipe, rate = clean(data, scale), settings.recipe, settings.reject_rate
+    data, recipe, needed = clean(data, scale), settings.recipe, settings.images_needed
     announce_classes(data.classes)
     recipe.check_negatives(data.negatives)
     hold_out = recipe.hold_out(data, encoder_learns_labels=settings.encoder.learns_labels)
-    needed = None if rate is None else images_needed(rate)
 
     def divided(data: Samples) -> Samples:
         samples = divide(data, settings.seed, hold_out_test=hold_out_test, hold_out=hold_out, n_needed=needed)
-        if rate is not None:
-            check_rate(rate, count_calibrating(samples))
+        settings.check_rate(count_calibrating(samples))
         return samples
 
-    if needed and needed > data.is_in("train", "val").sum():
+    if needed > data.is_in("train", "val").sum():
         divided(data)  # which refuses, before anything is downloaded or encoded
     with seeded(settings.seed, device):
         encoder = encoder or ready_made_encoder(settings.encoder, data, settings.seed, device, module)

@@ -9,7 +9,7 @@ from pyroset.base.errors import PyrosetError, require_count
 from pyroset.encoders.catalogue import EncoderSettings
 from pyroset.guides import Guide
 from pyroset.guides.base import GUIDES, as_guide
-from pyroset.predictive.calibration import check_rate
+from pyroset.predictive.calibration import check_rate, images_needed
 from pyroset.training.recipes import Recipe, as_recipe
 
 MAX_DRAWS = 10_000
@@ -65,6 +65,18 @@ class Settings:
         if "guide" not in changes and self.set_guide != _for_set_head(self.guide):  # it was chosen apart
             kept["set_guide"] = self.set_guide
         return replace(self.of(**kept | changes), encoder=self.encoder)
+
+    @property
+    def images_needed(self) -> int:
+        """To calibrate at the rate that was asked for; 0 if none was."""
+        return images_needed(self.reject_rate) if self.reject_rate else 0
+
+    def check_rate(self, n_calibration: int) -> None:
+        if self.reject_rate is not None:
+            check_rate(self.reject_rate, n_calibration)
+
+    def at_default_rate(self) -> Self:
+        return replace(self, reject_rate=None)
 
     @property
     def guides(self) -> dict[str, Guide]:

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from pyroset.analysis.comparison.leaving_out import classes_to_leave_out
+from pyroset.analysis.comparison.plan import classes_to_leave_out
 from pyroset.analysis.comparison.summary import paired_interval, standing, summarise
 from pyroset.data.inputs import as_samples
 from pyroset.predictive import bootstrap, metrics

@@ -13,8 +13,8 @@ from PIL import Image
 
 from pyroset import PyrosetError
 from pyroset.data import mnist
-from pyroset.data.download import download
 from pyroset.data.location import Location
+from pyroset.data.mnist import download
 from tests.data.folders import idx_bytes, noise, save_tree
 
 CONTENT = b"the archive"

@@ -81,7 +81,7 @@ def test_predict_on_a_scheduler_equals_one_process(cli, client, robust_run, inpu
         with open("a.jsonl") as file:
             tables.append(list(map(json.loads, file)))
     assert_same_rows(*tables)
-    loads_by_worker = client.run(lambda: batch.cache_info().misses)
+    loads_by_worker = client.run(lambda: batch._model.cache_info().misses)
     assert max(loads_by_worker.values()) == 1
 
 

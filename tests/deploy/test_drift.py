@@ -3,7 +3,7 @@ import pytest
 import torch
 from scipy.stats import binom
 
-from pyroset.deploy.server.drift import FALSE_ALARM, WINDOW, DriftMonitor
+from pyroset.deploy.server.monitoring import FALSE_ALARM, WINDOW, DriftMonitor
 from pyroset.predictive.calibration import Calibration
 
 

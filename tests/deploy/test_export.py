@@ -21,7 +21,7 @@ import pyroset
 from pyroset.data.inputs import as_samples
 from pyroset.deploy import exporting, onnx_graph
 from pyroset.predictive.calibration import _bisect
-from pyroset.training.recipes import class_task
+from pyroset.training.recipes import head_tasks
 from tests.encoders.tiny import QUICK, noise, save_dinov2
 from tests.synthetic import bars, blobs, cloths, speckles
 
@@ -141,7 +141,7 @@ def test_heat_maps_and_your_own_module(tmp_path):
 
 @pytest.mark.parametrize("variant", ["shortlisted", "heteroscedastic"])
 def test_features_that_need_float64_and_the_rarer_heads(variant, tmp_path, monkeypatch):
-    monkeypatch.setattr(class_task, "_MAX_CLASSES_ALL_DRAWN", 16)
+    monkeypatch.setattr(head_tasks, "_MAX_CLASSES_ALL_DRAWN", 16)
     features, labels = blobs(200, width=20, classes=20)
     features = features.astype(float) + 1e9
     options = {"guide.min_steps": 30, "recipe.heteroscedastic": variant == "heteroscedastic"}
@@ -173,8 +173,18 @@ def test_a_file_that_answers_otherwise_is_not_kept(photo_run, traced, tmp_path):
         other.export(path)
     stricter = pyroset.load(photo_run).at(0.9)
     with pytest.raises(pyroset.PyrosetError, match="does not apply the model's threshold"):
-        pyroset.OpenSetClassifier(stricter).export(path, images=photos(20, 4)[0])
+        stricter.export(path, images=photos(20, 4)[0])
     assert [x.read_text() for x in tmp_path.iterdir()] == ["earlier"]
+
+
+def test_a_module_that_counts_its_batch_and_returns_features(tmp_path):
+    class Flat(nn.Module):
+        def forward(self, images):
+            return images.reshape(len(images), -1)[:, ::7]
+
+    model = pyroset.fit(*bars(60), encoder=Flat(), **QUICK)
+    model.export(path := tmp_path / "model.onnx")
+    assert_answers_alike(path, model, bars(5, seed=1)[0])
 
 
 def test_a_module_that_cannot_be_traced_is_refused_in_a_line(tmp_path):

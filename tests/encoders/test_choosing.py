@@ -9,7 +9,7 @@ import pyroset
 from pyroset import PyrosetWarning
 from pyroset.data.inputs import as_samples
 from pyroset.data.pixels import Frame
-from pyroset.encoders import choosing
+from pyroset.encoders import catalogue
 from pyroset.encoders.catalogue import EncoderSettings
 from pyroset.encoders.framing import TypicalShape
 from tests.encoders.tiny import QUICK, SQUARE, make_encoder, noise, splits_of
@@ -27,12 +27,12 @@ def test_small_grey_images_get_the_autoencoder(shape, frame):
 
 @pytest.mark.parametrize("shape", [(16, 16, 3), (65, 65)])
 def test_colour_images_of_any_size_and_larger_grey_ones_get_dinov2(monkeypatch, tiny_dinov2, shape):
-    monkeypatch.setattr(choosing, "DINOV2", tiny_dinov2)
+    monkeypatch.setattr(catalogue, "DINOV2", tiny_dinov2)
     assert automatic(*shape).name == tiny_dinov2
 
 
 def test_options_that_were_meant_for_the_autoencoder_keep_it_or_draw_a_warning(monkeypatch, tiny_dinov2):
-    monkeypatch.setattr(choosing, "DINOV2", tiny_dinov2)
+    monkeypatch.setattr(catalogue, "DINOV2", tiny_dinov2)
     assert automatic(16, 16, 3, epochs=1).name == automatic(16, 16, 3, size=12).name == "autoencoder"
     assert automatic(16, 16, 3, size=112).frame == Frame(112, 112, 3)
     with pytest.warns(PyrosetWarning, match="too few pixels"):

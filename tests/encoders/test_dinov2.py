@@ -12,7 +12,7 @@ import pyroset
 from pyroset import PyrosetError
 from pyroset.base.torch_state import seeded
 from pyroset.data.pixels import Frame
-from pyroset.encoders.choosing import DINOV2, fetch_pretrained
+from pyroset.encoders.catalogue import DINOV2, fetch_pretrained
 from pyroset.encoders.dinov2 import to_timm
 from pyroset.encoders.pretrained import Pretrained
 from pyroset.encoders.rebuilding import rebuild

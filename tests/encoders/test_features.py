@@ -16,7 +16,7 @@ from pyroset.base import messages
 from pyroset.base.devices import CPU, has_fast_bfloat16
 from pyroset.data.dataset import dataset
 from pyroset.data.inputs import as_labels, as_samples
-from pyroset.encoders.choosing import fetch_pretrained
+from pyroset.encoders.catalogue import fetch_pretrained
 from pyroset.encoders.pretrained import Pretrained
 from pyroset.runs.run import Run
 from pyroset.training.fitting import fit_model

@@ -10,7 +10,7 @@ from huggingface_hub import constants, file_download, hf_hub_download
 
 import pyroset
 from pyroset import PyrosetError
-from pyroset.encoders.choosing import DINOV2, fetch_pretrained
+from pyroset.encoders.catalogue import DINOV2, fetch_pretrained
 from pyroset.encoders.rebuilding import rebuild
 from tests.encoders.tiny import QUICK, SQUARE, noise, save_timm
 

@@ -10,8 +10,7 @@ from pyroset import PyrosetError
 from pyroset.base.torch_state import seeded
 from pyroset.data.pixels import Frame
 from pyroset.encoders import timm_models
-from pyroset.encoders.catalogue import EncoderSettings
-from pyroset.encoders.choosing import fetch_pretrained
+from pyroset.encoders.catalogue import EncoderSettings, fetch_pretrained
 from pyroset.encoders.rebuilding import rebuild
 from tests.encoders.tiny import SQUARE, WIDE, make_encoder, noise, normalised, save_timm, splits_of
 

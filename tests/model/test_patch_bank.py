@@ -4,10 +4,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pyroset.data.flaws import with_flaws
-from pyroset.encoders.patches import cell_statistics, in_context
+from pyroset.data.synthesis import with_flaws
+from pyroset.encoders.base import cell_statistics, in_context
 from pyroset.model.patch_bank import HeatScale, PatchBank
-from pyroset.training.recipes.coreset import coreset
+from pyroset.training.recipes.patch_scores import coreset
 
 
 def test_a_distance_is_to_the_nearest_patch_that_is_not_hidden():

@@ -17,11 +17,11 @@ from torch import nn
 import pyroset
 from pyroset import PyrosetError, PyrosetWarning
 from pyroset.analysis import localisation
+from pyroset.analysis.explanation import sentence
 from pyroset.data.masks import masks_in, read_mask
 from pyroset.model.neck import PATCH_SCORE
 from pyroset.predictive.metrics import auroc
 from pyroset.report import heat
-from pyroset.report.sentences import sentence
 from tests.report.pages import report
 from tests.synthetic import QUICK_OPTIONS, bars, blobs, cloths, speckles
 

@@ -14,7 +14,7 @@ from pyro.infer.autoguide import AutoNormal
 import pyroset
 from pyroset import PyrosetError, PyrosetWarning
 from pyroset.analysis.diagnostics import reference
-from pyroset.cli.comparison_tables import comparison_tables
+from pyroset.cli.tables import comparison_tables
 from pyroset.guides import MAP, SGLD, Laplace, PyroGuide
 from tests.guides.tiny import quick
 from tests.report.pages import report

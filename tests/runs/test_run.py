@@ -12,7 +12,6 @@ import torch
 import pyroset
 from pyroset import PyrosetError, PyrosetWarning
 from pyroset.base.devices import CPU
-from pyroset.base.ownership import require_free
 from pyroset.data.location import Location
 from pyroset.data.splits import summary
 from pyroset.runs.finding import find_samples
@@ -91,7 +90,7 @@ def test_even_force_refuses_what_is_not_a_run_or_was_edited(copy, tmp_path):
         (copy, "scores.pdf has changed"),
     ):
         with pytest.raises(PyrosetError, match=message):
-            require_free(folder, True)
+            Draft(folder, force=True)
 
 
 @pytest.mark.parametrize("release", ["format-1", "format-2"])

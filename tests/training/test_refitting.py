@@ -41,7 +41,7 @@ def test_test_images_and_labels_that_stay_change_nothing(splits):
 def test_a_corrected_image_never_calibrates_and_a_dropped_one_can_come_back(splits):
     wrong, stray = splits.part("calibration")[splits.part("calibration").labels == "a"][:1], splits.train[:1]
     after = add_labels(splits, Samples.join([wrong.labelled("b"), stray.labelled("(drop)")]))
-    assert (after.classes, len(after.calibration)) == (["a", "b"], len(splits.part("calibration")) - 1)
+    assert (after.classes, len(after.part("calibration"))) == (["a", "b"], len(splits.part("calibration")) - 1)
     assert after.train[after.train.digests == wrong.digests].labels.tolist() == ["b"]
     assert after.find(stray.digests).splits.tolist() == ["dropped"]
     assert stray.digests[0] in add_labels(after, stray).train.digests

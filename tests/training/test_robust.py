@@ -20,7 +20,7 @@ from pyroset.training.fitting import prepare_training_data
 from pyroset.training.near_copies import group_near_copies
 from pyroset.training.recipes import embedder
 from pyroset.training.recipes.cross_fitting import CrossFitting, Rehearsal
-from pyroset.training.recipes.set_task import set_head_task
+from pyroset.training.recipes.head_tasks import set_head_task
 from pyroset.training.setting_up import set_up
 from pyroset.training.settings import Settings
 from tests.synthetic import bars, blobs, speckles

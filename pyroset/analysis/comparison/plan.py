@@ -1,4 +1,4 @@
-"""What a comparison is to fit."""
+"""What a comparison is to fit, and which classes it leaves out where the data has no unknown test images."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -6,6 +6,7 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from torch import nn
 
 from pyroset.analysis.comparison.baselines import BASELINE_NAMES
@@ -14,13 +15,14 @@ from pyroset.analysis.fidelity import require_known_reference
 from pyroset.base.errors import PyrosetError
 from pyroset.data.location import Location
 from pyroset.data.names import listed
-from pyroset.data.samples import Samples
+from pyroset.data.samples import UNKNOWN_TEST, Samples
 from pyroset.guides import NUTS, Guide
 from pyroset.guides.base import GUIDES, as_guide
 from pyroset.training.settings import Settings, option_keys, with_options
 
 DEFAULT_GUIDES = ("dropout", "meanfield", "laplace", "sgld", "swag", "ensemble", "map")
 Guides = Sequence[str | Guide] | Mapping[str, str | Guide]
+LEFT_OUT, MIN_CLASSES = "left-out classes", 3
 
 
 @dataclass(frozen=True)
@@ -112,3 +114,15 @@ def entries_for(guides: dict[str, Guide], options: Sequence[str], **shared: Any)
             f"option {unused[0]!r} is not a setting of any guide in the comparison: {listed(list(guides))}"
         )
     return entries
+
+
+def classes_to_leave_out(classes: list[str], seed: int) -> list[str]:
+    """A quarter of them. Successive seeds take the classes in turn, so that few seeds cover many."""
+    count, order = max(1, len(classes) // 4), np.random.default_rng(0).permutation(len(classes))
+    return [classes[index] for index in sorted(np.roll(order, -seed * count)[:count])]
+
+
+def without_classes(data: Samples, names: list[str]) -> Samples:
+    """They are tested on their test images where they have some, so that they come from where the known ones do."""
+    left_out = data[is_left_out := data.is_in("train", "val", "test") & np.isin(data.labels, names)]
+    return data[~is_left_out].with_parts(**{UNKNOWN_TEST + LEFT_OUT: left_out.part("test") or left_out})

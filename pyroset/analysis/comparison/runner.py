@@ -9,8 +9,7 @@ from typing import Any
 
 import torch
 
-from pyroset.analysis.comparison.leaving_out import LEFT_OUT, MIN_CLASSES, classes_to_leave_out, without_classes
-from pyroset.analysis.comparison.plan import Plan
+from pyroset.analysis.comparison.plan import LEFT_OUT, MIN_CLASSES, Plan, classes_to_leave_out, without_classes
 from pyroset.analysis.comparison.record import FORMAT, Record, fidelity_cautions, summarised, write_record
 from pyroset.analysis.comparison.summary import CAUGHT_AT
 from pyroset.analysis.comparison.trial import Trial
@@ -28,7 +27,6 @@ from pyroset.data.location import Location
 from pyroset.data.splits import divide, summary
 from pyroset.guides import MAP, NUTS, Laplace
 from pyroset.legacy.runs import comparable_plan
-from pyroset.predictive.calibration import check_rate
 from pyroset.training.settings import Settings
 
 _BASELINES, _SUBSAMPLED, _FIDELITY = "baselines", "laplace on nuts subsample", "nuts reference"
@@ -43,8 +41,7 @@ def compare(plan: Plan, command: str, *, force: bool = False, client: Any = None
     samples = divide(clean(data), plan.seeds[0], hold_out_test=True)  # identifies the data; each trial makes its own
     note("every row is calibrated on the same held-out images, so none cross-fits its threshold as fit may")
     base.recipe.check_negatives(samples.negatives)
-    if base.reject_rate is not None:
-        check_rate(base.reject_rate, len(samples.part("tuning", "calibration")))
+    base.check_rate(len(samples.part("tuning", "calibration")))
     if plan.folder:
         shared = {key: x for key, x in base.to_json().items() if key not in ("guide", "set_guide", "seed")}
         _claim(plan.folder, {"settings": shared, "first_seed": plan.seeds[0], "data": summary(samples)}, force)
@@ -137,7 +134,7 @@ def _run_seed(plan: Plan, left_out: dict[int, list[str]], seed: int, device: tor
     @cache
     def trial() -> Trial:
         data = without_classes(plan.load(), left_out[seed]) if left_out else plan.load()
-        return Trial(data, base, device, plan.module)
+        return Trial(data, base, device, plan.module, base.reject_rate)
 
     def resume_or_run(name: str, behind: dict[str, Any], work: Callable[..., Any], *arguments: Any) -> None:
         """A saved cell serves only if the same code made it, with the same settings `behind` it."""

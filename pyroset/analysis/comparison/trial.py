@@ -68,7 +68,7 @@ class Trial:
     """
 
     def __init__(
-        self, data: Samples, settings: Settings, device: torch.device, module: nn.Module | None = None
+        self, data: Samples, settings: Settings, device: torch.device, module: nn.Module | None, rate: float | None
     ) -> None:
         started, self.settings = time.perf_counter(), settings
         start = set_up(
@@ -79,7 +79,7 @@ class Trial:
             module=module,
         )
         self.samples = samples = start.samples.with_parts(test=fair_test(start.samples))
-        self.rate = settings.reject_rate or default_rate(len(samples.part("calibration")))
+        self.rate, self.caught_at = rate or default_rate(len(samples.part("calibration"))), rate or CAUGHT_AT
         self.data = prepare_training_data(start, settings)
         self.shared_seconds = time.perf_counter() - started
         self.encoder, self.truth = self.data.encoder, class_indices(samples.part("test").labels, samples.classes)
@@ -186,7 +186,7 @@ class Trial:
         known, unknown = bootstrap.Scores(test.score, weights), {}
         for set_name, x, of_set in zip(self.samples.unknown_tests, others, of_others, strict=True):
             scores = bootstrap.Scores(x.score, of_set)
-            caught = bootstrap.caught(known, scores, self.settings.reject_rate or CAUGHT_AT)
+            caught = bootstrap.caught(known, scores, self.caught_at)
             separation = bootstrap.separation(known, correct, scores)
             unknown[set_name] = _as_lists(separation | {"rejected": is_rejected(x.score) @ of_set, "caught": caught})
         values = _as_lists(measures) | costs | {"megabytes": cost.nbytes / 1e6}

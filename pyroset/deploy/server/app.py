@@ -14,11 +14,10 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from pyroset import __version__
 from pyroset.data.pixels import MAX_PIXELS
-from pyroset.deploy.batch import Row
-from pyroset.deploy.description import describe
+from pyroset.deploy.batch import Row, describe
 from pyroset.deploy.server import schemas
 from pyroset.deploy.server.answers import Json, new_app
-from pyroset.deploy.server.metrics import Metrics
+from pyroset.deploy.server.monitoring import Metrics
 from pyroset.deploy.server.service import Files, Service
 from pyroset.model.model import Model
 
@@ -36,7 +35,7 @@ def make_app(service: Service, token: str | None) -> FastAPI:
     ) -> list[Row]:
         async with service.intake.receive(request) as (files, fields):
             chosen = type(options).model_validate(options.model_dump() | fields).model_dump()
-            return await work(files, service.at(**chosen))
+            return await work(files, service.at(*chosen.values()))
 
     @guarded.post("/predict", openapi_extra=schemas.IMAGES_BODY, responses=schemas.responses(schemas.Predictions))
     async def predict(request: Request, options: Annotated[schemas.PredictOptions, Query()]) -> Json:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pyroset.analysis.explanation import Explained
+from pyroset.analysis.explanation import Explained, sentence
 from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import logger
 from pyroset.base.threads import n_threads
@@ -17,12 +17,10 @@ from pyroset.data.rows import Array, Content, decode_row
 from pyroset.data.samples import Samples
 from pyroset.deploy.batch import COLUMNS, Row, as_rows, columns, predicted_cells
 from pyroset.deploy.server.batcher import Batcher
-from pyroset.deploy.server.drift import DriftMonitor
 from pyroset.deploy.server.limits import Limits
-from pyroset.deploy.server.metrics import Metrics
+from pyroset.deploy.server.monitoring import DriftMonitor, Metrics
 from pyroset.deploy.server.uploads import Intake
 from pyroset.model.model import Model
-from pyroset.report.sentences import sentence
 from pyroset.runs.training_images import TrainingImages
 
 Files = list[tuple[str, bytes]]

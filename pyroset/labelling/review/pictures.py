@@ -4,13 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from pyroset.analysis.explanation import Explained
+from pyroset.analysis.explanation import Explained, sentence
 from pyroset.data.thumbnails import as_file
 from pyroset.labelling.review.desk import UnderReview
 from pyroset.labelling.review.queues import Card
 from pyroset.report import heat
 from pyroset.report.page import inline
-from pyroset.report.sentences import sentence
 
 _THUMBNAIL_SIDE, _LARGE_SIDE, _CLASSES_SHOWN = 256, 560, 3
 

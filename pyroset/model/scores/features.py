@@ -1,7 +1,6 @@
 """What every score reads: one view of some images, scaled once, and where the known images lie in it."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Self
 
 import torch
@@ -15,30 +14,42 @@ _MAX_AXES = 512
 
 @dataclass(eq=False)
 class Features:
-    """One view of N images. All but the `points` is worked out when the first score asks for it, and then shared."""
+    """One view of N images. All but the `points` is worked out when the first score asks for it, and then shared.
+
+    That is done by hand, since `cached_property` takes a lock, which torch cannot trace.
+    """
 
     points: Tensor
     """[N, D] Unit vectors, or else standardised features."""
     space: Any = None
     """The view's `Space`. The scores that no view gets read the `points` alone, and have none."""
+    _whitened: Tensor | None = None
+    _products: Tensor | None = None
+    _kernel: Tensor | None = None
 
-    @cached_property
+    @property
     def whitened(self) -> Tensor:
         """[N, R] The coordinates in the space, where the mean squared distance between known images is 1."""
-        return _project(self.points - self.space.centre, self.space.axes) * self.space.whitening
+        if self._whitened is None:
+            self._whitened = _project(self.points - self.space.centre, self.space.axes) * self.space.whitening
+        return self._whitened
 
-    @cached_property
+    @property
     def products(self) -> Tensor:
         """[N, M] With each image of the space's bank."""
-        return self.whitened @ self.space.bank.T
+        if self._products is None:
+            self._products = self.whitened @ self.space.bank.T
+        return self._products
 
-    @cached_property
+    @property
     def kernel(self) -> Tensor:
         """[N, M + L] exp(−distance²) to each image of the bank, and then to each labelled negative."""
-        distances = squared_distances(self.whitened, self.space.bank, self.products)
-        if len(self.space.negatives):
-            distances = torch.cat([distances, squared_distances(self.whitened, self.space.negatives)], 1)
-        return distances.neg_().clamp_(min=-60).exp_()  # denormal numbers would be slow
+        if self._kernel is None:
+            distances = squared_distances(self.whitened, self.space.bank, self.products)
+            if len(self.space.negatives):
+                distances = torch.cat([distances, squared_distances(self.whitened, self.space.negatives)], 1)
+            self._kernel = distances.neg_().clamp_(min=-60).exp_()  # denormal numbers would be slow
+        return self._kernel
 
     def to_class_means(self) -> Tensor:
         """[N, K] Squared Mahalanobis distances."""
@@ -105,9 +116,7 @@ class Space(nn.Module):
 
     def features_of_bank(self, points: Tensor) -> Features:
         """Of the `points` that the bank was made from, which scores are fitted on."""
-        features = Features(points, self)
-        features.whitened = self.bank
-        return features
+        return Features(points, self, self.bank)
 
 
 def principal_axes(points: Tensor, count: int) -> Tensor:

@@ -90,10 +90,8 @@ class Recipe(ABC):
     """Its fields are its settings. No recipe depends on the guide, or trains on the calibration images."""
 
     name: ClassVar[str]
-    has_reject_rate: ClassVar[bool] = False
-    """Whether it has one by default. Otherwise it rejects by the argmax of Eq. 4."""
-    warns_of_strays: ClassVar[bool] = False
-    """Whether a calibration image that the set head is sure of is likely to be of no class."""
+    is_conformal: ClassVar[bool] = False
+    """Whether it has a reject rate by default. Otherwise it rejects by the argmax of Eq. 4."""
 
     heteroscedastic: bool = False
     """Whether the class head learns a noise on its logits."""

@@ -12,8 +12,8 @@ from pyroset.encoders.scaler import Scaler
 from pyroset.guides.head import NetworkHead
 from pyroset.model.neck import Neck
 from pyroset.training.recipes.base import HeadTask, Recipe, TrainingData
+from pyroset.training.recipes.examples import TrainSet
 from pyroset.training.recipes.patch_scores import FittedBank
-from pyroset.training.train_set import TrainSet
 
 
 @dataclass(frozen=True)

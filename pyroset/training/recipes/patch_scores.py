@@ -10,17 +10,19 @@ from torch import Tensor
 
 from pyroset.base.messages import progress
 from pyroset.base.torch_state import seeded
-from pyroset.data.flaws import with_flaws
 from pyroset.data.groups import evenly_by_class
 from pyroset.data.samples import Samples
+from pyroset.data.synthesis import with_flaws
 from pyroset.encoders.features import FeatureStore
-from pyroset.model.patch_bank import HeatScale, PatchBank, smoothed
-from pyroset.training.recipes.coreset import coreset
+from pyroset.model.patch_bank import HeatScale, PatchBank, nearest_squared, smoothed
+from pyroset.model.scores.features import principal_axes, squared_distances
 
 # The most images that the patches are chosen from, and the most patches. A heat map needs fewer than a score.
 _FOR_SCORES, _FOR_MAPS = (1024, 16_384), (256, 4096)
 _MAX_CANDIDATE_VALUES, _MAX_BANK_VALUES = 1024 * 256 * 384, 16_384 * 384  # what those come to with DINOv2-small
 _SCALE_IMAGES, _BATCH_SIZE = 256, 8
+_AXES, _AXES_FROM, _CHUNK = 96, 8192, 4096
+_PER_ROUND, _SHORTLIST = 512, 1536
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,3 +89,32 @@ class FittedBank:
         if is_hidden is not None and not is_hidden[self.origins].all():
             hidden = self.store.encoder.on_device(is_hidden[self.origins])
         return torch.cat([self.bank(x, hidden) for x in patches.split(self.store.encoder.batch_size)])
+
+
+def coreset(points: Tensor, count: int) -> Tensor:
+    """Indices of `count` of `points` [N, P] at most, each the farthest from those before it, as in PatchCore.
+
+    A round picks several among the farthest few, so that all N are measured against them in one product.
+    """
+    if len(points) <= count:
+        return torch.arange(len(points))
+    sample = points[torch.randperm(len(points))[:_AXES_FROM]].float()
+    axes = principal_axes(sample - (centre := sample.mean(0)), _AXES)
+    points = torch.cat([(x.float() - centre) @ axes for x in points.split(_CHUNK)])
+    gaps, chosen = points.square().sum(1), list[Tensor]()  # squared, to the nearest chosen point or else the centre
+    for start in progress(range(0, count, _PER_ROUND), "choosing patches"):
+        own_gaps, shortlist = gaps.topk(min(_SHORTLIST, len(points) - start))
+        picks = _greedy(points[shortlist], own_gaps, min(_PER_ROUND, count - start))
+        chosen.append(new := shortlist[picks])
+        to_new = torch.cat([nearest_squared(x, points[new]) for x in points.split(_CHUNK)])
+        gaps = (torch.minimum(gaps, to_new) if start else to_new).index_fill_(0, new, -1)
+    return torch.cat(chosen).cpu()
+
+
+def _greedy(points: Tensor, gaps: Tensor, count: int) -> list[int]:
+    between, left, picks = squared_distances(points, points).cpu().numpy(), gaps.cpu().numpy().copy(), []
+    for _ in range(count):
+        picks.append(pick := int(left.argmax()))
+        np.minimum(left, between[pick], out=left)
+        left[pick] = -1
+    return picks

@@ -18,12 +18,11 @@ from pyroset.encoders.scaler import Scaler
 from pyroset.model.neck import Neck
 from pyroset.model.scores.standardisation import Standardisation
 from pyroset.training.recipes.base import Recipe, TrainingData
-from pyroset.training.recipes.class_task import class_head_task
 from pyroset.training.recipes.cross_fitting import CrossFitting, Rehearsal, raw_scores
 from pyroset.training.recipes.embedder import Components
 from pyroset.training.recipes.examples import ORIGINAL, SYNTHETIC, Examples, fit_synthesiser, make_examples
+from pyroset.training.recipes.head_tasks import class_head_task, set_head_task
 from pyroset.training.recipes.patch_scores import FittedBank
-from pyroset.training.recipes.set_task import set_head_task
 
 _N_FOLDS = 5
 _FOLDS_UP_TO = {200: 30, 2000: 10}  # by images, where a fold is cheap: more folds are less cautious
@@ -34,7 +33,7 @@ _MIN_CLASSES_TO_LEAVE_OUT = 3
 @dataclass(frozen=True)
 class Robust(Recipe):
     name = "robust"
-    has_reject_rate = warns_of_strays = True
+    is_conformal = True
 
     base_rate: float = 0.1
     """The share of unknowns that `p_unknown` assumes."""

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pyroset import PyrosetError
-from pyroset.base.cache import CACHE_FILE, read_entries, write_entries
+from pyroset.encoders.cache import CACHE_FILE, read_entries, write_entries
 
 ENTRIES = {bytes([i]) * 32: bytes(range(1 + i, 201 + i)) * 50 for i in range(6)}  # 10 kB each
 
