@@ -38,6 +38,12 @@ def digits(seed: int) -> Material:
     return Material(images, labels, known, unknown, "none")
 
 
+def digit_images(seed: int) -> Material:
+    features, labels, known, unknown, _ = digits(seed)
+    images, known, unknown = (x.reshape(-1, 8, 8) / 16 for x in (features, known, unknown))
+    return Material(images, labels, known, unknown, "auto")
+
+
 @cache
 def _groceries() -> tuple[np.ndarray, np.ndarray]:
     """60 photos of each known kind, and 30 of each of two others."""
@@ -80,6 +86,7 @@ def main() -> None:
         "Digits": (digits, lambda data: data, 20),
         "Digits, one stray": (digits, with_stray, 20),
         "Digits, 2% wrong labels": (digits, partial(with_wrong_labels, count=3), 20),
+        "Digits as images": (digit_images, lambda data: data, 20),
         "Groceries": (groceries, lambda data: data, 5),
         "Groceries, one stray": (groceries, with_stray, 5),
         "Groceries, a wrong label in each class": (groceries, partial(with_wrong_labels, count=6), 5),
@@ -95,7 +102,7 @@ def main() -> None:
     sections = [
         "Every fit has the defaults. Figures are percent of fresh images: the mean and standard deviation over seeds.",
         table(["", "Seeds", "Stated rate", "Knowns rejected", "Unknowns caught"], rows),
-        f"The digits are scikit-learn's, as 64 features. Each seed draws three classes, and {N_DIGITS} images of them; the "
+        f"The digits are scikit-learn's, as 64 features, or as images on the autoencoder. Each seed draws three classes, and {N_DIGITS} images of them; the "
         "other seven classes are unknown. The number of folds and the nearness of near-copies among features were chosen "
         "with these digits in view, so their figures are a little optimistic.",
         f"The groceries are {N_PHOTOS} photos of apples, bananas, juice, milk, peppers and tomatoes, on DINOv2-small; kiwis "
