@@ -113,7 +113,8 @@ def each_encoder(folder: Path) -> dict[str, dict[str, float]]:
     (files, labels), results = write_photos(folder, N_PER_ENCODER, SMALL), {}
     for title, settings in ENCODERS.items():
         options = {"encoder.size": settings.size}
-        model = pyroset.fit(files, labels, encoder=settings.name, options=options, device="cpu")
+        with empty_cache():  # or `predict` would find the features of `fit`
+            model = pyroset.fit(files, labels, encoder=settings.name, options=options, device="cpu")
         model.save(path := folder / "model.safetensors")
         seconds = min(timed(partial(model.predict, files))[1] for _ in range(2))
         results[title] = {"milliseconds": 1000 * seconds / len(files), "megabytes": path.stat().st_size / 1e6}

@@ -145,14 +145,13 @@ class Samples:
         """[N] `groups`, with each other identified image as a group of its own."""
         return np.where(self.groups == 0, self.digests, self.groups)
 
-    def in_groups(self, names: Iterable[str]) -> Self:
+    def in_groups(self, names: Iterable[object]) -> Self:
         """An image with the name "" is in none."""
-        hashes = (
-            name and hashlib.blake2b(name.encode(errors="backslashreplace"), digest_size=8).digest() for name in names
-        )
-        return replace(self, groups=np.array([int.from_bytes(x or b"", signed=True) for x in hashes], np.int64))
+        texts = (str(name).encode(errors="backslashreplace") for name in names)
+        hashes = (text and hashlib.blake2b(text, digest_size=8).digest() for text in texts)
+        return replace(self, groups=np.array([int.from_bytes(x, signed=True) for x in hashes], np.int64))
 
-    # Samples
+    # Splits
 
     def in_split(self, splits: np.ndarray | str) -> Self:
         return replace(self, splits=np.broadcast_to(splits, len(self)))
@@ -346,7 +345,7 @@ def _stacked(blocks: list[np.ndarray], frame: Frame | None) -> np.ndarray:
         return np.zeros((0, *frame.shape), np.uint8) if frame else np.zeros((0, 0), np.float32)
     if len({block.shape[1:] for block in blocks}) > 1:
         raise PyrosetError("the arrays of features differ in width")
-    return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
+    return blocks[0] if len(blocks) == 1 and blocks[0].flags.writeable else np.concatenate(blocks)
 
 
 NO_SAMPLES = Samples.of([])

@@ -143,7 +143,7 @@ def _matches(pattern: str) -> list[str]:
             skip([match], CLUTTER)
         elif os.path.isdir(match):
             wanted += [] if "**" in pattern else [match]  # "**" lists a folder's files itself
-        elif is_table(pattern) or is_archive(pattern) or is_image_or_array(match):
+        elif is_table(pattern) or is_archive(pattern) or _reader_of(match) or is_image_or_array(match):
             wanted.append(match)
         else:
             skip([match], why_passed_over(match))
@@ -190,6 +190,8 @@ def _as_table(rows: Iterable[tuple[Place, File]]) -> Samples:
             continue
         for place, file in zip(places, files, strict=True):
             own = read(Path(file))
+            if others := set(own.splits.tolist()) - {"train", "val", "test", ""}:
+                raise PyrosetError(f"{file}: a split must be train, val or test; got {min(others)!r}")
             own = own.labelled(np.where(own.labels == "", place.label, own.labels))
             own = own.in_groups([place.group] * len(own)) if place.group else own
             tables.append(own.in_split(place.split or own.splits))

@@ -132,9 +132,10 @@ def _least_support(calibration: Calibration, coverage: float) -> float:
     scores, top_prob, support = calibration.labelled.unbind(1)
     support = support[calibration.decide(scores, scores.sigmoid(), top_prob[:, None])["class_index"] >= 0].sort().values
     if not (rank := min(math.floor(round((1 - coverage) * (len(support) + 1), 9)), len(support))):
+        n_needed = images_needed(round(1 - coverage, 15) or 1 - coverage)
         raise PyrosetError(
-            f"a coverage of {coverage:g} needs {images_needed(round(1 - coverage, 15) or 1 - coverage):,} accepted calibration "
-            f"images with labels, and there are {len(support):,}; lower it, or calibrate on more"
+            f"a coverage of {coverage:g} needs {n_needed:,} accepted calibration images with labels, "
+            f"and there are {len(support):,}; lower it, or calibrate on more"
         )
     return support[rank - 1].item()
 

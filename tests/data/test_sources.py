@@ -9,7 +9,8 @@ from pyroset.data.dataset import clean, dataset
 from pyroset.data.inputs import as_samples
 from pyroset.data.location import Location
 from pyroset.data.pixels import Frame
-from pyroset.data.sources import read_inputs
+from pyroset.data.samples import Samples
+from pyroset.data.sources import READERS, read_inputs
 from tests.data.folders import idx_bytes, noise, save_tree
 
 IMAGES, LABELS = noise(4), np.array([0, 1, 0, 1])
@@ -167,3 +168,18 @@ def test_an_array_for_each_image_is_not_taken_for_rows_of_features(tmp_path):
     (tmp_path / "a/1.png").unlink()
     with pytest.raises(PyrosetError, match=r"each of the 5 arrays \[8, 8\] .* could be one image or rows of features"):
         load(tmp_path)
+
+
+def test_a_new_reader_serves_globs_and_loses_no_row_to_a_misnamed_split(tmp_path, monkeypatch):
+    def read(path):
+        images = Samples.of([str(tmp_path / "1.png")], np.array(["cat"]))
+        return images.in_groups([7]).in_split(path.read_text())
+
+    monkeypatch.setitem(READERS, lambda name: name.endswith(".lst"), read)
+    (save_tree(tmp_path, "1.png") / "a.lst").write_text("train")
+    assert labels(data := load(tmp_path / "*.lst")) == [["cat"], [], []]
+    assert data.groups.all()
+    assert data.read(Frame(8, 8, 1)).flags.writeable
+    (tmp_path / "a.lst").write_text("holdout")
+    with pytest.raises(PyrosetError, match="a split must be train, val or test; got 'holdout'"):
+        load(tmp_path / "a.lst")
