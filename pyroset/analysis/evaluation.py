@@ -13,7 +13,7 @@ from pyroset.base.messages import warn
 from pyroset.data.dataset import separate_unknowns
 from pyroset.data.location import Location
 from pyroset.data.masks import Mask, masks_in, mvtec_masks
-from pyroset.data.names import UNKNOWN, check_spellings, listed
+from pyroset.data.names import UNKNOWN, check_spellings, listed, unified
 from pyroset.data.samples import NO_SAMPLES, UNKNOWN_TEST, Samples
 from pyroset.data.splits import class_indices
 from pyroset.model.calibrating import inspect_new
@@ -50,6 +50,7 @@ def _readable(model: Model, images: Samples, name: str) -> Samples:
 
 def _in_models_terms(images: Samples, classes: list[str]) -> Samples:
     """A one-class model's class is often named after a folder, so other good images have another name."""
+    images = images.labelled(unified(images.labels, classes))
     labels = set(images.labels.tolist()) - {UNKNOWN}
     if (
         len(classes) == 1

@@ -83,7 +83,7 @@ def _check_refit_options(
         raise click.UsageError("--from goes together with DATA, --labels or both")
     if parent and (_given("encoder") or where["unlabeled"] or any(x.startswith("encoder.") for x in options)):
         raise click.UsageError("--from keeps the run's encoder, so give neither its settings nor --unlabeled")
-    if parent and not data and any(where[name] for name in ("unknown", "class_depth", "label_column")):
+    if parent and not data and any(where[name] is not None for name in ("unknown", *shared.HOW_TO_READ)):
         raise click.UsageError("with --from, give DATA again to change what is read, or how")
 
 

@@ -55,6 +55,10 @@ port = click.option("--port", default=8000, type=click.IntRange(0, 65535), help=
 data_dir = click.option(
     "--data-dir", metavar="PATH", help="Where built-in data lies.  [default: $PYROSET_DATA, else the cache]"
 )
+HOW_TO_READ = ("class_depth", "label_column", "path_column", "split_by", "missing")
+path_column = click.option(
+    "--path-column", metavar="NAME", help="The column of a table that names the files. FOLDER/FILE joins two."
+)
 reading = _all(
     click.option(
         "--class-depth",
@@ -63,7 +67,14 @@ reading = _all(
         help="How many levels of folders name a class; 2 gives Birds/Robin. Give it if fit doubts that they are "
         "classes.  [default: 1]",
     ),
-    click.option("--label-column", metavar="NAME", help="The column of a CSV that holds the labels."),
+    click.option("--label-column", metavar="NAME", help="The column of a table, or the array, that holds the labels."),
+    path_column,
+    click.option(
+        "--split-by", metavar="NAME", help="The column that holds the splits. none ignores the data's splits."
+    ),
+    click.option(
+        "--missing", metavar="TEXT", help="The label that means no class, such as NA. '' makes every name a class."
+    ),
     data_dir,
 )
 extra_images = _all(
@@ -106,7 +117,7 @@ fitting = _all(
 
 def take_location_options(choices: dict[str, Any]) -> dict[str, Any]:
     """Remove from a command's options, and return, those that are arguments of `Location.of`."""
-    return {name: choices.pop(name) for name in ("unknown", "unlabeled", "data_dir", "class_depth", "label_column")}
+    return {name: choices.pop(name) for name in ("unknown", "unlabeled", "data_dir", *HOW_TO_READ)}
 
 
 @contextmanager

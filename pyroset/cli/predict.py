@@ -1,6 +1,5 @@
 """pyroset predict."""
 
-import glob
 import sys
 from itertools import chain
 from pathlib import Path
@@ -35,6 +34,7 @@ from pyroset.cli import options as shared
     type=click.Choice(["float32", "bfloat16"]),
     help="bfloat16 runs a pretrained encoder about twice as fast, on hardware that has it.",
 )
+@shared.path_column
 @shared.cluster
 @shared.device
 def predict(
@@ -42,6 +42,7 @@ def predict(
     inputs: tuple[str, ...],
     out: Path | None,
     force: bool,
+    path_column: str | None,
     workers: int | None,
     scheduler: str | None,
     device: str,
@@ -55,14 +56,15 @@ def predict(
     shared.require_one_cluster(workers, scheduler)
     from pyroset.base import layouts
     from pyroset.base.cluster import connect
+    from pyroset.data.globs import expand
     from pyroset.data.sources import read_inputs
     from pyroset.deploy.batch import predict_rows
     from pyroset.deploy.table_file import table_file, write_csv, write_rows
 
-    images = read_inputs(inputs)
+    images = read_inputs(inputs, path_column)
     table = None
     if out:
-        matches = (x for pattern in inputs for x in glob.iglob(pattern, recursive=True))
+        matches = (x for pattern in inputs for x in expand(pattern))
         given = [str(run), *(str(run / x) for x in layouts.RUN.names_in(run)), *inputs]
         table = table_file(out, force, chain(given, matches, images.names() if force else ()))
     with connect(workers, scheduler) as client:

@@ -1,12 +1,12 @@
 """A data set as it was given, and its cleaning: one scale, readable images only, and no duplicates."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
 from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import note, warn
-from pyroset.data.names import UNKNOWN, check_spellings, counted, listed, natural_order
+from pyroset.data.names import UNKNOWN, check_spellings, counted, listed, natural_order, unified
 from pyroset.data.samples import NO_SAMPLES, UNKNOWN_TEST, Samples
 from pyroset.data.scale import InputScale
 from pyroset.data.scaling import find_scale
@@ -23,12 +23,16 @@ def dataset(train: Samples, unknown_tests: Mapping[str, Samples] | None = None, 
     return NO_SAMPLES.with_parts(train=train, **parts, **unknown)
 
 
-def clean(data: Samples, scale: InputScale | None = None, *, will_read: bool = True) -> Samples:
+def clean(
+    data: Samples, scale: InputScale | None = None, known: Collection[str] = (), *, will_read: bool = True
+) -> Samples:
     """Identify the images, and leave only distinct ones of known classes in "train", "val" and "test".
 
-    Without a `scale`, the data's own is found. `will_read` is as for `Samples.identified`.
+    Without a `scale`, the data's own is found. Classes that are `known` keep their spelling. `will_read` is as for
+    `Samples.identified`.
     """
     scale = scale or find_scale(data.part("train", "val"), data[~data.is_in("train", "val")])
+    data = data.labelled(unified(data.labels, known))
     data = data.with_scale(scale).identified(will_read=will_read)
     if (is_marked := data.is_in("train", "val") & (data.labels == UNKNOWN)).any():
         note(f"the class 'unknown' holds negatives, not a class to learn: {is_marked.sum():,} images")

@@ -1,21 +1,30 @@
-"""What a folder's name says of its purpose."""
+"""What the name of a folder, a file or an array says of its purpose. Splits are named by one rule in every source."""
 
 import re
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from pyroset.data.names import SPLIT_OF_WORD, UNKNOWN
+from pyroset.data.names import UNKNOWN
 
+UNUSED = "unused"
+"""The split of images that are only to be predicted."""
 # Words that say what a folder is for, and not what its images show.
 CONTAINERS = {"images", "image", "imgs", "img", "jpegimages", "data", "dataset", "set", "split", "dir", "folder"}
 _ANNOTATIONS = {"labels", "annotations", "masks", "mask", "groundtruth", "gt"}
 _ANNOTATIONS |= {"segmentation", "segmentations", "segmentationclass", "segmentationobject"}
 _EXTRAS = {"docs", "doc", "runs", "results", "outputs", "figures", "samples", "examples", "assets", "models", UNKNOWN}
-_ROLE_OF_WORD = SPLIT_OF_WORD | dict.fromkeys(("pred", "predict", "prediction", "unlabeled", "unlabelled"), "unused")
+_SPLIT_WORDS = {
+    "train": ("train", "training", "trainval"),
+    "val": ("val", "valid", "validation", "validate", "dev"),
+    "test": ("test", "testing", "t10k", "eval", "evaluation", "holdout"),
+    UNUSED: ("pred", "predict", "prediction", "unlabeled", "unlabelled"),
+}
+_ROLE_OF_WORD = {word: split for split, words in _SPLIT_WORDS.items() for word in words}
 
 
 class Role(NamedTuple):
-    split: str | None
-    """The one that a name mentions, or "unused" for images that are only to be predicted."""
+    split: str
+    """The one that a name mentions, or empty."""
     other_words: list[str]
 
 
@@ -40,16 +49,40 @@ def is_extra(name: str) -> bool:
 
 def role(name: str) -> Role:
     """Of `seg_train`, "train" and ["seg"]."""
-    split = next(filter(None, map(_ROLE_OF_WORD.get, words(name))), None)
-    return Role(split, [word for word in words(name) if word not in _ROLE_OF_WORD and word not in CONTAINERS])
+    own = words(name)
+    split = next(filter(None, map(_ROLE_OF_WORD.get, own)), "")
+    return Role(split, [word for word in own if word not in _ROLE_OF_WORD and word not in CONTAINERS])
 
 
-def splits_in_paths(paths: list[str], labels: list[str]) -> list[str | None]:
-    """Each file's split, if at some depth all their folders are named as splits, `train` and another among them."""
+def splits_of(names: Iterable[str]) -> dict[str, str]:
+    """Those of some siblings that name a split.
+
+    `train` and `train_set` do. `test_tube` does only beside `train_tube` or `tube`, or if all the others do too.
+    """
+    roles = {name: role(name) for name in set(names)}
+    mentioned, by_rest = {x.split for x in roles.values()}, dict[tuple[str, ...], set[str]]()
+    for split, rest in roles.values():
+        by_rest.setdefault(tuple(rest), set()).add(split)
+    are_all = {"train"} < mentioned and "" not in mentioned
+    return {
+        name: split or "train"
+        for name, (split, rest) in roles.items()
+        if (split and (not rest or are_all))
+        or (rest and len(partners := by_rest[tuple(rest)]) > 1 and (split or "train" not in partners))
+    }
+
+
+def splits_in_paths(paths: Sequence[str], labels: Sequence[str]) -> list[str]:
+    """Each file's split, from the first depth at which their folders are named as splits, and are not the classes."""
     for level in zip(*(re.split(r"[/\\]", path)[:-1] for path in paths), strict=False):
-        roles = {name: role(name) for name in set(level)}
-        splits = {x.split for x in roles.values()}
-        are_splits = {"train"} < splits <= {"train", "val", "test"} and not any(x.other_words for x in roles.values())
-        if are_splits and list(level) != labels:
-            return [roles[name].split for name in level]
-    return [None] * len(paths)
+        splits = set((named := splits_of(level)).values())
+        if len(set(level)) > 1 and splits - {"train"} and splits & {"train", "test"} and list(level) != list(labels):
+            is_plain = "train" in splits and not any(role(name).other_words for name in named)
+            if is_plain or not go_together(level, labels):
+                return [named.get(name, "") for name in level]
+    return [""] * len(paths)
+
+
+def go_together(first: Sequence[object], second: Sequence[object]) -> bool:
+    """Whether two columns say the same thing in other words, as class_name and class_id do."""
+    return len(set(zip(first, second, strict=True))) == len(set(first)) == len(set(second))

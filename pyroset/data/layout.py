@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import warn
-from pyroset.data.folder_names import CONTAINERS, is_annotation, is_container, is_extra, role, words
+from pyroset.data.folder_names import CONTAINERS, UNUSED, is_annotation, is_container, is_extra, role, words
 from pyroset.data.names import UNKNOWN, class_name, listed
+from pyroset.data.reading import Reading
 
 
 @dataclass(eq=False)
@@ -36,46 +37,41 @@ class Folder:
 
 
 class Place(NamedTuple):
-    split: str | None
-    label: str
+    """Each is empty for an image that has none."""
+
+    split: str = ""
+    label: str = ""
     group: str = ""
-    """Empty for an image of no class."""
 
 
 Doubt = Callable[[str, str], None]
-"""Is told why some folders may not be classes, and what to do if they are not."""
+"""`Reading.doubt_folders`."""
 
 
-def place_folders(root: Folder, class_depth: int | None = None, *, is_archive: bool = False) -> dict[Folder, Place]:
-    """The place of each folder's own images. A folder that is left out has none.
-
-    Giving a `class_depth` says that the folders are classes, where that is in doubt.
-    """
-
-    def doubt(cause: str, remedy: str) -> None:
-        if class_depth is None:
-            raise PyrosetError(f"{cause}; {remedy}, or give --class-depth 1 to take the folders as classes")
-        warn(f"{cause}; the folders are taken as classes, as --class-depth says")
-
-    top, depth = _unpacked(root) if is_archive else root, class_depth or 1
+def place_folders(root: Folder, reading: Reading, *, is_archive: bool = False) -> dict[Folder, Place]:
+    """The place of each folder's own images. A folder that is left out has none."""
+    top, depth, doubt = _unpacked(root) if is_archive else root, reading.class_depth or 1, reading.doubt_folders
     if (inner := _unwrapped(top)).filled or inner.has_arrays:
         top = inner
     if splits := _find_splits(top, doubt):
+        reading.note_splits(f"the folders {listed([x.name for x in top.subfolders if x in splits])}")
         places = dict[Folder, Place]()
         for folder in top.subfolders:
             if folder in splits:
                 places |= _place_classes(_unwrapped(folder), splits[folder], depth, doubt)
             elif class_name(folder.name) == UNKNOWN:
-                places |= dict.fromkeys(folder.walk(), Place(None, UNKNOWN))
+                places |= dict.fromkeys(folder.walk(), Place("", UNKNOWN))
     else:
         _check_class_folders(top, doubt)
-        places = _place_splits_within_classes(top) or _place_classes(top, None, depth, doubt)
+        if places := _place_splits_within_classes(top):
+            reading.note_splits("the folders within each class")
+        places = places or _place_classes(top, "", depth, doubt)
         labels = {place.label for folder, place in places.items() if folder.n_own} - {"", UNKNOWN}
         tables = [table for folder in root.walk() for table in folder.tables]
         if tables and len(labels) < 2 and top.n_images and not any(folder.has_arrays for folder in places):
             doubt(f"the images in {top.path} would be one class, but {tables[0]} could label them", "give that file")
     around = [folder for folder in root.walk() if folder not in places and not places.keys().isdisjoint(folder.walk())]
-    places = dict.fromkeys(around, Place(None, "")) | places
+    places = dict.fromkeys(around, Place()) | places
     left_out = [x for folder in places for x in folder.subfolders if x not in places]
     if others := [x.path for x in left_out if x.name != "ground_truth"]:  # MVTec's masks, which `evaluate` reads
         warn(f"left out these folders, which are neither a split nor a class: {listed(others, 10)}")
@@ -132,7 +128,7 @@ def _named_as_splits(folders: list[Folder]) -> dict[Folder, str]:
 
 def _unnamed_training_split(folders: list[Folder]) -> Folder | None:
     """`rps` beside `rps-test`, with the same classes in both. Under any other name it could be a class."""
-    unnamed = [x for x in folders if role(x.name).split is None]
+    unnamed = [x for x in folders if not role(x.name).split]
     if len(unnamed) != 1 or len(classes := _class_names(unnamed[0])) < 2:
         return None
     twins = [x for x in folders if role(x.name).split in ("val", "test") and _class_names(x) == classes]
@@ -155,7 +151,7 @@ def _find_splits(root: Folder, doubt: Doubt) -> dict[Folder, str]:
     folders = [folder for folder in root.filled if not is_extra(folder.name)]
     named = _named_as_splits(folders)
     others = [folder for folder in folders if folder not in named]
-    splits = {folder: split for folder, split in named.items() if split != "unused"}
+    splits = {folder: split for folder, split in named.items() if split != UNUSED}
     training = [folder for folder, split in splits.items() if split == "train"]
     if not training:
         if others and (doubtful := [x.path for x in splits if _holds_classes(x)]):
@@ -203,7 +199,7 @@ def _place_splits_within_classes(top: Folder) -> dict[Folder, Place]:
 
     def splits_in(folder: Folder) -> dict[Folder, str]:
         roles = {x: role(x.name) for x in _unwrapped(folder).filled}
-        splits = {x: split for x, (split, rest) in roles.items() if split and split != "unused" and not rest}
+        splits = {x: split for x, (split, rest) in roles.items() if split and split != UNUSED and not rest}
         return splits if {"train"} < set(splits.values()) else {}
 
     splits = {folder: splits_in(folder) for folder in top.filled}
@@ -214,7 +210,7 @@ def _place_splits_within_classes(top: Folder) -> dict[Folder, Place]:
     places = dict[Folder, Place]()
     for folder, own in splits.items():
         for part in own or [folder]:
-            places |= dict.fromkeys(part.walk(), Place(own.get(part), class_name(folder.name)))
+            places |= dict.fromkeys(part.walk(), Place(own.get(part, ""), class_name(folder.name)))
     return places
 
 
@@ -227,7 +223,7 @@ def _without_annotations(folder: Folder) -> Iterator[Folder]:
             yield from _without_annotations(subfolder)
 
 
-def _place_classes(top: Folder, split: str | None, class_depth: int, doubt: Doubt) -> dict[Folder, Place]:
+def _place_classes(top: Folder, split: str, class_depth: int, doubt: Doubt) -> dict[Folder, Place]:
     """A class is named by the first `class_depth` folders below `top`, as `Birds/Robin`."""
     places, deeper = {top: Place(split, "")}, list[Folder]()
 
@@ -249,7 +245,7 @@ def _place_classes(top: Folder, split: str | None, class_depth: int, doubt: Doub
     if deeper and len(top.filled) == class_depth == 1:
         if sum(x.n_own > 0 for x in top.filled[0].walk() if x in places) > 1:
             doubt(f"all of {top.filled[0].path} would be one class", "give the folder that holds the classes")
-    elif deeper and split in (None, "train"):
+    elif deeper and split in ("", "train"):
         example, depth = os.path.relpath(deeper[0].path, top.path), class_depth + 1
         warn(f"deeper folders, such as {example}, join the class above; --class-depth {depth} makes them classes")
     return places

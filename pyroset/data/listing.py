@@ -1,6 +1,7 @@
 """The images in a folder or an archive. Every other file is counted, and recorded with the reason."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
@@ -16,14 +17,29 @@ from pyroset.data.rows import Content
 from pyroset.data.skipped import skip
 from pyroset.data.tables import is_table
 
+File = str | Content
 CLUTTER = "a hidden or system file"
 _CLUTTER_NAMES = {"__macosx", "@eadir", "thumbs.db", "desktop.ini", "__pycache__"}
+_OF_PROGRAMS = re.compile(r"[/\\](__|@|\.(git|ipynb|thumb|trash|cache|apple|picasa|venv))", re.IGNORECASE)
 # A run, a comparison or an explanation inside the data holds arrays and figures, which are not examples.
 _OUR_FOLDERS = ({"run.json", "results.npz"}, {"comparison.json", "progress"}, {"explanation.html", "explanation.csv"})
 
 
+def name_of_file(file: File) -> str:
+    return file if isinstance(file, str) else file.name
+
+
 def is_clutter(name: str) -> bool:
-    return name not in (".", "..") and (name.startswith(".") or name.casefold() in _CLUTTER_NAMES)
+    """`.22 LR` is a calibre."""
+    return name != ".." and (bool(re.match(r"\.\D", name)) or name.casefold() in _CLUTTER_NAMES)
+
+
+def pass_over_clutter(paths: list[str]) -> None:
+    """A hidden folder of images that no known program made could be a class, and is named."""
+    skip(paths, CLUTTER)
+    folders = {os.path.dirname(path) for path in paths if has_image_suffix(path)}
+    if hidden := sorted(x for x in folders if is_clutter(os.path.basename(x)) and not _OF_PROGRAMS.search(x)):
+        warn(f"left out these hidden folders of images; rename any that is a class: {listed(hidden)}")
 
 
 def is_image_or_array(path: str) -> bool:
@@ -47,30 +63,41 @@ def why_passed_over(name: str) -> str:
 @dataclass(eq=False)
 class Listing:
     root: Folder
-    files: list[tuple[Folder, str | Content]] = field(default_factory=list)
+    files: list[tuple[Folder, File]] = field(default_factory=list)
     """The images and files of arrays, in natural order."""
-    other_files: list[str] = field(default_factory=list)
+    other_files: dict[str, str] = field(default_factory=dict)
+    """Why each is passed over."""
+    clutter: list[str] = field(default_factory=list)
+    members: dict[str, Callable[[], bytes]] = field(default_factory=dict)
+    """An archive's other files."""
 
-    def add(self, folder: Folder, file: str | Content) -> None:
+    def read(self, path: str) -> bytes | None:
+        return self.members[path]() if path in self.members else None
+
+    def report_other_files(self) -> None:
+        pass_over_clutter(self.clutter)
+        for path, reason in self.other_files.items():
+            skip([path], reason)
+        warn_of_other_files(list(self.other_files))
+
+    def add(self, folder: Folder, file: File) -> None:
         self.files.append((folder, file))
         folder.n_own += 1
         folder.has_arrays |= isinstance(file, str) and is_array_file(file)
 
     def pass_over(self, folder: Folder, path: str, reason: str) -> None:
-        skip([path], reason)
-        self.other_files.append(path)
+        self.other_files[path] = reason
         if is_table(path):
             folder.tables.append(path)
 
 
 def list_images(path: str, only: Collection[str] | None = None) -> Listing:
-    """Of an archive, or of a folder; `only` names some of that folder's entries."""
+    """Of an archive, or of a folder; `only` names some of that folder's entries. The caller reports the other files."""
     listing = Listing(Folder(path, os.path.basename(os.path.abspath(path))))
     if os.path.isdir(path):
         _list_folder(listing, listing.root, frozenset(), only)
     else:
         _list_archive(listing, read_archive(path))
-    warn_of_other_files(listing.other_files)
     return listing
 
 
@@ -88,7 +115,8 @@ def _list_folder(listing: Listing, folder: Folder, above: frozenset[str], only: 
     for name in names:
         path = os.path.join(folder.path, name)
         if is_clutter(name):
-            skip([path], CLUTTER)
+            is_listed = os.path.isdir(path) and not _OF_PROGRAMS.search(path) and os.access(path, os.R_OK)
+            listing.clutter += [os.path.join(path, x) for x in os.listdir(path)] if is_listed else [path]
         elif not os.path.isdir(path):
             if is_image_or_array(path):
                 listing.add(folder, path)
@@ -105,7 +133,7 @@ def _list_archive(listing: Listing, members: dict[tuple[str, ...], Callable[[], 
     for parts in sorted(members, key=lambda parts: list(map(natural_order, parts))):
         path = "/".join([listing.root.path, *parts])
         if any(map(is_clutter, parts)):
-            skip([path], CLUTTER)
+            listing.clutter.append(path)
             continue
         for depth in range(1, len(parts)):
             if parts[:depth] not in folders:
@@ -114,4 +142,5 @@ def _list_archive(listing: Listing, members: dict[tuple[str, ...], Callable[[], 
         if has_image_suffix(path) or is_image(members[parts]()):
             listing.add(folders[parts[:-1]], Content(path, members[parts]))
         else:
+            listing.members[path] = members[parts]
             listing.pass_over(folders[parts[:-1]], path, "not an image; from an archive, only images are read")

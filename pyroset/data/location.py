@@ -1,9 +1,8 @@
 """The DATA argument: where a data set lies, and how to read it."""
 
-import glob
 import os
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,18 +13,21 @@ from pyroset.base.files import cache_folder
 from pyroset.base.messages import warn
 from pyroset.data import demo, mnist
 from pyroset.data.dataset import MIN_PER_CLASS, SEEN_KIND
+from pyroset.data.globs import exists
 from pyroset.data.names import UNKNOWN, class_name, counted
+from pyroset.data.reading import Reading
 from pyroset.data.rows import holds_features
 from pyroset.data.samples import NO_SAMPLES, Samples
 from pyroset.data.skipped import skip
 from pyroset.data.sources import read_inputs, read_labelled, read_unknowns
+from pyroset.data.tables import is_table
 
 BUILT_IN = ("demo", "mnist")
 _MIN_IMAGE_SIDE = 8
 
 
 @dataclass(frozen=True)
-class Location:
+class Location(Reading):
     """Where a data set lies and how to read it, in a form that another process, in another folder, can open."""
 
     data: str
@@ -33,9 +35,6 @@ class Location:
     unknown: str | None = None
     unlabeled: str | None = None
     data_dir: str | None = None
-    class_depth: int | None = None
-    """None is 1, but leaves it open whether a folder with a doubtful name is a class."""
-    label_column: str | None = None
 
     @classmethod
     def of(
@@ -44,25 +43,20 @@ class Location:
         unknown: str | None = None,
         unlabeled: str | None = None,
         data_dir: str | None = None,
-        class_depth: int | None = None,
-        label_column: str | None = None,
+        **reading: Any,
     ) -> Self:
         """From what was typed."""
         if data not in BUILT_IN or os.path.exists(data):
             data = os.path.abspath(data)
         unknown, unlabeled, data_dir = (path and os.path.abspath(path) for path in (unknown, unlabeled, data_dir))
-        return cls(data, unknown, unlabeled, data_dir, class_depth, label_column)
+        return cls(data, unknown, unlabeled, data_dir, **reading)
 
     def moved_to(self, data: str, **changes: Any) -> Self:
         """Read as this one was, but for `changes`. Negatives that are gone must be named again."""
-        kept = {name: getattr(self, name) for name in ("unknown", "data_dir", "class_depth", "label_column")}
-        if (
-            not changes.get("unknown")
-            and self.unknown
-            and not (os.path.lexists(self.unknown) or glob.glob(self.unknown))
-        ):
+        if not changes.get("unknown") and self.unknown and not exists(self.unknown):
             raise PyrosetError(f"the run's negatives are no longer at {self.unknown}; name them again with --unknown")
-        return self.of(data, **kept | {name: value for name, value in changes.items() if value})
+        given = {name: value for name, value in changes.items() if value is not None}
+        return self.of(**asdict(replace(self, data=data, unlabeled=None)) | given)
 
     def as_deep_as(self, classes: list[str]) -> Self:
         """Classes such as Birds/Robin come from folders two deep."""
@@ -93,7 +87,12 @@ class Location:
 
     def load_everything(self) -> Samples:
         """Every image, without the rules of layout, which may have changed since a run was fitted."""
-        main = self._load_built_in() if self.data in BUILT_IN else read_inputs([self.data])
+        try:
+            main = self._load_built_in() if self.data in BUILT_IN else read_inputs([self.data], self.path_column)
+        except PyrosetError:
+            if not is_table(self.data):
+                raise
+            main = read_inputs([os.path.dirname(self.data)])  # an earlier release guessed at which files it means
         return Samples.join([main, *(read_inputs([path]) for path in (self.unknown, self.unlabeled) if path)])
 
     @property
@@ -104,7 +103,7 @@ class Location:
         return demo.load_demo() if self.data == "demo" else mnist.load_mnist(self._built_in_folder)
 
     def _load_path(self) -> Samples:
-        if not len(data := read_labelled(self.data, self.class_depth, self.label_column)):
+        if not len(data := read_labelled(self.data, self)):
             raise PyrosetError(f"{self.data} holds no images")
         _require_one_kind(data)
         if (data.labels == "").all():

@@ -14,6 +14,7 @@ from pyroset.data.listing import is_clutter
 from pyroset.data.pixels import require_within_limit
 
 Mask = str | os.PathLike[str] | np.ndarray
+"""A folder holds a mask for each of an image's flaws, as in MVTec LOCO."""
 _SUFFIXES = ("_mask", "_gt")
 _ASPECT_TOLERANCE = 0.05
 
@@ -27,6 +28,7 @@ def mvtec_masks(data: str) -> Path | None:
 
 def masks_in(folder: Path, names: list[str]) -> dict[str, Mask]:
     """By image name, for those that have one. A mask has its image's stem, alone or before `_mask` or `_gt`.
+    So does a folder of masks.
 
     Where stems repeat, as in MVTec AD, the mask's folders must be named as the image's are.
     """
@@ -34,10 +36,12 @@ def masks_in(folder: Path, names: list[str]) -> dict[str, Mask]:
         raise PyrosetError(f"{folder}: no such folder of masks")
     images, by_stem = {name: Path(os.path.abspath(name)) for name in names}, defaultdict[str, list[Path]](list)
     own_files, own_folders = set(map(Path.resolve, images.values())), {path.parent.name for path in images.values()}
-    for path in sorted(Path(os.path.abspath(folder)).rglob("*")):
-        if has_image_suffix(str(path)) and not is_clutter(path.name) and path.resolve() not in own_files:
-            for stem in {path.stem.casefold().removesuffix(suffix) for suffix in ("", *_SUFFIXES)}:
-                by_stem[stem].append(path)
+    root, stems = Path(os.path.abspath(folder)), {path.stem for path in images.values()} - own_folders
+    files = [x for x in root.rglob("*") if _is_mask_file(x) and x.resolve() not in own_files]
+    for path in sorted({x.parent if x.parent.name in stems and x.parent != root else x for x in files}):
+        name = path.name if path.is_dir() else path.stem
+        for stem in {name.casefold().removesuffix(suffix) for suffix in ("", *_SUFFIXES)}:
+            by_stem[stem].append(path)
     found = dict[str, Mask]()
     for name, image in images.items():
         # A mask in a folder that is named after some images' belongs to those alone.
@@ -61,6 +65,10 @@ def masks_in(folder: Path, names: list[str]) -> dict[str, Mask]:
     return found
 
 
+def _is_mask_file(path: Path) -> bool:
+    return has_image_suffix(path.name) and not is_clutter(path.name)
+
+
 def _folders_in_common(first: Path, second: Path) -> int:
     """Counting up from the files."""
     pairs = zip(reversed(first.parent.parts), reversed(second.parent.parts), strict=False)
@@ -69,6 +77,10 @@ def _folders_in_common(first: Path, second: Path) -> int:
 
 def read_mask(mask: Mask, image_name: str, image_size: tuple[int, int], side: int) -> np.ndarray:
     """[side, side] True on a flaw: where it is brighter than half, or in a mask of small labels, not zero."""
+    if isinstance(mask, str | os.PathLike) and os.path.isdir(mask):
+        if not (files := list(filter(_is_mask_file, Path(mask).iterdir()))):
+            raise PyrosetError(f"{os.fspath(mask)} holds no mask of {image_name}")
+        return np.any([read_mask(file, image_name, image_size, side) for file in files], 0)
     values = np.asarray(mask) if not isinstance(mask, str | os.PathLike) else _read_file(mask)
     if values.ndim == 3:
         values = values.max(0 if values.shape[0] in (1, 3) and values.shape[2] > 4 else 2)

@@ -15,10 +15,11 @@ from PIL import Image
 from pyroset.base.errors import PyrosetError, first_line
 from pyroset.base.files import atomic_file
 from pyroset.base.messages import note, progress
-from pyroset.data.arrays import read_array_file
 from pyroset.data.dataset import dataset
+from pyroset.data.reading import Reading
 from pyroset.data.rows import Array
 from pyroset.data.samples import Samples
+from pyroset.data.stacks import read_array_file
 
 _ABOUT = (
     "The paper's benchmark: MNIST digits (LeCun, Cortes and Burges) as known, notMNIST letters (Bulatov) as "
@@ -82,7 +83,7 @@ def load_mnist(folder: Path) -> Samples:
 
 
 def _read(path: Path, count: int | None = None) -> Samples:
-    images = read_array_file(path)
+    images = read_array_file(path, Reading())
     if count not in (None, len(images)):
         raise PyrosetError(f"{path} holds {len(images):,} images, not {count:,}; delete it to download it again")
     return images

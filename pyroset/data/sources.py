@@ -1,6 +1,5 @@
 """What a path on the command line holds: a folder, an archive, a file of arrays, a CSV, an image or a glob."""
 
-import glob
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -12,48 +11,88 @@ import numpy as np
 from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import warn
 from pyroset.data.archives import is_archive
-from pyroset.data.arrays import is_array_file, load_arrays, read_array_file
-from pyroset.data.folder_names import is_container, splits_in_paths
-from pyroset.data.image_table import read_image_table
+from pyroset.data.arrays import NotImagesError, is_array_file, load_arrays
+from pyroset.data.exports import read_export
+from pyroset.data.folder_names import UNUSED, splits_of, words
+from pyroset.data.globs import expand, place_matches
+from pyroset.data.image_table import files_of_table, read_image_tables
 from pyroset.data.layout import Place, place_folders
 from pyroset.data.listing import (
-    CLUTTER,
+    File,
     Listing,
     is_clutter,
     is_image_or_array,
     list_images,
+    name_of_file,
+    pass_over_clutter,
     warn_of_other_files,
     why_passed_over,
 )
-from pyroset.data.names import SPLIT_OF_WORD, class_name, natural_order
+from pyroset.data.names import counted, listed
+from pyroset.data.reading import NO_SPLITS, Reading
 from pyroset.data.rows import Content
 from pyroset.data.samples import NO_SAMPLES, Samples
 from pyroset.data.skipped import skip
+from pyroset.data.stacks import MANY, read_array_file
 from pyroset.data.tables import is_table
 
-File = str | Content
-READERS: dict[Callable[[str], bool], Callable[[Path], Samples]] = {is_array_file: read_array_file}
-"""Of files that hold many images, each under a test of the file's name."""
-_NOWHERE = Place(None, "")
+READERS: dict[Callable[[str], bool], Callable[[Path, Reading | None], Samples]] = {is_array_file: read_array_file}
+"""Of files that hold many images, each under a test of the file's name. Without a `Reading`, no labels are wanted."""
+_NO_CLASS = ("nolabel", "unlabeled", "unlabelled")  # where CVAT and Roboflow put what nobody has labelled
 
 
-def read_labelled(source: str, class_depth: int | None = None, label_column: str | None = None) -> Samples:
+def read_labelled(source: str, reading: Reading) -> Samples:
     """The images of `source` with their splits and labels. An image of no class has the label "", and so for splits."""
-    if os.path.isdir(source) or (is_archive(source) and os.path.lexists(source)):
-        return _read_listing(list_images(source), class_depth)
-    if not os.path.lexists(source):
-        if listing := _list_matching_folders(source):
-            return _read_listing(listing, class_depth)
-        return _as_table(_place_matches(source, class_depth or 1, label_column))
-    return _as_table(read_image_table(Path(source), label_column) if is_table(source) else [(_NOWHERE, source)])
+    data = _as_table(_labelled_rows(source, reading), reading)
+    if reading.split_by == NO_SPLITS:
+        data = data.in_split("")
+    elif len(unused := data[data.is_in(UNUSED)]):
+        skip(unused.names(), "in none of the splits")
+        warn(f"left out {counted(len(unused), 'image')} in none of the splits, such as {unused[:1].names()[0]}")
+        data = data[~data.is_in(UNUSED)]
+    no_class = [reading.missing] if reading.missing is not None else _names_of_no_class(set(data.labels.tolist()))
+    return data.labelled(np.where(np.isin(data.labels, no_class), "", data.labels))
 
 
-def _read_listing(listing: Listing, class_depth: int | None) -> Samples:
-    places = place_folders(listing.root, class_depth, is_archive=not os.path.isdir(listing.root.path))
-    skip((_name(file) for folder, file in listing.files if folder not in places), "outside the class folders")
-    rows = [(places[folder], file) for folder, file in listing.files if folder in places]
-    _refuse_masks([_name(file) for _, file in rows])
-    return _as_table(rows)
+def _labelled_rows(source: str, reading: Reading) -> Iterable[tuple[Place, File]]:
+    is_glob = not os.path.lexists(source)
+    if os.path.isdir(source) or (is_archive(source) and not is_glob):
+        return _place_listing(list_images(source), reading)
+    if is_table(source):
+        return read_image_tables(_matches(source) if is_glob else [source], reading)
+    if source.lower().endswith((".json", ".jsonl", ".xml")) and not _reader_of(source):
+        raise PyrosetError(f"{source} is in a format that is not read; export the labels as CSV, or as class folders")
+    if not is_glob:
+        return [(Place(), source)]
+    matches = [Path(match) for match in expand(source)] if "**" not in source else []
+    if len({match.parent for match in matches}) == 1 and any(match.is_dir() for match in matches):  # as `train/n0*`
+        return _place_listing(list_images(str(matches[0].parent), [match.name for match in matches]), reading)
+    files = _files_in(source, reading)
+    return zip(place_matches(source, list(map(name_of_file, files)), reading), files, strict=True)
+
+
+def _place_listing(listing: Listing, reading: Reading) -> list[tuple[Place, File]]:
+    rows = read_export(listing, reading)
+    listing.report_other_files()
+    if rows is None:
+        places = place_folders(listing.root, reading, is_archive=not os.path.isdir(listing.root.path))
+        skip(
+            (name_of_file(file) for folder, file in listing.files if folder not in places), "outside the class folders"
+        )
+        rows = [(places[folder], file) for folder, file in listing.files if folder in places]
+        _refuse_masks([name_of_file(file) for _, file in rows])
+    return rows
+
+
+def _names_of_no_class(labels: set[str]) -> list[str]:
+    """Beside `torn_label`, `no_label` could be a flaw of bottles."""
+    names = sorted(label for label in labels if "".join(words(label)) in _NO_CLASS)
+    if names and (others := sorted(x for x in labels - set(names) if "label" in x.casefold())):
+        raise PyrosetError(
+            f"beside {others[0]!r}, {names[0]!r} could be a class or hold images with no label; give --missing "
+            f"{names[0]!r} to leave them out, or --missing '' to make it a class"
+        )
+    return names
 
 
 def read_unknowns(source: str) -> Samples:
@@ -78,22 +117,16 @@ def _refuse_masks(names: list[str]) -> None:
             )
 
 
-def _list_matching_folders(pattern: str) -> Listing | None:
-    """A glob such as `train/n0*` picks some subfolders of one folder, and the rules of layout apply to them."""
-    matches = [Path(match) for match in glob.glob(pattern)] if "**" not in pattern else []
-    if len({match.parent for match in matches}) == 1 and any(match.is_dir() for match in matches):
-        return list_images(str(matches[0].parent), [match.name for match in matches])
-    return None
-
-
-def read_inputs(sources: Iterable[str]) -> Samples:
+def read_inputs(sources: Iterable[str], path_column: str | None = None) -> Samples:
     """Every image in `sources`, in order, whatever their layout. A file named outright is there even if it is none."""
     sources, parts = list(sources), []
     for is_single, group in groupby(sources, _is_single_image):
         if is_single:
             parts.append(Samples.of(list(group)))
         else:
-            parts += [_read_input(source, is_alone=len(sources) == 1) for source in group]
+            parts += [
+                _read_input(source, Reading(path_column=path_column), is_alone=len(sources) == 1) for source in group
+            ]
     return Samples.join(parts)
 
 
@@ -103,10 +136,10 @@ def _is_single_image(source: str) -> bool:
     return os.path.lexists(source) and not holds_many
 
 
-def _read_input(source: str, *, is_alone: bool) -> Samples:
+def _read_input(source: str, reading: Reading, *, is_alone: bool) -> Samples:
     """Among several, as a shell's `*` gives them, one that holds no images must not stop the others."""
     try:
-        found = _as_table((_NOWHERE, file) for file in _files_in(source))
+        found = _as_table(((Place(), file) for file in _files_in(source, reading)), None)
         if not len(found) and not _is_empty_batch(source):
             raise PyrosetError(f"{source} holds no images")
     except PyrosetError as error:
@@ -125,22 +158,23 @@ def _is_empty_batch(source: str) -> bool:
     )
 
 
-def _files_in(source: str) -> list[File]:
+def _files_in(source: str, reading: Reading) -> list[File]:
     if not os.path.lexists(source):
-        return [file for match in _matches(source) for file in _files_in(match)]
+        return [file for match in _matches(source) for file in _files_in(match, reading)]
     if os.path.isdir(source) or is_archive(source):
-        return [file for _, file in list_images(source).files]
-    return [file for _, file in read_image_table(Path(source), labelled=False)] if is_table(source) else [source]
+        (listing := list_images(source)).report_other_files()
+        return [file for _, file in listing.files]
+    return [*files_of_table(source, reading)] if is_table(source) else [source]
 
 
 def _matches(pattern: str) -> list[str]:
     """The folders and files that a glob gives. Tables and archives count only if the pattern asks for them."""
-    if not (matches := sorted(glob.glob(pattern, recursive=True), key=natural_order)):
+    if not (matches := expand(pattern)):
         raise PyrosetError(f"{pattern}: no such file or folder")
-    wanted, others, named = [], [], set(Path(pattern).parts)
+    wanted, others, clutter, named = [], [], [], set(Path(pattern).parts)
     for match in matches:
         if any(is_clutter(part) and part not in named for part in Path(match).parts):
-            skip([match], CLUTTER)
+            clutter.append(match)
         elif os.path.isdir(match):
             wanted += [] if "**" in pattern else [match]  # "**" lists a folder's files itself
         elif is_table(pattern) or is_archive(pattern) or _reader_of(match) or is_image_or_array(match):
@@ -148,51 +182,50 @@ def _matches(pattern: str) -> list[str]:
         else:
             skip([match], why_passed_over(match))
             others.append(match)
+    pass_over_clutter(clutter)
     warn_of_other_files(others)
     return wanted
 
 
-def _place_matches(pattern: str, class_depth: int, label_column: str | None) -> list[tuple[Place, File]]:
-    """The last `class_depth` folders of a file's path name its class. Tables bring their own labels."""
-    if is_table(pattern):
-        return [row for match in _matches(pattern) for row in read_image_table(Path(match), label_column)]
-    files = _files_in(pattern)
-    labels = [_class_of_path(Path(_name(file)), class_depth) for file in files]
-    if len(set(labels)) > 1 and all(label.casefold() in SPLIT_OF_WORD for label in set(labels)):
-        raise PyrosetError(f"the images of {pattern} have no labels: their folders are splits, and not classes")
-    splits = splits_in_paths(list(map(_name, files)), labels)
-    return [(Place(split, label), file) for split, label, file in zip(splits, labels, files, strict=True)]
-
-
-def _class_of_path(path: Path, class_depth: int) -> str:
-    folders = path.parent.parts[:-1] if is_container(path.parent.name) else path.parent.parts  # cat/images/1.jpg
-    return "/".join(map(class_name, folders[-class_depth:]))
-
-
-def _reader_of(file: File) -> Callable[[Path], Samples] | None:
+def _reader_of(file: File) -> Callable[[Path, Reading | None], Samples] | None:
     return next((read for is_its, read in READERS.items() if isinstance(file, str) and is_its(file)), None)
 
 
-def _name(file: File) -> str:
-    return file if isinstance(file, str) else file.name
-
-
-def _as_table(rows: Iterable[tuple[Place, File]]) -> Samples:
-    """A file of many images may bring labels, splits and groups of its own."""
-    tables = []
+def _as_table(rows: Iterable[tuple[Place, File]], reading: Reading | None) -> Samples:
+    """A file of many images may bring labels, splits and groups of its own. A few that hold none are left out."""
+    tables, of_files, strays = list[Samples](), dict[str, int](), dict[str, str]()
     for read, group in groupby(rows, lambda row: _reader_of(row[1])):
         places, files = zip(*group, strict=True)
         if read is None:
             splits, labels, groups = zip(*places, strict=True)
-            tables.append(
-                Samples.of(files, np.array(labels)).in_split(np.array([x or "" for x in splits])).in_groups(groups)
-            )
+            tables.append(Samples.of(files, np.array(labels)).in_split(np.array(splits)).in_groups(groups))
             continue
         for place, file in zip(places, files, strict=True):
-            own = read(Path(file))
-            if others := set(own.splits.tolist()) - {"train", "val", "test", ""}:
+            try:
+                own = read(Path(file), reading)
+            except NotImagesError as error:
+                if len(strays := strays | {file: str(error)}) == MANY:
+                    raise
+                continue
+            if others := set(own.splits.tolist()) - {"train", "val", "test", UNUSED, ""}:
                 raise PyrosetError(f"{file}: a split must be train, val or test; got {min(others)!r}")
             own = own.labelled(np.where(own.labels == "", place.label, own.labels))
             own = own.in_groups([place.group] * len(own)) if place.group else own
+            of_files |= {file: len(tables)} if len(own) else {}
             tables.append(own.in_split(place.split or own.splits))
+    features = [x for x, at in of_files.items() if tables[at].holds_features]
+    if len(features) < MANY <= sum(len(x) for x in tables if len(x) and not x.holds_features):
+        for file in features:
+            strays[file], tables[of_files.pop(file)] = f"{file} holds features [N, D], among images", NO_SAMPLES
+    for file, cause in strays.items():
+        if sum(map(len, tables)) <= len(strays):
+            raise PyrosetError(cause)
+        skip([file], "an array that is not a stack of images")
+        warn(f"left out a file: {cause}")
+    named = splits_of(Path(file).name.partition(".")[0] for file in of_files)
+    if reading and set(named.values()) - {"train"} and len(of_files) > 1:
+        reading.note_splits(f"the names of {listed(list(of_files))}")
+        for file, at in of_files.items():
+            split = named.get(Path(file).name.partition(".")[0], "")
+            tables[at] = tables[at].in_split(np.where(tables[at].splits == "", split, tables[at].splits))
     return Samples.join(tables)

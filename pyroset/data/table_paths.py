@@ -1,4 +1,4 @@
-"""Finding the files that a table names."""
+"""Which column of a table names the files, and finding them."""
 
 import os
 import re
@@ -7,19 +7,58 @@ from collections import Counter, defaultdict
 from functools import cache
 from pathlib import Path, PureWindowsPath
 from typing import TypeVar
+from urllib.parse import unquote
 
 from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import note
 from pyroset.data.decoding import has_image_suffix
-from pyroset.data.folder_names import is_annotation, is_container
+from pyroset.data.folder_names import CONTAINERS, is_annotation, is_container, role, words
 from pyroset.data.listing import is_clutter
-from pyroset.data.names import split_within
+from pyroset.data.tables import Column, Table, column_key, no_header, titles
 
 T = TypeVar("T")
 
+_IMAGE_WORDS = ("file", "image", "img", "photo", "picture")
+PATH_KEYS = (
+    "path",
+    *(word + end for end in ("path", "name", "file", "filename", "", "s") for word in _IMAGE_WORDS),
+    *("paths", "filepaths", "filenames", "fname", *(word + "id" for word in _IMAGE_WORDS)),
+    *("name", "idcode", "id", "source"),
+)
+_FOLDER_WORDS = {"folder", "subfolder", "dir", "subdir", "dirname", "directory", "path"}
+_ABOUT = {*CONTAINERS, "file", "name", "sub", "parent"}
+_URL = re.compile(r"[a-z][a-z0-9]+://|/data/(local-files|upload)/")  # the latter are Label Studio's
+_UPLOAD_MARK = re.compile(r"(?<=/data/upload/)([0-9]+/)?[0-9a-f]{8}-")
 _NEARLY_ALL = 0.9
 _DEEPEST_SEARCH = 3  # folders below the table's
 _ESCAPED_BYTE = re.compile(r"\\u(dc[89a-f][0-9a-f])")  # how our tables spell a byte of a name that is not UTF-8
+
+
+def is_path(cell: str) -> bool:
+    return has_image_suffix(cell) or bool(_URL.match(cell))
+
+
+def path_columns(table: Table, title: str | None) -> list[Column]:
+    """That of the files' names, after that of their folders if it has one. An id counts only if no column has paths."""
+    if title is not None:
+        return list(map(table.named, [title] if table.find([column_key(title)]) else title.split("/")))
+    if any(has_image_suffix(column.title) for column in table.columns):
+        raise no_header(table.path, "path")
+    paths = [x for x in table.columns if 2 * sum(map(is_path, x.cells)) > sum(map(bool, x.cells))]
+    paths = [x for x in paths if not any(is_annotation(y) or y.startswith("thumb") for y in words(x.title))]
+    paths = [x for x in paths if not any(map(_URL.match, x.cells))] or paths
+    paths = sorted([x for x in paths if x.key in PATH_KEYS] or paths, key=lambda x: -sum(map(len, x.cells)))
+    if rivals := [x for x in paths[1:] if not all(map(str.endswith, paths[0].cells, x.cells))]:
+        raise PyrosetError(
+            f"{table.path}: the files could be in any of {titles([paths[0], *rivals])}; name one with --path-column"
+        )
+    if not (names := paths or sorted(table.find(PATH_KEYS), key=lambda x: not any(x.cells))):
+        raise PyrosetError(
+            f"{table.path} has no column of paths; name one of {titles(table.columns)} with --path-column"
+        )
+    others = [x for x in table.columns if x is not names[0] and not any(map(is_path, x.cells))]
+    folders = [x for x in others if (own := set(words(x.title))) & _FOLDER_WORDS and own <= _FOLDER_WORDS | _ABOUT]
+    return [*folders[:1], names[0]]
 
 
 def spellings(text: str, folder: Path) -> list[str]:
@@ -27,6 +66,14 @@ def spellings(text: str, folder: Path) -> list[str]:
     text = _ESCAPED_BYTE.sub(lambda match: chr(int(match[1], 16)), text)
     forms = dict.fromkeys([*(unicodedata.normalize(x, text.replace("\\", "/")) for x in ("NFC", "NFD")), text])
     return [os.path.normpath(folder / form) if ".." not in form else str(folder / form) for form in forms]
+
+
+def _path_of_url(name: str) -> str:
+    """Label Studio's `?d=` holds the path of a local file."""
+    if not _URL.match(name):
+        return name
+    path = local[1] if (local := re.search(r"/local-files/\?d=([^&]*)", name)) else re.split(r"[?#]", name)[0]
+    return "/" + unquote(path).split("://")[-1].lstrip("/")
 
 
 def _fold(name: str) -> str:
@@ -50,13 +97,14 @@ class FileFinder:
         self._images_in = cache(_images_by_name)
         self._images_below = cache(self._index_subfolders)
 
-    def find(self, names: list[str], splits: list[str | None], labels: list[str]) -> list[str | None]:
+    def find(self, names: list[str], splits: list[str]) -> list[str | None]:
         """Each place is searched only if no name is in those before: a missing file must not get a namesake."""
         for search in (
             lambda: [self._in(self.folder, name) for name in names],
-            lambda: self._below_table(names, splits, labels),
+            lambda: self._below_table(names, splits),
             lambda: [self._in(Path(), name) for name in names],
-            lambda: self._moved(names),
+            lambda: self._moved(names, list(map(_path_of_url, names)), splits),
+            lambda: self._moved(names, [_path_of_url(_UPLOAD_MARK.sub("", name)) for name in names], splits),
         ):
             if any(found := search()):
                 break
@@ -71,21 +119,28 @@ class FileFinder:
                 return self._only(name, files)
         return None
 
-    def _below_table(self, names: list[str], splits: list[str | None], labels: list[str]) -> list[str | None]:
+    def _below_table(self, names: list[str], splits: list[str]) -> list[str | None]:
         matches = [self._in_subfolders(name) if name else {} for name in names]
         preferred = self._preferred_folders(matches)
-        chosen = [self._choose(*row, preferred) for row in zip(names, matches, splits, labels, strict=True)]
+        chosen = [self._choose(*row, preferred) for row in zip(names, matches, splits, strict=True)]
         if len(folders := {folder for folder, _ in filter(None, chosen)}) == 1:
             note(f"the images of {self.table} are in {self.folder / folders.pop()}")
         return [match and match[1] for match in chosen]
 
-    def _moved(self, names: list[str]) -> list[str | None]:
-        """Absolute paths from another machine, whose first folders stand for the table's own."""
-        paths = [PureWindowsPath(name) for name in names]  # which takes either kind of slash
-        for n_dropped in range(1, len(paths[0].parts)) if all(path.anchor for path in paths) else ():
-            if any(found := [self._in(self.folder, "/".join(path.parts[n_dropped:])) for path in paths]):
-                elsewhere = PureWindowsPath(*paths[0].parts[:n_dropped]).as_posix()
-                note(f"{elsewhere} in the paths of {self.table} is taken as the table's own folder")
+    def _moved(self, names: list[str], paths: list[str], splits: list[str]) -> list[str | None]:
+        """Absolute paths of another machine, whose first folders stand for the table's own, or for one below it."""
+        parts = [x.parts if (x := PureWindowsPath(path)).anchor else () for path in paths]  # either kind of slash
+        for n_dropped in range(1, max(map(len, parts))):
+            ends = ["/".join(x[n_dropped:]) for x in parts]
+            found = [self._in(self.folder, end) for end in ends]
+            if not any(found) and len({x[:n_dropped] for x in parts if x}) == 1:
+                found = self._below_table(ends, splits)
+            if any(found):
+                first = dict[str | None, str]()
+                for name, file in zip(names, found, strict=True):
+                    if file and first.setdefault(file, name) != name:
+                        raise PyrosetError(f"{self.table}: {file} could be {first[file]} or {name}; correct the paths")
+                note(f"the paths in {self.table} are of another machine, and their ends are found in {self.folder}")
                 return found
         return [None] * len(names)
 
@@ -100,28 +155,32 @@ class FileFinder:
         return matches
 
     def _preferred_folders(self, matches: list[dict[str, list[str]]]) -> set[str]:
-        """train.csv means train/ and not test/. Otherwise, those that have nearly every name that can be found."""
-        own_split = split_within(self.table.stem)
-        if own_split and (named := {x for match in matches for x in match if split_within(x) == own_split}):
+        """train.csv means train/ and not test/. Otherwise `train` or `images`, if only that has nearly every name."""
+        own_split = role(self.table.stem).split
+        if own_split and (named := {x for x in set().union(*matches) if role(x).split == own_split}):
             for match in matches:
                 for folder in set(match) - named:
                     del match[folder]
         n_found, counts = sum(map(bool, matches)), Counter(folder for match in matches for folder in match)
-        return {folder for folder, count in counts.items() if count >= _NEARLY_ALL * n_found}
+        full = [folder for folder, count in counts.items() if count >= _NEARLY_ALL * n_found]
+        return {x for x in full if len(full) == 1 and (is_container(x) or role(x) == ("train", []))}
 
     def _choose(
-        self, name: str, match: dict[str, list[str]], split: str | None, label: str, preferred: set[str]
+        self, name: str, match: dict[str, list[str]], split: str, preferred: set[str]
     ) -> tuple[str, str] | None:
-        """The folder and the file. The row's own split and label come before what is `preferred` for all rows."""
+        """The folder and the file. The row's own split comes before what is `preferred`, and its label has no say."""
         folders = list(match)
-        folders = [x for x in folders if split and split_within(x) == split] or folders
-        folders = [x for x in folders if label in x.split("/")] or folders
-        folders = [x for x in folders if x in preferred] or folders
+        if len(folders) > 1:
+            folders = [x for x in folders if split and role(x).split == split] or folders
+            folders = [x for x in folders if x in preferred] or folders
         return (folders[0], self._only(name, [file for x in folders for file in match[x]])) if folders else None
 
     def _only(self, name: str, files: list[str]) -> str:
         if len(files) > 1:
-            raise PyrosetError(f"{self.table}: {name} could be {files[0]} or {files[1]}; give whole paths in the table")
+            raise PyrosetError(
+                f"{self.table}: {name} could be {files[0]} or {files[1]}; give whole paths in the table, or name the "
+                "columns that make them up, as in --path-column label/file"
+            )
         return files[0]
 
     def _index_subfolders(self) -> dict[str, list[tuple[tuple[str, ...], list[str]]]]:

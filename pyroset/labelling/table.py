@@ -11,13 +11,14 @@ import numpy as np
 from pyroset.base.errors import PyrosetError
 from pyroset.data.archives import is_archive
 from pyroset.data.arrays import is_array_file
-from pyroset.data.names import DROP, UNKNOWN, class_name
+from pyroset.data.names import class_name
 from pyroset.data.samples import NO_SAMPLES, Samples
 from pyroset.data.scale import InputScale
 from pyroset.data.sources import read_inputs
 from pyroset.data.table_paths import spellings
 from pyroset.data.tables import MISSING, Table, read_table, write_table
 from pyroset.labelling.audit import Audit
+from pyroset.labelling.spreadsheets import as_meant
 from pyroset.predictive.prediction import Prediction
 
 SOURCE_KEYS = ("source", "path")
@@ -63,14 +64,14 @@ def read_labels(path: Path, classes: list[str], scale: InputScale, own: Samples 
     finder, labels = _ImageFinder(path.parent, scale, own), _labels_with_groups(table, names)
     rows = zip(table.lines, table.find(SOURCE_KEYS)[0].cells, table.cells("fingerprint"), labels, strict=True)
     for (line, source, mark, label), audited_as in zip(rows, table.cells("auditedas"), strict=True):
-        if not label:
+        if not class_name(label):
             continue
+        is_untouched = label == audited_as and finder.is_own(mark.lower())  # so an old audit undoes no later correction
         try:
             image = finder.find(source, mark.lower())
+            names.add(label := str(image.labels[0]) if is_untouched else as_meant(label, names))
         except PyrosetError as error:
             raise PyrosetError(f"{path}, line {line}: {error}") from None
-        is_untouched = label == audited_as and finder.is_own(mark.lower())  # so an old audit undoes no later correction
-        names.add(label := str(image.labels[0]) if is_untouched else as_meant(label, names))
         parts.append(image.labelled(label))
     if not len(labelled := Samples.join(parts)):
         raise PyrosetError(f"{path} has no labelled image; fill in its label column")
@@ -139,18 +140,3 @@ def _containers_of(name: str) -> list[str]:
 
 def _plain(name: str) -> str:
     return unicodedata.normalize("NFC", os.path.abspath(name))
-
-
-def as_meant(label: str, classes: set[str]) -> str:
-    """Spreadsheets capitalise words, and turn 07 into 7 or 7.0. That must not found a new class."""
-
-    def plain(name: str) -> str:
-        number = re.fullmatch(r"0*([0-9]+)(?:[.,]0+)?", name)
-        return number[1] if number else name.encode(errors="backslashreplace").decode().casefold()
-
-    if (label := class_name(label)) in classes:
-        return label
-    matches = sorted(name for name in {*classes, UNKNOWN, DROP} if plain(name) == plain(label))
-    if len(matches) > 1:
-        raise PyrosetError(f"the label {label!r} could be the class {matches[0]!r} or {matches[1]!r}")
-    return matches[0] if matches else label

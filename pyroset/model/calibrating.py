@@ -10,7 +10,7 @@ from torch import Tensor
 
 from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import warn
-from pyroset.data.names import check_spellings, counted, listed
+from pyroset.data.names import check_spellings, counted, listed, unified
 from pyroset.data.samples import Samples
 from pyroset.data.splits import class_indices
 from pyroset.model.model import Inspection, Model
@@ -50,6 +50,7 @@ def calibrate(model: Model, images: Samples, reject_rate: float | None) -> tuple
 
 def known_among(model: Model, images: Samples) -> Samples:
     """Those that are readable and distinct, and either have no label or that of a known class."""
+    images = images.labelled(unified(images.labels, model.classes))
     if len(others := images[~np.isin(images.labels, ["", *model.classes])]):
         check_spellings(names := sorted(set(others.labels.tolist())), model.classes)
         warn(f"left out {counted(len(others), 'image')} whose label is not one of the model's classes: {listed(names)}")

@@ -10,7 +10,7 @@ from pyroset.base.messages import collect_warnings, note, warn
 from pyroset.base.torch_state import seeded
 from pyroset.data.dataset import clean
 from pyroset.data.location import BUILT_IN, Location
-from pyroset.data.names import UNKNOWN, counted, listed
+from pyroset.data.names import UNKNOWN, counted, listed, unified
 from pyroset.data.samples import Samples
 from pyroset.data.sources import read_inputs, read_labelled
 from pyroset.data.splits import PARTS, check_refit_groups, with_calibration
@@ -93,10 +93,10 @@ def field_images(model: Model, location: Location, *, labels: bool) -> Samples:
     if location.data in BUILT_IN:
         images = location.load().part("test")
     elif labels:
-        depth = location.as_deep_as(model.classes).class_depth
-        images = read_labelled(location.data, depth, location.label_column)
+        images = read_labelled(location.data, location.as_deep_as(model.classes))
+        images = images.labelled(unified(images.labels, model.classes))
     else:
-        images = read_inputs([location.data])
+        images = read_inputs([location.data], location.path_column)
     others = set(images.labels.tolist()) - {"", UNKNOWN}
     if not labels:
         images = images.labelled("")
@@ -112,7 +112,7 @@ def field_images(model: Model, location: Location, *, labels: bool) -> Samples:
 
 
 def _follow_data(earlier: Run, location: Location, settings: Settings, features: FeatureStore) -> Samples:
-    data, saved = clean(location.load(), earlier.samples.scale), earlier.samples
+    data, saved = clean(location.load(), earlier.samples.scale, earlier.record["classes"]), earlier.samples
     for line in describe_changes(saved, data) or ["the images and labels are the same"]:
         note(f"since {earlier.folder}: {line}")
     data = with_groups(data, features) if settings.recipe.finds_near_copies else data

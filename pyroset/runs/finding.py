@@ -1,13 +1,12 @@
 """Finding a run's images again, by their content."""
 
-import glob
-import os
 from contextlib import suppress
 from dataclasses import replace
 
 from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import warn
 from pyroset.data.dataset import clean
+from pyroset.data.globs import exists
 from pyroset.data.location import BUILT_IN, Location
 from pyroset.data.names import listed
 from pyroset.data.rows import Array
@@ -49,12 +48,10 @@ def find_audit(run: Run, device: str, data_dir: str | None = None, samples: Samp
 
 
 def _read_again(run: Run, location: Location, wanted: Samples) -> Samples:
-    if location.data not in BUILT_IN and not (
-        os.path.lexists(location.data) or glob.glob(location.data, recursive=True)
-    ):
+    if location.data not in BUILT_IN and not exists(location.data):
         raise PyrosetError(f"the run's data is no longer at {location.data}; give its new place: {_refit_command(run)}")
     with suppress(PyrosetError):  # the data need not be fit for a fresh start, as long as the run's images are in it
-        data = clean(location.load(), wanted.scale)
+        data = clean(location.load(), wanted.scale, run.record["classes"])
         if lines := describe_changes(run.samples, data, missing=False):
             warn(f"these changes to the data are not used unless you give DATA again: {'; '.join(lines)}")
         if wanted.is_among(data.digests).all():

@@ -117,7 +117,7 @@ def test_a_class_in_one_group_is_learnt_and_left_out_of_the_figures():
 def test_a_table_gives_groups(tmp_path):
     files = [f"{number}.png" for number in range(6)]
     save_tree(tmp_path, *files)
-    rows = [f"{file},cat,{group}" for file, group in zip(files, ["mon", "tue", "mon", "", "NA", "tue"], strict=True)]
+    rows = [f"{file},cat,{group}" for file, group in zip(files, ["mon", "tue", "mon", "", "NaN", "tue"], strict=True)]
     (tmp_path / "table.csv").write_text("\n".join(["path,label,Group", *rows]))
     ids = clean(Location(str(tmp_path / "table.csv")).load()).train.group_ids.tolist()
     assert [ids.index(x) for x in ids] == [0, 1, 0, 3, 4, 1]

@@ -6,7 +6,8 @@ import pytest
 
 from pyroset import PyrosetError, PyrosetWarning
 from pyroset.data.location import Location
-from pyroset.data.sources import read_inputs
+from pyroset.data.reading import Reading
+from pyroset.data.sources import read_inputs, read_labelled
 from tests.data.folders import save_tree
 
 
@@ -55,7 +56,22 @@ def test_the_columns_are_found(tmp_path, content):
         ("a.csv", "id,label / v1.2,cat / 2,dog", "in/in/v1.2.jpg in/in/2.png", "in/in/v1.2.jpg in/in/2.png"),
         ("a.csv", "id,label / x\\1,cat / x/2,dog", "in/x/1.png in/x/2.png in/y/1.png", "in/x/1.png in/x/2.png"),
         ("a.csv", "id,label / 1,cat / 2,dog", "one/1.png two/2.png", "one/1.png two/2.png"),
-        ("a.csv", "id,label / 1,cat / 1,dog", "cat/1.png dog/1.png", "cat/1.png dog/1.png"),
+        ("a.csv", "folder,file,label / cat,0.png,dog / dog,0.png,cat", "cat/0.png dog/0.png", "cat/0.png dog/0.png"),
+        ("a.csv", "path,filename,label / b,0.png,a", "a/0.png b/0.png", "b/0.png"),
+        ("a.csv", "filename,path,label / 0.png,b/0.png,a", "a/0.png b/0.png", "b/0.png"),
+        ("a.csv", "image_id,location,label / 1,in/2.png,a", "in/1.png in/2.png", "in/2.png"),
+        ("a.csv", "id,mask,photo_file_1,label / 1,m/1.png,2.png,a", "m/1.png 1.png 2.png", "2.png"),
+        ("a.csv", "url,local,label / http://zoo.test/1.png,2.png,a", "1.png 2.png", "2.png"),
+        ("a.csv", "id,image,choice / 1,/data/local-files/?d=in%2F2.png,a", "1.png in/2.png", "in/2.png"),
+        ("a.csv", "id,image,choice / 1,/data/upload/3/0a1b2c3d-2.png,a", "in/1.png in/2.png", "in/2.png"),
+        ("a.csv", "id,image,choice / 1,/data/upload/3/0a1b2c3d-2.png,a", "2.png 0a1b2c3d-2.png", "0a1b2c3d-2.png"),
+        ("a.csv", "id,ocr,choice / 1,https://zoo.test/x/2.png?key=a/1.png,a", "1.png 2.png", "2.png"),
+        (
+            "a.csv",
+            "image,label / s3://zoo/a/1.png,b / s3://zoo/b/1.png,a",
+            "in/a/1.png in/b/1.png",
+            "in/a/1.png in/b/1.png",
+        ),
         ("a.csv", "id,label / 1,cat / 2,dog", "train/1.png train/2.png test/1.png", "train/1.png train/2.png"),
         ("a.csv", "id,label,set / 1,cat,train / 1,dog,test", "train/1.png test/1.png", "train/1.png test/1.png"),
         ("train.csv", "id,label / 1,cat / 2,dog", "train/1.png test/1.png test/2.png", "train/1.png 2"),
@@ -75,6 +91,20 @@ def test_the_files_are_found(tmp_path, name, content, files, expected):
     [
         ("id,label / 1,cat", "day/1.png night/1.png", "1 could be .*day/1.png or .*night/1.png"),
         ("id,label / 1,cat", "1.jpg 1.png", "1 could be"),
+        ("id,label / 1,cat / 1,dog", "cat/1.png dog/1.png", "1 could be .*--path-column label/file"),
+        ("id,label / 1,dog / 2,cat", "cat/1.png cat/2.png dog/1.png", "1 could be"),
+        ("id,image,label / 1,http://zoo.test/a.png,cat", "1.png", "column 'image'.*--path-column"),
+        ("id,filename,label / 1,gone,cat", "1.png", "column 'filename'"),
+        ("left,right,label / 1.png,2.png,cat", "1.png 2.png", "any of left, right; name one with --path-column"),
+        ("image,label / s3://a/x/1.png,cat / s3://a/y/1.png,dog", "1.png", "1.png could be s3://a/x/1.png or s3://a/y"),
+        ("number,label / 1,cat", "1.png", "no column of paths; name one of number, label with --path-column"),
+        ("id,cracked,dirty / 1,1,0 / 2,0,0", "1.png 2.png", "line 3: none of cracked, dirty is set.*--label-column"),
+        ("id,label / 1,1 / 2,NA", "1.png 2.png", "line 3: 'NA' could be a class or no label; give --missing NA"),
+        ('id,label / 1,"cat" / 2,NA', "1.png 2.png", "'NA' could be a class or no label"),
+        ("id,label / 1,a / 1,a / 1,a / 2,null", "1.png 2.png", "'null' could be a class or no label"),
+        ("id,label,is_valid / 1,a,1 / 1,a,1 / 2,a,0", "1.png 2.png", "may not mean validation.*--split-by none"),
+        ("id,label,a,b / 1,a,train,test / 2,a,test,train", "1.png 2.png", "splits could be in any of a, b"),
+        ("id,label,partition / 1,a,0 / 2,a,2", "1.png 2.png", "line 2: split must be"),
         ("id,label / 7,cat", "8.png", "none of the files in its column 'id', such as 7"),
         ("id,age,sex / 1,4,f", "1.png", "any of age, sex; name one with --label-column"),
         ("id,class,species / 1,bird,wren / 2,bird,owl", "1.png 2.png", "any of class, species"),
@@ -100,16 +130,41 @@ def test_the_label_column_can_be_named_and_predict_needs_none(tmp_path):
         Location(str(tmp_path / "list.csv"), label_column="breed").load()
 
 
+def test_the_path_columns_can_be_named(tmp_path):
+    files, expected = "cat/1.png dog/1.png", ["cat/1.png cat", "dog/1.png dog"]
+    assert load(tmp_path, "number,label / 1,cat / 1,dog", files, path_column="label/number") == expected
+    assert len(read_inputs([str(tmp_path / "list.csv")], "label/number").identified()) == 2
+
+
 @pytest.mark.parametrize(
-    ("content", "warning", "expected"),
+    ("content", "missing"),
     [
-        ("id,label / 1,none / 2,NaN", "left out 1 image with no class", ["1.png none"]),
-        ("id,cat,dog / 1,1,0 / 2,0,0", "left out 1 image with no class", ["1.png cat"]),
+        ("id,label / 1,none / 2,NaN", None),
+        ("id,label / 1,none / 2,\u200b", None),
+        ("id,label / 1,none / 2,NA", "NA"),
+        ("id,label / 1,none / 2,?", "?"),
+        ("id,none,dog / 1,1,0 / 2,0,0", "0"),
     ],
 )
-def test_doubtful_labels_draw_a_warning(tmp_path, content, warning, expected):
-    with pytest.warns(PyrosetWarning, match=warning):
-        assert load(tmp_path, content) == expected
+def test_a_row_with_no_label_is_left_out_and_counted(tmp_path, content, missing):
+    with pytest.warns(PyrosetWarning, match="left out 1 image with no class"):
+        assert load(tmp_path, content, missing=missing) == ["1.png none"]
+
+
+@pytest.mark.parametrize(
+    ("cells", "missing", "expected"),
+    [("EU NA", None, "EU NA"), ("1 NaN", "", "1 NaN"), ("1.0 20.0", None, "1 20"), ("1.0 1.10", None, "1.0 1.10")],
+)
+def test_labels_are_the_names_that_were_meant(tmp_path, cells, missing, expected):
+    rows = load(tmp_path, "id,label / 1,{} / 2,{}".format(*cells.split()), missing=missing)
+    assert [row.split()[1] for row in rows] == expected.split()
+
+
+@pytest.mark.parametrize("last", [",2,1", "Total,2,1", "3 images,2,1"])
+def test_a_row_of_totals_is_passed_over_and_counted(tmp_path, last):
+    with pytest.warns(PyrosetWarning, match="passed over 1 row with no path in .*, such as line 5"):
+        rows = load(tmp_path, f"file,cat,dog / 1.png,1,0 / 2.jpg,0,1 / 1.png,1,0 / {last}")
+    assert rows == ["1.png cat", "2.jpg dog", "1.png cat"]
 
 
 @pytest.mark.filterwarnings("ignore:.*each list is one class")
@@ -141,6 +196,13 @@ def test_one_hot_columns_may_have_any_names(tmp_path, titles):
         ("file,label,is_train / 1.png,a,1 / 2.png,a,0", "test"),
         ("file,label,Usage / 1.png,a,Training / 2.png,a,PublicTest", "test"),
         ("file,label / train/1.png,a / test/2.png,a", "test"),
+        ("file,label / 1.png,a / 2.png,a", "test"),
+        ("file,label,is_test / 1.png,a,no / 2.png,a,yes", "test"),
+        ("file,label,is_train,is_val,is_test / 1.png,a,1,0,0 / 2.png,a,0,1,0", "val"),
+        ("file,label,holdout / 1.png,a,FALSE / 2.png,a,TRUE", "test"),
+        ("file,label,origin / 1.png,a,train2017 / 2.png,a,val2017", "val"),
+        ("file,label,stage / 1.png,a,seg_train / 2.png,a,seg_test", "test"),
+        ("file,label,status,part / 1.png,a,valid, / 2.png,a,valid,test", "test"),
     ],
 )
 def test_the_splits_are_found(tmp_path, content, held_out):
@@ -148,6 +210,34 @@ def test_the_splits_are_found(tmp_path, content, held_out):
     data = Location(str(tmp_path / "list.csv")).load()
     assert [os.path.basename(x) for x in data.train.names() + data.part(held_out).names()] == ["1.png", "2.png"]
     assert len(data.train) == 1
+
+
+@pytest.mark.parametrize(
+    ("column", "split_by"),
+    [("status valid valid", None), ("status valid invalid", None), ("is_valid 1 1", None), ("split 0 1", "none")],
+)
+def test_a_column_that_only_sounds_like_splits_is_none(tmp_path, column, split_by):
+    load(tmp_path, "file,label,{} / 1.png,a,{} / 2.jpg,a,{}".format(*column.split()), split_by=split_by)
+    assert read_labelled(str(tmp_path / "list.csv"), Reading(split_by=split_by)).splits.tolist() == ["", ""]
+
+
+@pytest.mark.parametrize("names", ["train test", "trainLabels testLabels", "labels test_labels", "train/a test/a"])
+def test_tables_of_a_glob_are_split_by_their_names_and_fit_says_so(tmp_path, names, caplog):
+    for name, file in zip(names.split(), ("1.png", "2.png"), strict=True):
+        (path := tmp_path / f"{name}.csv").parent.mkdir(exist_ok=True)
+        load(path.parent, f"file,label / {file},cat", file, path.name)
+    with caplog.at_level("INFO", "pyroset"):
+        data = Location(str(tmp_path / "**/*.csv")).load()
+    assert [os.path.basename(x) for x in (*data.train.names(), *data.part("test").names())] == ["1.png", "2.png"]
+    assert len(data.train) == 1
+    assert "the splits come from the names of" in caplog.text
+
+
+def test_a_table_beside_those_of_the_splits_is_left_out(tmp_path):
+    for name, file in (("train", "1.png"), ("test", "2.jpg"), ("sample_submission", "2.jpg")):
+        load(tmp_path, f"file,label / {file},cat", name=f"{name}.csv")
+    with pytest.warns(PyrosetWarning, match="left out .*sample_submission.csv"):
+        assert sorted(Location(str(tmp_path / "*.csv")).load().splits) == ["test", "train"]
 
 
 def test_files_near_the_table_come_before_namesakes_in_the_current_folder(tmp_path, monkeypatch):

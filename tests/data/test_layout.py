@@ -167,6 +167,42 @@ def test_a_glob_keeps_the_splits(tmp_path, source):
     assert read(build(tmp_path, "train/a train/b test/a") / source) == ("a b||a", "")
 
 
+@pytest.mark.filterwarnings("ignore:left out")
+@pytest.mark.parametrize(
+    ("folders", "expected"),
+    [
+        ("seg_train/a seg_train/b seg_test/a seg_pred/seg_pred", "a b||a"),
+        ("train2017/a val2017/a", "a|a|"),
+        ("rps/a rps/b rps-test/a", "a b||a"),
+        ("train/good test/crack ground_truth/crack", "good||crack"),
+        ("all/a all/b test/a", "a b||a"),
+        ("a/train a/test b/train", "a b||a"),
+        ("x/image x/text", "image text||"),
+        ("x/Set1 x/Set2", "Set1 Set2||"),
+        ("train/image train/text test/image", "image text||image"),
+        ("valid/a invalid/b", "a b||"),
+        ("x/tube x/test_tube", "test_tube tube||"),
+    ],
+)
+def test_a_glob_reads_splits_and_classes_as_folders_are_read(tmp_path, folders, expected):
+    assert read(build(tmp_path, folders) / "*/*/*.png")[0] == expected
+
+
+def test_a_glob_that_takes_in_masks_is_refused(tmp_path):
+    with pytest.raises(PyrosetError, match="masks may be no class.*a glob that leaves it out"):
+        read(build(tmp_path, "a/images a/masks b/images") / "**/*.png")
+
+
+@pytest.mark.parametrize("pattern", ["*/*.png", "**/*.png", "[ab]", "../*/*/*.png"])
+def test_a_relative_glob_works_in_a_folder_with_brackets(tmp_path, monkeypatch, pattern):
+    monkeypatch.chdir(build(tmp_path / "photos [2026]", "a b"))
+    assert read(pattern) == ("a b||", "")
+
+
+def test_the_splits_can_be_ignored(make):
+    assert read(make("train/a test/b"), split_by="none") == ("a b||", "")
+
+
 def test_deeper_folders_become_classes_on_request(make):
     path = make("train/Birds/Robin train/Birds/Wren train/Cats train/unknown/x test/Birds/Wren/2024")
     assert read(path, class_depth=2) == ("Birds/Robin Birds/Wren Cats unknown||Birds/Wren", "")

@@ -109,6 +109,22 @@ def test_names_that_could_be_one_class_or_two_are_refused(names):
         named(*names)
 
 
+@pytest.mark.parametrize(
+    ("odd", "plain"),
+    [
+        ("red\xa0apple", "red apple"),
+        ("\ufeffred  apple\u200b", "red apple"),
+        ("cat\u2019s ear", "cat's ear"),
+        ("X\u2013ray", "X-ray"),
+        ("10.0", "10"),
+    ],
+)
+def test_two_spellings_are_one_class_and_a_model_keeps_its_own(odd, plain):
+    data = dataset(as_samples(noise(10), labels=np.repeat([odd, plain], 5)))
+    assert clean(data).classes == [plain]
+    assert clean(data[5:], known=[odd]).classes == [odd]
+
+
 def test_letters_and_numbers_that_differ_are_classes():
     assert named("1_11", "11_1", "111") == ["1_11", "11_1", "111"]
     with pytest.warns(PyrosetWarning, match="different classes: 'A' and 'a'"):
@@ -125,7 +141,18 @@ def test_nothing_to_read_is_an_error(tmp_path):
         assert listed(tmp_path, "empty", "full") == ["full/1.png"]
 
 
-@pytest.mark.parametrize("keys", [("images", "labels"), ("X", "y"), ("arr_0", "arr_1"), ("digits", "truth")])
+@pytest.mark.parametrize(
+    "keys",
+    [
+        ("images", "labels"),
+        ("X", "y"),
+        ("arr_0", "arr_1"),
+        ("digits", "truth"),
+        ("trainX", "trainY"),
+        ("xtrain", "ytrain"),
+        ("Images", "Labels"),
+    ],
+)
 def test_npz(tmp_path, keys):
     np.savez(tmp_path / "a.npz", **dict(zip(keys, (IMAGES, LABELS), strict=True)))
     data = load(tmp_path / "a.npz")
@@ -145,6 +172,67 @@ def test_arrays_bring_their_splits_and_find_their_labels(tmp_path):
         (tmp_path / f"idx/{name}-labels-idx1-ubyte.gz").write_bytes(gzip.compress(idx_bytes(LABELS[rows])))
     assert [labels(load(tmp_path / name)) for name in ("a.npz", "npy", "idx")] == [expected] * 3
     assert labels(load(tmp_path / "npy/t10k_images.npy")) == [["1"], [], []]
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        {"ids": np.arange(4)},
+        {"class_names": np.array(["cat", "dog"]), "version": np.array(2)},
+        {"mean": np.zeros((8, 8, 3)), "boxes": np.zeros((4, 4)), "masks": noise(4, 1)},
+        {"labels": np.eye(2)[LABELS]},
+    ],
+)
+def test_other_arrays_in_the_file_change_nothing(tmp_path, extra):
+    np.savez(tmp_path / "a.npz", **{"images": IMAGES, "labels": LABELS} | extra)
+    assert labels(load(tmp_path / "a.npz")) == [["0", "1", "0", "1"], [], []]
+    np.testing.assert_array_equal(read_inputs([str(tmp_path / "a.npz")]).read(Frame(8, 8, 1))[..., 0], IMAGES)
+
+
+@pytest.mark.parametrize(
+    "arrays",
+    [
+        {"x": IMAGES, "y": LABELS, "split": np.array([b"train"] * 3 + [b"test"])},
+        {"x": IMAGES, "y": LABELS, "is_test": np.arange(4) == 3},
+        {"trainX": IMAGES[:3], "trainY": LABELS[:3], "testX": IMAGES[3:], "testY": LABELS[3:]},
+    ],
+)
+def test_the_splits_of_an_npz(tmp_path, arrays):
+    np.savez(tmp_path / "a.npz", **arrays)
+    assert labels(load(tmp_path / "a.npz")) == [["0", "1", "0"], [], ["1"]]
+
+
+@pytest.mark.parametrize(
+    ("arrays", "cause", "reading"),
+    [
+        ({"x": IMAGES, "kind": LABELS, "age": np.arange(4)}, "any of kind, age", {"label_column": "kind"}),
+        ({"left": IMAGES, "right": IMAGES, "y": LABELS}, "any of left, right", {"path_column": "left"}),
+        ({"x": IMAGES, "y": LABELS, "test_idx": np.array([3])}, "test_idx seems to pick", {"split_by": "none"}),
+    ],
+)
+def test_an_npz_with_two_readings_is_refused_until_one_is_chosen(tmp_path, arrays, cause, reading):
+    np.savez(path := str(tmp_path / "a.npz"), **arrays)
+    with pytest.raises(PyrosetError, match=f"{cause}.*--{next(iter(reading)).replace('_', '-')}"):
+        load(path)
+    assert labels(Location(path, **reading).load()) == [["0", "1", "0", "1"], [], []]
+
+
+@pytest.mark.parametrize("shape", [(3,), (8, 8), (8, 8, 3), (3, 8, 8)])
+def test_a_stray_array_is_left_out_and_named(tmp_path, shape):
+    save_tree(tmp_path, *(f"a/{n}.png" for n in range(5)))
+    np.save(tmp_path / "a/mean.npy", np.zeros(shape))
+    for read in (load, lambda path: read_inputs([str(path)])):
+        with pytest.warns(PyrosetWarning, match="left out a file: .*mean.npy"):
+            assert len(read(tmp_path)) == 5
+
+
+@pytest.mark.parametrize(("bands", "count"), [(3, 1), (3, 6), (4, 6), (13, 6)])
+def test_a_file_of_one_image_s_bands_is_not_so_many_images(tmp_path, bands, count):
+    for index in range(count):
+        np.save(tmp_path / f"{index}.npy", noise(bands, index))
+    for read in (load, lambda path: read_inputs([str(path)])):
+        with pytest.raises(PyrosetError, match=rf"shape \[{bands}, 8, 8\], which could be one image"):
+            read(tmp_path)
 
 
 def test_damaged_arrays_are_named_and_nothing_is_unpickled(tmp_path):
@@ -171,7 +259,7 @@ def test_an_array_for_each_image_is_not_taken_for_rows_of_features(tmp_path):
 
 
 def test_a_new_reader_serves_globs_and_loses_no_row_to_a_misnamed_split(tmp_path, monkeypatch):
-    def read(path):
+    def read(path, reading):
         images = Samples.of([str(tmp_path / "1.png")], np.array(["cat"]))
         return images.in_groups([7]).in_split(path.read_text())
 

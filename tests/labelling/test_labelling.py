@@ -167,7 +167,7 @@ def labels_from(rows, classes=("07", "cat")):
 
 def test_a_spreadsheet_s_corrections_found_no_class():
     assert labels_from("0.png,7\n1.png,Cat\n2.png,owl\npool.npy[1],Owl\ngone.png,\n") == ["07", "cat", "owl", "owl"]
-    assert labels_from("0.png,cat\n1.png,#N/A\n2.png,nan\n") == ["cat"]
+    assert labels_from("0.png,cat\n1.png,#N/A\n2.png,NaN\n") == ["cat"]
 
 
 @pytest.mark.parametrize(

@@ -144,8 +144,8 @@ def test_names_stay_text_and_a_key_explains(review, visit, run, pool):
     assert list(saved(page, run).values()) == [f"'={MARKUP}"]
     assert page.locator("img[onerror]").count() == 0
     keep_screenshot(page, "explanation")
-    name_class(page, "N/A")
-    expect(page.locator("#error")).to_contain_text("Not saved: a table reads 'N/A' as no label")
+    name_class(page, "#N/A")
+    expect(page.locator("#error")).to_contain_text("Not saved: a table reads '#N/A' as no label")
 
 
 def test_empty_and_failed_queues_say_why(review, visit, run, pool):

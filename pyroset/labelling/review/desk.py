@@ -13,11 +13,11 @@ from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import logger
 from pyroset.data.names import DROP, UNKNOWN
 from pyroset.data.samples import Samples
-from pyroset.data.tables import MISSING
 from pyroset.labelling.review.label_file import LabelFile, Row, Snapshot
 from pyroset.labelling.review.queues import Card, Queues
 from pyroset.labelling.review.refit import Refit, later_refit
-from pyroset.labelling.table import as_meant, fingerprint
+from pyroset.labelling.spreadsheets import as_meant
+from pyroset.labelling.table import fingerprint
 from pyroset.model.storage import load
 from pyroset.runs.run import Run
 from pyroset.runs.training_images import TrainingImages
@@ -165,7 +165,7 @@ def _as_read(saved: Snapshot, classes: list[str]) -> dict[str, str]:
 def _meanings(labels: tuple[str, ...], classes: tuple[str, ...]) -> dict[str, str]:
     names, meant = set(classes), {}
     for label in labels:
-        meant[label] = "" if label in MISSING and label not in classes else as_meant(label, names)
+        meant[label] = as_meant(label, names)
         names.add(meant[label])
     return meant
 
@@ -174,8 +174,8 @@ def _checked(label: str, classes: set[str]) -> str:
     """As `fit --from` will read it."""
     name = as_meant(label, classes)
     if name not in classes:
-        if name in MISSING:
-            raise PyrosetError(f"a table reads {name!r} as no label; choose another name")
+        if not name:
+            raise PyrosetError(f"a table reads {label!r} as no label; choose another name")
         if len(name) > _MAX_NAME or any(unicodedata.category(x) in ("Cc", "Cs", "Zl", "Zp") for x in name):
             raise PyrosetError(f"a class's name must be one line of text, of {_MAX_NAME} characters at most")
     return name

@@ -1,0 +1,56 @@
+"""A quoted glob: what it matches, and the class and split of each file."""
+
+import glob
+import os
+from collections import Counter
+from pathlib import Path
+
+from pyroset.base.errors import PyrosetError
+from pyroset.data.folder_names import UNUSED, is_annotation, is_container, role, splits_in_paths
+from pyroset.data.layout import Place
+from pyroset.data.names import class_name, natural_order
+from pyroset.data.reading import Reading
+
+
+def expand(pattern: str) -> list[str]:
+    """Hidden files too. As much of its start as is a folder is taken as written, brackets and all."""
+    root = os.path.dirname(pattern)
+    while not os.path.isdir(root or ".") and root != os.path.dirname(root):
+        root = os.path.dirname(root)
+    rest = pattern.removeprefix(root).lstrip("/" + os.sep)
+    matches = glob.glob(rest, root_dir=root or None, recursive=True, include_hidden=True)
+    return sorted((os.path.join(root, match) for match in matches), key=natural_order)
+
+
+def exists(path_or_glob: str) -> bool:
+    return os.path.lexists(path_or_glob) or bool(expand(path_or_glob))
+
+
+def place_matches(pattern: str, files: list[str], reading: Reading) -> list[Place]:
+    """The last folders of a file's path name its class."""
+    folders = {folder: Path(folder) for folder in set(map(os.path.dirname, files))}
+    # cat/images/ stands for cat/, but image/ beside text/ is a class.
+    n_within = Counter(x.parent for x in folders.values())
+    have_siblings = {x.name for x in folders.values() if n_within[x.parent] > 1 or len(folders) == 1}
+    if masks := sorted(name for name, x in folders.items() if is_annotation(x.name) and len(folders) > 1):
+        reading.doubt_folders(f"{masks[0]} may be no class, by the name", "give a glob that leaves it out")
+    folders = {
+        name: x.parent if is_container(x.name) and x.name not in have_siblings else x for name, x in folders.items()
+    }
+    if _are_splits({x.name for x in folders.values()}):  # as in cat/train/
+        folders = {name: x.parent for name, x in folders.items()}
+        if len(set(folders.values())) == 1 or _are_splits({x.name for x in folders.values()}):
+            raise PyrosetError(f"the images of {pattern} have no labels: their folders are splits, and not classes")
+    classes = {name: "/".join(map(class_name, x.parts[-(reading.class_depth or 1) :])) for name, x in folders.items()}
+    labels = [classes[os.path.dirname(file)] for file in files]
+    if any(splits := splits_in_paths(files, labels)):
+        reading.note_splits(f"the folders that {pattern} matches")
+    unnamed = UNUSED if "train" in splits else ""
+    return [Place(split or unnamed, label) for split, label in zip(splits, labels, strict=True)]
+
+
+def _are_splits(names: set[str]) -> bool:
+    roles = list(map(role, names))
+    return (
+        len({x.split for x in roles}) > 1 and all(x.split for x in roles) and len({*(tuple(x[1]) for x in roles)}) == 1
+    )
