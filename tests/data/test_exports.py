@@ -95,7 +95,7 @@ def test_folders_and_a_table_that_disagree_are_refused(load, name, title):
 def test_cvat_s_frames_with_no_label_are_no_class(load):
     with pytest.warns(PyrosetWarning, match="left out 1 image with no class"):
         assert load("cat/1.png no_label/1.png", {}) == ["cat/1.png train cat"]
-    with pytest.raises(PyrosetError, match="beside 'torn_label', 'no_label' could be a class.*--missing"):
+    with pytest.raises(PyrosetError, match=r"beside 'torn_label', 'no_label' could be a class.*--missing"):
         load("cat/1.png no_label/1.png torn_label/1.png", {})
     assert len(load("cat/1.png no_label/1.png torn_label/1.png", {}, missing="")) == 3
 

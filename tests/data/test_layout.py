@@ -189,7 +189,7 @@ def test_a_glob_reads_splits_and_classes_as_folders_are_read(tmp_path, folders, 
 
 
 def test_a_glob_that_takes_in_masks_is_refused(tmp_path):
-    with pytest.raises(PyrosetError, match="masks may be no class.*a glob that leaves it out"):
+    with pytest.raises(PyrosetError, match=r"masks may be no class.*a glob that leaves it out"):
         read(build(tmp_path, "a/images a/masks b/images") / "**/*.png")
 
 
