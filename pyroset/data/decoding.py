@@ -1,29 +1,33 @@
 """One image file, however it is stored, to an upright 8-bit grey or RGB picture."""
 
 import io
+import logging
 import os
-import sys
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
-from typing import Any, NamedTuple, TypeAlias
+from typing import IO, Any, NamedTuple, TypeAlias
 
+import imagecodecs
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from pyroset.base.errors import PyrosetError, PyrosetWarning, first_line
 from pyroset.base.messages import QUIET_LIBRARIES
+from pyroset.data import tiff
 from pyroset.data.pixels import (
     FULL_SCALE,
     MAX_PIXELS,
     Levels,
     Remark,
+    Stored,
     TooManyPixels,
-    check_levels,
+    is_16_bit,
     quantiles,
     require_within_limit,
-    to_bytes,
 )
+from pyroset.data.thumbnails import as_picture
 
 ImageFile: TypeAlias = "str | os.PathLike[str] | bytes | Image.Image"
 """A path, a file's content, or a picture that is open already."""
@@ -32,6 +36,13 @@ ImageFile: TypeAlias = "str | os.PathLike[str] | bytes | Image.Image"
 _REFUSED_FORMATS = {"EPS", "IPTC", "BUFR", "GRIB", "HDF5", "MPEG", "WMF"}
 _HEIC_SUFFIXES = {".heic", ".heif", ".hif"}
 _HEIC_BRANDS = {b"heic", b"heix", b"hevc", b"mif1"}
+_RAW_NAME = re.compile(
+    r"\.(3fr|arw|cr[23w]|dcr|dng|erf|fff|gpr|iiq|kdc|m[er]f|mos|mrw|nef|nrw|orf|pef|raf|rw[2l]|sr[2fw]|x3f)$", re.I
+)
+# CR2, CR3, CRW, ORF, RW2, RAF, X3F and MRW. The others are TIFFs, which tell by their tags.
+_RAW_HEADER = re.compile(
+    rb"II\*\0.{4}CR\x02|.{4}ftypcrx |II.{4}HEAPCC|IIR[OS]\x08|MMOR\0|IIU\0|FUJIFILMCCD|FOVb|\0MRM", re.S
+)
 _FRAMES_ARE_NOT_PAGES = {"MPO", "PSD"}  # a phone's preview or depth map; layers
 _UPRIGHT = {  # by EXIF orientation
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -43,6 +54,9 @@ _UPRIGHT = {  # by EXIF orientation
     8: Image.Transpose.ROTATE_90,
 }
 
+for _library in ("tifffile", "imagecodecs"):  # or Python would print their notes on odd tags, with no file's name
+    logging.getLogger(_library).addHandler(logging.NullHandler())
+
 
 class Decoded(NamedTuple):
     picture: Image.Image
@@ -50,7 +64,7 @@ class Decoded(NamedTuple):
     full_size: tuple[int, int]
     """Its width and height before it was shrunk."""
     deep_pixels: np.ndarray | None = None
-    """As stored, if they are 16-bit."""
+    """Its colours as stored, if they were read between levels."""
 
 
 def decode(
@@ -58,13 +72,14 @@ def decode(
 ) -> Decoded:
     """With `min_side`, the picture is halved for as long as both its sides stay that long.
 
-    With a `remark` to tell of doubts, a 16-bit image is also refused where most of it would be lost to the `levels`.
+    With a `remark` to tell of doubts, a deep image is also refused where most of it would be lost to the `levels`.
     """
-    with _opened(source) as picture:
-        if remark and picture is not source and picture.format not in _FRAMES_ARE_NOT_PAGES:
-            _check_pages(picture, remark)
-        if (deep := _16_bit_pixels(picture, source)) is not None and remark:
-            check_levels(deep, levels, remark)
+    with _opened(source, remark) as picture:
+        stored, deep, transposition = _stored(picture, remark), None, None
+        if stored is not None:
+            deep = stored.colours if stored.is_read_between(levels) else None
+            transposition = _transposition(picture) if isinstance(picture, Image.Image) else None
+            picture = _to_8_bit(stored, levels, remark)
         size, factor = picture.size, shrink_factor(min(picture.size), min_side)
         # A JPEG decoder shrinks by up to 8 as it goes, which is several times faster.
         if picture is not source and factor > 1 and picture.draft(None, (size[0] // factor, size[1] // factor)):
@@ -72,8 +87,8 @@ def decode(
         else:
             picture.load()  # Pillow turns a TIFF upright itself, and then drops its tag
             size = picture.size
-        transposition = _transposition(picture)
-        picture = _flatten(_to_8_bit(picture, deep, levels))
+        transposition = _transposition(picture) if stored is None else transposition
+        picture = _flatten(picture)
         picture = picture if factor == 1 else picture.reduce(factor)
         if transposition is None:
             return Decoded(picture, size, deep)
@@ -85,10 +100,16 @@ def shrink_factor(shorter_side: int, min_side: int | None) -> int:
     return 1 if min_side is None else 2 ** (max(shorter_side // min_side, 1).bit_length() - 1)
 
 
-def read_16_bit_quantiles(source: ImageFile) -> np.ndarray | None:
-    """`quantiles` of a 16-bit image. Of any other, only the header is read."""
+def read_quantiles(source: ImageFile) -> np.ndarray | None:
+    """`quantiles` of an image that is deeper than 8 bits. Of any other, only the header is read."""
     with _opened(source) as picture:
-        return None if (deep := _16_bit_pixels(picture, source)) is None else quantiles(deep)
+        stored = None if getattr(picture, "dtype", None) == np.uint8 else _stored(picture, None)
+        return None if stored is None else quantiles(stored.visible)
+
+
+def refuse_raw_name(name: str) -> None:
+    if _RAW_NAME.search(name):
+        raise tiff.RawFile
 
 
 def has_image_suffix(name: str) -> bool:
@@ -96,12 +117,12 @@ def has_image_suffix(name: str) -> bool:
 
 
 def is_image(source: ImageFile) -> bool:
-    """By its header, for a file whose name does not tell."""
+    """By its header, for a file whose name does not tell. A raw camera file counts, so that it is refused as one."""
     try:
         with _opened(source):
             return True
-    except PyrosetError:
-        return False
+    except PyrosetError as error:
+        return isinstance(error, tiff.RawFile | TooManyPixels)
 
 
 @cache
@@ -122,29 +143,64 @@ def _image_suffixes() -> set[str]:
 
 
 @contextmanager
-def _opened(source: ImageFile) -> Iterator[Any]:
-    """Whatever goes wrong inside the block becomes a `PyrosetError` that gives the cause alone."""
+def _opened(source: ImageFile, remark: Remark | None = None) -> Iterator[Any]:
+    """Pillow's picture, or tifffile's page. What goes wrong in the block becomes a `PyrosetError` with the cause."""
     try:
-        with QUIET_LIBRARIES:
+        with QUIET_LIBRARIES, ExitStack() as stack:
+            file: IO[bytes] | None
+            number = 0
             if isinstance(source, Image.Image):
                 require_within_limit(*source.size)
-                yield source
+                if (file := _file_behind(source, stack)) is None:
+                    yield source
+                    return
+                number, remark = source.tell(), None  # the caller has chosen the page
+            elif isinstance(source, bytes):
+                file = io.BytesIO(source)
+            else:
+                refuse_raw_name(os.fspath(source))
+                file = stack.enter_context(open(source, "rb"))
+            file.seek(0)
+            if _RAW_HEADER.match(header := file.read(12)):
+                raise tiff.RawFile
+            file.seek(0)
+            page = tiff.open_page(file, number, remark) if header.startswith(tiff.SIGNATURES) else None
+            if page is not None and not tiff.is_for_pillow(page):
+                yield page
                 return
-            with io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file:
-                header = file.read(12)
-                with Image.open(file, formats=_formats()) as picture:
-                    require_within_limit(*picture.size)
-                    yield picture
+            picture = stack.enter_context(Image.open(file, formats=_formats()))
+            if page is not None:
+                picture.seek(page.index)
+            require_within_limit(*picture.size)
+            if remark and page is None and picture.format not in _FRAMES_ARE_NOT_PAGES:
+                _check_pages(picture, remark)
+            yield picture
     except (PyrosetError, PyrosetWarning):
         raise
     except UnidentifiedImageError:
         if header[8:] in _HEIC_BRANDS and "HEIF" not in _formats():
             raise PyrosetError('HEIC needs an extra: pip install ".[heic]"') from None
+        if header.startswith(tiff.SIGNATURES):
+            raise PyrosetError("TIFFs of this colour space and layout are not read; save it as grey or RGB") from None
         raise PyrosetError("not an image that Pillow can open" if header else "the file is empty") from None
     except Image.DecompressionBombError:
         raise TooManyPixels(f"the image has more pixels than the limit of {MAX_PIXELS:,}") from None
-    except Exception as error:  # Pillow's decoders raise a dozen kinds on a damaged file
+    except Exception as error:  # the decoders raise a dozen kinds on a damaged file
         raise PyrosetError(getattr(error, "strerror", None) or first_line(error)) from None
+
+
+def _file_behind(picture: Any, stack: ExitStack) -> IO[bytes] | None:
+    """The file of a caller's picture, if it may hold more than Pillow shows, and the picture has not been changed."""
+    if picture.format not in ("PNG", "PPM", "TIFF") or picture.mode in ("1", "P", "PA"):
+        return None
+    with suppress(Exception):  # the file is closed, gone or replaced, so the picture is all that there is
+        file = picture.fp or (stack.enter_context(open(picture.filename, "rb")) if picture.filename else picture._fp)  # noqa: SIM115, SLF001
+        fresh = Image.open(file, formats=[picture.format])
+        if picture.format == "TIFF" or (_is_16_bit_colour(fresh) and not picture.tell()):
+            fresh.seek(picture.tell())
+            if picture.tile or (fresh.size == picture.size and fresh.tobytes() == picture.tobytes()):
+                return file
+    return None
 
 
 def _check_pages(picture: Any, remark: Remark) -> None:
@@ -165,50 +221,41 @@ def _transposition(picture: Image.Image) -> Image.Transpose | None:
         return None
 
 
-def _16_bit_pixels(picture: Any, source: ImageFile) -> np.ndarray | None:
-    """uint16 [H, W] or [H, W, C], if the picture is that deep."""
-    if picture.mode.startswith("I"):
-        values = np.asarray(picture)
-        if values.min() < 0 or values.max() > FULL_SCALE:
-            raise PyrosetError(f"integer pixels must lie in 0..65535; these run from {values.min()} to {values.max()}")
-        return values.astype(np.uint16)
-    if picture is source or picture.mode not in ("RGB", "RGBA") or not picture.tile:
-        return None
-    # Pillow keeps only the high byte of 16-bit colour. Told the other byte order, it keeps the low one.
+def _is_16_bit_colour(picture: Any) -> bool:
+    """Of a PNG or PPM that is not yet loaded. Pillow would keep only 8 of those bits."""
+    if picture.format not in ("PNG", "PPM") or picture.mode not in ("RGB", "RGBA") or not picture.tile:
+        return False
     codec, _, _, arguments = picture.tile[0]
-    if codec == "ppm" and arguments[-1] == FULL_SCALE:
-        return _decode_as(source, "RGB;16B") << 8 | _decode_as(source, "RGB;16L")
-    raw_mode = arguments[0] if isinstance(arguments, tuple) and arguments else arguments
-    channels, _, order = str(raw_mode).partition(";16")
-    if codec not in ("zip", "raw", "libtiff") or order not in ("B", "L", "N") or channels == "RGBa":
-        return None
-    if channels == "LA":  # which has no other byte order; as RGBA, its bytes are grey high, grey low, alpha high, low
-        pairs = _decode_as(source, "RGBA")
-        return (pairs[..., ::2] << 8 | pairs[..., 1::2])[..., [0, 0, 0, 1]]
-    is_big_endian = order == "B" or (order == "N" and sys.byteorder == "big")
-    return _decode_as(source, raw_mode) << 8 | _decode_as(source, f"{channels};16{'L' if is_big_endian else 'B'}")
+    return ";16" in arguments if codec == "zip" else codec == "ppm" and arguments[-1] == FULL_SCALE
 
 
-def _decode_as(source: ImageFile, raw_mode: str) -> np.ndarray:
-    """uint16 [H, W, C] below 256: the file's bytes, unpacked as if they were stored in `raw_mode`."""
-    with _opened(source) as picture:
-        for index, tile in enumerate(picture.tile):
-            codec, box, offset, arguments = tile
-            if codec == "ppm":
-                codec, arguments = "raw", raw_mode
-            arguments = (raw_mode, *arguments[1:]) if isinstance(arguments, tuple) else raw_mode
-            picture.tile[index] = type(tile)(codec, box, offset, arguments)
-        return np.asarray(picture, np.uint16)
-
-
-def _to_8_bit(picture: Image.Image, deep: np.ndarray | None, levels: Levels | None) -> Image.Image:
-    """Pillow's own conversion would clip integer and float pixels."""
+def _stored(picture: Any, remark: Remark | None) -> Stored | None:
+    """None if Pillow's 8 bits are all that there is."""
+    if not isinstance(picture, Image.Image):
+        return tiff.read_page(picture, remark)
     if picture.mode.startswith(("I", "F")):
-        values = np.asarray(picture) if deep is None else deep
-        is_clear = values == picture.info.get("transparency", np.nan)
-        return Image.fromarray(np.where(is_clear, np.uint8(255), to_bytes(values, levels)))
-    # A model with no 16-bit scale, as all of format 1 are, takes the high byte that Pillow has kept.
-    return picture if deep is None or levels is None else Image.fromarray(to_bytes(deep, levels))
+        values, clear = np.atleast_3d(np.asarray(picture)), picture.info.get("transparency")
+        return Stored.of(values, None if clear is None else (values != clear) * np.uint16(FULL_SCALE))
+    return _read_16_bit_colour(picture) if _is_16_bit_colour(picture) else None
+
+
+def _read_16_bit_colour(picture: Any) -> Stored:
+    if picture.format == "PPM":
+        picture.fp.seek(picture.tile[0][2])
+        if len(content := picture.fp.read(size := 6 * picture.width * picture.height)) < size:
+            raise PyrosetError("the file is cut short")
+        return Stored.of(np.frombuffer(content, ">u2").reshape(picture.height, picture.width, 3))
+    picture.fp.seek(0)
+    pixels = imagecodecs.png_decode(picture.fp.read())
+    return Stored.of_16_bit(pixels[..., [0, 0, 0, 1]] if pixels.shape[2] == 2 else pixels)
+
+
+def _to_8_bit(stored: Stored, levels: Levels | None, remark: Remark | None) -> Image.Image:
+    pixels = stored.to_bytes(levels, remark)
+    if levels is None and is_16_bit(stored.colours) and stored.colours.shape[2] == 3:
+        # A model with no 16-bit scale, as all of format 1 are, takes the high byte of colour, as Pillow does.
+        pixels = (np.dstack([x for x in stored if x is not None]) >> 8).astype(np.uint8)
+    return as_picture(pixels)
 
 
 def _flatten(picture: Image.Image) -> Image.Image:

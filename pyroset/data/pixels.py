@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -10,12 +11,13 @@ from pyroset.base.errors import PyrosetError
 
 MAX_PIXELS = 80_000_000
 FULL_SCALE = 65535
-_ROUNDING = 1e-4  # how far outside 0..1 a float pixel may stray
+ROUNDING = 1e-4  # how far outside 0..1 a float pixel may stray
+_LARGEST = float(np.finfo(np.float32).max)
 _CLIPPED_SHARE = 0.01  # of an image's pixels, above which clipping is worth a remark
 _STRAY_SHARE, _N_QUANTILES = 0.001, 64
 
-Levels = tuple[int, int]
-"""The 16-bit values that stand for black and for white."""
+Levels = tuple[float, float]
+"""The values that stand for black and for white: integers for 16-bit images, and floats for any deeper or signed."""
 Remark = Callable[[str], None]
 """Is told what is doubtful about an image that could be read."""
 
@@ -60,6 +62,54 @@ class Frame:
         return np.asarray(resized).reshape(self.shape)
 
 
+class Stored(NamedTuple):
+    """One image at its full depth."""
+
+    colours: np.ndarray
+    """[H, W, 1 or 3]"""
+    alpha: np.ndarray | None = None
+    """[H, W, 1] uint16. It runs over that whole range, whatever the colours' scale."""
+
+    @classmethod
+    def of(cls, colours: np.ndarray, alpha: np.ndarray | None = None) -> "Stored":
+        """From a file's samples. Any integers but bytes count as 16-bit, if they fit."""
+        if colours.dtype.kind == "f":
+            colours = colours.astype(np.result_type(colours, np.float32), copy=False)
+            if not np.abs(colours).max().item() <= _LARGEST:
+                raise PyrosetError("some pixels are NaN or infinite; fill them in")
+        elif colours.dtype != np.uint8 and colours.min() >= 0 and colours.max() <= FULL_SCALE:
+            colours = colours.astype(np.uint16, copy=False)
+        return cls(np.atleast_3d(colours), alpha)
+
+    @classmethod
+    def of_16_bit(cls, pixels: np.ndarray) -> "Stored":
+        """From [H, W, C], where a fourth channel is alpha."""
+        return cls(pixels[..., :3], pixels[..., 3:] if pixels.shape[2] == 4 else None)
+
+    @property
+    def visible(self) -> np.ndarray:
+        return self.colours if self.alpha is None else self.colours[self.alpha[..., 0] > 0]
+
+    def is_read_between(self, levels: Levels | None) -> bool:
+        """Bytes have their own range, and so have floats, 0..1, unless the fit found another for them."""
+        return are_floats(levels) if self.colours.dtype.kind == "f" else self.colours.dtype != np.uint8
+
+    def to_bytes(self, levels: Levels | None, remark: Remark | None) -> np.ndarray:
+        """[H, W, C], with any alpha last. With a `remark`, the colours are checked against the `levels`."""
+        if not self.is_read_between(levels):
+            colours = to_bytes(self.colours)
+        elif levels is None and not is_16_bit(self.colours):
+            raise PyrosetError(
+                f"its pixels run from {self.colours.min()} to {self.colours.max()}, and the model has no scale for "
+                "that; convert it to 8 bits, or fit on images like it"
+            )
+        else:
+            if remark:
+                check_levels(self.visible, levels, remark)
+            colours = stretch(self.colours, levels)
+        return colours if self.alpha is None else np.dstack([colours, to_bytes(self.alpha)])
+
+
 def require_within_limit(width: int, height: int) -> None:
     if not 0 < width * height <= MAX_PIXELS:
         raise TooManyPixels(f"the image is {width}×{height} pixels; the limit is {MAX_PIXELS:,}, and the least is 1")
@@ -69,12 +119,22 @@ def is_16_bit(pixels: np.ndarray) -> bool:
     return pixels.dtype.kind == "u" and pixels.dtype.itemsize == 2
 
 
-def quantiles(pixels: np.ndarray) -> np.ndarray | None:
-    """Of 16-bit pixels, in rising order. The first and last are the extremes, and their neighbours pass over strays.
+def are_floats(levels: Levels | None) -> bool:
+    return levels is not None and isinstance(levels[0], float)
 
-    Full scale does not count, since hot pixels and opaque alpha have it at any depth. None if there is nothing else.
+
+def is_alpha(channel: np.ndarray) -> bool:
+    """Whether an unnamed channel is alpha beyond doubt: most of it that is not clear is wholly opaque."""
+    opaque = FULL_SCALE if is_16_bit(channel) else 255 if channel.dtype.kind in "iu" else 1
+    return bool(2 * np.count_nonzero(channel == opaque) > np.count_nonzero(channel))
+
+
+def quantiles(pixels: np.ndarray) -> np.ndarray | None:
+    """Of deep pixels, in rising order. The first and last are the extremes, and their neighbours pass over strays.
+
+    Full scale does not count, since hot pixels have it at any depth. None if there is nothing else.
     """
-    if not len(values := np.sort(pixels[pixels < FULL_SCALE], kind="stable")):
+    if not len(values := np.sort(pixels[pixels != FULL_SCALE], kind="stable" if is_16_bit(pixels) else None)):
         return None
     last = len(values) - 1
     n_strays = min(1 + int(_STRAY_SHARE * last), last // 2)
@@ -88,9 +148,7 @@ def to_bytes(pixels: np.ndarray, levels: Levels | None = None) -> np.ndarray:
     if pixels.dtype.kind == "b":
         return pixels.astype(np.uint8) * 255
     if is_16_bit(pixels):
-        black, white = levels or (0, FULL_SCALE)
-        span = white - black
-        return (((pixels.clip(black, white).astype(np.uint32) - black) * 255 + span // 2) // span).astype(np.uint8)
+        return stretch(pixels, levels)
     low, high = pixels.min(), pixels.max()
     if pixels.dtype.kind in "iu":
         if low < 0 or high > 255:
@@ -100,24 +158,33 @@ def to_bytes(pixels: np.ndarray, levels: Levels | None = None) -> np.ndarray:
         return pixels.astype(np.uint8)
     if np.isnan(low):
         raise PyrosetError("some pixels are NaN")
-    if low < -_ROUNDING or high > 1 + _ROUNDING:
+    if low < -ROUNDING or high > 1 + ROUNDING:
         raise PyrosetError(f"float pixels must lie in 0..1; these run from {low:.4g} to {high:.4g}")
     return np.rint(pixels.astype(np.float32, copy=False) * 255).astype(np.uint8)
 
 
+def stretch(pixels: np.ndarray, levels: Levels | None) -> np.ndarray:
+    """uint8, from black to white, with halves rounded up."""
+    black, white = levels or (0, FULL_SCALE)
+    if is_16_bit(pixels) and pixels.size > FULL_SCALE + 1:
+        return stretch(np.arange(FULL_SCALE + 1), levels)[pixels]
+    return ((pixels.astype(np.float64).clip(black, white) - black) * 255 / (white - black) + 0.5).astype(np.uint8)
+
+
 def check_levels(pixels: np.ndarray, levels: Levels | None, remark: Remark) -> None:
-    """Refuse one 16-bit image that `to_bytes` would turn nearly black, or mostly clip. Remark on lesser clipping."""
+    """Refuse one deep image that `stretch` would turn nearly black, or mostly clip. Remark on lesser clipping."""
     if levels is None:
-        if 0 < (peak := int(pixels.max())) < 4096:
+        if 0 < (peak := int(pixels.max(initial=0))) < 4096:
             raise PyrosetError(
                 f"it would be read as nearly black: it reaches only {peak} of 65535, and the model has no 16-bit "
                 "scale; convert it to 8 bits, or fit on 16-bit images"
             )
         return
     black, white = levels
-    is_clipped = (pixels < black) | ((pixels > white) & (pixels < FULL_SCALE))
+    is_clipped = (pixels < black) | ((pixels > white) & (pixels != FULL_SCALE))
     if is_clipped.sum() > 1 + _CLIPPED_SHARE * pixels.size:
-        cause = f"has {is_clipped.mean():.0%} of its pixels outside {black}..{white}, the model's 16-bit scale"
+        scale = "scale" if are_floats(levels) else "16-bit scale"
+        cause = f"has {is_clipped.mean():.0%} of its pixels outside {black:g}..{white:g}, the model's {scale}"
         if is_clipped.mean() > 0.5:
             raise PyrosetError(f"it {cause}; convert it to that scale, or fit on images like it")
         remark(f"{cause}; they are clipped")

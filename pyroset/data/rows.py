@@ -15,13 +15,24 @@ import numpy as np
 from PIL import Image
 
 from pyroset.base.errors import PyrosetError
-from pyroset.data.decoding import Decoded, decode, read_16_bit_quantiles, shrink_factor
-from pyroset.data.pixels import Frame, Remark, check_levels, is_16_bit, quantiles, require_within_limit, to_bytes
+from pyroset.data.decoding import Decoded, decode, read_quantiles, refuse_raw_name, shrink_factor
+from pyroset.data.pixels import (
+    Frame,
+    Remark,
+    Stored,
+    are_floats,
+    is_16_bit,
+    is_alpha,
+    quantiles,
+    require_within_limit,
+    to_bytes,
+)
 from pyroset.data.scale import MIN_GREY_LEVELS, InputScale
 from pyroset.data.spool import keep
 from pyroset.data.thumbnails import as_picture
 
 _CHANNELS = (1, 3, 4)
+_ALPHA_SAMPLE = 64  # images, by which a fourth channel is judged
 _LARGEST_FEATURE = 1e15  # its square must fit in float32
 _CALLERS_PICTURES = threading.Lock()  # one may be listed twice, and Pillow loads it in place
 
@@ -73,8 +84,13 @@ class Array:
             return values
         if values.ndim == 2:
             return scale.to_float32(scale.select_columns(values, self.columns))
-        if is_16_bit(values) and remark:
-            check_levels(values, scale.levels, remark)
+        if is_16_bit(values) and (remark or values.shape[3] == 4):
+            return np.stack([Stored.of_16_bit(x).to_bytes(scale.levels, remark) for x in values])
+        if are_floats(scale.levels) and values.dtype not in (np.uint8, bool) and not is_16_bit(values):
+            raise PyrosetError(
+                f"a {values.dtype} array may or may not be on the scale of the model's signed or float images; give "
+                "files or PIL images for that scale, or else uint8"
+            )
         return to_bytes(values, scale.levels)
 
 
@@ -123,16 +139,24 @@ def decode_row(source: Source, index: int, scale: InputScale, frame: Frame | Non
         decoded = decode(as_picture(source.read(np.array([index]), scale, remark)[0]), min_side=min_side)
         return decoded._replace(deep_pixels=source.values[index]) if is_16_bit(source.values) else decoded
     with _CALLERS_PICTURES if isinstance(source, Image.Image) else nullcontext():
-        return decode(source.read() if isinstance(source, Content) else source, scale.levels, remark, min_side)
+        return decode(_as_file(source), scale.levels, remark, min_side)
+
+
+def _as_file(source: str | Content | Image.Image) -> str | bytes | Image.Image:
+    if isinstance(source, Content):
+        refuse_raw_name(source.name)
+        return source.read()
+    return source
 
 
 def quantiles_of_row(source: Source, index: int) -> np.ndarray | None:
-    """Of a 16-bit image's values, as `pixels.quantiles` gives them; None for any other image."""
+    """Of a deep image's values, as `pixels.quantiles` gives them; None for any other image."""
     if isinstance(source, Kept):
         return quantiles_of_row(source.file, index)
     if isinstance(source, Array):
-        return quantiles(source.values[index]) if is_16_bit(source.values) and not holds_features(source) else None
-    return read_16_bit_quantiles(source.read() if isinstance(source, Content) else source)
+        is_deep = is_16_bit(source.values) and not holds_features(source)
+        return quantiles(Stored.of_16_bit(source.values[index]).visible) if is_deep else None
+    return read_quantiles(_as_file(source))
 
 
 def identify_row(
@@ -182,4 +206,9 @@ def _channels_last(array: np.ndarray, origin: str) -> np.ndarray:
     elif array.ndim != 4 or shape[3] not in _CHANNELS:
         raise PyrosetError(f"{origin} has shape {shape}; use [N, H, W], [N, H, W, C] or [N, C, H, W], C in 1, 3, 4")
     require_within_limit(array.shape[2], array.shape[1])
+    if array.shape[3] == 4 and len(array) and not is_alpha(array[:: 1 + len(array) // _ALPHA_SAMPLE, ..., 3]):
+        raise PyrosetError(
+            f"{origin} has shape {shape}, and its fourth channel may be another band, such as near infrared; give "
+            "three channels, or if it is alpha, PIL images or PNG files"
+        )
     return array

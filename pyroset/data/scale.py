@@ -14,7 +14,7 @@ from pyroset.data.pixels import FULL_SCALE, Frame, Levels
 
 MIN_GREY_LEVELS = 16
 _BIT_DEPTHS = (8, 10, 12, 14, 16)
-_NARROW = 1 / 8  # of a bit depth's range: data within less would be left with under 32 grey levels
+NARROW = 1 / 8  # of a bit depth's range: data within less would be left with under 32 grey levels
 # Features within these limits lose nothing in float32, and are read as they are.
 _TYPICAL_SPREAD, _RELATIVE_SPREAD, _MAX_OFFSET = (1e-3, 1e3), (1e-5, 1e5), 100
 
@@ -24,7 +24,7 @@ class InputScale:
     """The default reads 16-bit pixels over their full range, and features as they are."""
 
     levels: Levels | None = None
-    """None if the fit saw no 16-bit image."""
+    """None if the fit saw only 8-bit images, and floats that 0..1 suits."""
     columns: tuple[str, ...] | None = None
     """The features' names, if they came in a DataFrame."""
     centre: tuple[float, ...] | None = None
@@ -74,10 +74,19 @@ def _is_numbering(columns: tuple[str, ...]) -> bool:
 def choose_levels(lowest: int, highest: int) -> Levels:
     """The least bit depth that holds these 16-bit values; or for a narrow band far from 0, that band and a margin."""
     white = next(2**bits - 1 for bits in _BIT_DEPTHS if highest < 2**bits)
-    if white > 255 and 0 < highest - lowest < _NARROW * white:
+    if white > 255 and 0 < highest - lowest < NARROW * white:
         margin = (highest - lowest) // 4
         return max(lowest - margin, 0), min(highest + margin, FULL_SCALE)
     return 0, white
+
+
+def choose_float_levels(lowest: float, highest: float) -> Levels:
+    """A bit depth that these signed, 32-bit or float values fill by half; or else their range and a margin."""
+    for white in (2.0**bits - 1 for bits in _BIT_DEPTHS):
+        if lowest >= 0 and highest <= white < 2 * (highest - lowest):
+            return 0.0, white
+    margin = (highest - lowest or abs(highest) or 1) / 4
+    return lowest - margin if lowest < 0 else max(lowest - margin, 0.0), highest + margin
 
 
 def choose_units(features: np.ndarray) -> tuple[tuple[float, ...], tuple[float, ...]] | tuple[None, None]:

@@ -58,18 +58,16 @@ class Service:
 
     async def _decode(self, files: Files) -> tuple[list[np.ndarray], dict[int, str]]:
         """The readable images in the model's frame, and by position, why each other one is not."""
-        jobs = (asyncio.wrap_future(self._decoders.submit(self._decode_one, content)) for _, content in files)
+        jobs = (asyncio.wrap_future(self._decoders.submit(self._decode_one, Content.of(*file))) for file in files)
         found = await asyncio.gather(*jobs)
         if all(isinstance(x, TooManyPixels) for x in found):
             raise TooManyPixels(str(found[0]))
         errors = {position: str(x) for position, x in enumerate(found) if isinstance(x, PyrosetError)}
         return [x for x in found if isinstance(x, np.ndarray)], errors
 
-    def _decode_one(self, content: bytes) -> np.ndarray | PyrosetError:
+    def _decode_one(self, file: Content) -> np.ndarray | PyrosetError:
         try:
-            return self._frame.fit(
-                decode_row(Content.of("", content), 0, self.model.input_scale, self._frame, lambda _: None).picture
-            )
+            return self._frame.fit(decode_row(file, 0, self.model.input_scale, self._frame, lambda _: None).picture)
         except PyrosetError as error:
             return type(error)(str(error))  # its traceback would keep the file alive
 
