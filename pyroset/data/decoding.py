@@ -122,7 +122,7 @@ def is_image(source: ImageFile) -> bool:
         with _opened(source):
             return True
     except PyrosetError as error:
-        return isinstance(error, tiff.RawFile | TooManyPixels)
+        return isinstance(error, tiff.RawFile)
 
 
 @cache
@@ -193,12 +193,15 @@ def _file_behind(picture: Any, stack: ExitStack) -> IO[bytes] | None:
     """The file of a caller's picture, if it may hold more than Pillow shows, and the picture has not been changed."""
     if picture.format not in ("PNG", "PPM", "TIFF") or picture.mode in ("1", "P", "PA"):
         return None
-    with suppress(Exception):  # the file is closed, gone or replaced, so the picture is all that there is
-        file = picture.fp or (stack.enter_context(open(picture.filename, "rb")) if picture.filename else picture._fp)  # noqa: SIM115, SLF001
+    # If the file is closed, gone or replaced, the picture is all that there is.
+    with suppress(Exception), ExitStack() as trial:
+        file = picture.fp or (trial.enter_context(open(picture.filename, "rb")) if picture.filename else picture._fp)  # noqa: SLF001
+        trial.callback(file.seek, file.tell())  # Pillow reads an animation's next frame from there
         fresh = Image.open(file, formats=[picture.format])
         if picture.format == "TIFF" or (_is_16_bit_colour(fresh) and not picture.tell()):
             fresh.seek(picture.tell())
             if picture.tile or (fresh.size == picture.size and fresh.tobytes() == picture.tobytes()):
+                stack.push(trial.pop_all())
                 return file
     return None
 

@@ -11,7 +11,8 @@ from pyroset.base.errors import PyrosetError
 
 MAX_PIXELS = 80_000_000
 FULL_SCALE = 65535
-ROUNDING = 1e-4  # how far outside 0..1 a float pixel may stray
+_FAINT = 4096  # of 65535: under 16 grey levels
+_ROUNDING = 1e-4  # how far outside 0..1 a float pixel may stray
 _LARGEST = float(np.finfo(np.float32).max)
 _CLIPPED_SHARE = 0.01  # of an image's pixels, above which clipping is worth a remark
 _STRAY_SHARE, _N_QUANTILES = 0.001, 64
@@ -92,22 +93,23 @@ class Stored(NamedTuple):
 
     def is_read_between(self, levels: Levels | None) -> bool:
         """Bytes have their own range, and so have floats, 0..1, unless the fit found another for them."""
-        return are_floats(levels) if self.colours.dtype.kind == "f" else self.colours.dtype != np.uint8
+        return is_16_bit(self.colours) or (are_floats(levels) and self.colours.dtype != np.uint8)
 
     def to_bytes(self, levels: Levels | None, remark: Remark | None) -> np.ndarray:
-        """[H, W, C], with any alpha last. With a `remark`, the colours are checked against the `levels`."""
-        if not self.is_read_between(levels):
-            colours = to_bytes(self.colours)
-        elif levels is None and not is_16_bit(self.colours):
-            raise PyrosetError(
-                f"its pixels run from {self.colours.min()} to {self.colours.max()}, and the model has no scale for "
-                "that; convert it to 8 bits, or fit on images like it"
-            )
-        else:
+        """[H, W, C], with any alpha last. With a `remark`, it is refused where most of it would be lost."""
+        colours, alpha = self
+        if self.is_read_between(levels):
             if remark:
                 check_levels(self.visible, levels, remark)
-            colours = stretch(self.colours, levels)
-        return colours if self.alpha is None else np.dstack([colours, to_bytes(self.alpha)])
+            if remark and alpha is not None and 0 < alpha.max() < _FAINT:
+                raise PyrosetError("its alpha leaves it nearly invisible; if that is another band, save it without")
+            colours = stretch(colours, levels)
+        elif colours.dtype != np.uint8 and not (colours.dtype.kind == "f" and lies_in_0_to_1(colours)):
+            raise PyrosetError(
+                f"its {colours.dtype} pixels run from {colours.min():g} to {colours.max():g}, and the model has no "
+                "scale for that; convert it to 8 bits, or fit on images like it"
+            )
+        return to_bytes(colours) if alpha is None else np.dstack([to_bytes(colours), to_bytes(alpha)])
 
 
 def require_within_limit(width: int, height: int) -> None:
@@ -121,6 +123,10 @@ def is_16_bit(pixels: np.ndarray) -> bool:
 
 def are_floats(levels: Levels | None) -> bool:
     return levels is not None and isinstance(levels[0], float)
+
+
+def lies_in_0_to_1(pixels: np.ndarray) -> bool:
+    return bool(pixels.min() >= -_ROUNDING and pixels.max() <= 1 + _ROUNDING)
 
 
 def is_alpha(channel: np.ndarray) -> bool:
@@ -158,7 +164,7 @@ def to_bytes(pixels: np.ndarray, levels: Levels | None = None) -> np.ndarray:
         return pixels.astype(np.uint8)
     if np.isnan(low):
         raise PyrosetError("some pixels are NaN")
-    if low < -ROUNDING or high > 1 + ROUNDING:
+    if not lies_in_0_to_1(pixels):
         raise PyrosetError(f"float pixels must lie in 0..1; these run from {low:.4g} to {high:.4g}")
     return np.rint(pixels.astype(np.float32, copy=False) * 255).astype(np.uint8)
 
@@ -166,7 +172,7 @@ def to_bytes(pixels: np.ndarray, levels: Levels | None = None) -> np.ndarray:
 def stretch(pixels: np.ndarray, levels: Levels | None) -> np.ndarray:
     """uint8, from black to white, with halves rounded up."""
     black, white = levels or (0, FULL_SCALE)
-    if is_16_bit(pixels) and pixels.size > FULL_SCALE + 1:
+    if is_16_bit(pixels) and pixels.size > FULL_SCALE + 1:  # a table is faster, and needs less memory
         return stretch(np.arange(FULL_SCALE + 1), levels)[pixels]
     return ((pixels.astype(np.float64).clip(black, white) - black) * 255 / (white - black) + 0.5).astype(np.uint8)
 
@@ -174,7 +180,7 @@ def stretch(pixels: np.ndarray, levels: Levels | None) -> np.ndarray:
 def check_levels(pixels: np.ndarray, levels: Levels | None, remark: Remark) -> None:
     """Refuse one deep image that `stretch` would turn nearly black, or mostly clip. Remark on lesser clipping."""
     if levels is None:
-        if 0 < (peak := int(pixels.max(initial=0))) < 4096:
+        if 0 < (peak := int(pixels.max(initial=0))) < _FAINT:
             raise PyrosetError(
                 f"it would be read as nearly black: it reaches only {peak} of 65535, and the model has no 16-bit "
                 "scale; convert it to 8 bits, or fit on 16-bit images"

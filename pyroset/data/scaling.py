@@ -7,7 +7,7 @@ import numpy as np
 
 from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import note, progress, warn
-from pyroset.data.pixels import ROUNDING, Levels, are_floats, is_16_bit, stretch
+from pyroset.data.pixels import Levels, are_floats, is_16_bit, lies_in_0_to_1, stretch
 from pyroset.data.rows import holds_features, name_of, quantiles_of_row
 from pyroset.data.samples import Samples
 from pyroset.data.scale import MIN_GREY_LEVELS, NARROW, InputScale, choose_float_levels, choose_levels, choose_units
@@ -45,8 +45,8 @@ def _of_16_bits(found: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
 def _need_a_scale(floats: list[np.ndarray]) -> bool:
     """Whether 0..1 would clip these images, or is so wide that it would flatten them."""
     values = np.stack(floats)
-    is_outside = values.min() < -ROUNDING or values.max() > 1 + ROUNDING
-    return is_outside or (np.ptp(values) < NARROW and _is_flattened(values, (0, 1)).mean() > _FLATTENED_SHARE)
+    is_faint = np.ptp(values) < NARROW and _is_flattened(values, (0, 1)).mean() > _FLATTENED_SHARE
+    return is_faint or not lies_in_0_to_1(values)
 
 
 def _levels(found: dict[str, np.ndarray], choose: Callable[[float, float], Levels]) -> Levels:

@@ -1,10 +1,9 @@
 """Small folders of image files."""
 
 import io
-import struct
-import zlib
 
 import numpy as np
+import tifffile
 from PIL import Image
 
 
@@ -38,32 +37,15 @@ def encoded(pixels, kind="PNG", **options):
     return file.getvalue()
 
 
-def png_16_bit(pixels):
-    """Pillow cannot write 16-bit colour."""
-
-    def chunk(kind, content):
-        return struct.pack(">I", len(content)) + kind + content + struct.pack(">I", zlib.crc32(kind + content))
-
-    height, width, channels = pixels.shape
-    header = struct.pack(">IIBBBBB", width, height, 16, {2: 4, 3: 2, 4: 6}[channels], 0, 0, 0)
-    lines = b"".join(b"\0" + line.astype(">u2").tobytes() for line in pixels)
-    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", zlib.compress(lines)) + chunk(b"IEND", b"")
+def tiff(pixels, *more_pages, **options):
+    """From [H, W] or [H, W, C], however it is to be stored. Each further page is its pixels and its options."""
+    file_options = {key: options.pop(key) for key in ("byteorder", "bigtiff") if key in options}
+    with tifffile.TiffWriter(file := io.BytesIO(), **file_options) as writer:
+        for values, own in [(pixels, options), *more_pages]:
+            own = {"photometric": "rgb" if values.ndim == 3 else "minisblack", "metadata": None} | own
+            writer.write(np.moveaxis(values, 2, 0) if own.get("planarconfig") == "separate" else values, **own)
+    return file.getvalue()
 
 
-def tiff_16_bit(pixels, deflate=False):
-    strip = zlib.compress(pixels.astype("<u2").tobytes()) if deflate else pixels.astype("<u2").tobytes()
-    height, width, _ = pixels.shape
-    start = 8 + 2 + 9 * 12 + 4  # after the header and nine tags
-    tags = {
-        256: width,
-        257: height,
-        258: 16,
-        259: 8 if deflate else 1,
-        262: 2,
-        273: start,
-        277: 3,
-        278: height,
-        279: len(strip),
-    }
-    entries = b"".join(struct.pack("<HHII", tag, 4, 1, value) for tag, value in tags.items())
-    return b"II*\0" + struct.pack("<IH", 8, len(tags)) + entries + bytes(4) + strip
+def netpbm(pixels):
+    return b"P%d %d %d 65535\n" % (5 if pixels.ndim == 2 else 6, *pixels.shape[1::-1]) + pixels.astype(">u2").tobytes()

@@ -75,6 +75,14 @@ def test_storage_does_not_change_the_picture(tmp_path, name, picture, pixels):
     assert_same([tmp_path / name], pixels[None])
 
 
+@pytest.mark.parametrize("convert", [np.asarray, lambda x: x / 255, lambda x: x.astype(np.uint16) * 257])
+def test_cut_outs_with_soft_edges_and_a_clear_one_read_as_their_files(convert):
+    alpha = np.zeros_like(GREY)
+    alpha[2:8, 3:9], alpha[2, 3:9] = 255, 90
+    pixels = np.stack([np.dstack([COLOUR, alpha]), np.dstack([COLOUR, 0 * alpha])])
+    assert_same(convert(pixels), [encoded(x) for x in pixels])
+
+
 @pytest.mark.parametrize("suffix", [".png", ".tiff", ".webp"])
 def test_exif_orientation_is_applied_once(tmp_path, suffix):
     exif = Image.Exif()
@@ -95,6 +103,10 @@ def test_exif_orientation_is_applied_once(tmp_path, suffix):
         (np.zeros((8, 8, 3)), "add an axis"),
         (np.zeros((2, 3, 8, 3)), "could be"),
         (np.zeros((2, 8, 8, 5)), "C in 1, 3, 4"),
+        (noise(2, shape=(8, 8, 4)), r"shape \[2, 8, 8, 4\], and its fourth channel may be another band"),
+        (noise(2, shape=(4, 8, 8)) / 255, r"shape \[2, 4, 8, 8\], and its fourth channel"),
+        (noise(2, shape=(8, 8, 4)).astype(np.uint16) * 16, "fourth channel"),
+        (np.zeros((2, 8, 8, 4)), "fourth channel"),
         (np.zeros((2, 64)), "not a batch of images"),
         (np.zeros((1, 8, 8), complex), "must hold numbers"),
         ("a.png", "in a list"),

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from imagecodecs import png_encode
 from PIL import Image
 
 import pyroset
@@ -16,7 +17,7 @@ from pyroset.data.scale import InputScale
 from pyroset.data.sources import read_inputs
 from pyroset.guides import MAP
 from pyroset.predictive.metrics import auroc
-from tests.data.folders import encoded, noise, png_16_bit, tiff_16_bit
+from tests.data.folders import encoded, netpbm, noise, tiff
 from tests.guides.tiny import quick
 from tests.synthetic import bars, blobs, speckles
 
@@ -31,10 +32,6 @@ def cleaned(images):
     return clean(dataset(as_samples(images).labelled("a")))
 
 
-def netpbm(pixels):
-    return b"P%d 8 8 65535\n" % (5 if pixels.ndim == 2 else 6) + pixels.astype(">u2").tobytes()
-
-
 def opaque(pixels):
     return np.dstack([pixels, np.full((8, 8), 65535, np.uint16)])
 
@@ -44,14 +41,19 @@ STORED = {
     "grey png": (GREY, encoded),
     "grey tiff": (GREY, lambda x: encoded(x, "TIFF", compression="tiff_lzw")),
     "32-bit tiff": (GREY, lambda x: encoded(x.astype(np.int32), "TIFF")),
+    "float tiff": (GREY, lambda x: tiff(x.astype(np.float32))),
+    "double colour tiff": (COLOUR, lambda x: tiff(x.astype(np.float64))),
+    "float pil": (GREY, lambda x: Image.fromarray(x.astype(np.float32))),
     "pgm": (GREY, netpbm),
     "pil": (GREY, Image.fromarray),
-    "grey and alpha png": (GREY, lambda x: png_16_bit(opaque(x))),
+    "grey and alpha png": (GREY, lambda x: png_encode(opaque(x))),
     "colour array": (COLOUR, lambda x: x),
-    "colour png": (COLOUR, png_16_bit),
-    "colour and alpha png": (COLOUR, lambda x: png_16_bit(opaque(x))),
-    "colour tiff": (COLOUR, tiff_16_bit),
-    "deflated colour tiff": (COLOUR, lambda x: tiff_16_bit(x, deflate=True)),
+    "colour png": (COLOUR, png_encode),
+    "colour and alpha png": (COLOUR, lambda x: png_encode(opaque(x))),
+    "colour tiff": (COLOUR, tiff),
+    "deflated colour tiff": (COLOUR, lambda x: tiff(x, compression="zlib")),
+    "planar tiff": (COLOUR, lambda x: tiff(x, planarconfig="separate")),
+    "colour and alpha array": (COLOUR, opaque),
     "ppm": (COLOUR, netpbm),
 }
 
@@ -90,6 +92,67 @@ def test_a_stray_pixel_in_every_image_sets_no_scale(offset, stray):
     with pytest.warns(PyrosetWarning, match="a few pixels lie far from the rest"):
         read = cleaned(deep).train.read(Frame(8, 8, 1))
     assert len(np.unique(read)) > 128
+
+
+@pytest.mark.parametrize(
+    ("dtype", "black", "white"),
+    [
+        ("i1", -128, 127),
+        ("i2", -1000, 2000),
+        ("i4", -(2**31), 2**31 - 1),
+        ("u4", 0, 2**32 - 1),
+        ("f2", -1, 1),
+        ("f4", 0, 1.3),
+        ("f4", 293, 299),
+        ("f4", 0, 1e-5),
+        ("f8", -3e20, -1e20),
+    ],
+)
+def test_signed_wide_and_float_images_share_one_scale(dtype, black, white):
+    pixels = np.concatenate([GREY, GREY[:1] // 4])
+    data = cleaned([tiff(x) for x in (black + pixels / 255 * (white - black)).astype(dtype)])
+    low, high = data.scale.levels
+    assert high - low < 1.51 * (white - black)
+    expected = (black + pixels / 255 * (white - black) - low) * 255 / (high - low)
+    np.testing.assert_allclose(data.train.read(Frame(8, 8, 1))[..., 0], expected, atol=0.6)
+
+
+def test_a_float_image_below_1_is_dark_among_counts_and_bright_among_its_like():
+    faint = tiff(GREY[0] / np.float32(255))
+    assert cleaned([*(tiff(x * np.float32(16)) for x in noise(12)), faint]).train.read(Frame(8, 8, 1))[-1].max() == 0
+    for others in ([tiff(x / np.float32(255)) for x in GREY[1:]], [tiff(x) for x in deepen(GREY[1:], 12)]):
+        np.testing.assert_array_equal(cleaned([faint, *others]).train.read(Frame(8, 8, 1))[..., 0], GREY)
+
+
+def test_floats_of_two_scales_are_refused_and_only_known_images_set_one():
+    unit, counts = [tiff(x / np.float32(255)) for x in GREY], tiff(GREY[0] * np.float32(9))
+    with pytest.raises(PyrosetError, match=r"6 of the signed, 32-bit or float images, .* of images\[6\]"):
+        cleaned([*unit, counts])
+    with pytest.warns(PyrosetWarning, match="the model has no scale for that"):
+        data = clean(dataset(as_samples(unit).labelled("a"), negatives=as_samples([counts])))
+    np.testing.assert_array_equal(data.train.read(Frame(8, 8, 1))[..., 0], GREY)
+
+
+def test_an_image_with_nan_is_skipped_and_sets_no_scale():
+    with pytest.warns(PyrosetWarning, match=r"skipped images\[6\]: some pixels are NaN"):
+        data = cleaned([*map(tiff, GREY.astype("f4")), tiff(np.where(GREY[0] > 99, np.nan, 1e9))])
+    assert (len(data.train), data.scale.levels) == (6, (0, 255))
+
+
+@pytest.mark.usefixtures("quiet")
+def test_the_model_keeps_a_scale_of_floats(tmp_path):
+    images, labels = bars(60, size=8)
+    files, options = [tiff(x) for x in images * np.float32(4095 / 255)], {"recipe": "paper", "guide": quick(MAP)}
+    plain = pyroset.fit(images, labels, unknown=speckles(9, size=8), **options)
+    pyroset.fit(files, labels, unknown=speckles(9, size=8), **options).save(tmp_path / "model")
+    deep = pyroset.load(tmp_path / "model")
+    np.testing.assert_array_equal(deep.predict(files).probs, plain.predict(images).probs)
+    with pytest.raises(PyrosetError, match=r"outside 0\.\.4095, the model's scale"):
+        deep.predict([tiff(np.full((8, 8), -5.0))])
+    with pytest.raises(PyrosetError, match="a float64 array may or may not be on the scale"):
+        deep.predict(images / 255)
+    with pytest.raises(PyrosetError, match="the model has no scale for that"):
+        plain.predict(files)
 
 
 def test_distinct_images_are_no_duplicates_even_if_the_scale_makes_them_alike():

@@ -27,7 +27,7 @@ from pyroset.deploy.server.limits import Limits
 from pyroset.deploy.server.service import Service
 from pyroset.model.model import Model
 from pyroset.runs.run import Run
-from tests.data.folders import encoded, save_images
+from tests.data.folders import encoded, save_images, tiff
 from tests.deploy.serving import in_thread, wait_for
 from tests.synthetic import bars, speckles
 
@@ -112,6 +112,20 @@ def test_answers_are_the_commands_and_a_bad_image_gets_its_own_error(serve, cli,
     assert [x["label"] for x in as_field] == [x["label"] for x in answer["predictions"]]
     (alone,) = client("/predict", FILES[0], {"Content-Type": "application/x-www-form-urlencoded"})["predictions"]
     assert (alone["source"], alone["p_value"]) == ("body", as_field[0]["p_value"])
+
+
+def test_deep_files_are_read_as_their_twin_and_a_raw_one_is_refused(serve):
+    colour = IMAGES[0, ..., None].repeat(3, 2)
+    files = [
+        ("a.png", FILES[0]),
+        ("b.tif", tiff(colour.astype(np.uint16) * 257, planarconfig="separate")),
+        ("c.tif", tiff(1 - IMAGES[0] / 255, photometric="miniswhite")),
+        ("d.nef", tiff(colour)),
+    ]
+    *rows, raw = serve()("/predict", **form(*files))["predictions"]
+    assert_same([row | {"source": "a.png"} for row in rows], [rows[0]] * 3)
+    assert rows[0]["error"] is None
+    assert raw["error"].startswith("raw camera files")
 
 
 def test_a_path_in_a_request_is_only_text(serve, tmp_path):
