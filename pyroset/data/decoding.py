@@ -146,7 +146,7 @@ def _image_suffixes() -> set[str]:
 def _opened(source: ImageFile, remark: Remark | None = None) -> Iterator[Any]:
     """Pillow's picture, or tifffile's page. What goes wrong in the block becomes a `PyrosetError` with the cause."""
     try:
-        with QUIET_LIBRARIES, ExitStack() as stack:
+        with QUIET_LIBRARIES, np.errstate(all="ignore"), ExitStack() as stack:
             file: IO[bytes] | None
             number = 0
             if isinstance(source, Image.Image):

@@ -16,6 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from imagecodecs import png_encode
 from PIL import Image, ImageOps, UnidentifiedImageError
+from tifffile import TiffFile
 
 from pyroset import PyrosetError, PyrosetWarning
 from pyroset.data.decoding import decode
@@ -51,6 +52,15 @@ def without_tag(content, code):
     return content.replace(struct.pack("<HHI", code, 3, 1), struct.pack("<HHI", 65000, 3, 1))
 
 
+def packed_in_12_bits(pixels):
+    bits = np.unpackbits(pixels.astype(">u2")[..., None].view(np.uint8), axis=2)[..., 4:]
+    file = io.BytesIO(tiff(np.packbits(bits.reshape(len(pixels), -1), axis=1)))
+    tags = TiffFile(file).pages.first.tags
+    tags["ImageWidth"].overwrite(pixels.shape[1])
+    tags["BitsPerSample"].overwrite(12)
+    return file.getvalue()
+
+
 def turned(orientation):
     return {"extratags": [(274, "H", 1, orientation)]}
 
@@ -77,7 +87,7 @@ EXACT = {
     for layout, options in LAYOUTS.items()
     for depth, (pixels, levels) in DEPTHS.items()
 } | {
-    "packed": (tiff(deep(GREY), bitspersample=12), TWELVE_BITS, GREY),
+    "packed": (packed_in_12_bits(deep(GREY)), TWELVE_BITS, GREY),
     "white is 0": (tiff(255 - GREY, photometric="miniswhite"), None, GREY),
     "white is 0, 16-bit": (tiff(65535 - deep(GREY), photometric="miniswhite"), TWELVE_BITS, GREY),
     "white is 0, float": (tiff(1 - GREY / np.float32(255), photometric="miniswhite"), None, GREY),
