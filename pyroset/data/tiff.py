@@ -75,8 +75,9 @@ def read_page(page: Any, remark: Remark | None) -> Stored:
         raise PyrosetError(f"the TIFF holds {kind} samples, which are not read; save it as integers or floats")
     if page.imagedepth > 1:
         raise PyrosetError(f"the TIFF is a volume of shape {list(page.shape)}; save each slice as an image")
-    if min(len(page.dataoffsets), len(page.databytecounts)) < prod(page.chunked) and not page.is_contiguous:
-        raise PyrosetError("the TIFF lacks some of its strips or tiles")
+    ends = list(map(sum, zip(page.dataoffsets, page.databytecounts, strict=False)))
+    if not page.is_contiguous and (len(ends) < prod(page.chunked) or max(ends) > page.parent.filehandle.size):
+        raise PyrosetError("the TIFF file is cut short")  # tifffile would fill the rest with black
     values = np.moveaxis(page.asarray(squeeze=False, maxworkers=1)[:, 0], 0, 2).reshape(*page.shaped[2:4], -1)
     orientation = page.tags.valueof("Orientation")
     down, across = _UPRIGHT.get(orientation, (1, 1))

@@ -147,6 +147,7 @@ REFUSED = {
     "cr2": (b"II*\0\x10\0\0\0CR\2\0" + bytes(40), "raw camera files"),
     "cr3": (b"\0\0\0\x18ftypcrx " + bytes(40), "raw camera files"),
     "raf": (b"FUJIFILMCCD-RAW " + bytes(40), "raw camera files"),
+    "last tile cut short": (tiff(COLOUR, tile=(16, 16))[:-500], "cut short"),
     "cut short": (netpbm(deep(COLOUR))[:-9], "cut short"),
 }
 
@@ -279,7 +280,7 @@ def test_a_huge_tiff_is_refused_by_its_header(codes, cause):
 
 def test_a_tiff_that_lacks_strips_is_not_filled_with_black():
     content = tiff(GREY, rowsperstrip=5, compression="zlib")
-    with pytest.raises(PyrosetError, match="lacks some of its strips"):
+    with pytest.raises(PyrosetError, match="cut short"):
         read(content.replace(struct.pack("<HHII", 257, 4, 1, 20), struct.pack("<HHII", 257, 4, 1, 40)))
 
 
