@@ -41,7 +41,7 @@ def test_files_and_arrays_give_the_rows_that_python_gives(cli, robust_run, model
 
 def test_what_cannot_be_read_is_a_row_with_an_error_and_the_rest_go_on(cli, robust_run, new):
     Path("new/1.png").write_bytes(b"")
-    np.save("floats.npy", np.stack([new[0] * np.nan, new[0] / 1, new[0] / 255]))
+    np.save("floats.npy", np.stack([new[0] * np.nan, new[0] / 1, new[0] / 255])[..., None])
     result = cli("predict", robust_run, "new/[0-2].png", "floats.npy", "--out", "out/a.jsonl")
     rows = [json.loads(line) for line in Path("out/a.jsonl").read_text().splitlines()]
     assert column(rows, "best_known") == ["across", None, "slant", None, None, "across"]
