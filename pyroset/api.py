@@ -11,7 +11,6 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 from torch import nn
 from torch.distributions import Distribution
@@ -28,13 +27,22 @@ from pyroset.base.messages import note, warn
 from pyroset.base.ownership import NamedFile
 from pyroset.base.torch_state import seeded
 from pyroset.data.dataset import dataset
-from pyroset.data.inputs import ImageInput, LabelInput, as_labels, as_samples, is_data_frame
+from pyroset.data.inputs import (
+    MISSING_AS_TEXT,
+    ImageInput,
+    LabelInput,
+    as_column,
+    as_labelled,
+    as_plain,
+    as_samples,
+    is_data_frame,
+)
+from pyroset.data.items import require_order
 from pyroset.data.location import Location
 from pyroset.data.masks import Mask, masks_in
 from pyroset.data.samples import NO_SAMPLES, Samples
 from pyroset.data.sources import read_unknowns
 from pyroset.data.splits import fair_test
-from pyroset.data.tables import MISSING
 from pyroset.encoders import own
 from pyroset.guides.base import Guide
 from pyroset.guides.priors import as_text
@@ -61,7 +69,7 @@ _DATA_ARGUMENTS = ("unknown", "unlabeled", "validation", "groups")
 
 def fit(
     images: ImageInput,
-    labels: LabelInput,
+    labels: "LabelInput | None" = None,
     *,
     unknown: "ImageInput | None" = None,
     unlabeled: "ImageInput | None" = None,
@@ -73,7 +81,7 @@ def fit(
     reject_rate: float | None = None,
     seed: int = 0,
     device: str = "auto",
-    validation: "tuple[ImageInput, LabelInput] | None" = None,
+    validation: "tuple[ImageInput, LabelInput] | ImageInput | None" = None,
     groups: "LabelInput | None" = None,
     options: Mapping[str, object] | Sequence[str] | None = None,
 ) -> Model:
@@ -81,9 +89,10 @@ def fit(
 
     Args:
         images: An array or tensor ([N,H,W], [N,H,W,C] or [N,C,H,W]; uint8, or float in 0..1), or a sequence
-            of paths, PIL images, or image files as bytes or open files. Features [N,D] come as a DataFrame, or as
-            an array with `encoder="none"`.
-        labels: Integers or strings, with none missing. Images labelled "unknown" are negatives.
+            of paths, PIL images, or image files as bytes or open files; or a torch `Dataset` or `DataLoader`.
+            Features [N,D] come as a DataFrame, or as an array with `encoder="none"`.
+        labels: Integers or strings, with none missing. Images labelled "unknown" are negatives. None takes them
+            from the items of `images`, which are then pairs `(image, label)` or dictionaries.
         unknown: Negatives: images that belong to no class. Only the paper's recipe needs them.
         unlabeled: Images of any kind, for the autoencoder alone.
         guide: A name, or a settings object from `pyroset.guides`. It fits both heads.
@@ -95,7 +104,8 @@ def fit(
         reject_rate: The most that may be rejected of known images, on average. None is the recipe's own rule.
         seed: The same seed and data give the same model on the same machine.
         device: "auto", "cpu", "cuda", "cuda:N" or "mps".
-        validation: `(images, labels)` that set the threshold and are not trained on: best from another occasion.
+        validation: `(images, labels)`, or a labelled data set, that set the threshold and are not trained on: best
+            from another occasion.
         groups: A name for each of `images`, such as its day or its patient. Images that share one are never
             split between training and calibration. None or "" is in no group.
         options: Finer settings, by the keys of `pyroset fit --option`, such as `{"encoder.size": 448}`.
@@ -163,7 +173,7 @@ def calibrate_saved(
 def evaluate(
     model: Model,
     images: ImageInput,
-    labels: LabelInput,
+    labels: "LabelInput | None" = None,
     *,
     unknown: "ImageInput | Mapping[str, ImageInput] | None" = None,
     masks: "str | os.PathLike[str] | Sequence[Mask | None] | None" = None,
@@ -185,9 +195,13 @@ def evaluate(
     """
     from pyroset.report.notebook import Evaluation
 
-    given = _require_model(model).samples(images, labels)
+    if masks is not None and not isinstance(masks, str | os.PathLike):
+        require_order(images, "images", "masks")
+        masks = [None if pd.isna(mask) is True else mask for mask in masks]
+    given = _require_model(model).labelled(images, labels)
     named = unknown if isinstance(unknown, Mapping) else {} if unknown is None else {"unknown": unknown}
-    samples, by_name = evaluation.as_test_sets(model, given, {str(k): model.samples(x) for k, x in named.items()}), None
+    sets = {str(name): model.samples(x, any_order=True) for name, x in named.items()}
+    samples, by_name = evaluation.as_test_sets(model, given, sets), None
     if isinstance(masks, str | os.PathLike):
         by_name = masks_in(Path(masks), samples[samples.is_unknown_test].names())
     elif masks is not None:
@@ -209,7 +223,9 @@ def evaluate_saved(
     )
 
 
-def diagnose(model: Model, images: ImageInput, labels: LabelInput, *, reference: str | None = None) -> "Diagnosis":
+def diagnose(
+    model: Model, images: ImageInput, labels: "LabelInput | None" = None, *, reference: str | None = None
+) -> "Diagnosis":
     """Check whether a model has enough draws, whether they are too wide, and whether its chains have mixed.
 
     Args:
@@ -226,7 +242,7 @@ def diagnose(model: Model, images: ImageInput, labels: LabelInput, *, reference:
     """
     from pyroset.report.notebook import Diagnosis
 
-    return Diagnosis(*diagnostics.diagnose_on(model, _require_model(model).samples(images, labels), reference))
+    return Diagnosis(*diagnostics.diagnose_on(model, _require_model(model).labelled(images, labels), reference))
 
 
 def diagnose_run(folder: Path, **arguments: Any) -> dict[str, Any]:
@@ -239,9 +255,9 @@ def diagnose_run(folder: Path, **arguments: Any) -> dict[str, Any]:
 
 def compare(
     images: ImageInput,
-    labels: LabelInput,
+    labels: "LabelInput | None" = None,
     *,
-    test: "tuple[ImageInput, LabelInput] | None" = None,
+    test: "tuple[ImageInput, LabelInput] | ImageInput | None" = None,
     guides: Guides | None = None,
     seeds: int = 3,
     reference: str | None = None,
@@ -271,6 +287,7 @@ def compare(
 
     if "guide" in fit_arguments:
         raise PyrosetError("compare has no argument 'guide'; it takes guides")
+    seeds, margin = as_plain(seeds), as_plain(margin)
     require_count("seeds", seeds, 1, 1000)
     data, settings, module = _as_fit_takes("compare", images, labels, fit_arguments, test)
     del settings["guide"]
@@ -291,7 +308,7 @@ def compare_into(
     return record
 
 
-def audit(images: ImageInput, labels: LabelInput, **fit_arguments: Any) -> pd.DataFrame:
+def audit(images: ImageInput, labels: "LabelInput | None" = None, **fit_arguments: Any) -> pd.DataFrame:
     """Rank images by how likely their label is wrong. Each is judged by a model that never saw it.
 
     Args:
@@ -306,6 +323,7 @@ def audit(images: ImageInput, labels: LabelInput, **fit_arguments: Any) -> pd.Da
     Example:
         >>> pyroset.audit(images, labels).head(20)
     """
+    require_order(images, "images", "the positions")
     data, chosen, module = _as_fit_takes("audit", images, labels, fit_arguments)
     device, settings = resolve_device(chosen.pop("device")), Settings.of(**chosen)
     start = set_up(data[~data.is_in("val")], settings, device, hold_out_test=False, module=module)
@@ -385,23 +403,25 @@ def _require_model(model: Model) -> Model:
 def _as_fit_takes(
     caller: str,
     images: ImageInput,
-    labels: LabelInput,
+    labels: "LabelInput | None",
     fit_arguments: dict[str, Any],
-    test: "tuple[ImageInput, LabelInput] | None" = None,
+    test: "tuple[ImageInput, LabelInput] | ImageInput | None" = None,
 ) -> tuple[Samples, dict[str, Any], nn.Module | None]:
     """The data; the device and the arguments of `Settings.of`; and any network of the caller's own."""
     defaults = fit.__kwdefaults__ or {}
     if stray := [name for name in fit_arguments if name not in defaults]:
         raise PyrosetError(f"{caller} has no argument {stray[0]!r}, nor has fit, which takes {', '.join(defaults)}")
-    settings = defaults | fit_arguments
+    settings = defaults | {name: as_plain(value) for name, value in fit_arguments.items()}
     unknown, unlabeled, validation, groups = map(settings.pop, _DATA_ARGUMENTS)
-    known = as_samples(images, labels=as_labels(labels))
+    if groups is not None:
+        require_order(images, "images", "groups")
+    known = as_labelled(images, labels)
     data = dataset(
         known if groups is None else known.in_groups(_as_groups(groups, len(known))),
-        val=_as_labelled(validation, "validation"),
-        test=_as_labelled(test, "test"),
-        negatives=as_samples([] if unknown is None else unknown, "unknown"),
-        unlabeled=as_samples([] if unlabeled is None else unlabeled, "unlabeled"),
+        val=_as_held_out(validation, "validation"),
+        test=_as_held_out(test, "test"),
+        negatives=as_samples([] if unknown is None else unknown, "unknown", any_order=True),
+        unlabeled=as_samples([] if unlabeled is None else unlabeled, "unlabeled", any_order=True),
     )
     module = settings["encoder"] if isinstance(settings["encoder"], nn.Module) else None
     if module is not None:
@@ -411,24 +431,26 @@ def _as_fit_takes(
     return data, settings | {"options": _as_options(settings["options"])}, module
 
 
-def _as_labelled(pair: "tuple[ImageInput, LabelInput] | None", name: str) -> Samples:
-    if pair is not None and (not isinstance(pair, tuple | list) or len(pair) != 2):
-        raise PyrosetError(f"{name} must be a pair: (images, labels)")
-    return NO_SAMPLES if pair is None else as_samples(pair[0], name, as_labels(pair[1]))
+def _as_held_out(pair: "tuple[ImageInput, LabelInput] | ImageInput | None", name: str) -> Samples:
+    if isinstance(pair, tuple | list) and len(pair) == 2:
+        return as_labelled(pair[0], pair[1], name)
+    if pair is None:
+        return NO_SAMPLES
+    if ((found := as_labelled(pair, None, name, required=False)).labels == "").any():
+        raise PyrosetError(f"{name} must be a pair (images, labels), or a data set whose items have labels")
+    return found
 
 
 def _as_groups(groups: LabelInput, count: int) -> list[str]:
-    if (names := np.asarray(groups.tolist() if hasattr(groups, "tolist") else groups, object)).shape != (count,):
-        raise PyrosetError(
-            f"groups must hold one name for each of the {count:,} images; its shape is {list(names.shape)}"
-        )
-    return ["" if name is None or str(name) in MISSING | {"NaT"} else str(name) for name in names]
+    if len(names := as_column(groups, "groups")) != count:
+        raise PyrosetError(f"groups must hold one name for each of the {count:,} images; its shape is {[len(names)]}")
+    return ["" if name is None or str(name) in MISSING_AS_TEXT else str(name) for name in names]
 
 
 def _as_options(options: Mapping[str, object] | Sequence[str] | None) -> list[str]:
     """As KEY=VALUE."""
     if isinstance(options, Mapping):
-        return [f"{key}={as_text(x) if isinstance(x, Distribution) else x}" for key, x in options.items()]
+        return [f"{key}={as_text(x) if isinstance(x, Distribution) else as_plain(x)}" for key, x in options.items()]
     if not isinstance(options, list | tuple | None):
         raise PyrosetError(f'options must be a dictionary such as {{"encoder.size": 448}}; got {options!r}')
     return [str(option) for option in options or ()]

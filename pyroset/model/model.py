@@ -21,7 +21,7 @@ from pyroset.base.devices import batch_size_for
 from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import warn
 from pyroset.base.torch_state import isolated
-from pyroset.data.inputs import ImageInput, LabelInput, as_samples
+from pyroset.data.inputs import ImageInput, LabelInput, as_labelled, as_plain, as_samples
 from pyroset.data.samples import Samples
 from pyroset.data.scale import InputScale
 from pyroset.encoders.base import Encoder
@@ -163,7 +163,7 @@ class Model:
         Args:
             images: Known images as the model will meet them. Any that it was fitted on are left out.
             labels: With these, images of no known class are left out, a class that suffers is named, and label sets
-                are calibrated too. Without them, a model of several classes gives no label sets.
+                are calibrated too. Without them, here or in the items, a model of several classes gives no label sets.
             reject_rate: None keeps the model's own, as far as this many images allow.
 
         Returns:
@@ -174,7 +174,7 @@ class Model:
         """
         from pyroset.model.calibrating import calibrate
 
-        return calibrate(self, self.samples(images, labels), reject_rate)[0]
+        return calibrate(self, self.labelled(images, labels, required=False), as_plain(reject_rate))[0]
 
     def suggest(self, pool: ImageInput, *, count: int = 50) -> np.ndarray:
         """Pick the images whose labels would teach the model most.
@@ -192,7 +192,7 @@ class Model:
         """
         from pyroset.labelling.pool import suggest
 
-        return suggest(self, self.samples(pool), count)
+        return suggest(self, self.samples(pool), as_plain(count))
 
     def group_unknowns(self, pool: ImageInput) -> list[np.ndarray]:
         """Group the rejected images by likeness. A large group may be a new class.
@@ -212,7 +212,9 @@ class Model:
 
         return group_unknowns(self, self.samples(pool))
 
-    def to_arviz(self, images: ImageInput, labels: LabelInput, *, head: str = "class", all_layers: bool = False) -> Any:
+    def to_arviz(
+        self, images: ImageInput, labels: "LabelInput | None" = None, *, head: str = "class", all_layers: bool = False
+    ) -> Any:
         """One head's weight draws, prior, predictions and pointwise log likelihood, for ArviZ.
 
         Args:
@@ -229,7 +231,7 @@ class Model:
         """
         from pyroset.analysis.inference_data import to_arviz
 
-        return to_arviz(self, self.samples(images, labels), head, all_layers)
+        return to_arviz(self, self.labelled(images, labels), head, all_layers)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one safetensors file, which is all that `pyroset.load` needs.
@@ -258,7 +260,7 @@ class Model:
         """
         from pyroset.deploy.exporting import export
 
-        export(self, Path(path), self.samples([] if images is None else images), int8=int8)
+        export(self, Path(path), self.samples([] if images is None else images, any_order=True), int8=int8)
 
     def __repr__(self) -> str:
         settings = self.provenance["settings"]
@@ -273,19 +275,26 @@ class Model:
         """With the options of `predict`. It refuses what it cannot honour."""
         if precision not in ("float32", "bfloat16"):
             raise PyrosetError(f"precision must be float32 or bfloat16; got {precision!r}")
-        conformal, encoder = self.conformal.at(rate, coverage), self.encoder
+        conformal, encoder = self.conformal.at(as_plain(rate), as_plain(coverage)), self.encoder
         if precision == "bfloat16" and not encoder.can_use_bfloat16:
             lacking = f"this {encoder.device.type} lacks it"
             cause = lacking if encoder.tolerates_bfloat16 else "it is for pretrained encoders"
             warn(f"float32 is used in place of bfloat16, since {cause}")
         return replace(self, conformal=conformal, bfloat16=precision == "bfloat16" and encoder.can_use_bfloat16)
 
-    def samples(self, images: ImageInput, labels: "LabelInput | None" = None) -> Samples:
-        """On the model's scale."""
+    def samples(self, images: ImageInput, *, any_order: bool = False) -> Samples:
+        """`as_samples`, on the model's scale."""
+        return as_samples(self._unambiguous(images), any_order=any_order).with_scale(self.input_scale)
+
+    def labelled(self, images: ImageInput, labels: "LabelInput | None", *, required: bool = True) -> Samples:
+        """`as_labelled`, on the model's scale."""
+        return self.samples(as_labelled(self._unambiguous(images), labels, required=required))
+
+    def _unambiguous(self, images: ImageInput) -> ImageInput:
         frame, shape = self.encoder.frame, list(getattr(images, "shape", ()))
         if frame is not None and frame.channels == 3 and len(shape) == 3 and shape[0] == 3:
             raise PyrosetError(f"shape {shape} could be one colour image or three grey ones; use [N, C, H, W]")
-        return as_samples(images, labels=labels).with_scale(self.input_scale)
+        return images
 
     def inspect(
         self,

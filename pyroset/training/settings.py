@@ -5,7 +5,10 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any, Self, TypeVar
 
+import numpy as np
+
 from pyroset.base.errors import PyrosetError, require_count
+from pyroset.data.inputs import as_plain
 from pyroset.encoders.catalogue import EncoderSettings
 from pyroset.guides import Guide
 from pyroset.guides.base import GUIDES, as_guide
@@ -87,7 +90,7 @@ class Settings:
         saved |= {"recipe": self.recipe.name, "encoder": asdict(self.encoder)}
         if changed := {key: x for key, x in asdict(self.recipe).items() if x != getattr(type(self.recipe), key)}:
             saved["recipe_options"] = changed
-        return json.loads(json.dumps(saved, default=lambda numpy_number: numpy_number.item()))
+        return json.loads(json.dumps(saved))
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Self:
@@ -115,7 +118,8 @@ def option_keys(part: Guide | EncoderSettings | Recipe) -> list[str]:
 
 
 def with_options(part: _Part, prefix: str, options: Sequence[str]) -> _Part:
-    changes: dict[str, Any] = {}
+    """NumPy's scalars in `part` become Python's own, too."""
+    changes = {key: as_plain(x) for key in option_keys(part) if isinstance(x := getattr(part, key), np.generic)}
     types = {setting.name: setting.type for setting in fields(part)}
     for option in options:
         name, equals, text = option.partition("=")

@@ -7,7 +7,7 @@ import torch
 
 import pyroset
 from pyroset import PyrosetError
-from pyroset.data.inputs import as_labels, as_samples
+from pyroset.data.inputs import as_labels, as_plain, as_samples
 from pyroset.data.pixels import Frame
 from pyroset.guides import MAP
 from tests.data.folders import encoded, noise, save_images
@@ -61,6 +61,12 @@ def test_a_data_frame_is_features_whose_columns_are_matched_by_name(tmp_path):
         ([torch.tensor(1), np.int8(2), True], ["1", "2", "1"]),
         (pd.Series(["b", "a"], dtype="category"), ["b", "a"]),
         (pd.DataFrame({"y": [1, 2]}), ["1", "2"]),
+        (pd.Series([2**53 + 1, 2], dtype="Int64"), [str(2**53 + 1), "2"]),
+        (pd.Categorical([3, 1]), ["3", "1"]),
+        (pd.array([True, False], dtype="boolean"), ["1", "0"]),
+        ((name for name in "ba"), ["b", "a"]),
+        ({"x": 1, "y": 2}.values(), ["1", "2"]),
+        (torch.tensor([[1], [2]]), ["1", "2"]),
     ],
 )
 def test_labels_are_integers_or_names(labels, expected):
@@ -78,6 +84,11 @@ def test_labels_are_integers_or_names(labels, expected):
         np.array(["a", np.nan]),
         pd.Series(["a", None]),
         pd.Series([1, None], dtype="Int64"),
+        ["a", pd.NA],
+        ["a", pd.NaT],
+        pd.Series(["a", None], dtype="string"),
+        pd.Series(["a", None], dtype="category"),
+        np.ma.array([1, 2], mask=[False, True]),
     ],
 )
 def test_a_missing_label_is_refused_by_its_position(labels):
@@ -88,3 +99,35 @@ def test_a_missing_label_is_refused_by_its_position(labels):
 def test_one_hot_labels_are_refused():
     with pytest.raises(PyrosetError, match="one integer or string an image"):
         as_labels(np.eye(3))
+
+
+@pytest.mark.parametrize("labels", ["ab", {"a", "b"}, {"a": 1}, 3, np.array(3)])
+def test_labels_need_an_order(labels):
+    with pytest.raises(PyrosetError, match="labels must be a list or an array"):
+        as_labels(labels)
+
+
+@pytest.mark.parametrize(
+    ("given", "plain"),
+    [(np.uint8(3), 3), (np.float32(0.01), 0.01), (np.array(2), 2), (torch.tensor(0.05), 0.05), (np.True_, True)],
+)
+def test_a_scalar_becomes_the_number_that_was_written(given, plain):
+    assert (as_plain(given), type(as_plain(given))) == (plain, type(plain))
+
+
+@pytest.mark.usefixtures("quiet")
+def test_numpy_s_numbers_and_pandas_missing_groups_give_the_same_model(tmp_path):
+    features, labels = blobs(120)
+
+    def saved(whole, real, groups):
+        guide = MAP(min_steps=whole(20), learning_rate=real(0.01))
+        numbers = {"seed": whole(200), "draws": whole(2), "reject_rate": real(0.05)}
+        options = {"guide.epochs": whole(2), "guide.prior_scale": real(0.7)}
+        model = pyroset.fit(features, labels, encoder="none", guide=guide, groups=groups, options=options, **numbers)
+        model.save(tmp_path / "model")
+        sets = model.predict(features, reject_rate=real(0.1), coverage=real(0.9)).label_set
+        return (tmp_path / "model").read_bytes(), sets.tolist(), model.suggest(-features, count=whole(100)).tolist()
+
+    named = [str(index // 2) for index in range(100)]
+    expected = saved(int, float, named + [""] * 20)
+    assert saved(np.uint8, np.float32, iter(named + [None, np.nan, pd.NA, pd.NaT] * 5)) == expected
