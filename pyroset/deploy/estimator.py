@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import reduce
 from numbers import Number
 from typing import Any, Self
 
@@ -12,11 +13,13 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 from torch import nn
+from torch.utils.data import DataLoader, Dataset
 
 from pyroset.api import fit
 from pyroset.base.errors import PyrosetError
-from pyroset.data.inputs import as_labels
+from pyroset.data.inputs import as_column, as_labels
 from pyroset.data.names import UNKNOWN
+from pyroset.deploy.renumbering import renumberings
 from pyroset.guides import Guide
 from pyroset.predictive.prediction import Prediction
 
@@ -34,13 +37,16 @@ class OpenSetEstimator(ClassifierMixin, BaseEstimator):
         encoder: As for `pyroset.fit`, like all the others, but "auto" takes a two-dimensional X as features.
 
     Attributes:
-        classes_: The known labels, sorted, in y's own type.
+        classes_: The known labels, sorted, in y's own type. Where scikit-learn has renumbered y, it expects the
+            negatives' number among them too, whose probability is always 0.
         unknown_label_: `unknown_label`, with "auto" resolved.
         model_: The `OpenSetClassifier`, to save, export or explain with.
 
     Example:
         >>> cross_val_score(make_pipeline(PCA(30), OpenSetEstimator(reject_rate=0.05)), X, y)
     """
+
+    _renumberings: Sequence[np.ndarray] = ()
 
     def __init__(
         self,
@@ -56,7 +62,7 @@ class OpenSetEstimator(ClassifierMixin, BaseEstimator):
         reject_rate: float | None = None,
         seed: int = 0,
         device: str = "auto",
-        validation: tuple[Any, Any] | None = None,
+        validation: Any = None,
         options: Mapping[str, object] | Sequence[str] | None = None,
     ) -> None:
         self.unknown_label, self.unknown, self.unlabeled = unknown_label, unknown, unlabeled
@@ -64,32 +70,62 @@ class OpenSetEstimator(ClassifierMixin, BaseEstimator):
         self.draws, self.reject_rate, self.seed, self.device = draws, reject_rate, seed, device
         self.validation, self.options = validation, options
 
+    def __sklearn_clone__(self) -> Self:
+        """The clone is told how its y will have been renumbered, since it may be fitted in another process."""
+        clone = super().__sklearn_clone__()
+        if found := renumberings(self._renumberings):
+            clone._renumberings = found  # noqa: SLF001
+        return clone
+
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """`groups` is as for `pyroset.fit`."""
         arguments = self.get_params(deep=False)
         del arguments["unknown_label"]
-        y = y.to_numpy() if isinstance(y, pd.Series) else y  # scikit-learn would turn nullable integers into floats
         with _as_value_errors():
+            y = self._without_gaps(y)
             if self.encoder == "none" or (self.encoder == "auto" and _is_table(X)):
                 (X, y), arguments["encoder"] = validate_data(self, X, y, ensure_min_samples=2), "none"
                 if hasattr(self, "feature_names_in_"):  # `model_` then matches columns by name, as any model does
                     X = pd.DataFrame(X, columns=self.feature_names_in_)
             y = column_or_1d(y, warn=True)
-            unknown_label = _automatic(y) if self.unknown_label == "auto" else self.unknown_label
-            is_known = y.astype(object) != unknown_label
+            originals = self._originals(y)
+            labels = y if originals is None else originals[y]
+            unknown_label = _automatic(labels) if self.unknown_label == "auto" else self.unknown_label
+            is_known = labels.astype(object) != unknown_label
             check_classification_targets(y[is_known])
-            classes = np.unique(y[is_known])
-            if len(set(names := as_labels(classes).tolist()) - {UNKNOWN}) < len(classes):
+            classes = np.unique(y if originals is not None else y[is_known])
+            names = as_labels(_as_names(classes if originals is None else originals[classes], unknown_label)).tolist()
+            if len(set(names) - {UNKNOWN}) < len(np.unique(y[is_known])):
                 raise PyrosetError(
                     'two labels differ only in spaces or accents, or a class is called "unknown", which is kept for '
                     "what is of no class"
                 )
-            if self.validation is not None:
+            if isinstance(self.validation, tuple | list) and len(self.validation) == 2:
                 arguments["validation"] = self.validation[0], _as_names(self.validation[1], unknown_label)
-            self.model_ = fit(X, _as_names(y, unknown_label), groups=groups, **arguments)
+            self.model_ = fit(X, _as_names(labels, unknown_label), groups=groups, **arguments)
+        if originals is not None:  # whoever renumbered them expects numbers back
+            unknown_label = next((n for n, x in enumerate(originals.tolist()) if x == unknown_label), -1)
         self.classes_, self.unknown_label_ = classes, unknown_label
-        self._columns = np.array([self.model_.classes.index(name) for name in names])
+        self._columns = np.array([[*self.model_.classes, UNKNOWN].index(name) for name in names])
         return self
+
+    def _originals(self, y: np.ndarray) -> np.ndarray | None:
+        """The label that each number in y stands for, if it was renumbered. That holds for one fit alone."""
+        if not (steps := self._renumberings):
+            return None
+        del self._renumberings
+        return reduce(np.take, steps) if np.isin(y, range(len(steps[-1]))).all() and y.dtype.kind == "i" else None
+
+    def _without_gaps(self, y: Any) -> Any:
+        """pandas' missing values cannot be compared, and scikit-learn would turn nullable integers into floats."""
+        y = as_column(y, "y") if isinstance(y, Iterator) else y.to_numpy() if isinstance(y, pd.Series) else y
+        if (labels := np.asarray(y, object)).ndim:
+            for index in np.flatnonzero(pd.isna(labels)):
+                if labels.flat[index] is not None or self.unknown_label is not None:
+                    raise PyrosetError(
+                        f"y must have no missing label, such as NaN; label {index} is {labels.flat[index]}"
+                    )
+        return y
 
     def predict(self, X: Any) -> np.ndarray:
         """[N] A label of `classes_`, or `unknown_label_`."""
@@ -98,7 +134,7 @@ class OpenSetEstimator(ClassifierMixin, BaseEstimator):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """[N, K] Each of `classes_`, given that the image is of one. `score_samples` says whether it is."""
-        return self._predict(X).known_probs[:, self._columns]
+        return np.pad(self._predict(X).known_probs, ((0, 0), (0, 1)))[:, self._columns]
 
     def score_samples(self, X: Any) -> np.ndarray:
         """[N] The log odds of known. As in scikit-learn's outlier detectors, lower is odder."""
@@ -106,7 +142,7 @@ class OpenSetEstimator(ClassifierMixin, BaseEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy over K + 1 labels: an image of no fitted class is right if it is rejected."""
-        predicted, truth = self.predict(X).astype(object), column_or_1d(y).astype(object)
+        predicted, truth = self.predict(X).astype(object), column_or_1d(self._without_gaps(y)).astype(object)
         classes = set(self.classes_.tolist())
         truth[[label not in classes for label in truth]] = self.unknown_label_
         return float(np.average(predicted == truth, weights=sample_weight))
@@ -121,8 +157,8 @@ class OpenSetEstimator(ClassifierMixin, BaseEstimator):
 
 def _is_table(X: Any) -> bool:
     """Images have three or four axes, or else are a list or a column of files."""
-    if issparse(X):
-        return True
+    if issparse(X) or isinstance(X, Dataset | DataLoader | Iterator):
+        return issparse(X)
     first = np.asarray(X[:1] if isinstance(X, Sequence) or hasattr(X, "ndim") else X)  # pictures may differ in size
     return first.ndim <= 2 and (not first.size or any(isinstance(x, Number) for x in first.ravel().tolist()))
 
@@ -133,9 +169,8 @@ def _automatic(y: np.ndarray) -> int | str:
     return UNKNOWN if any(isinstance(label, str | bytes) for label in labels) else -1
 
 
-def _as_names(y: Any, unknown_label: Any) -> np.ndarray:
-    labels = np.asarray(y, object)
-    return np.where(labels == unknown_label, UNKNOWN, labels)
+def _as_names(y: Any, unknown_label: Any) -> list[Any]:
+    return [UNKNOWN if x is not pd.NA and x == unknown_label else x for x in as_column(y, "labels")]
 
 
 def _with_unknown(classes: np.ndarray, unknown_label: Any) -> np.ndarray:

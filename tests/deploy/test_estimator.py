@@ -1,10 +1,13 @@
 import inspect
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn.base import clone
-from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.ensemble import BaggingClassifier, StackingClassifier, VotingClassifier
+from sklearn.model_selection import GridSearchCV, StratifiedKFold, cross_val_predict, cross_val_score
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -97,6 +100,63 @@ def test_pipelines_cross_validation_and_grid_search():
     search = GridSearchCV(pipeline, {"opensetestimator__reject_rate": [0.5, 0.02]}, cv=2).fit(X, y)
     assert search.best_params_ == {"opensetestimator__reject_rate": 0.02}
     assert search.predict(FAR).tolist() == [-1, -1]
+
+
+@pytest.mark.parametrize(
+    "y", [pd.Series(["a", None], dtype="string"), ["a", pd.NA], pd.Categorical([1, None]), ["a", None]]
+)
+def test_a_missing_label_is_refused_by_its_position(y):
+    with pytest.raises(ValueError, match=r"no missing label.* label 1 is"):
+        OpenSetEstimator(**QUICK).fit(FAR, y)
+
+
+@pytest.mark.parametrize(
+    ("names", "unknown_label", "jobs"),
+    [(["a", "z", "b", "unknown"], "auto", 1), ([5, 0, 2, -1], "auto", 2), ([1, 2, 3, 4], 0, 1)],
+)
+def test_cross_val_predict_gives_what_fitting_each_fold_does(names, unknown_label, jobs):
+    X, y = blobs(120, classes=4)
+    y, estimator = np.array(names)[y], make_pipeline(OpenSetEstimator(unknown_label=unknown_label, **QUICK))
+    folds, expected = StratifiedKFold(2 if jobs == 1 else 5), np.zeros((120, 4))
+    for train, test in folds.split(X, y):
+        fitted = clone(estimator).fit(X[train], y[train])
+        expected[np.ix_(test, np.searchsorted(np.unique(y), fitted.classes_))] = fitted.predict_proba(X[test])
+    with joblib.parallel_config("threading"):  # two jobs are given four folds, and another thread clones the fifth
+        found = cross_val_predict(estimator, X, y, cv=folds, method="predict_proba", n_jobs=jobs)
+    np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda x: VotingClassifier([("ours", x)], voting="soft"),
+        lambda x: StackingClassifier([("ours", x)], cv=2),
+        lambda x: BaggingClassifier(x, 1, bootstrap=False, random_state=0),
+    ],
+)
+def test_an_ensemble_keeps_negatives_as_negatives(wrap):
+    X, y = blobs(120, classes=4)
+    y = np.array(["a", "z", "b", "unknown"])[y]
+    ensemble = wrap(OpenSetEstimator(**QUICK)).fit(X, y)
+    assert ensemble.estimators_[0].model_.classes == ["a", "b", "z"]
+    assert (ensemble.predict(X) == y)[y != "unknown"].mean() > 0.9
+
+
+def test_a_hard_vote_can_reject_and_validation_keeps_its_labels():
+    X, y = blobs(240, classes=4)
+    y = np.array([3, 1, 2, -1])[y]
+    estimator = OpenSetEstimator(validation=(X[120:], y[120:]), **QUICK)
+    voting = VotingClassifier([("ours", estimator)]).fit(X[:120], y[:120])
+    expected = clone(estimator).fit(X[:120], y[:120]).predict(X)
+    assert voting.predict(X).tolist() == expected.tolist()
+    assert set(expected) == {-1, 1, 2, 3}
+    assert voting.estimators_[0].fit(X[:120], y[:120]).classes_.tolist() == [1, 2, 3]
+
+
+def test_one_against_the_rest_is_no_renumbering():
+    X, y = blobs(90)
+    voting = VotingClassifier([("ours", OneVsRestClassifier(OpenSetEstimator(**QUICK)))]).fit(X, y - 1)
+    assert [x.model_.classes for x in voting.estimators_[0].estimators_] == [["0", "1"]] * 3
 
 
 def test_images_as_arrays_and_as_paths(tmp_path):
