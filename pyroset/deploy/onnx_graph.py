@@ -1,12 +1,16 @@
 """A model's whole decision as an ONNX graph, from pixels to a label."""
 
 import copy
+import io
 import json
 import logging
+import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, redirect_stderr
 from dataclasses import replace
+from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import onnx
@@ -66,8 +70,11 @@ class _WholeDecision(nn.Module):
 def to_onnx(model: Model) -> onnx.ModelProto:
     if (n_bytes := sum(x.nbytes for x in model.networks.state_dict().values())) > _MAX_BYTES:
         raise PyrosetError(f"one ONNX file holds 2 GB at most, and this model has {n_bytes / 1e9:.1f} GB")
+    if any(isinstance(part, torch.jit.ScriptModule) for part in model.encoder.modules()):
+        raise PyrosetError("torch cannot export TorchScript to ONNX; fit on the module that it was made from")
     frame, has_maps = model.encoder.frame, model.neck.reads_patch_score
-    with seeded(0), torch.no_grad(), _quiet_exporter():  # which also lets only one thread trace at a time
+    # `seeded` also lets only one thread trace at a time.
+    with seeded(0), torch.no_grad(), _quiet_exporter(), _traceable_normalize():
         if frame is None:
             example = torch.zeros(2, model.encoder.width, dtype=torch.float64 if model.input_scale.unit else None)
         else:
@@ -88,6 +95,7 @@ def to_onnx(model: Model) -> onnx.ModelProto:
     assert program is not None
     graph = program.model_proto
     _drop_source_notes(graph)
+    _keep_batch_axis(graph.graph)
     _add_words(graph, "label", "class_index", [*model.classes, UNKNOWN])  # Gather counts −1 from the end
     _add_words(graph, "verdict", "verdict_index", list(VERDICTS))
     graph.graph.output.remove(next(x for x in graph.graph.output if x.name == "verdict_index"))
@@ -104,17 +112,43 @@ def set_calibration_scores(graph: onnx.ModelProto, scores: np.ndarray) -> None:
 
 @contextmanager
 def _quiet_exporter() -> Iterator[None]:
-    """It logs and warns of its own internals, which a user can do nothing about."""
+    """It logs, prints and warns of its own internals, which a user can do nothing about."""
     loggers = [logging.getLogger(name) for name in ("torch.onnx", "torch.export", "onnxscript", "onnx_ir")]
     levels = [logger.level for logger in loggers]
     try:
         for logger in loggers:
             logger.setLevel(logging.CRITICAL)
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
             yield
     finally:
         for logger, level in zip(loggers, levels, strict=True):
             logger.setLevel(level)
+
+
+@contextmanager
+def _traceable_normalize() -> Iterator[None]:
+    """torchvision's `Normalize` branches on a tensor, to look for a deviation of 0, and that cannot be traced."""
+
+    def normalize(tensor: Tensor, mean: Any, std: Any, inplace: bool = False) -> Tensor:
+        mean, std = (torch.as_tensor(x, dtype=tensor.dtype, device=tensor.device) for x in (mean, std))
+        mean, std = (x.view(-1, 1, 1) if x.dim() == 1 else x for x in (mean, std))
+        return (tensor if inplace else tensor.clone()).sub_(mean).div_(std)
+
+    module = sys.modules.get("torchvision.transforms._functional_tensor")
+    with patch.object(module, "normalize", normalize) if hasattr(module, "normalize") else nullcontext():
+        yield
+
+
+def _keep_batch_axis(graph: onnx.GraphProto) -> None:
+    """A bare `squeeze()` was traced on two images. On one, it would take the batch's axis too."""
+    shapes = {x.name: x.type.tensor_type.shape.dim for x in graph.value_info}
+    for node in graph.node:
+        if node.op_type == "Squeeze" and len(node.input) == 1 and node.input[0] in shapes:
+            if axes := [axis for axis, size in enumerate(shapes[node.input[0]]) if size.dim_value == 1]:
+                graph.initializer.append(numpy_helper.from_array(np.array(axes, np.int64), f"{node.name}.axes"))
+                node.input.append(f"{node.name}.axes")
+            else:
+                node.op_type = "Identity"
 
 
 def _drop_source_notes(model: onnx.ModelProto) -> None:

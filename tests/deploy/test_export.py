@@ -16,6 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import ExifTags, Image
 from torch import nn
+from torchvision.transforms import Normalize
 
 import pyroset
 from pyroset.data.inputs import as_samples
@@ -137,6 +138,34 @@ def test_heat_maps_and_your_own_module(tmp_path):
     np.testing.assert_allclose(
         assert_answers_alike(path, model, images)["heat_maps"], model.explain(images).heat_maps, atol=1e-3
     )
+
+
+class Pooled(nn.Module):
+    def __init__(self, finish):
+        super().__init__()
+        self.layers = nn.Sequential(Normalize([0.4, 0.5, 0.6], [0.2, 0.3, 0.4]), nn.Conv2d(3, 8, 3, 2), nn.ReLU())
+        self.finish = finish
+
+    def forward(self, images):
+        return self.finish(self.layers(images).mean((2, 3), keepdim=True))
+
+
+@pytest.mark.parametrize("finish", [lambda x: x.squeeze(), lambda x: x.view(len(x), -1)], ids=["squeeze", "len"])
+def test_your_own_module_that_normalises_and_gives_a_row_for_each_image(finish, tmp_path):
+    torch.manual_seed(0)
+    model = pyroset.fit(*photos(60), encoder=Pooled(finish), **QUICK)
+    model.export(path := tmp_path / "model.onnx")
+    assert_answers_alike(path, model, photos(7, 1)[0])
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
+def test_a_module_that_cannot_be_traced_gets_one_line(tmp_path, capfd):
+    torch.manual_seed(0)
+    branching = Pooled(lambda x: x.flatten(1) if x.min() >= 0 else -x.flatten(1))
+    for module, cause in [(branching, "data-dependent"), (torch.jit.script(nn.Conv2d(3, 4, 3)), "TorchScript")]:
+        with pytest.raises(pyroset.PyrosetError, match=cause):
+            pyroset.fit(*photos(60), encoder=module, **QUICK).export(tmp_path / "model.onnx")
+    assert capfd.readouterr() == ("", "")
 
 
 @pytest.mark.parametrize("variant", ["shortlisted", "heteroscedastic"])
