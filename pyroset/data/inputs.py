@@ -54,7 +54,7 @@ def as_samples(
         pairs = {(own, given) for own, given in zip(carried, names, strict=False) if isinstance(own, int | str)}
         if len(pairs) > len(dict(pairs)):
             raise PyrosetError(
-                f"{name} carries labels that disagree with the separate ones, so it may be shuffled; give only one of the two"
+                f"{name} carries labels that disagree with those given, and may be shuffled; give one or the other"
             )
     return found.labelled(names)
 
