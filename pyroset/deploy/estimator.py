@@ -19,7 +19,7 @@ from pyroset.api import fit
 from pyroset.base.errors import PyrosetError
 from pyroset.data.inputs import as_column, as_labels
 from pyroset.data.names import UNKNOWN
-from pyroset.deploy.renumbering import renumberings
+from pyroset.deploy.renumbering import is_hard_vote, renumberings
 from pyroset.guides import Guide
 from pyroset.predictive.prediction import Prediction
 
@@ -130,6 +130,8 @@ class OpenSetEstimator(ClassifierMixin, BaseEstimator):
     def predict(self, X: Any) -> np.ndarray:
         """[N] A label of `classes_`, or `unknown_label_`."""
         class_index = self._predict(X).class_index
+        if (class_index < 0).any() and self.unknown_label_ == -1 and is_hard_vote():
+            raise EstimatorError("a hard vote has no label for a rejected image; put negatives in y, or vote softly")
         return _with_unknown(self.classes_[self._columns.argsort()], self.unknown_label_)[class_index]
 
     def predict_proba(self, X: Any) -> np.ndarray:

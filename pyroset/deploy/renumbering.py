@@ -37,6 +37,11 @@ def renumberings(earlier: Sequence[np.ndarray]) -> list[np.ndarray]:
     return list(found.values())
 
 
+def is_hard_vote() -> bool:
+    """Whether the caller counts the predictions, and so can take only numbers that it gave."""
+    return any(x.f_code.co_qualname == "VotingClassifier.predict" for x in _stack(sys._getframe()))  # noqa: SLF001
+
+
 def _stack(frame: FrameType | None) -> Iterator[FrameType]:
     while frame is not None:
         yield frame

@@ -153,6 +153,12 @@ def test_a_hard_vote_can_reject_and_validation_keeps_its_labels():
     assert voting.estimators_[0].fit(X[:120], y[:120]).classes_.tolist() == [1, 2, 3]
 
 
+def test_a_hard_vote_needs_a_label_to_reject_with():
+    voting = VotingClassifier([("ours", OpenSetEstimator(**QUICK))]).fit(*blobs(90))
+    with pytest.raises(ValueError, match="no label for a rejected image"):
+        voting.predict(FAR)
+
+
 def test_one_against_the_rest_is_no_renumbering():
     X, y = blobs(90)
     voting = VotingClassifier([("ours", OneVsRestClassifier(OpenSetEstimator(**QUICK)))]).fit(X, y - 1)
