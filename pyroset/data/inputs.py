@@ -111,7 +111,7 @@ def _as_label(label: Any, index: int) -> str:
     if isinstance(label, int) or (isinstance(label, float) and label.is_integer()):
         return str(int(label))
     text = label.decode(errors="replace") if isinstance(label, bytes) else label
-    if not isinstance(text, str) or not text.strip() or text in MISSING_AS_TEXT:
+    if not isinstance(text, str) or not class_name(text) or text in MISSING_AS_TEXT:
         raise PyrosetError(
             f"labels must be integers or non-empty strings, and none missing; label {index} is {label!r}"
         )
