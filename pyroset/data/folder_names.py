@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
 from pyroset.data.names import UNKNOWN
@@ -19,6 +20,7 @@ _SPLIT_WORDS = {
     "test": ("test", "testing", "t10k", "eval", "evaluation", "holdout"),
     UNUSED: ("pred", "predict", "prediction", "unlabeled", "unlabelled"),
 }
+_LAST_WORD = re.compile(rf"(?<=\w)({'|'.join(sorted(CONTAINERS))}|labels?|targets|features)$")
 _ROLE_OF_WORD = {word: split for split, words in _SPLIT_WORDS.items() for word in words}
 
 
@@ -31,7 +33,8 @@ class Role(NamedTuple):
 def words(name: str) -> list[str]:
     """`segTrain2017` has seg and train, and `trainset` has train and set."""
     name = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold()
-    name = re.sub(rf"(?<=\w)({'|'.join(sorted(CONTAINERS))})$", r" \1", name) if name not in CONTAINERS else name
+    name = re.sub(r"h[eo]ld[\W_]?out", "holdout", name)
+    name = name if name in CONTAINERS else _LAST_WORD.sub(r" \1", name)
     return re.findall(r"t10k|[^\W\d_]+", name)
 
 
@@ -57,13 +60,13 @@ def role(name: str) -> Role:
 def splits_of(names: Iterable[str]) -> dict[str, str]:
     """Those of some siblings that name a split.
 
-    `train` and `train_set` do. `test_tube` does only beside `train_tube` or `tube`, or if all the others do too.
+    `train` and `train_set` do. `test_tube` does only beside `train`, `train_tube` or `tube`, or if all do.
     """
     roles = {name: role(name) for name in set(names)}
     mentioned, by_rest = {x.split for x in roles.values()}, dict[tuple[str, ...], set[str]]()
     for split, rest in roles.values():
         by_rest.setdefault(tuple(rest), set()).add(split)
-    are_all = {"train"} < mentioned and "" not in mentioned
+    are_all = "train" in by_rest.get((), ()) or ({"train"} < mentioned and "" not in mentioned)
     return {
         name: split or "train"
         for name, (split, rest) in roles.items()
@@ -74,9 +77,10 @@ def splits_of(names: Iterable[str]) -> dict[str, str]:
 
 def splits_in_paths(paths: Sequence[str], labels: Sequence[str]) -> list[str]:
     """Each file's split, from the first depth at which their folders are named as splits, and are not the classes."""
-    for level in zip(*(re.split(r"[/\\]", path)[:-1] for path in paths), strict=False):
+    for level in zip_longest(*(re.split(r"[/\\]", path)[:-1] for path in paths), fillvalue=""):
         splits = set((named := splits_of(level)).values())
-        if len(set(level)) > 1 and splits - {"train"} and splits & {"train", "test"} and list(level) != list(labels):
+        are_classes = all(name == label for name, label in zip(level, labels, strict=True) if name)
+        if len(set(level)) > 1 and splits - {"train"} and splits & {"train", "test"} and not are_classes:
             is_plain = "train" in splits and not any(role(name).other_words for name in named)
             if is_plain or not go_together(level, labels):
                 return [named.get(name, "") for name in level]

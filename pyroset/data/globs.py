@@ -8,7 +8,7 @@ from pathlib import Path
 from pyroset.base.errors import PyrosetError
 from pyroset.data.folder_names import UNUSED, is_annotation, is_container, role, splits_in_paths
 from pyroset.data.layout import Place
-from pyroset.data.names import class_name, natural_order
+from pyroset.data.names import class_name, listed, natural_order
 from pyroset.data.reading import Reading
 
 
@@ -37,20 +37,25 @@ def place_matches(pattern: str, files: list[str], reading: Reading) -> list[Plac
     folders = {
         name: x.parent if is_container(x.name) and x.name not in have_siblings else x for name, x in folders.items()
     }
-    if _are_splits({x.name for x in folders.values()}):  # as in cat/train/
-        folders = {name: x.parent for name, x in folders.items()}
-        if len(set(folders.values())) == 1 or _are_splits({x.name for x in folders.values()}):
+    names = {x.name: role(x.name) for x in folders.values()}
+    rests = [rest for split, rest in names.values() if split == "train"] or [[]]
+    named = {name: split for name, (split, rest) in names.items() if split and rest in rests}
+    if len(set(named.values())) > 1:  # as in cat/train/
+        parents = {x.parent for x in folders.values() if x.name in named}
+        if len(parents) > 1 and not all(role(x.name).split for x in parents):
+            folders = {name: x.parent if x.parent in parents else x for name, x in folders.items()}
+        elif all(x.name in named for x in folders.values()):
             raise PyrosetError(f"the images of {pattern} have no labels: their folders are splits, and not classes")
+        else:
+            reading.doubt_folders(f"{listed(sorted(named))} could be splits with no labels", "list the labels in a CSV")
     classes = {name: "/".join(map(class_name, x.parts[-(reading.class_depth or 1) :])) for name, x in folders.items()}
     labels = [classes[os.path.dirname(file)] for file in files]
     if any(splits := splits_in_paths(files, labels)):
         reading.note_splits(f"the folders that {pattern} matches")
     unnamed = UNUSED if "train" in splits else ""
+    # Images that lie directly in test/ have no class, though train/train/ may hold trains.
+    own = {name: role(x.name).split for name, x in folders.items() if role(x.name) != role(x.parent.name)}
+    labels = [
+        "" if y and own.get(os.path.dirname(z)) == y else x for x, y, z in zip(labels, splits, files, strict=True)
+    ]
     return [Place(split or unnamed, label) for split, label in zip(splits, labels, strict=True)]
-
-
-def _are_splits(names: set[str]) -> bool:
-    roles = list(map(role, names))
-    return (
-        len({x.split for x in roles}) > 1 and all(x.split for x in roles) and len({*(tuple(x[1]) for x in roles)}) == 1
-    )

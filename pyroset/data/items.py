@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from itertools import repeat
 from typing import Any, NamedTuple
 
@@ -44,6 +44,9 @@ def require_order(images: object, name: str, matched: str) -> None:
         while type(order) is data.BatchSampler:
             order = order.sampler
         is_ordered = isinstance(order, data.SequentialSampler | Sequence | np.ndarray)
+    is_sized = isinstance(images.dataset, Sized) and images.batch_size
+    if images.drop_last and (not is_sized or len(images.dataset) % images.batch_size):  # type: ignore[arg-type, operator]
+        raise PyrosetError(f"{name} is a DataLoader that drops its last images; give its dataset, or drop_last=False")
     if not is_ordered or (images.num_workers > 1 and not images.in_order):
         raise PyrosetError(
             f"{name} is a DataLoader that may shuffle, so {matched} cannot be matched to its images; "
@@ -53,6 +56,8 @@ def require_order(images: object, name: str, matched: str) -> None:
 
 def items_of(images: Any, name: str) -> Iterator[Item]:
     """One at a time, since the next may overwrite it. A label that cannot be told is the error that says why."""
+    if isinstance(getattr(images, "iterable", None), data.DataLoader) or "DataLoaderIter" in type(images).__name__:
+        raise PyrosetError(f"{name} gives batches, which could be taken for images; give the DataLoader itself")
     is_loader = isinstance(images, data.DataLoader)
     parts = _parts(images.dataset if is_loader else images)
     are_folders = all(map(_is_folder, parts))

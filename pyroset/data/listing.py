@@ -11,6 +11,7 @@ from pyroset.base.messages import warn
 from pyroset.data.archives import is_archive, read_archive
 from pyroset.data.arrays import is_array_file
 from pyroset.data.decoding import has_image_suffix, is_image
+from pyroset.data.folder_names import words
 from pyroset.data.layout import Folder
 from pyroset.data.names import counted, listed, natural_order
 from pyroset.data.rows import Content
@@ -88,7 +89,8 @@ class Listing:
     def pass_over(self, folder: Folder, path: str, reason: str) -> None:
         self.other_files[path] = reason
         if is_table(path):
-            folder.tables.append(path)
+            is_likely = not {"train", "label", "labels"}.isdisjoint(words(os.path.basename(path)))
+            folder.tables.insert(0 if is_likely else len(folder.tables), path)  # an error points to the first
 
 
 def list_images(path: str, only: Collection[str] | None = None) -> Listing:

@@ -15,7 +15,7 @@ from pyroset.data.arrays import NotImagesError, is_array_file, load_arrays
 from pyroset.data.exports import read_export
 from pyroset.data.folder_names import UNUSED, splits_of, words
 from pyroset.data.globs import expand, place_matches
-from pyroset.data.image_table import files_of_table, read_image_tables
+from pyroset.data.image_table import files_of_table, open_image_table, read_image_tables
 from pyroset.data.layout import Place, place_folders
 from pyroset.data.listing import (
     File,
@@ -50,7 +50,8 @@ def read_labelled(source: str, reading: Reading) -> Samples:
         skip(unused.names(), "in none of the splits")
         warn(f"left out {counted(len(unused), 'image')} in none of the splits, such as {unused[:1].names()[0]}")
         data = data[~data.is_in(UNUSED)]
-    no_class = [reading.missing] if reading.missing is not None else _names_of_no_class(set(data.labels.tolist()))
+    labels = set(data.labels.tolist()) - {reading.missing}
+    no_class = [reading.missing or "", *([] if reading.missing == "" else _names_of_no_class(labels))]
     return data.labelled(np.where(np.isin(data.labels, no_class), "", data.labels))
 
 
@@ -59,7 +60,8 @@ def _labelled_rows(source: str, reading: Reading) -> Iterable[tuple[Place, File]
     if os.path.isdir(source) or (is_archive(source) and not is_glob):
         return _place_listing(list_images(source), reading)
     if is_table(source):
-        return read_image_tables(_matches(source) if is_glob else [source], reading)
+        paths = _matches(source) if is_glob else [source]
+        return read_image_tables([open_image_table(path, reading) for path in paths], reading)
     if source.lower().endswith((".json", ".jsonl", ".xml")) and not _reader_of(source):
         raise PyrosetError(f"{source} is in a format that is not read; export the labels as CSV, or as class folders")
     if not is_glob:
@@ -170,7 +172,8 @@ def _files_in(source: str, reading: Reading) -> list[File]:
 def _matches(pattern: str) -> list[str]:
     """The folders and files that a glob gives. Tables and archives count only if the pattern asks for them."""
     if not (matches := expand(pattern)):
-        raise PyrosetError(f"{pattern}: no such file or folder")
+        is_packed = any(is_archive(x.name) and x.is_file() for x in Path(pattern).parents)
+        raise PyrosetError(f"{pattern}: {'unpack the archive first' if is_packed else 'no such file or folder'}")
     wanted, others, clutter, named = [], [], [], set(Path(pattern).parts)
     for match in matches:
         if any(is_clutter(part) and part not in named for part in Path(match).parts):

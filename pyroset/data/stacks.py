@@ -1,6 +1,7 @@
 """Which arrays of a file are stacks of images, and which hold their labels, splits and groups."""
 
 import re
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -9,7 +10,7 @@ import numpy as np
 
 from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import note
-from pyroset.data.arrays import NotImagesError, load_arrays
+from pyroset.data.arrays import NotImagesError, is_array_file, load_arrays
 from pyroset.data.folder_names import role, words
 from pyroset.data.inputs import as_labels
 from pyroset.data.names import listed
@@ -23,8 +24,10 @@ from pyroset.data.tables import Column, Table
 MANY = 5
 """So many files of one kind are the data, and no strays."""
 _MOST_BANDS = 16
+_SHORT_SPLITS = {"tr": "train", "va": "val", "te": "test"}
 _IMAGE_TITLES = ("", "x", "features", "inputs", "pixels")  # "images" and "data" leave no title
 _LABEL_TITLES = ("label", "labels", "y", "target", "targets")
+_NOT_OWN_WORDS = {*_IMAGE_TITLES, *_LABEL_TITLES}
 
 
 class _Key(NamedTuple):
@@ -36,6 +39,7 @@ class _Key(NamedTuple):
 def _spaced(key: str) -> str:
     """Sets apart the x of `xtrain`. Arrays that were saved without names are arr_0 and arr_1."""
     key = {"arr_0": "x", "arr_1": "y"}.get(key, key)
+    key = re.sub(r"(?i)^([xy])_?(tr|va|te)$", lambda x: f"{x[1]}_{_SHORT_SPLITS[x[2].lower()]}", key)
     return re.sub(r"(?i)^([xy])(?=train|test|val)|(?:(?<=train)|(?<=test)|(?<=val))([xy])$", r"_\1\2_", key)
 
 
@@ -48,7 +52,7 @@ def _parsed(key: str) -> _Key:
 def read_array_file(path: Path, reading: Reading | None = None) -> Samples:
     """Each stack of images in the file, with its labels if there is a `reading`. A file of labels gives none."""
     arrays = load_arrays(path)
-    if "" in arrays and arrays[""].ndim < 3 and set(words(_spaced(path.name.partition(".")[0]))) & set(_LABEL_TITLES):
+    if "" in arrays and arrays[""].ndim < 3 and _is_of_labels(path.name):
         return NO_SAMPLES
     stacks = [key for key, array in arrays.items() if array.ndim > 1 and array.shape[1:] != (1,)]
     if not stacks and (shapes := [str(list(x.shape)) for x in arrays.values() if x.size]):
@@ -78,52 +82,65 @@ def read_array_file(path: Path, reading: Reading | None = None) -> Samples:
     return data
 
 
+def _is_of_labels(name: str) -> bool:
+    return not set(words(_spaced(name.partition(".")[0]))).isdisjoint(_LABEL_TITLES)
+
+
+def _pair_of(name: str) -> _Key:
+    """What the names X_train.npy and train_labels.npy have in common."""
+    stem = _spaced(re.sub(r"idx\d", "", name.partition(".")[0]))
+    return _parsed(stem)._replace(title="".join(x for x in role(stem).other_words if x not in _NOT_OWN_WORDS))
+
+
+@lru_cache(maxsize=1)
+def _files_of_labels(folder: Path, changed: int) -> dict[_Key, list[Path]]:
+    found = dict[_Key, list[Path]]()
+    for path in sorted(folder.iterdir()):
+        if is_array_file(path.name) and path.suffix.lower() != ".npz" and _is_of_labels(path.name):
+            found.setdefault(_pair_of(path.name), []).append(path)
+    return found
+
+
 def _labels_beside(path: Path) -> dict[str, np.ndarray]:
-    """As train_labels.npy is beside train_images.npy, and trainY.npy beside trainX.npy."""
-    swaps = [(r"images?|imgs?|data|features", word) for word in _LABEL_TITLES]
-    swaps += [(r"^x|x(?![a-z])", letter) for letter in "yY"] + [("arr_0", "arr_1")]
-    own = path.name.replace("idx3", "idx1")
-    for name in (re.sub(old, new, own, flags=re.IGNORECASE) for old, new in swaps):
-        if name != own and path.with_name(name).is_file():
-            return dict(zip(["labels"], load_arrays(path.with_name(name)).values(), strict=False))
-    return {}
+    files = _files_of_labels(path.parent, path.parent.stat().st_mtime_ns).get(_pair_of(path.name), [])
+    files = list({x.name.removesuffix(".gz"): x for x in files if x != path}.values())
+    return {"labels" if len(files) == 1 else file.name: load_arrays(file)[""] for file in files}
 
 
 def _require_a_stack(path: Path, key: str, array: np.ndarray, others: list[np.ndarray]) -> None:
     """[3, H, W] could be one image, as could any few bands in a folder of such files, unless each has a label."""
-    if (
-        array.ndim != 3
-        or key.endswith("s")
-        or "idx" in path.name
-        or any(x.shape[:1] == array.shape[:1] for x in others)
-    ):
+    if array.ndim != 3 or key in ("images", "imgs") or "idx" in path.name:
         return
-    has_few_bands = 1 < len(array) <= _MOST_BANDS
-    if len(array) == 3 or (has_few_bands and len(list(islice(path.parent.glob(f"*{path.suffix}"), MANY))) == MANY):
+    count, height, width = array.shape
+    has_few_bands = 1 < count <= _MOST_BANDS and len(list(islice(path.parent.glob(f"*{path.suffix}"), MANY))) == MANY
+    has_bands_last = width <= _MOST_BANDS and 2 * width <= min(count, height)
+    if (count == 3 or has_few_bands or has_bands_last) and not any(x.shape[:1] == (count,) for x in others):
         raise NotImagesError(
-            f"{path} has shape {list(array.shape)}, which could be one image [C, H, W] or {len(array)} grey ones; "
+            f"{path} has shape {list(array.shape)}, which could be one image or {count} grey ones; "
             "add an axis, as [1, C, H, W] or [N, H, W, 1]"
         )
 
 
 def _described(images: Samples, path: Path, arrays: dict[str, np.ndarray], reading: Reading) -> Samples:
     """The `arrays` that have a value for each image are the columns of a table. `y_train` is its column `y`."""
-    vectors = {}
+    vectors, titles = {}, [_parsed(key).title for key in arrays]
     for key, array in arrays.items():
-        title, split, number = _parsed(key)
-        if title in _LABEL_TITLES and array.ndim:
+        title, split, _ = _parsed(key)
+        if (title in _LABEL_TITLES and array.ndim) or (title in LABEL_KEYS and array.ndim == 2):
             array = _as_vector(path, array, len(images))
         if array.shape in ((len(images),), (len(images), 1)):
-            is_of_stack = title in _LABEL_TITLES or (split == images.splits[0] != "" and not number)
+            is_of_stack = (title in _LABEL_TITLES or split == images.splits[0] != "") and titles.count(title) == 1
             vectors[title if is_of_stack else key] = array.ravel()
-        elif split == "test" and not images.splits[0] and reading.split_by is None:
+        elif split in ("val", "test") and not images.splits[0] and reading.split_by is None:
             raise PyrosetError(
-                f"{path}: {key} seems to pick the test images; save an array `split` with a name for each image, "
+                f"{path}: {key} seems to pick the {split} images; save an array `split` with a name for each image, "
                 f"or give --split-by {NO_SPLITS}"
             )
     columns = [Column(title, list(map(_as_text, values.tolist()))) for title, values in vectors.items()]
     table, wanted = Table(path, columns, list(range(len(images)))), reading.label_column
-    labels = plain_label_column(table, _parsed(wanted).title if wanted in arrays.keys() - vectors.keys() else wanted)
+    if wanted and wanted not in vectors and _parsed(wanted).title in vectors:
+        wanted = _parsed(wanted).title
+    labels = plain_label_column(table, wanted)
     split_columns, splits = read_splits(table, reading, labels)
     others = [x for x in columns if x not in split_columns and x.key not in NEVER_LABELS]
     if len(candidates := [labels] if labels else [x for x in others if x.key in LABEL_KEYS] or others) > 1:

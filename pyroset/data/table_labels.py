@@ -24,7 +24,7 @@ _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 def plain_label_column(table: Table, title: str | None) -> Column | None:
     """The one called `title`, or with none, the one whose name says plainly that it holds the labels."""
     if title is not None:
-        return table.named(title)
+        return columns[0] if len(columns := table.named(title)) == 1 else None
     if not (named := table.find(_PLAIN_KEYS)):
         return None
     if not (columns := [column for column in named if any(column.cells)]):
@@ -40,6 +40,8 @@ def read_labels(table: Table, plain: Column | None, others: list[Column], readin
 
     If the user has named the column, a cell that looks like a list is a class too.
     """
+    if reading.label_column is not None and not plain:
+        return one_hot_labels(table, table.named(reading.label_column), reading)
     others = [x for x in others if any(x.cells) and x.key not in NEVER_LABELS]
     flags = [column for column in others if column.is_flag]
     weak = [x for x in others if x.key in _WEAK_KEYS and not (x.key == "y" and table.find(["x"]))]
@@ -48,9 +50,9 @@ def read_labels(table: Table, plain: Column | None, others: list[Column], readin
     if plain:
         column = plain
     elif len(flags) > 1 and (is_one_hot or not weak):
-        if rivals := [x for x in others if x not in flags and (x in weak or not is_one_hot)]:
-            raise unclear(table, [*rivals, *flags])
-        return _one_hot_labels(table, flags, reading)
+        if rivals := [x for x in others if x not in flags and (x in weak or not is_one_hot or _holds_names(x))]:
+            raise PyrosetError(f"{unclear(table, [*rivals, *flags])}, or one-hot ones as A/B/C")
+        return one_hot_labels(table, flags, reading)
     elif len(candidates := weak or others) > 1:
         raise unclear(table, candidates)
     elif not candidates:
@@ -73,31 +75,44 @@ def read_labels(table: Table, plain: Column | None, others: list[Column], readin
     return labels
 
 
+def missing_marks(reading: Reading) -> set[str]:
+    return {""} if reading.missing == "" else {*MISSING, reading.missing or ""}
+
+
 def _class_names(table: Table, column: Column, reading: Reading) -> list[str]:
     """`NA` is a class only where it looks like one: about as common as the others, and written as they are."""
     names = {cell: class_name(cell) for cell in set(column.cells)}
-    missing = MISSING if reading.missing is None else {"", reading.missing}
+    missing = missing_marks(reading)
     counts = Counter(name for cell in column.cells if (name := names[cell]) not in missing)
     others = {name: count for name, count in counts.items() if name not in MAYBE_MISSING}
     are_numbers = all(map(_NUMBER.fullmatch, others))
-    for mark in sorted(counts.keys() - others.keys()) if reading.missing is None else ():
+    for mark in sorted(counts.keys() - others.keys()) if reading.missing != "" else ():
         is_bare = f'"{mark}"' not in table.text and all(f'"{x}"' in table.text for x in list(others)[:9])  # as R's
         if are_numbers or is_bare or 2 * counts[mark] < median(others.values()):
             raise PyrosetError(
                 f"{table.path}, line {table.lines[list(map(names.get, column.cells)).index(mark)]}: {mark!r} could be "
                 f"a class or no label; give --missing {mark} to leave such rows out, or --missing '' to make it a class"
             )
+        warn(f"{mark!r} in {table.path} is taken as a class; if it means no label, give --missing {mark}")
     are_integers = are_numbers and not any("." in normal_form(name) for name in others)  # pandas makes them floats
     names = {cell: "" if x in missing else normal_form(x) if are_integers else x for cell, x in names.items()}
     return [names[cell] for cell in column.cells]
+
+
+def _holds_names(column: Column) -> bool:
+    """Words that recur, as classes do."""
+    return 1 < len(values := set(column.cells)) < len(column.cells) and not all(
+        map(_NUMBER.fullmatch, values - MISSING)
+    )
 
 
 def _hot(flags: list[Column], row: int) -> list[str]:
     return [column.title for column in flags if TRUTH[column.cells[row].casefold()]]
 
 
-def _one_hot_labels(table: Table, flags: list[Column], reading: Reading) -> list[str]:
-    may_have_none = reading.missing == "0" or table.path.name == "_classes.csv"  # Roboflow's are one-hot for sure
+def one_hot_labels(table: Table, flags: list[Column], reading: Reading) -> list[str]:
+    if others := [x for x in flags if not x.is_flag]:
+        raise PyrosetError(f"{table.path}: {titles(others)} must hold only 0 and 1, to be one-hot")
     labels = []
     for row, line in enumerate(table.lines):
         if len(hot := _hot(flags, row)) > 1:
@@ -105,7 +120,7 @@ def _one_hot_labels(table: Table, flags: list[Column], reading: Reading) -> list
                 f"{table.path}, line {line}: both {hot[0]} and {hot[1]} are set, and an image can have only "
                 "one label; keep one, or name the column of labels with --label-column"
             )
-        if not hot and not may_have_none:
+        if not hot and reading.missing != "0":
             raise PyrosetError(
                 f"{table.path}, line {line}: none of {titles(flags)} is set, so they may not be one-hot classes; "
                 "name the column of labels with --label-column, or give --missing 0 to leave such rows out"

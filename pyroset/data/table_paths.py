@@ -14,7 +14,7 @@ from pyroset.base.messages import note
 from pyroset.data.decoding import has_image_suffix
 from pyroset.data.folder_names import CONTAINERS, is_annotation, is_container, role, words
 from pyroset.data.listing import is_clutter
-from pyroset.data.tables import Column, Table, column_key, no_header, titles
+from pyroset.data.tables import Column, Table, titles
 
 T = TypeVar("T")
 
@@ -41,9 +41,7 @@ def is_path(cell: str) -> bool:
 def path_columns(table: Table, title: str | None) -> list[Column]:
     """That of the files' names, after that of their folders if it has one. An id counts only if no column has paths."""
     if title is not None:
-        return list(map(table.named, [title] if table.find([column_key(title)]) else title.split("/")))
-    if any(has_image_suffix(column.title) for column in table.columns):
-        raise no_header(table.path, "path")
+        return table.named(title)
     paths = [x for x in table.columns if 2 * sum(map(is_path, x.cells)) > sum(map(bool, x.cells))]
     paths = [x for x in paths if not any(is_annotation(y) or y.startswith("thumb") for y in words(x.title))]
     paths = [x for x in paths if not any(map(_URL.match, x.cells))] or paths
@@ -76,6 +74,11 @@ def _path_of_url(name: str) -> str:
     return "/" + unquote(path).split("://")[-1].lstrip("/")
 
 
+def local_path(name: str) -> str:
+    """Of a URL, and without the mark that Label Studio puts before an upload's name."""
+    return _path_of_url(_UPLOAD_MARK.sub("", name))
+
+
 def _fold(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
@@ -98,17 +101,19 @@ class FileFinder:
         self._images_below = cache(self._index_subfolders)
 
     def find(self, names: list[str], splits: list[str]) -> list[str | None]:
-        """Each place is searched only if no name is in those before: a missing file must not get a namesake."""
+        """All come from one place, the first that has most of them: a missing file must not get a namesake."""
+        tried = []
         for search in (
             lambda: [self._in(self.folder, name) for name in names],
             lambda: self._below_table(names, splits),
             lambda: [self._in(Path(), name) for name in names],
             lambda: self._moved(names, list(map(_path_of_url, names)), splits),
-            lambda: self._moved(names, [_path_of_url(_UPLOAD_MARK.sub("", name)) for name in names], splits),
+            lambda: self._moved(names, list(map(local_path, names)), splits),
         ):
-            if any(found := search()):
+            tried.append(found := search())
+            if 2 * found.count(None) <= len(found):
                 break
-        return found
+        return min(tried, key=lambda found: found.count(None))
 
     def _in(self, base: Path, name: str) -> str | None:
         paths = spellings(name, base) if name else []
@@ -120,9 +125,34 @@ class FileFinder:
         return None
 
     def _below_table(self, names: list[str], splits: list[str]) -> list[str | None]:
-        matches = [self._in_subfolders(name) if name else {} for name in names]
-        preferred = self._preferred_folders(matches)
-        chosen = [self._choose(*row, preferred) for row in zip(names, matches, splits, strict=True)]
+        """train.csv means train/ and not test/, and so does a row's own split, if that folder has any of its images."""
+        matches = {name: self._in_subfolders(name) for name in set(names)}
+        split_of = {folder: role(folder).split for folder in set().union(*matches.values())}
+        own_split, n_rows = role(self.table.stem).split, Counter(names)
+        if own_split and own_split in split_of.values():
+            splits = [own_split] * len(names)
+        elif own_split == "test" and "train" in split_of.values() and all(_as_number(Path(x).stem) for x in names):
+            raise PyrosetError(
+                f"{self.table}: its numbered files are only among the training images; unpack the test images, or if "
+                "it means those, give whole paths in the table"
+            )
+        with_folder = {x for name, x in zip(names, splits, strict=True) if x in map(split_of.get, matches[name])} - {""}
+        counts = Counter(folder for match in matches.values() for folder in match)
+        n_found = sum(map(bool, matches.values()))
+        full = [folder for folder, count in counts.items() if count >= _NEARLY_ALL * n_found]
+        is_main = len(full) == 1 and (is_container(full[0]) or role(full[0]) == ("train", []))
+
+        def choose(name: str, split: str) -> tuple[str, str] | None:
+            """The folder and the file. A test row could have been held out from train/, unless that has its own row."""
+            folders = list(matches[name])
+            if split not in with_folder:
+                folders = full if is_main and full[0] in folders else folders
+            elif split in (own_split, "train") or n_rows[name] > 1 or len(folders) == 1:
+                folders = [x for x in folders if split_of[x] == split]
+            files = [file for folder in folders for file in matches[name][folder]]
+            return (folders[0], self._only(name, files)) if folders else None
+
+        chosen = list(map(choose, names, splits))
         if len(folders := {folder for folder, _ in filter(None, chosen)}) == 1:
             note(f"the images of {self.table} are in {self.folder / folders.pop()}")
         return [match and match[1] for match in chosen]
@@ -133,8 +163,10 @@ class FileFinder:
         for n_dropped in range(1, max(map(len, parts))):
             ends = ["/".join(x[n_dropped:]) for x in parts]
             found = [self._in(self.folder, end) for end in ends]
-            if not any(found) and len({x[:n_dropped] for x in parts if x}) == 1:
+            if not any(found) and len(starts := {x[:n_dropped] for x in parts if x}) == 1:
                 found = self._below_table(ends, splits)
+                if split := role(starts.pop()[-1]).split:  # test/1.png is not train/1.png
+                    found = [x if x and self._split_of(x) in ("", split) else None for x in found]
             if any(found):
                 first = dict[str | None, str]()
                 for name, file in zip(names, found, strict=True):
@@ -147,33 +179,10 @@ class FileFinder:
     def _in_subfolders(self, name: str) -> dict[str, list[str]]:
         """The files that it may mean, by the folder that it would be relative to."""
         *parents, file = (part for part in name.replace("\\", "/").split("/") if part != "." or name == ".")
-        matches = {}
-        for parts, files in _look_up(self._images_below(), file):
-            kept = len(parts) - len(parents)
-            if kept > 0 and list(map(_fold, parts[kept:])) == list(map(_fold, parents)):
-                matches["/".join(parts[:kept])] = files
-        return matches
+        return dict(_look_up(self._images_below().get(tuple(map(_fold, parents)), {}), file))
 
-    def _preferred_folders(self, matches: list[dict[str, list[str]]]) -> set[str]:
-        """train.csv means train/ and not test/. Otherwise `train` or `images`, if only that has nearly every name."""
-        own_split = role(self.table.stem).split
-        if own_split and (named := {x for x in set().union(*matches) if role(x).split == own_split}):
-            for match in matches:
-                for folder in set(match) - named:
-                    del match[folder]
-        n_found, counts = sum(map(bool, matches)), Counter(folder for match in matches for folder in match)
-        full = [folder for folder, count in counts.items() if count >= _NEARLY_ALL * n_found]
-        return {x for x in full if len(full) == 1 and (is_container(x) or role(x) == ("train", []))}
-
-    def _choose(
-        self, name: str, match: dict[str, list[str]], split: str, preferred: set[str]
-    ) -> tuple[str, str] | None:
-        """The folder and the file. The row's own split comes before what is `preferred`, and its label has no say."""
-        folders = list(match)
-        if len(folders) > 1:
-            folders = [x for x in folders if split and role(x).split == split] or folders
-            folders = [x for x in folders if x in preferred] or folders
-        return (folders[0], self._only(name, [file for x in folders for file in match[x]])) if folders else None
+    def _split_of(self, file: str) -> str:
+        return role(os.path.relpath(os.path.dirname(file), self.folder)).split
 
     def _only(self, name: str, files: list[str]) -> str:
         if len(files) > 1:
@@ -183,16 +192,18 @@ class FileFinder:
             )
         return files[0]
 
-    def _index_subfolders(self) -> dict[str, list[tuple[tuple[str, ...], list[str]]]]:
-        """By name, each subfolder that has such images: its path's parts, and those files."""
-        index = defaultdict(list)
+    def _index_subfolders(self) -> dict[tuple[str, ...], dict[str, list[tuple[str, list[str]]]]]:
+        """By a path's folders and then its name: each folder that it would be relative to, and the files."""
+        index: dict[tuple[str, ...], dict[str, list[tuple[str, list[str]]]]] = defaultdict(lambda: defaultdict(list))
         for folder, subfolders, _ in os.walk(self.folder, followlinks=True):
             parts = Path(folder).relative_to(self.folder).parts
             subfolders[:] = sorted(x for x in subfolders if not is_clutter(x) and len(parts) < _DEEPEST_SEARCH)
             if any(map(is_container, subfolders)):  # masks/ has the same names as images/
                 subfolders[:] = [x for x in subfolders if not is_annotation(x)]
-            for name, files in self._images_in(folder).items():
-                index[name].append((parts, files))
+            for kept in range(1, len(parts) + 1):
+                base, own = "/".join(parts[:kept]), index[tuple(map(_fold, parts[kept:]))]
+                for name, files in self._images_in(folder).items():
+                    own[name].append((base, files))
         return index
 
 

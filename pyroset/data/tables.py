@@ -18,9 +18,9 @@ from pyroset.data.names import listed
 MISSING = {"", "NaN", "#N/A", "<NA>"}
 MAYBE_MISSING = {"NA", "N/A", "n/a", "nan", "NULL", "null"}
 """What some programs write for no value, and some people call a class."""
-TRUTH = dict.fromkeys(("1", "1.0", "1,0", "true", "yes"), True) | dict.fromkeys(
-    ("0", "0.0", "0,0", "false", "no", ""), False
-)
+_YES = ("1", "1.0", "1,0", "true", "t", "yes", "y", "x", "wahr", "vrai", "verdadero")
+_NO = ("0", "0.0", "0,0", "false", "f", "no", "n", "", "falsch", "faux", "falso")
+TRUTH = dict.fromkeys(_YES, True) | dict.fromkeys(_NO, False)
 _NOT_TEXT = (".xlsx", ".xlsm", ".xls", ".ods", ".parquet")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _LINES_BEFORE_HEADER = 50
@@ -70,10 +70,11 @@ class Table:
         columns = [Column(x.title, [x.cells[row] for row in rows]) for x in self.columns]
         return replace(self, columns=columns, lines=[self.lines[row] for row in rows])
 
-    def named(self, title: str) -> Column:
-        if not (columns := self.find([column_key(title)])):
+    def named(self, title: str) -> list[Column]:
+        """The column that an option names, or the several of "A/B"."""
+        if not (columns := self.find([column_key(title)])) and "/" not in title:
             raise PyrosetError(f"{self.path} has no column {title!r}; it has {titles(self.columns)}")
-        return columns[0]
+        return columns or [x for part in title.split("/") for x in self.named(part)]
 
     def find(self, keys: Sequence[str]) -> list[Column]:
         """The columns that have one of `keys`, in the order of `keys`."""
@@ -146,15 +147,17 @@ def no_header(path: Path, path_key: str) -> PyrosetError:
 def _rows(path: Path, lines: list[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
     """Each with the line that it starts on. A cell may span lines, but must not swallow the rows on them."""
     read = partial(csv.reader, delimiter=delimiter, skipinitialspace=delimiter != "\t")
-    reader, start = read(lines), 0
+    reader, start, width = read(lines), 0, 0
     try:
         for row in reader:
             if reader.line_num > start + 1:
-                next(read(lines[start : reader.line_num], strict=True))
+                next(read(spanned := lines[start : reader.line_num], strict=True))
+                widths = [len(re.split(f"{delimiter}(?! )", x)) for x in spanned if x.strip()]  # prose has spaces
                 later = (x for cell in row for line in cell.split("\n")[1:] for x in line.split(delimiter))
-                if any(has_image_suffix(x) and " " not in x.strip() for x in later):
+                if 0 < width <= min(widths) or any(has_image_suffix(x) and " " not in x.strip() for x in later):
                     raise csv.Error
             if any(cells := [_from_text(cell.strip()) for cell in row]):
+                width = width or len(cells)
                 yield start + 1, cells
             start = reader.line_num
     except csv.Error as error:
@@ -176,6 +179,7 @@ def _from_json_lines(path: Path, lines: list[str]) -> Table:
 
 def _header_likeness(cells: list[str], path_keys: Sequence[str], label_keys: Sequence[str]) -> tuple[bool, ...]:
     """A title has one cell. A label alone counts least, since a row of data may well say "type" or "class"."""
-    keys = [column_key(cell) for cell in cells if cell.strip(' "\n')]
+    cells = [cell.strip(' "\n') for cell in cells]
+    keys = [] if any(map(has_image_suffix, cells)) else [column_key(cell) for cell in cells if cell]
     has_path, has_label = (any(key in wanted for key in keys) for wanted in (path_keys, label_keys))
     return has_path and has_label, has_path and len(keys) > 1, has_path, has_label and len(keys) > 1, len(keys) > 1

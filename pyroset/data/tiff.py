@@ -102,6 +102,8 @@ def read_page(page: Any, remark: Remark | None) -> Stored:
         opacity = values[..., [alpha_at]].astype(np.result_type(values, np.float32))
         if not 0 <= opacity.min() <= opacity.max() <= full:
             raise PyrosetError(f"the TIFF's alpha must lie in 0..{full}; save it without, if that is another band")
+        if remark and np.ptp(opacity) and full / 16 <= opacity.max() < full:  # any fainter is refused
+            remark("is laid on white by its alpha, which is nowhere opaque; if that is another band, save it without")
         alpha = np.rint(opacity * (FULL_SCALE / full)).astype(np.uint16)
         if kinds[alpha_at - n_colours] == EXTRASAMPLE.ASSOCALPHA:
             plain = colours.astype(opacity.dtype) * full / np.where(alpha > 0, opacity, full)

@@ -7,8 +7,8 @@ from contextlib import suppress
 from datetime import date, timedelta
 
 from pyroset.base.errors import PyrosetError
-from pyroset.data.names import DROP, UNKNOWN, class_name, normal_form
-from pyroset.data.tables import MAYBE_MISSING, MISSING
+from pyroset.data.names import DROP, UNKNOWN, check_spellings, class_name, normal_form
+from pyroset.data.tables import MAYBE_MISSING, MISSING, TRUTH
 
 _MONTHS = (
     *("jan|ene|gen", "f[eé][bv]", "m[aä]r|mrz|mrt", "a[pvb]r", "ma[yig]|mei", "jun|juin|giu", "jul|juil|lug"),
@@ -33,14 +33,22 @@ def as_meant(label: str, classes: set[str]) -> str:
         raise PyrosetError(f"the label {label!r} could be the class {matches[0]!r} or {matches[1]!r}")
     if matches:
         return matches[0]
-    if label in MAYBE_MISSING or re.fullmatch(r"#[A-Z/0]+[!?]", label):
+    if label in MAYBE_MISSING or re.fullmatch(r"#[A-Z/0]+[!?]|Err:[0-9]+", label):
         raise PyrosetError(f"{label!r} could be a new class or no label; clear it, or give the class another name")
-    if old := sorted(name for name in classes if _is_same_number(name, label) or _is_same_date(name, label)):
+    if old := sorted(name for name in classes if _is_rewritten(name, label)):
         raise PyrosetError(
             f"the label {label!r} could be a spreadsheet's rewriting of the class {old[0]!r}; format the column as "
             "text and type that again, or add a word to it if it is a new class"
         )
+    check_spellings([label], classes)
     return label
+
+
+def _is_rewritten(name: str, label: str) -> bool:
+    is_garbled = name.encode(errors="ignore").decode("cp1252", "ignore") == label  # as café is, to cafÃ©
+    is_translated = name.casefold() in ("true", "false") and label.isupper() and len(label) > 3
+    is_translated = is_translated and TRUTH.get(label.casefold()) is TRUTH[name.casefold()]
+    return is_garbled or is_translated or _is_same_number(name, label) or _is_same_date(name, label)
 
 
 def _is_same_number(name: str, label: str) -> bool:
@@ -56,6 +64,8 @@ def _numbers(text: str) -> list[float]:
         with suppress(ValueError):
             if re.fullmatch(r"[-+.0-9eE]+", reading):
                 numbers.append(float(reading) / (100 if text.endswith("%") else 1))
+    if fraction := re.fullmatch(r"([0-9]{1,9})/([1-9][0-9]{0,8})", text):
+        numbers.append(int(fraction[1]) / int(fraction[2]))
     return numbers
 
 
@@ -63,6 +73,7 @@ def _is_same_date(name: str, label: str) -> bool:
     """As 1-2 and 02-Jan, 1/2/2026 or that day's serial number; SEPT2 and 2-Sep; 1:30 and 01:30:00."""
     if re.fullmatch(r"[34][0-9]{4}", label):
         label = str(_DAY_ZERO + timedelta(int(label)))
+    label = re.sub(r" 0?0:00(:00)?$", "", label)
     old, new = _date_parts(name), _date_parts(label)
     is_date = re.search(r"[^\W\d]|:|^[0-9]{4}\W\d+\W|\W\d+\W(20)?[2-9][0-9]$", label)
     shapes = {re.sub(r"[^\W\d]+", "a", re.sub(r"\d+", "0", text)) for text in (name, label)}
@@ -72,7 +83,7 @@ def _is_same_date(name: str, label: str) -> bool:
 def _date_parts(text: str) -> Counter[int]:
     """Empty if it has any word but a month."""
     parts = Counter[int]()
-    for part in re.findall(r"[0-9]{1,4}|[^\W\d_]+", re.sub(r" ?[ap]m$", "", text.casefold())):
+    for part in re.findall(r"[0-9]{1,4}|[^\W\d_]+", re.sub(r" ?[ap]m$|[年月日]", " ", text.casefold())):
         months = [n for n, month in enumerate(_MONTHS, 1) if re.fullmatch(rf"({month})\w{{0,2}}", part)]
         if not months and not part.isdecimal():
             return Counter()

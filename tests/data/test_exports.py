@@ -88,8 +88,32 @@ def test_folders_stay_the_classes_beside_a_table_that_has_no_others(load, name, 
 def test_folders_and_a_table_that_disagree_are_refused(load, name, title):
     files = [f"{site}/{n}.png" for site in "ab" for n in range(5)]
     text = " / ".join([f"file_name,{title}", *(f"{x},{'cat' if n % 2 else 'dog'}" for n, x in enumerate(files))])
-    with pytest.raises(PyrosetError, match=f"the column '{title}' of .*{name} could label the images.*--class-depth 1"):
+    with pytest.raises(
+        PyrosetError, match=f"the column '{title}' of .*{name} could label or split the images.*--class-depth 1"
+    ):
         load(" ".join(files), {name: text})
+
+
+def test_roboflow_s_classes_may_have_any_names(load):
+    table = "filename, label, split, path, group / 1.png, 1, 0, 0, 0 / 2.png, 0, 1, 0, 0 / 3.png, 0, 0, 1, 0"
+    rows = load("1.png 2.png 3.png", {"_classes.csv": table})
+    assert rows == ["1.png train label", "2.png train split", "3.png train path"]
+
+
+def test_metadata_may_rename_or_split_class_folders(load):
+    assert load("n1/1.png n2/1.png", {"metadata.csv": "file_name,label / n1/1.png,cat / n2/1.png,dog"}) == [
+        "n1/1.png train cat",
+        "n2/1.png train dog",
+    ]
+    table = "file_name,label,split / n1/1.png,n1,train / n2/1.png,n2,test"
+    assert load("n1/1.png n2/1.png", {"metadata.csv": table}) == ["n1/1.png train n1", "n2/1.png test n2"]
+
+
+@pytest.mark.parametrize("prefix", ["", "/data/upload/1/0a1b2c3d-"])
+def test_a_table_of_bare_names_disagrees_too(load, prefix):
+    table = " / ".join(["image,choice", *(f"{prefix}{n}.png,{x}" for n, x in enumerate(["cat", "dog", "dog"]))])
+    with pytest.raises(PyrosetError, match="the column 'choice'"):
+        load("day1/0.png day1/1.png day2/2.png", {"export.csv": table})
 
 
 def test_cvat_s_frames_with_no_label_are_no_class(load):

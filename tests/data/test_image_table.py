@@ -57,6 +57,15 @@ def test_the_columns_are_found(tmp_path, content):
         ("a.csv", "id,label / x\\1,cat / x/2,dog", "in/x/1.png in/x/2.png in/y/1.png", "in/x/1.png in/x/2.png"),
         ("a.csv", "id,label / 1,cat / 2,dog", "one/1.png two/2.png", "one/1.png two/2.png"),
         ("a.csv", "folder,file,label / cat,0.png,dog / dog,0.png,cat", "cat/0.png dog/0.png", "cat/0.png dog/0.png"),
+        (
+            "a.csv",
+            "id,label,set / 1,a,train / 1,a,test / 2,a,test",
+            "train/1.png train/2.png test/1.png",
+            "train/1.png test/1.png 2",
+        ),
+        ("a.csv", "id,label,set / 1,a,train / 2,a,test", "train/1.png train/2.png", "train/1.png train/2.png"),
+        ("a.csv", "id,label / 1,a / 2,a / 3,a", "1.png in/1.png in/2.png in/3.png", "in/1.png in/2.png in/3.png"),
+        ("a.csv", "Bild,label / 1.png,photo", "1.png", "1.png"),
         ("a.csv", "path,filename,label / b,0.png,a", "a/0.png b/0.png", "b/0.png"),
         ("a.csv", "filename,path,label / 0.png,b/0.png,a", "a/0.png b/0.png", "b/0.png"),
         ("a.csv", "image_id,location,label / 1,in/2.png,a", "in/1.png in/2.png", "in/2.png"),
@@ -97,6 +106,11 @@ def test_the_files_are_found(tmp_path, name, content, files, expected):
         ("id,filename,label / 1,gone,cat", "1.png", "column 'filename'"),
         ("left,right,label / 1.png,2.png,cat", "1.png 2.png", "any of left, right; name one with --path-column"),
         ("image,label / s3://a/x/1.png,cat / s3://a/y/1.png,dog", "1.png", "1.png could be s3://a/x/1.png or s3://a/y"),
+        ("id,label,set / 1,a,train / 2,a,test", "train/1.png train/2.png test/2.png", "2 could be"),
+        ("path,label / /far/test/1.png,a", "train/1.png", "none of the files"),
+        ("folder,file,label / day1,1.png,a", "day2/1.png", "column 'folder/file', such as day1/1.png"),
+        ("id,label,train_test / 1,a,0 / 2,a,1", "1.png 2.png", "line 2: split must be"),
+        ("id,label,is_test / 1,a,oui / 2,a,non", "1.png 2.png", "line 2: split must be"),
         ("number,label / 1,cat", "1.png", "no column of paths; name one of number, label with --path-column"),
         ("id,cracked,dirty / 1,1,0 / 2,0,0", "1.png 2.png", "line 3: none of cracked, dirty is set.*--label-column"),
         ("id,label / 1,1 / 2,NA", "1.png 2.png", "line 3: 'NA' could be a class or no label; give --missing NA"),
@@ -153,11 +167,23 @@ def test_a_row_with_no_label_is_left_out_and_counted(tmp_path, content, missing)
 
 @pytest.mark.parametrize(
     ("cells", "missing", "expected"),
-    [("EU NA", None, "EU NA"), ("1 NaN", "", "1 NaN"), ("1.0 20.0", None, "1 20"), ("1.0 1.10", None, "1.0 1.10")],
+    [("EU NA", "", "EU NA"), ("1 NaN", "", "1 NaN"), ("1.0 20.0", None, "1 20"), ("1.0 1.10", None, "1.0 1.10")],
 )
 def test_labels_are_the_names_that_were_meant(tmp_path, cells, missing, expected):
     rows = load(tmp_path, "id,label / 1,{} / 2,{}".format(*cells.split()), missing=missing)
     assert [row.split()[1] for row in rows] == expected.split()
+
+
+def test_na_is_a_class_where_it_is_as_common_as_one(tmp_path):
+    with pytest.warns(PyrosetWarning, match="is taken as a class; if it means no label, give --missing NA"):
+        assert load(tmp_path, "id,label / 1,EU / 2,NA") == ["1.png EU", "2.jpg NA"]
+
+
+def test_dummy_columns_do_not_beat_a_column_of_names(tmp_path):
+    content = "id,dx,m,f / 1,mole,1,0 / 2,mole,0,1 / 2,wart,0,1"
+    with pytest.raises(PyrosetError, match="any of dx, m, f; name one with --label-column, or one-hot ones"):
+        load(tmp_path, content)
+    assert load(tmp_path, content, label_column="m/f") == ["1.png m", "2.jpg f", "2.jpg f"]
 
 
 @pytest.mark.parametrize("last", [",2,1", "Total,2,1", "3 images,2,1"])
@@ -199,6 +225,9 @@ def test_one_hot_columns_may_have_any_names(tmp_path, titles):
         ("file,label / 1.png,a / 2.png,a", "test"),
         ("file,label,is_test / 1.png,a,no / 2.png,a,yes", "test"),
         ("file,label,is_train,is_val,is_test / 1.png,a,1,0,0 / 2.png,a,0,1,0", "val"),
+        ("file,label,used_for_training / 1.png,a,Y / 2.png,a,N", "test"),
+        ("file,label,tags / 1.png,a,train / 2.png,a,held-out", "test"),
+        ("file,label,mode / 1.png,a, / 2.png,a,val", "val"),
         ("file,label,holdout / 1.png,a,FALSE / 2.png,a,TRUE", "test"),
         ("file,label,origin / 1.png,a,train2017 / 2.png,a,val2017", "val"),
         ("file,label,stage / 1.png,a,seg_train / 2.png,a,seg_test", "test"),
@@ -221,7 +250,9 @@ def test_a_column_that_only_sounds_like_splits_is_none(tmp_path, column, split_b
     assert read_labelled(str(tmp_path / "list.csv"), Reading(split_by=split_by)).splits.tolist() == ["", ""]
 
 
-@pytest.mark.parametrize("names", ["train test", "trainLabels testLabels", "labels test_labels", "train/a test/a"])
+@pytest.mark.parametrize(
+    "names", ["train test", "trainlabels testlabels", "train test_with_labels", "labels test_labels", "train/a test/a"]
+)
 def test_tables_of_a_glob_are_split_by_their_names_and_fit_says_so(tmp_path, names, caplog):
     for name, file in zip(names.split(), ("1.png", "2.png"), strict=True):
         (path := tmp_path / f"{name}.csv").parent.mkdir(exist_ok=True)
@@ -233,11 +264,25 @@ def test_tables_of_a_glob_are_split_by_their_names_and_fit_says_so(tmp_path, nam
     assert "the splits come from the names of" in caplog.text
 
 
-def test_a_table_beside_those_of_the_splits_is_left_out(tmp_path):
-    for name, file in (("train", "1.png"), ("test", "2.jpg"), ("sample_submission", "2.jpg")):
-        load(tmp_path, f"file,label / {file},cat", name=f"{name}.csv")
-    with pytest.warns(PyrosetWarning, match="left out .*sample_submission.csv"):
-        assert sorted(Location(str(tmp_path / "*.csv")).load().splits) == ["test", "train"]
+@pytest.mark.parametrize(
+    ("tables", "cause"),
+    [
+        ({"sample_submission": "file,label / 2.jpg,cat"}, "a competition's example"),
+        ({"test": "file / 2.jpg"}, "lacks the labels of"),
+        ({"test": "file,label / 2.jpg,", "more": "file,label / 2.jpg,cat"}, "lacks the labels of|none of the splits"),
+    ],
+)
+def test_tables_beside_the_training_one_that_hold_no_split_are_left_out(tmp_path, tables, cause):
+    load(tmp_path, "file,label / 1.png,cat", name="train.csv")
+    for name, content in tables.items():
+        (tmp_path / f"{name}.csv").write_text(content.replace(" / ", "\n"))
+    with pytest.warns(PyrosetWarning, match=cause):
+        assert Location(str(tmp_path / "*.csv")).load().names() == [str(tmp_path / "1.png")]
+
+
+def test_numbered_test_images_are_not_looked_for_among_the_training_ones(tmp_path):
+    with pytest.raises(PyrosetError, match="only among the training images"):
+        load(tmp_path, "id,label / 1,cat", "train/1.png", "test.csv")
 
 
 def test_files_near_the_table_come_before_namesakes_in_the_current_folder(tmp_path, monkeypatch):

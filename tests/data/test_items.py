@@ -10,6 +10,7 @@ from torch.utils import data
 from torch.utils.data import ConcatDataset, DataLoader, Subset, TensorDataset
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
+from tqdm import tqdm
 
 import pyroset
 from pyroset import PyrosetError
@@ -207,3 +208,16 @@ def test_a_shuffled_loader_serves_only_where_order_does_not_matter():
     ]:
         with pytest.raises(PyrosetError, match=f"may shuffle, so {matched} cannot"):
             call()
+
+
+@pytest.mark.parametrize(
+    ("wrap", "drop_last", "cause"),
+    [
+        (iter, False, "give the DataLoader itself"),
+        (lambda x: tqdm(x, disable=True), False, "give the DataLoader itself"),
+        (lambda x: x, True, "drops its last images"),
+    ],
+)
+def test_a_loader_that_would_not_give_an_answer_for_each_image_is_refused(wrap, drop_last, cause):
+    with pytest.raises(PyrosetError, match=cause):
+        as_samples(wrap(DataLoader(torch.rand(4, 8, 8), batch_size=3, drop_last=drop_last)))

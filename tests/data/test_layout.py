@@ -177,6 +177,9 @@ def test_a_glob_keeps_the_splits(tmp_path, source):
         ("train/good test/crack ground_truth/crack", "good||crack"),
         ("all/a all/b test/a", "a b||a"),
         ("a/train a/test b/train", "a b||a"),
+        ("train/a held_out/a test", "a||a"),
+        ("a/train a/test a/extra b/train b/test", "a b||a b"),
+        ("train/a test/a cover.png", "a||a"),
         ("x/image x/text", "image text||"),
         ("x/Set1 x/Set2", "Set1 Set2||"),
         ("train/image train/text test/image", "image text||image"),
@@ -185,7 +188,7 @@ def test_a_glob_keeps_the_splits(tmp_path, source):
     ],
 )
 def test_a_glob_reads_splits_and_classes_as_folders_are_read(tmp_path, folders, expected):
-    assert read(build(tmp_path, folders) / "*/*/*.png")[0] == expected
+    assert read(build(tmp_path, folders) / "**/*.png")[0] == expected
 
 
 def test_a_glob_that_takes_in_masks_is_refused(tmp_path):

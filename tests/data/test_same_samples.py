@@ -4,6 +4,7 @@ import csv
 import shutil
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
@@ -15,6 +16,7 @@ CLASSES = ["cat", "crème brûlée", "NA", ".22 LR", "1.10", "Set1", "b[1]", "it
 SPLITS = [("train", "test"), ("Training", "Testing"), ("seg_train", "seg_test"), ("train2017", "test2017")]
 
 
+@pytest.mark.filterwarnings("ignore:'NA' in .* is taken as a class")
 @settings(max_examples=25)
 @given(
     classes=st.lists(st.sampled_from(CLASSES), min_size=2, max_size=4, unique=True).filter(

@@ -194,6 +194,8 @@ def test_other_arrays_in_the_file_change_nothing(tmp_path, extra):
     [
         {"x": IMAGES, "y": LABELS, "split": np.array([b"train"] * 3 + [b"test"])},
         {"x": IMAGES, "y": LABELS, "is_test": np.arange(4) == 3},
+        {"Xtr": IMAGES[:3], "ytr": LABELS[:3], "Xte": IMAGES[3:], "yte": LABELS[3:]},
+        {"trainimages": IMAGES[:3], "trainlabels": LABELS[:3], "testimages": IMAGES[3:], "testlabels": LABELS[3:]},
         {"trainX": IMAGES[:3], "trainY": LABELS[:3], "testX": IMAGES[3:], "testY": LABELS[3:]},
     ],
 )
@@ -206,6 +208,7 @@ def test_the_splits_of_an_npz(tmp_path, arrays):
     ("arrays", "cause", "reading"),
     [
         ({"x": IMAGES, "kind": LABELS, "age": np.arange(4)}, "any of kind, age", {"label_column": "kind"}),
+        ({"x": IMAGES, "y1": LABELS, "y2": 1 - LABELS}, "any of y1, y2", {"label_column": "y1"}),
         ({"left": IMAGES, "right": IMAGES, "y": LABELS}, "any of left, right", {"path_column": "left"}),
         ({"x": IMAGES, "y": LABELS, "test_idx": np.array([3])}, "test_idx seems to pick", {"split_by": "none"}),
     ],
@@ -217,7 +220,14 @@ def test_an_npz_with_two_readings_is_refused_until_one_is_chosen(tmp_path, array
     assert labels(Location(path, **reading).load()) == [["0", "1", "0", "1"], [], []]
 
 
-@pytest.mark.parametrize("shape", [(3,), (8, 8), (8, 8, 3), (3, 8, 8)])
+@pytest.mark.parametrize("names", ["X labels", "X_train train_labels", "Images Labels", "image_data image_labels"])
+def test_a_file_of_images_finds_its_labels(tmp_path, names):
+    for name, array in zip(names.split(), (IMAGES, LABELS), strict=True):
+        np.save(tmp_path / f"{name}.npy", array)
+    assert labels(load(tmp_path)) == [["0", "1", "0", "1"], [], []]
+
+
+@pytest.mark.parametrize("shape", [(32, 32, 13), (3,), (8, 8), (8, 8, 3), (3, 8, 8)])
 def test_a_stray_array_is_left_out_and_named(tmp_path, shape):
     save_tree(tmp_path, *(f"a/{n}.png" for n in range(5)))
     np.save(tmp_path / "a/mean.npy", np.zeros(shape))

@@ -49,6 +49,7 @@ def test_a_split_column(tmp_path):
         ('path,label\nin/2.png,dog\nin/2.png,"dog\nin/2.png,dog\n', "line 3: a quote opens and is not closed"),
         ('path,label\n2,"dog\n2,dog\n2,"dog\n2,dog\n', "line 2: a quote opens"),
         ('path,label,note\nin/2.png,dog,"big\nin/2.png,dog,12"\n', "line 2: a quote opens"),
+        ('id,label\n2,"\n2,dog\n2,"\n', "line 2: a quote opens"),
         pytest.param('path,label\n2,"dog\n' + "2,dog\n" * 30_000, "line 2: a quote opens", id="a long table"),
         ("path,label,split\nin/2.png,dog,later\n", "line 2: split must be"),
     ],

@@ -15,6 +15,11 @@ REWRITTEN = [
     ("50%", "0.5"),
     ("1,000", "1000"),
     ("+1", "1"),
+    ("1/2", "0.5"),
+    ("1-2", "2026-01-02 00:00:00"),
+    ("1-2", "1月2日"),
+    ("True", "WAHR"),
+    ("café", "cafÃ©"),
 ]
 
 
@@ -46,3 +51,8 @@ def test_what_can_be_put_back_is(name, label):
 def test_a_mark_that_could_mean_no_label_is_refused(label):
     with pytest.raises(PyrosetError, match="could be a new class or no label"):
         as_meant(label, {"cat"})
+
+
+def test_another_way_to_write_a_class_founds_none():
+    with pytest.raises(PyrosetError, match="differ only in how they are written"):
+        as_meant("sea_lion", {"sea lion"})
