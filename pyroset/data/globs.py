@@ -53,9 +53,11 @@ def place_matches(pattern: str, files: list[str], reading: Reading) -> list[Plac
     if any(splits := splits_in_paths(files, labels)):
         reading.note_splits(f"the folders that {pattern} matches")
     unnamed = UNUSED if "train" in splits else ""
-    # Images that lie directly in test/ have no class, though train/train/ may hold trains.
-    own = {name: role(x.name).split for name, x in folders.items() if role(x.name) != role(x.parent.name)}
-    labels = [
-        "" if y and own.get(os.path.dirname(z)) == y else x for x, y, z in zip(labels, splits, files, strict=True)
+    # Images that lie directly in test/ have no class, though test/test_tube/ is one.
+    n_shared = len(Path(os.path.commonpath(list(folders.values()) or [Path()])).parts)
+    tops = {name: x for name, x in folders.items() if not any(role(part).split for part in x.parts[n_shared:-1])}
+    own = {name: role(x.name).split for name, x in tops.items()}
+    return [
+        Place(split or unnamed, "" if split and own.get(os.path.dirname(file)) == split else label)
+        for file, split, label in zip(files, splits, labels, strict=True)
     ]
-    return [Place(split or unnamed, label) for split, label in zip(splits, labels, strict=True)]

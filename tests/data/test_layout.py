@@ -180,6 +180,7 @@ def test_a_glob_keeps_the_splits(tmp_path, source):
         ("train/a held_out/a test", "a||a"),
         ("a/train a/test a/extra b/train b/test", "a b||a b"),
         ("train/a test/a cover.png", "a||a"),
+        ("train/a train/test_tube test/test_tube", "a test_tube||test_tube"),
         ("x/image x/text", "image text||"),
         ("x/Set1 x/Set2", "Set1 Set2||"),
         ("train/image train/text test/image", "image text||image"),

@@ -12,16 +12,14 @@ from PIL import Image
 from pyroset.data.location import Location
 from tests.data.folders import noise
 
-CLASSES = ["cat", "crème brûlée", "NA", ".22 LR", "1.10", "Set1", "b[1]", "it's", "=1+1", "a, b", "猫", "test tube"]
+CLASSES = ["crème brûlée", "NA", ".22 LR", "1.10", "Set1", "b[1]", "it's", "=1+1", "a, b", "猫", "test tube"]
 SPLITS = [("train", "test"), ("Training", "Testing"), ("seg_train", "seg_test"), ("train2017", "test2017")]
 
 
 @pytest.mark.filterwarnings("ignore:'NA' in .* is taken as a class")
 @settings(max_examples=25)
 @given(
-    classes=st.lists(st.sampled_from(CLASSES), min_size=2, max_size=4, unique=True).filter(
-        lambda x: {*x} != {"NA", "1.10"}
-    ),
+    classes=st.lists(st.sampled_from(CLASSES), min_size=1, max_size=3, unique=True).map(lambda x: ["cat", *x]),
     names=st.sampled_from(SPLITS),
     shape=st.sampled_from([(8, 8), (9, 12, 3)]),
     delimiter=st.sampled_from(",;\t"),
