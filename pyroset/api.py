@@ -28,10 +28,10 @@ from pyroset.base.ownership import NamedFile
 from pyroset.base.torch_state import seeded
 from pyroset.data.dataset import dataset
 from pyroset.data.inputs import (
-    MISSING_AS_TEXT,
     ImageInput,
     LabelInput,
-    as_column,
+    as_groups,
+    as_held_out,
     as_labelled,
     as_plain,
     as_samples,
@@ -417,9 +417,9 @@ def _as_fit_takes(
         require_order(images, "images", "groups")
     known = as_labelled(images, labels)
     data = dataset(
-        known if groups is None else known.in_groups(_as_groups(groups, len(known))),
-        val=_as_held_out(validation, "validation"),
-        test=_as_held_out(test, "test"),
+        known if groups is None else known.in_groups(as_groups(groups, len(known))),
+        val=as_held_out(validation, "validation"),
+        test=as_held_out(test, "test"),
         negatives=as_samples([] if unknown is None else unknown, "unknown", any_order=True),
         unlabeled=as_samples([] if unlabeled is None else unlabeled, "unlabeled", any_order=True),
     )
@@ -429,22 +429,6 @@ def _as_fit_takes(
     elif settings["encoder"] == "auto" and is_data_frame(images) and len(known) and known.holds_features:
         settings["encoder"] = "none"
     return data, settings | {"options": _as_options(settings["options"])}, module
-
-
-def _as_held_out(pair: "tuple[ImageInput, LabelInput] | ImageInput | None", name: str) -> Samples:
-    if isinstance(pair, tuple | list) and len(pair) == 2:
-        return as_labelled(pair[0], pair[1], name)
-    if pair is None:
-        return NO_SAMPLES
-    if ((found := as_labelled(pair, None, name, required=False)).labels == "").any():
-        raise PyrosetError(f"{name} must be a pair (images, labels), or a data set whose items have labels")
-    return found
-
-
-def _as_groups(groups: LabelInput, count: int) -> list[str]:
-    if len(names := as_column(groups, "groups")) != count:
-        raise PyrosetError(f"groups must hold one name for each of the {count:,} images; its shape is {[len(names)]}")
-    return ["" if name is None or str(name) in MISSING_AS_TEXT else str(name) for name in names]
 
 
 def _as_options(options: Mapping[str, object] | Sequence[str] | None) -> list[str]:

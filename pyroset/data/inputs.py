@@ -28,7 +28,7 @@ OneFile: TypeAlias = "Image.Image | bytes | IO[bytes]"
 ImageInput: TypeAlias = "np.ndarray | torch.Tensor | pandas.DataFrame | OneFile | Iterable[Any] | Dataset | Samples"
 LabelInput: TypeAlias = "np.ndarray | torch.Tensor | pandas.Series | Iterable[int | str]"
 
-MISSING_AS_TEXT = ("nan", "NaN", "<NA>", "NaT")  # what `astype(str)` makes of a missing value
+_MISSING_AS_TEXT = ("nan", "NaN", "<NA>", "NaT")  # what `astype(str)` makes of a missing value
 
 
 def is_data_frame(value: object) -> bool:
@@ -73,6 +73,22 @@ def as_labelled(
     return found
 
 
+def as_held_out(pair: "tuple[ImageInput, LabelInput] | ImageInput | None", name: str) -> Samples:
+    if isinstance(pair, tuple | list) and len(pair) == 2:
+        return as_labelled(pair[0], pair[1], name)
+    if pair is None:
+        return NO_SAMPLES
+    if ((found := as_labelled(pair, None, name, required=False)).labels == "").any():
+        raise PyrosetError(f"{name} must be a pair (images, labels), or a data set whose items have labels")
+    return found
+
+
+def as_groups(groups: LabelInput, count: int) -> list[str]:
+    if len(names := as_column(groups, "groups")) != count:
+        raise PyrosetError(f"groups must hold one name for each of the {count:,} images; its shape is {[len(names)]}")
+    return ["" if name is None or str(name) in _MISSING_AS_TEXT else str(name) for name in names]
+
+
 def as_labels(labels: LabelInput) -> np.ndarray:
     return np.array([_as_label(label, index) for index, label in enumerate(as_column(labels, "labels"))], str)
 
@@ -111,7 +127,7 @@ def _as_label(label: Any, index: int) -> str:
     if isinstance(label, int) or (isinstance(label, float) and label.is_integer()):
         return str(int(label))
     text = label.decode(errors="replace") if isinstance(label, bytes) else label
-    if not isinstance(text, str) or not class_name(text) or text in MISSING_AS_TEXT:
+    if not isinstance(text, str) or not class_name(text) or text in _MISSING_AS_TEXT:
         raise PyrosetError(
             f"labels must be integers or non-empty strings, and none missing; label {index} is {label!r}"
         )

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from itertools import groupby
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -33,12 +34,18 @@ from pyroset.data.reading import NO_SPLITS, Reading
 from pyroset.data.rows import Content
 from pyroset.data.samples import NO_SAMPLES, Samples
 from pyroset.data.skipped import skip
-from pyroset.data.stacks import MANY, read_array_file
+from pyroset.data.stacks import MANY, read_array_file, stem_of
 from pyroset.data.tables import is_table
 
 READERS: dict[Callable[[str], bool], Callable[[Path, Reading | None], Samples]] = {is_array_file: read_array_file}
 """Of files that hold many images, each under a test of the file's name. Without a `Reading`, no labels are wanted."""
 _NO_CLASS = ("nolabel", "unlabeled", "unlabelled")  # where CVAT and Roboflow put what nobody has labelled
+
+
+class _Part(NamedTuple):
+    rows: Samples
+    file: str = ""
+    """The one that holds them all, if one does."""
 
 
 def read_labelled(source: str, reading: Reading) -> Samples:
@@ -196,39 +203,53 @@ def _reader_of(file: File) -> Callable[[Path, Reading | None], Samples] | None:
 
 def _as_table(rows: Iterable[tuple[Place, File]], reading: Reading | None) -> Samples:
     """A file of many images may bring labels, splits and groups of its own. A few that hold none are left out."""
-    tables, of_files, strays = list[Samples](), dict[str, int](), dict[str, str]()
+    parts, strays = list[_Part](), dict[str, str]()
     for read, group in groupby(rows, lambda row: _reader_of(row[1])):
         places, files = zip(*group, strict=True)
         if read is None:
             splits, labels, groups = zip(*places, strict=True)
-            tables.append(Samples.of(files, np.array(labels)).in_split(np.array(splits)).in_groups(groups))
+            parts.append(_Part(Samples.of(files, np.array(labels)).in_split(np.array(splits)).in_groups(groups)))
             continue
         for place, file in zip(places, files, strict=True):
             try:
                 own = read(Path(file), reading)
             except NotImagesError as error:
-                if len(strays := strays | {file: str(error)}) == MANY:
+                strays[file] = str(error)
+                if len(strays) == MANY:
                     raise
-                continue
-            if others := set(own.splits.tolist()) - {"train", "val", "test", UNUSED, ""}:
-                raise PyrosetError(f"{file}: a split must be train, val or test; got {min(others)!r}")
-            own = own.labelled(np.where(own.labels == "", place.label, own.labels))
-            own = own.in_groups([place.group] * len(own)) if place.group else own
-            of_files |= {file: len(tables)} if len(own) else {}
-            tables.append(own.in_split(place.split or own.splits))
-    features = [x for x, at in of_files.items() if tables[at].holds_features]
-    if len(features) < MANY <= sum(len(x) for x in tables if len(x) and not x.holds_features):
-        for file in features:
-            strays[file], tables[of_files.pop(file)] = f"{file} holds features [N, D], among images", NO_SAMPLES
+            else:
+                parts += [_Part(_placed(own, place, file), file)] if len(own) else []
+    parts = _without_strays(parts, strays)
+    return Samples.join(_split_by_names(parts, reading) if reading else [x.rows for x in parts])
+
+
+def _placed(own: Samples, place: Place, file: str) -> Samples:
+    if others := set(own.splits.tolist()) - {"train", "val", "test", UNUSED, ""}:
+        raise PyrosetError(f"{file}: a split must be train, val or test; got {min(others)!r}")
+    own = own.labelled(np.where(own.labels == "", place.label, own.labels))
+    own = own.in_groups([place.group] * len(own)) if place.group else own
+    return own.in_split(place.split or own.splits)
+
+
+def _without_strays(parts: list[_Part], strays: dict[str, str]) -> list[_Part]:
+    """`strays` has each file's cause. A few files of features among images are strays too."""
+    features = [x.file for x in parts if x.rows.holds_features]
+    if len(features) < MANY <= sum(len(x.rows) for x in parts if not x.rows.holds_features):
+        strays = strays | {file: f"{file} holds features [N, D], among images" for file in features}
+    parts = [x for x in parts if x.file not in strays]
     for file, cause in strays.items():
-        if sum(map(len, tables)) <= len(strays):
+        if sum(len(x.rows) for x in parts) <= len(strays):
             raise PyrosetError(cause)
         skip([file], "an array that is not a stack of images")
         warn(f"left out a file: {cause}")
-    named = splits_of(Path(file).name.partition(".")[0] for file in of_files)
-    if reading and set(named.values()) - {"train"} and len(of_files) > 1:
-        reading.note_splits(f"the names of {listed(list(of_files))}")
-        for file, at in of_files.items():
-            split = named.get(Path(file).name.partition(".")[0], "")
-            tables[at] = tables[at].in_split(np.where(tables[at].splits == "", split, tables[at].splits))
-    return Samples.join(tables)
+    return parts
+
+
+def _split_by_names(parts: list[_Part], reading: Reading) -> list[Samples]:
+    """Rows with no split take that of their file's name, as x_test.npy beside x_train.npy."""
+    files = [x.file for x in parts if x.file]
+    named = splits_of(map(stem_of, files))
+    if len(files) < 2 or not set(named.values()) - {"train"}:
+        return [x.rows for x in parts]
+    reading.note_splits(f"the names of {listed(files)}")
+    return [x.in_split(np.where(x.splits == "", named.get(stem_of(file), ""), x.splits)) for x, file in parts]

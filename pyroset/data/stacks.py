@@ -36,6 +36,11 @@ class _Key(NamedTuple):
     number: str
 
 
+def stem_of(file: str) -> str:
+    """Without any of its suffixes, of which .idx.gz has two."""
+    return Path(file).name.partition(".")[0]
+
+
 def _spaced(key: str) -> str:
     """Sets apart the x of `xtrain`. Arrays that were saved without names are arr_0 and arr_1."""
     key = {"arr_0": "x", "arr_1": "y"}.get(key, key)
@@ -83,12 +88,12 @@ def read_array_file(path: Path, reading: Reading | None = None) -> Samples:
 
 
 def _is_of_labels(name: str) -> bool:
-    return not set(words(_spaced(name.partition(".")[0]))).isdisjoint(_LABEL_TITLES)
+    return not set(words(_spaced(stem_of(name)))).isdisjoint(_LABEL_TITLES)
 
 
 def _pair_of(name: str) -> _Key:
     """What the names X_train.npy and train_labels.npy have in common."""
-    stem = _spaced(re.sub(r"idx\d", "", name.partition(".")[0]))
+    stem = _spaced(re.sub(r"idx\d", "", stem_of(name)))
     return _parsed(stem)._replace(title="".join(x for x in role(stem).other_words if x not in _NOT_OWN_WORDS))
 
 

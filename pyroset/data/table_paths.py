@@ -66,6 +66,11 @@ def spellings(text: str, folder: Path) -> list[str]:
     return [os.path.normpath(folder / form) if ".." not in form else str(folder / form) for form in forms]
 
 
+def plain_path(path: str) -> str:
+    """One spelling for a file, to look it up by."""
+    return unicodedata.normalize("NFC", os.path.abspath(path))
+
+
 def _path_of_url(name: str) -> str:
     """Label Studio's `?d=` holds the path of a local file."""
     if not _URL.match(name):

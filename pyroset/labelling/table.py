@@ -2,7 +2,6 @@
 
 import os
 import re
-import unicodedata
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -15,7 +14,7 @@ from pyroset.data.names import class_name
 from pyroset.data.samples import NO_SAMPLES, Samples
 from pyroset.data.scale import InputScale
 from pyroset.data.sources import read_inputs
-from pyroset.data.table_paths import spellings
+from pyroset.data.table_paths import plain_path, spellings
 from pyroset.data.tables import MISSING, Table, read_table, write_table
 from pyroset.labelling.audit import Audit
 from pyroset.labelling.spreadsheets import as_meant
@@ -123,9 +122,9 @@ class _ImageFinder:
             if container := next(filter(os.path.isfile, _containers_of(path)), None):
                 if container not in self._containers:
                     images = read_inputs([container])
-                    self._containers[container] = images, {_plain(x): i for i, x in enumerate(images.names())}
+                    self._containers[container] = images, {plain_path(x): i for i, x in enumerate(images.names())}
                 images, positions = self._containers[container]
-                if (position := positions.get(_plain(path))) is None:
+                if (position := positions.get(plain_path(path))) is None:
                     raise PyrosetError(f"there is no image {source}")
                 return images[position : position + 1]
         raise PyrosetError(f"there is no file {source!r}; put it back, or correct its source")
@@ -136,7 +135,3 @@ def _containers_of(name: str) -> list[str]:
     if (match := _IMAGE_OF_ARRAY.fullmatch(name)) and is_array_file(match[1]):
         return [match[1]]
     return [str(parent) for parent in Path(name).parents if is_archive(parent.name)]
-
-
-def _plain(name: str) -> str:
-    return unicodedata.normalize("NFC", os.path.abspath(name))
