@@ -14,7 +14,7 @@ from pyroset.base.messages import warn
 from pyroset.data.archives import is_archive
 from pyroset.data.arrays import NotImagesError, is_array_file, load_arrays
 from pyroset.data.exports import read_export
-from pyroset.data.folder_names import UNUSED, splits_of, words
+from pyroset.data.folder_names import UNUSED, role, splits_of, words
 from pyroset.data.globs import expand, place_matches
 from pyroset.data.image_table import files_of_table, open_image_table, read_image_tables
 from pyroset.data.layout import Place, place_folders
@@ -203,7 +203,7 @@ def _reader_of(file: File) -> Callable[[Path, Reading | None], Samples] | None:
 
 def _as_table(rows: Iterable[tuple[Place, File]], reading: Reading | None) -> Samples:
     """A file of many images may bring labels, splits and groups of its own. A few that hold none are left out."""
-    parts, strays = list[_Part](), dict[str, str]()
+    parts, strays, place_of = list[_Part](), dict[str, str](), dict[str, Place]()
     for read, group in groupby(rows, lambda row: _reader_of(row[1])):
         places, files = zip(*group, strict=True)
         if read is None:
@@ -211,6 +211,7 @@ def _as_table(rows: Iterable[tuple[Place, File]], reading: Reading | None) -> Sa
             parts.append(_Part(Samples.of(files, np.array(labels)).in_split(np.array(splits)).in_groups(groups)))
             continue
         for place, file in zip(places, files, strict=True):
+            place_of[file] = place
             try:
                 own = read(Path(file), reading)
             except NotImagesError as error:
@@ -219,7 +220,7 @@ def _as_table(rows: Iterable[tuple[Place, File]], reading: Reading | None) -> Sa
                     raise
             else:
                 parts += [_Part(_placed(own, place, file), file)] if len(own) else []
-    parts = _without_strays(parts, strays)
+    parts = _without_strays(parts, strays, place_of)
     return Samples.join(_split_by_names(parts, reading) if reading else [x.rows for x in parts])
 
 
@@ -231,18 +232,27 @@ def _placed(own: Samples, place: Place, file: str) -> Samples:
     return own.in_split(place.split or own.splits)
 
 
-def _without_strays(parts: list[_Part], strays: dict[str, str]) -> list[_Part]:
+def _without_strays(parts: list[_Part], strays: dict[str, str], place_of: dict[str, Place]) -> list[_Part]:
     """`strays` has each file's cause. A few files of features among images are strays too."""
     features = [x.file for x in parts if x.rows.holds_features]
     if len(features) < MANY <= sum(len(x.rows) for x in parts if not x.rows.holds_features):
         strays = strays | {file: f"{file} holds features [N, D], among images" for file in features}
     parts = [x for x in parts if x.file not in strays]
     for file, cause in strays.items():
-        if sum(len(x.rows) for x in parts) <= len(strays):
+        if sum(len(x.rows) for x in parts) <= len(strays) or _is_needed(file, place_of[file], parts):
             raise PyrosetError(cause)
         skip([file], "an array that is not a stack of images")
         warn(f"left out a file: {cause}")
     return parts
+
+
+def _is_needed(file: str, place: Place, parts: list[_Part]) -> bool:
+    """Whether it is all that its class or split has, or is named as the data is: train.npz beside test.npz."""
+    return (
+        (bool(place.label) and not any(place.label in x.rows.labels for x in parts))
+        or (bool(place.split) and not any(place.split in x.rows.splits for x in parts))
+        or any(role(stem_of(file)).other_words == role(stem_of(x.file)).other_words for x in parts if x.file)
+    )
 
 
 def _split_by_names(parts: list[_Part], reading: Reading) -> list[Samples]:

@@ -18,6 +18,7 @@ _PLAIN_KEYS = (
 _WEAK_KEYS = ("target", "targets", "tag", "tags", "y")  # each could as well be a one-hot column, or a coordinate
 LABEL_KEYS = (*_PLAIN_KEYS, *_WEAK_KEYS)
 NEVER_LABELS = ("group", "fold", "unnamed0", "")
+_CODE = re.compile(r"[A-Z]{1,4}")
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 
 
@@ -80,7 +81,7 @@ def missing_marks(reading: Reading) -> set[str]:
 
 
 def _class_names(table: Table, column: Column, reading: Reading) -> list[str]:
-    """`NA` is a class only where it looks like one: about as common as the others, and written as they are."""
+    """`NA` is a class only where it looks like one: among codes such as `EU`, about as common, and written alike."""
     names = {cell: class_name(cell) for cell in set(column.cells)}
     missing = missing_marks(reading)
     counts = Counter(name for cell in column.cells if (name := names[cell]) not in missing)
@@ -88,7 +89,8 @@ def _class_names(table: Table, column: Column, reading: Reading) -> list[str]:
     are_numbers = all(map(_NUMBER.fullmatch, others))
     for mark in sorted(counts.keys() - others.keys()) if reading.missing != "" else ():
         is_bare = f'"{mark}"' not in table.text and all(f'"{x}"' in table.text for x in list(others)[:9])  # as R's
-        if are_numbers or is_bare or 2 * counts[mark] < median(others.values()):
+        is_code = _CODE.fullmatch(mark) and any(map(_CODE.fullmatch, others))
+        if not is_code or is_bare or 2 * counts[mark] < median(others.values()):
             raise PyrosetError(
                 f"{table.path}, line {table.lines[list(map(names.get, column.cells)).index(mark)]}: {mark!r} could be "
                 f"a class or no label; give --missing {mark} to leave such rows out, or --missing '' to make it a class"

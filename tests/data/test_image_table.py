@@ -113,6 +113,8 @@ def test_the_files_are_found(tmp_path, name, content, files, expected):
         ("id,label,is_test / 1,a,oui / 2,a,non", "1.png 2.png", "line 2: split must be"),
         ("number,label / 1,cat", "1.png", "no column of paths; name one of number, label with --path-column"),
         ("id,cracked,dirty / 1,1,0 / 2,0,0", "1.png 2.png", "line 3: none of cracked, dirty is set.*--label-column"),
+        ("id,label / 1,cat / 2,NA", "1.png 2.png", "'NA' could be a class or no label"),
+        ("id,label / 1,EU / 2,N/A", "1.png 2.png", "'N/A' could be a class or no label"),
         ("id,label / 1,1 / 2,NA", "1.png 2.png", "line 3: 'NA' could be a class or no label; give --missing NA"),
         ('id,label / 1,"cat" / 2,NA', "1.png 2.png", "'NA' could be a class or no label"),
         ("id,label / 1,a / 1,a / 1,a / 2,null", "1.png 2.png", "'null' could be a class or no label"),

@@ -4,7 +4,6 @@ import csv
 import shutil
 
 import numpy as np
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
@@ -16,7 +15,6 @@ CLASSES = ["crème brûlée", "NA", ".22 LR", "1.10", "Set1", "b[1]", "it's", "=
 SPLITS = [("train", "test"), ("Training", "Testing"), ("seg_train", "seg_test"), ("train2017", "test2017")]
 
 
-@pytest.mark.filterwarnings("ignore:'NA' in .* is taken as a class")
 @settings(max_examples=25)
 @given(
     classes=st.lists(st.sampled_from(CLASSES), min_size=1, max_size=3, unique=True).map(lambda x: ["cat", *x]),
@@ -42,7 +40,7 @@ def test_a_folder_archive_glob_table_and_array_agree(tmp_path_factory, classes, 
     shutil.make_archive(root / "packed", "zip", root, "data")
 
     def read(source):
-        data = Location(str(root / source)).load().identified()
+        data = Location(str(root / source), missing="" if "NA" in classes else None).load().identified()
         return sorted(zip(data.digests.tolist(), data.splits.tolist(), data.labels.tolist(), strict=True))
 
     expected = read("arrays.npz")

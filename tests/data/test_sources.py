@@ -236,6 +236,15 @@ def test_a_stray_array_is_left_out_and_named(tmp_path, shape):
             assert len(read(tmp_path)) == 5
 
 
+@pytest.mark.parametrize("names", ["cat/cats dog/dogs", "train/a/one test/a/two", "train test", "part1 part2"])
+def test_a_misshapen_array_that_is_part_of_the_data_is_no_stray(tmp_path, names):
+    for name, shape in zip(names.split(), [(8, 8, 2), (8, 8, 3)], strict=True):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        np.save(tmp_path / f"{name}.npy", noise(6, shape=shape))
+    with pytest.raises(PyrosetError, match=r"has shape \[6, 8, 8, 2\]"):
+        load(tmp_path)
+
+
 @pytest.mark.parametrize(("bands", "count"), [(3, 1), (3, 6), (4, 6), (13, 6)])
 def test_a_file_of_one_image_s_bands_is_not_so_many_images(tmp_path, bands, count):
     for index in range(count):
