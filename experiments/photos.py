@@ -17,6 +17,7 @@ CIFAR_SPLITS = ("064917", "764901", "157394", "861907", "241796")  # the known c
 CIFAR_FITTED, CIFAR_TESTED = 100, 50
 COFFEE_CLASSES = ("healthy", "miner", "rust", "phoma", "cercospora")
 COFFEE_PER_CLASS, APPLE_PER_CLASS = 130, 150
+PRODUCTS_FITTED, PRODUCTS_TESTED, PRODUCTS_UNKNOWN = slice(16), slice(8), 18
 CREDITS = (
     "Data: CIFAR-10 and CIFAR-100 (Krizhevsky), EuroSAT (Helber et al.; Copernicus Sentinel data), coffee leaves "
     "(Esgario, Krohling and Ventura), white blood cells (Zheng et al.)."
@@ -60,6 +61,30 @@ def coffee_leaves() -> Files:
 def groceries(kind: str) -> list[Path]:
     """The photos of a kind such as "Fruit/Apple", from every visit."""
     return _shuffled({kind: list(_root().glob(f"GroceryStoreDataset/dataset/*/{kind}/**/*_???.jpg"))})[kind]
+
+
+@cache
+def varieties(split: str) -> Files:
+    """The 54 groceries that have a folder inside their kind's, as "Kind/Variety". Each split is of other visits."""
+    folders = (x for x in _root().glob(f"GroceryStoreDataset/dataset/{split}/*/*/*") if x.is_dir())
+    return _shuffled({f"{x.parent.name}/{x.name}": list(x.glob("*.jpg")) for x in folders})
+
+
+def products(seed: int, fitted: slice = PRODUCTS_FITTED, tested: slice = PRODUCTS_TESTED) -> Samples:
+    names = list(varieties("train"))
+    unknown = [names[index] for index in np.random.default_rng(seed).permutation(len(names))[:PRODUCTS_UNKNOWN]]
+    known = [name for name in names if name not in unknown]
+
+    def take(split: str, classes: list[str], which: slice) -> Samples:
+        return Samples.join([as_samples(varieties(split)[name][which]).labelled(name) for name in classes])
+
+    others = take("test", unknown, tested)
+    return dataset(take("train", known, fitted), {"others": others}, test=take("test", known, tested))
+
+
+def development_products() -> list[Samples]:
+    """Other unknowns, and other test photos."""
+    return [products(seed, slice(-16, None), slice(8, 14)) for seed in range(10, 13)]
 
 
 @cache

@@ -16,8 +16,8 @@ from pyroset.data.splits import class_indices, content_hash
 from pyroset.encoders import own
 from pyroset.encoders.base import Encoder, Identity
 from pyroset.encoders.cache import cached_training
-from pyroset.encoders.dinov2 import fetch_dinov2
 from pyroset.encoders.framing import TypicalShape
+from pyroset.encoders.hf_models import fetch_hf
 from pyroset.encoders.hub import why_unavailable
 from pyroset.encoders.rebuilding import TRAINABLE, require_exact_twin
 from pyroset.encoders.timm_models import fetch_timm
@@ -26,7 +26,7 @@ from pyroset.encoders.trainable import Trainable
 _TRAINED_SIZE, _MAX_TRAINED_SIZE, _MAX_SIZE = 32, 128, 1024
 _MIN_STEPS, _MAX_EPOCHS = 600, 60  # a small data set gets more epochs than the default, to reach the steps
 DINOV2 = "hf:facebook/dinov2-small"
-SOURCES = {"timm": fetch_timm, "hf": fetch_dinov2}  # by what comes before the colon
+SOURCES = {"timm": fetch_timm, "hf": fetch_hf}  # by what comes before the colon
 _SMALL_GREY = 64  # the longest side of a grey image that is not taken for a photo
 _SMALL_COLOUR = 48  # and of a colour one that the autoencoder takes, if the options ask for it
 _MIN_USEFUL_SIZE = 96

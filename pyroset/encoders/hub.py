@@ -11,7 +11,10 @@ from torch import Tensor
 from pyroset.base.errors import PyrosetError, first_line
 
 # A name alone could give other weights tomorrow.
-_PINNED = {"facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056"}
+_PINNED = {
+    "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    "google/siglip-base-patch16-224": "7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed",
+}
 
 
 @dataclass(frozen=True)

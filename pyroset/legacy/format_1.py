@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from torch import Tensor
 
 from pyroset.data.pixels import Frame
-from pyroset.encoders.dinov2 import to_timm
+from pyroset.encoders.hf_models import to_timm
 from pyroset.encoders.pretrained import Blueprint
 from pyroset.legacy.encoders import Format1Blueprint
 from pyroset.model.neck import tensors_under

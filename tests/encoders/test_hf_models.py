@@ -13,7 +13,7 @@ from pyroset import PyrosetError
 from pyroset.base.torch_state import seeded
 from pyroset.data.pixels import Frame
 from pyroset.encoders.catalogue import DINOV2, fetch_pretrained
-from pyroset.encoders.dinov2 import to_timm
+from pyroset.encoders.hf_models import to_timm
 from pyroset.encoders.pretrained import Pretrained
 from pyroset.encoders.rebuilding import rebuild
 from pyroset.legacy.encoders import Format1Blueprint
