@@ -38,37 +38,29 @@ def shortened(name: str, width: int = 24) -> str:
 
 
 def metrics_table(metrics: dict[str, Any]) -> str:
+    from pyroset.predictive.metrics import headline, headline_key
+
+    def row(title: str, x: dict[str, Any], *keys: str) -> list[str]:
+        return [title, f"{x['images']:,}", *(percent(x.get(k)) for k in keys), f"{x['nll']:.3f}", f"{x['brier']:.3f}"]
+
     rate, known, unknown = metrics["reject_rate"], metrics["known"], metrics["unknown"]
-    blocks = []
-    if known:
-        row = [
-            "test",
-            f"{known['images']:,}",
-            *(percent(known[key]) for key in ("rejected", "accuracy", "closed_set_accuracy", "ece")),
-        ]
-        header = ["Known", "images", "rejected", "accuracy", "closed-set", "ECE", "NLL", "Brier"]
-        blocks.append(table(header, [[*row, f"{known['nll']:.3f}", f"{known['brier']:.3f}"]]))
-    keys = ("rejected", "auroc", "fpr95_knowns_rejected", "fpr95_unknowns_accepted", "oscr")
-    rows = [
-        [
-            shortened(name, 18) + ("*" if x["seen_in_training"] else ""),
-            f"{x['images']:,}",
-            *(percent(x.get(key)) for key in keys),
-            f"{x['nll']:.3f}",
-            f"{x['brier']:.3f}",
-        ]
-        for name, x in unknown.items()
-    ]
-    rule = "by the argmax of Eq. 4" if rate is None else f"at a rate of {100 * rate:.3g}%"
-    notes = [f"Shares in percent; rejection {rule}."]
-    if rows:
-        blocks.append(table(["Unknown", "images", "rejected", "AUROC", "FPR-K", "FPR-U", "OSCR", "NLL", "Brier"], rows))
-        notes += [
-            "FPR-K: knowns rejected when 95% of unknowns are caught.",
-            "FPR-U: unknowns accepted when 95% of knowns are kept.",
-        ]
+    rule = "the argmax of Eq. 4" if rate is None else f"set for a reject rate of {100 * rate:.3g}%"
+    blocks, notes = [], [f"Shares in percent; the model's own threshold is {rule}."]
+    if unknown:
+        titles = {name: shortened(name, 18) + "*" * x["seen_in_training"] for name, x in unknown.items()}
+        first = headline(metrics)
+        rows = [[titles[name], *map(percent, x.values())] for name, x in first.items()]
+        blocks.append(table(["Unknown", *next(iter(first.values()))], rows))
+        rows = [row(titles[name], x, "fpr95_knowns_rejected", "oscr") for name, x in unknown.items()]
+        blocks.append(table(["Unknown", "images", "FPR-K", "OSCR", "NLL", "Brier"], rows))
+        notes.append(headline_key(known["images"]) if known else "Caught at 5% and AUROC need known test images.")
+        notes.append("FPR-K: the knowns that it costs to catch 95% of unknowns.")
     else:
         notes.append("To test on unknown images: pyroset evaluate RUN --unknown PATH")
+    if known:
+        own = [] if unknown else ["rejected"]
+        header = ["Known", "images", *own, "accuracy", "closed-set", "ECE", "NLL", "Brier"]
+        blocks.append(table(header, [row("test", known, *own, "accuracy", "closed_set_accuracy", "ece")]))
     if "pixel_auroc" in metrics:
         blocks.append(f"Pixel AUROC: {percent(metrics['pixel_auroc'])}")
     blocks += filter(None, [rates_table(metrics)])
@@ -85,23 +77,25 @@ def rates_table(metrics: dict[str, Any]) -> str:
         return ""
     rows = [["knowns rejected", *(percent(x["knowns_rejected"]) for x in rates)]] if metrics["known"] else []
     rows += [
-        [f"caught: {shortened(name, 36)}", *(percent(x["caught"][name]) for x in rates)] for name in metrics["unknown"]
+        [f"{shortened(name, 36)} rejected", *(percent(x["caught"][name]) for x in rates)] for name in metrics["unknown"]
     ]
     return table(["With --reject-rate", *(f"{x['reject_rate']:.0%}" for x in rates)], rows)
 
 
 def forecast_table(forecast: dict[str, Any] | None, rate: float | None) -> str:
+    from pyroset.predictive.metrics import forecast_measures
+
     if forecast is None:
         return wrapped(
             ["No forecast: it needs the robust recipe, three classes, and an encoder that is not supervised."]
         )
-    measures = [("AUROC", forecast["auroc"])]
-    measures += [(f"caught at a rate of {100 * x['reject_rate']:.3g}%", x) for x in forecast["caught"]]
-    rows = [[title, *(f"{100 * x[key]:.1f}" for key in ("mean", "lowest", "highest"))] for title, x in measures]
-    note = "From leaving your classes out in turns. A class nearer to a known one than any of these is caught less."
+    keys = ["mean", "lowest", "highest"]
+    rows = [[title, *(f"{100 * x[key]:.1f}" for key in keys)] for title, x in forecast_measures(forecast).items()]
+    note = "From leaving your classes out in turns. Caught at N% gives up N% of the other classes' images."
+    note += " A class nearer to a known one than any of these is caught less."
     if rate not in [x["reject_rate"] for x in forecast["caught"]]:
         note += " The images are too few to forecast at this model's own rate."
-    return f"{table(['Forecast for a new, similar class', 'mean', 'lowest', 'highest'], rows)}\n\n{wrapped([note])}"
+    return f"{table(['Forecast for a new, similar class', *keys], rows)}\n\n{wrapped([note])}"
 
 
 def calibration_lines(calibration: dict[str, Any], rate: float | None, set_aside: int = 0) -> str:
@@ -147,7 +141,7 @@ def comparison_tables(record: dict[str, Any]) -> str:
     fidelity = (_fidelity(head.replace("_", " "), numbers) for head, numbers in record["fidelity"].items())
     failures = [f"FAILED: {x['name']}, seed {x['seed']}: {x['error']}" for x in record["failures"]]
     cautions = [f"Warning: {x}" for x in fidelity_cautions(record)]
-    blocks = [_quality(record), _notes(record), _guides(record), *fidelity, wrapped(failures + cautions)]
+    blocks = [_quality(record), _classifiers(record), _notes(record), *fidelity, wrapped(failures + cautions)]
     return "\n\n".join(filter(None, blocks))
 
 
@@ -165,54 +159,53 @@ def _cell(x: dict[str, Any] | None, scale: float = 100, digits: int = 1) -> str:
 
 
 def _quality(record: dict[str, Any]) -> str:
-    rows = [
-        [
-            _name(row["name"]),
-            _cell(row["values"]["closed_set_accuracy"]),
-            _cell(row["values"].get("closed_set_nll"), 1, 2),
-            _cell(row["values"].get("closed_set_ece")),
-            *(_cell(row["overall"].get(key)) for key in ("auroc", "caught")),
-        ]
-        for row in record["rows"]
-    ]
-    return table(["", "accuracy ", "NLL ", "ECE ", "AUROC ", "caught "], rows)
+    columns = {
+        ("caught ", "at 5% "): ("overall", "caught_at_5"),
+        ("knowns ", "rejected "): ("values", "rejected"),
+        ("", "AUROC "): ("overall", "auroc"),
+        ("unknowns ", "rejected "): ("overall", "rejected"),
+        ("", "accuracy "): ("values", "closed_set_accuracy"),
+    }
+    above, below = (["", *line] for line in zip(*columns, strict=True))
+    rows = [[_name(x["name"]), *(_cell(x[group].get(key)) for group, key in columns.values())] for x in record["rows"]]
+    return table(above, [below, *rows])
 
 
 def _notes(record: dict[str, Any]) -> str:
-    seeds, share = len(record["seeds"]), f"{100 * record['caught_at']:.3g}%"
+    from pyroset.predictive.metrics import headline_key
+
+    seeds = len(record["seeds"])
     notes = [
         f"Mean ± standard deviation over {seeds} seeds. By a paired 95% interval over seeds and test images: * best; "
         f"= within {100 * record['margin']:g} point(s) of it; ? inconclusive; no mark, worse."
         if seeds > 1
         else "* best on one seed, which may be chance; an interval takes two or more.",
-        "Accuracy, NLL and ECE are over the known classes. guide/entropy, guide/MI: the class head alone.",
-        f"AUROC and caught are of {', '.join(record['headline_sets'])}. Caught is the share that scores above all but "
-        f"{share} of the known test images."
+        f"The unknowns are {', '.join(record['headline_sets'])}. {headline_key(record['data']['test']['images'])}"
         if record["headline_sets"]
         else "There are no unknown images to test on, and too few classes to leave one out: add --unknown PATH.",
+        f"Each threshold is set for {100 * record['reject_rate']:.3g}%. The shares rejected rise together, so neither "
+        "is ranked.",
+        "Accuracy, NLL and ECE are over the known classes. guide/entropy, guide/MI: the class head alone.",
     ]
     if any("nuts subsample" in row["name"] for row in record["rows"]):
         notes.append("nuts saw a subsample, so hold it against laplace(sub), which saw the same one.")
     return wrapped(notes)
 
 
-def _guides(record: dict[str, Any]) -> str:
+def _classifiers(record: dict[str, Any]) -> str:
+    """A class head alone has its guide's NLL and ECE."""
     styles = {"fit_seconds": ",.1f", "images_per_second": ",.0f", "megabytes": ",.1f"}
     rows = [
         [
             _name(row["name"]),
-            *(_cell(row[group].get("rejected")) for group in ("values", "overall")),
+            _cell(row["values"]["closed_set_nll"], 1, 2),
+            _cell(row["values"]["closed_set_ece"]),
             *(format(row["values"][key]["mean"], style) for key, style in styles.items()),
         ]
         for row in record["rows"]
-        if row["kind"] == "guide"
+        if row["kind"] != "alone" and "closed_set_nll" in row["values"]
     ]
-    header = ["", "knowns ", "unknowns ", "fit, s", "images/s", "MB"]
-    key = (
-        f"Knowns, unknowns: the shares that a guide's own threshold, set for {100 * record['reject_rate']:.3g}%, "
-        "rejects. They rise together, so neither is ranked."
-    )
-    return f"{table(header, rows)}\n\n{wrapped([key])}" if rows else ""
+    return table(["", "NLL ", "ECE ", "fit, s", "images/s", "MB"], rows) if rows else ""
 
 
 def _fidelity(head: str, numbers: dict[str, Any]) -> str:

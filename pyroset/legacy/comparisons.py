@@ -14,12 +14,10 @@ def upgrade_comparison(record: Json, summarised: Summariser) -> Json:
     """Format 1 is `summarised` again from its seeds' values. It kept nothing of single images to bootstrap."""
     if record["format"] == 1:
         record = summarised(record | _LACKING_IN_FORMAT_1, _rows_by_seed(record["rows"]))
-    if "caught_at" in record:
-        return record
     for row in record["rows"]:
         for measures in (row["values"], row["overall"], *row["unknown"].values()):
             _rank_at_an_equal_share(measures)
-    return record | {"caught_at": 0.05}
+    return {"caught_at": 0.05} | record
 
 
 def _rows_by_seed(rows: list[Json]) -> dict[int, list[Json]]:
@@ -35,12 +33,13 @@ def _rows_by_seed(rows: list[Json]) -> dict[int, list[Json]]:
 
 
 def _rank_at_an_equal_share(measures: Json) -> None:
-    """Both releases ranked one-sided measures, and kept only 1 − `caught` at 5%."""
+    """Both releases ranked one-sided measures, and kept only 1 − `caught_at_5`."""
     for name in measures.keys() & _ONCE_RANKED:
         measures[name] = {key: measures[name][key] for key in ("mean", "std", "values")}
-    if missed := measures.get("fpr95_unknowns_accepted"):
-        measures["caught"] = missed | {
+    if "caught_at_5" not in measures and (missed := measures.get("fpr95_unknowns_accepted")):
+        measures["caught_at_5"] = missed | {
             "mean": 1 - missed["mean"],
             "values": [1 - x for x in missed["values"]],
             "interval": missed["interval"] and [-x for x in reversed(missed["interval"])],
         }
+        measures.setdefault("caught", measures["caught_at_5"])

@@ -34,6 +34,8 @@ def upgrade_record(record: dict[str, Any]) -> dict[str, Any]:
 
 
 def upgrade_metrics(metrics: dict[str, Any]) -> dict[str, Any]:
+    for measures in (x for part in (metrics, metrics.get("point", {})) for x in part.get("unknown", {}).values()):
+        measures.setdefault("caught_at_5", 1 - measures["fpr95_unknowns_accepted"])
     return {"left_out": 0, "by_rate": []} | metrics
 
 

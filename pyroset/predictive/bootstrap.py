@@ -67,8 +67,9 @@ def curves(known: Scores, correct: np.ndarray, unknown: Scores) -> tuple[np.ndar
 def separation(known: Scores, correct: np.ndarray, unknown: Scores) -> Measures:
     kept, right, missed = curves(known, correct, unknown)
     return {
+        "caught_at_5": (caught_at_5 := caught(known, unknown, 0.05)),
         "auroc": np.trapezoid(kept, missed, axis=0),
         "fpr95_knowns_rejected": 1 - kept.max(0, where=missed <= 0.05 + _ROUNDING, initial=0),
-        "fpr95_unknowns_accepted": 1 - caught(known, unknown, 0.05),
+        "fpr95_unknowns_accepted": 1 - caught_at_5,
         "oscr": np.trapezoid(right, missed, axis=0),
     }

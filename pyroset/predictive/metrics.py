@@ -60,3 +60,31 @@ def evaluate(
         if len(truth):
             sets[name] |= separation(known.unknown_score, known.known_probs.argmax(1) == truth, other.unknown_score)
     return {"known": known_metrics(known, truth) if len(truth) else None, "unknown": sets}
+
+
+def headline(metrics: dict[str, Any]) -> dict[str, dict[str, float | None]]:
+    """By unknown set, the measures that a display opens with, by title. With no known image, only the last exists."""
+    return {
+        name: {
+            "caught at 5%": x.get("caught_at_5"),
+            "knowns rejected": metrics["known"] and metrics["known"]["rejected"],
+            "AUROC": x.get("auroc"),
+            "unknowns rejected": x["rejected"],
+        }
+        for name, x in metrics["unknown"].items()
+    }
+
+
+def headline_key(n_known: int) -> str:
+    few = " With under 20 of those, 5% is no image, so it is the share above them all." if n_known < 20 else ""
+    return (
+        f"Caught at 5% is the share of unknowns that score above all but at most 5% of the known test images.{few} "
+        "Rejected is what a model's own threshold really rejects."
+    )
+
+
+def forecast_measures(found: dict[str, Any]) -> dict[str, dict[str, float]]:
+    """By title: caught at 5%, or at the least share that the images allow; AUROC; and caught at the other shares."""
+    ordered = sorted(found["caught"], key=lambda x: x["reject_rate"] != 0.05)
+    caught = [(f"caught at {100 * x['reject_rate']:.3g}%", x) for x in ordered]
+    return dict([*caught[:1], ("AUROC", found["auroc"]), *caught[1:]])

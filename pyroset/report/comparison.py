@@ -5,8 +5,11 @@ from typing import Any
 
 from pyroset.analysis.comparison.record import fidelity_cautions, read_record
 from pyroset.analysis.comparison.summary import Row, standing
+from pyroset.predictive.metrics import headline_key
 from pyroset.report import comparison_figures
 from pyroset.report.page import Page
+
+_UNTESTED = {"standing": "untested"}
 
 
 def standings(rows: list[Row], group: str, measure: str) -> dict[str, list[str]]:
@@ -18,21 +21,23 @@ def standings(rows: list[Row], group: str, measure: str) -> dict[str, list[str]]
 
 
 def set_head_gains(rows: list[Row], margin: float) -> list[dict[str, Any]]:
-    """Each guide's AUROC minus that of its own class head's entropy. Both rows come from the same fits."""
+    """Each guide's lead over its own class head's entropy, from the same fits. Only that in AUROC has an interval."""
     gains = [row["set_head_gain"] | {"name": row["name"]} for row in rows if "set_head_gain" in row]
+    caught = {row["name"]: row["overall"]["caught_at_5"]["mean"] for row in rows if gains}
     for gain in gains:
+        gain["caught"] = caught[gain["name"]] - caught[f"{gain['name']} alone, entropy"]
         effects = {"worse": "helps" if gain["mean"] > 0 else "hurts", "tie": "none"}
         gain["effect"] = effects.get(standing(gain["interval"], margin), "unclear")
     return gains
 
 
 def cheapest_contender(guides: list[Row]) -> Row | None:
-    """The quickest to fit of the guides that are best, or tie with the best, in both AUROC and accuracy.
+    """The quickest to fit of the guides that are best, or tie with the best, in both caught at 5% and accuracy.
 
     None while any guide's standing is open, since that one may be the better.
     """
     found = [
-        {row["overall"].get("auroc", {}).get("standing", "untested"), row["values"]["closed_set_accuracy"]["standing"]}
+        {x["standing"] for x in (row["overall"].get("caught_at_5", _UNTESTED), row["values"]["closed_set_accuracy"])}
         for row in guides
     ]
     level = [row for row, x in zip(guides, found, strict=True) if "worse" not in x]
@@ -50,6 +55,7 @@ def comparison_page(folder: Path) -> Page:
         "guides": guides,
         "plotted": comparison_figures.plotted_sets(record),
         "quality": comparison_figures.main_measure(record)[2],
+        "headline_key": headline_key,
         "standings": standings,
         "gains": set_head_gains(rows, record["margin"]),
         "contender": cheapest_contender(guides) if len(record["seeds"]) > 1 else None,

@@ -34,7 +34,7 @@ def plotted_sets(record: Record) -> list[str]:
 def main_measure(record: Record) -> tuple[str, str, str]:
     """Its group, key and title."""
     if record["headline_sets"]:
-        return "overall", "auroc", "AUROC"
+        return "overall", "caught_at_5", "Caught at 5%"
     return "values", "closed_set_accuracy", "Closed-set accuracy"
 
 

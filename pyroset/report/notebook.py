@@ -24,8 +24,10 @@ from pyroset.runs.results import Results
 
 _MAX_OVERLAID = 5
 _SHOWN = {
+    "caught_at_5": "Caught at 5%",
+    "rejected": "Knowns rejected",
     "auroc": "AUROC",
-    "caught": "Caught",
+    "unknowns_rejected": "Unknowns rejected",
     "closed_set_accuracy": "Closed-set accuracy",
     "closed_set_nll": "NLL",
     "closed_set_ece": "ECE",
@@ -69,7 +71,11 @@ class Evaluation(dict[str, Any]):
 
     def _repr_html_(self) -> str:
         notes = [f"Pixel AUROC: {self['pixel_auroc']:.4f}"] if "pixel_auroc" in self else []
-        return _html([self.table], self.figures, notes)
+        first, rest = pd.DataFrame(metrics.headline(self), dtype=float).T, self.table
+        if self["unknown"]:
+            rest = rest.drop(columns=["caught_at_5", "rejected", "auroc", "fpr95_unknowns_accepted"], errors="ignore")
+            notes += [metrics.headline_key(self["known"]["images"])] if self["known"] else []
+        return _html([first, rest], self.figures, notes)
 
 
 class Diagnosis(dict[str, Any]):
@@ -178,7 +184,7 @@ class Comparison:
         return pd.DataFrame(shown, means.index).assign(**{"Fit, s": means["fit_seconds"].round(1)})
 
     def _key(self) -> str:
-        caught = f"Caught is at {100 * self.record['caught_at']:.3g}% of the known test images rejected."
+        caught = metrics.headline_key(self.record["data"]["test"]["images"])
         if len(self.record["seeds"]) == 1:
             return f"★ best on one seed, which may be chance. {caught}"
         return f"★ best; = within {self.record['margin']:g} of it; ? inconclusive; no mark, worse. {caught}"

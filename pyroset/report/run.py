@@ -98,6 +98,9 @@ class _RunReport:
             "sets": sets,
             "novel": self.novel,
             "seen": self.seen,
+            "hardest": sorted(self.novel or self.seen, key=lambda x: self.run.metrics["unknown"][x]["caught_at_5"]),
+            "headline_key": metrics.headline_key,
+            "forecast": self.record["forecast"] and metrics.forecast_measures(self.record["forecast"]),
             "overlaid": len(self.overlaid),
             "paper": _PAPER_ACCURACY if is_papers_data else {},
             "key": [(label, name) for label, name in names if label != name],
@@ -113,7 +116,7 @@ class _RunReport:
             "outlined_share": OUTLINED_SHARE,
             "reads_patch_score": PATCH_SCORE in score_names,
             "by_class": self._rejections_by_class(),
-            "caught_by_class": self._caught_by_class(),
+            "unknowns_by_class": self._unknowns_by_class(),
             "audit": self.run.audit(),
             "heads": list(self.chains),
             "diagnostics": read_json(diagnostics) if diagnostics.is_file() else {"findings": [], "tables": []},
@@ -123,7 +126,7 @@ class _RunReport:
         scale, found = HeatScale(*self.record["heat_scale"]), {}
         for x in self.studies:
             found[f"Missed in {x.name}"] = x.with_heat_maps(scale, rejected=False)
-            found[f"Caught in {x.name}"] = x.with_heat_maps(scale, rejected=True)
+            found[f"Rejected in {x.name}"] = x.with_heat_maps(scale, rejected=True)
         found["Known images that are rejected"] = self.known.with_heat_maps(scale, rejected=True)
         found["Known images that are accepted"] = self.known.with_heat_maps(scale, rejected=False)
         return {title: shown for title, shown in found.items() if shown}
@@ -134,8 +137,8 @@ class _RunReport:
         rows = [(name, [x.get(name, {"images": 0, "rejected": 0}) for x in parts]) for name in self.classes]
         return sorted(rows, key=lambda row: -_share_rejected(*row[1]))
 
-    def _caught_by_class(self) -> list[tuple[str, str, Counts]]:
-        """The set, a class within it, and its counts. The least caught come first."""
+    def _unknowns_by_class(self) -> list[tuple[str, str, Counts]]:
+        """The set, a class within it, and its counts. The least rejected come first."""
         rows = [(x.name, kind, counts) for x in self.unknown if x.has_kinds for kind, counts in x.by_class().items()]
         return sorted(rows, key=lambda row: _share_rejected(row[2]))
 

@@ -1,5 +1,6 @@
 """What a refit changed, measured on images that neither model trained on."""
 
+import re
 import warnings
 from typing import Any
 
@@ -13,7 +14,7 @@ from pyroset.data.samples import NO_SAMPLES, Samples
 from pyroset.data.splits import fair_test
 from pyroset.encoders.features import FeatureStore
 from pyroset.model.model import Model
-from pyroset.predictive.metrics import auroc
+from pyroset.predictive.metrics import headline_key, separation
 from pyroset.predictive.prediction import Prediction
 from pyroset.training.fitting import fit_model
 from pyroset.training.forecast import side_by_side
@@ -23,6 +24,7 @@ from pyroset.training.settings import Settings
 Row = tuple[str, float, float]
 """A measure, and its value before and after."""
 _BATCH_SIZE = 1024
+_SHOWN_FIRST = (r", caught at \S+$", "^known, rejected$", ", AUROC$", ", rejected$")
 
 
 def before_and_after(before: Model, after: Model, start: SetUp, settings: Settings) -> dict[str, Any]:
@@ -52,12 +54,14 @@ def before_and_after(before: Model, after: Model, start: SetUp, settings: Settin
             f"The “new” rows are on only {len(both):,} images that were just labelled. After, each half is measured "
             "by a refit that lacked it. So few give rough figures, and a model's own picks are no fair sample."
         )
-    if not unknown_tests and UNKNOWN not in both.labels:
-        if all(forecasts := [model.forecast for model in models]):
-            rows += side_by_side(*forecasts)
-            notes.append("For unknowns, each model's own left-out classes stand in: this is its forecast.")
-        else:
-            notes.append("No unknown images are new to both models; on both runs, try pyroset evaluate --unknown PATH")
+    if unknown_tests or UNKNOWN in both.labels:
+        notes.append(headline_key(len(test)))
+    elif all(forecasts := [model.forecast for model in models]):
+        rows += side_by_side(*forecasts)
+        notes.append("For unknowns, each model's own left-out classes stand in: this is its forecast.")
+    else:
+        notes.append("No unknown images are new to both models; on both runs, try pyroset evaluate --unknown PATH")
+    rows.sort(key=lambda row: [not re.search(x, row[0]) for x in _SHOWN_FIRST])
     return {"rows": rows, "notes": notes}
 
 
@@ -81,11 +85,13 @@ def _known_rows(models: tuple[Model, ...], predictions: list[Prediction], truth:
 
 
 def _separation(known: Prediction, unknown: Prediction) -> np.ndarray:
-    return np.array([(unknown.class_index < 0).mean(), auroc(known.unknown_score, unknown.unknown_score)])
+    found = separation(known.unknown_score, np.ones(len(known), bool), unknown.unknown_score)
+    return np.array([found["caught_at_5"], found["auroc"], (unknown.class_index < 0).mean()])
 
 
 def _unknown_rows(name: str, before: np.ndarray, after: np.ndarray) -> list[Row]:
-    return list(zip((f"{name}, rejected", f"{name}, AUROC"), before.tolist(), after.tolist(), strict=True))
+    titles = (f"{name}, {x}" for x in ("caught at 5%", "AUROC", "rejected"))
+    return list(zip(titles, before.tolist(), after.tolist(), strict=True))
 
 
 def _halves(images: Samples) -> list[Samples]:

@@ -12,7 +12,7 @@ from pyroset.guides.base import isolated_pyro
 from pyroset.guides.last_layer import LastLayer
 from pyroset.guides.score_head import ScoreHead
 from pyroset.predictive.calibration import RATES, Calibration, least_rate
-from pyroset.predictive.metrics import auroc
+from pyroset.predictive.metrics import auroc, forecast_measures
 from pyroset.predictive.posterior import Posterior
 from pyroset.training.recipes import HeadTask, TrainingData
 from pyroset.training.recipes.head_tasks import set_head_task
@@ -62,13 +62,11 @@ def _summary(values: list[float]) -> dict[str, float]:
 
 
 def in_words(found: dict[str, Any]) -> str:
-    shares = ", ".join(f"{x['mean']:.0%} at {100 * x['reject_rate']:.3g}%" for x in found["caught"])
-    caught = f"; caught, by reject rate: {shares}" if shares else ""
-    return f"forecast for a new class like the known ones: AUROC {found['auroc']['mean']:.1%}{caught}"
+    shares = [f"{title} is {x['mean']:.1%}" for title, x in forecast_measures(found).items()]
+    return f"forecast for a new class like the known ones: {', and '.join(shares[:2])}"
 
 
 def side_by_side(before: Any, after: Any) -> list[tuple[str, float, float]]:
     """Two forecasts, as rows of a measure and its two values."""
-    earlier, later = ({x["reject_rate"]: x["mean"] for x in forecast["caught"]} for forecast in (before, after))
-    rows = [(f"left-out classes, rejected at {100 * x:.3g}%", earlier[x], later[x]) for x in earlier if x in later]
-    return [*rows[:2], ("left-out classes, AUROC", before["auroc"]["mean"], after["auroc"]["mean"])]
+    earlier, later = forecast_measures(before), forecast_measures(after)
+    return [(f"left-out classes, {x}", earlier[x]["mean"], later[x]["mean"]) for x in earlier if x in later][:2]

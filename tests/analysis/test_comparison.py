@@ -21,6 +21,7 @@ from pyroset.report.notebook import Comparison
 from pyroset.training.fitting import fit_head, prepare_training_data
 from pyroset.training.setting_up import set_up
 from pyroset.training.settings import Settings
+from tests.report.pages import report
 from tests.synthetic import blobs
 
 QUICK = ["--recipe", "paper", "--encoder", "none", "--draws", 8, "--option", "guide.min_steps=10"]
@@ -82,29 +83,34 @@ def test_the_json_and_the_csv_agree(finished):
 
 def test_caught_is_ranked_at_an_equal_share_of_knowns_in_every_output(finished):
     record = record_in(finished)
-    printed, table = comparison_tables(record).splitlines()[1:], Comparison(record).table
+    printed, table = comparison_tables(record).splitlines()[2:], Comparison(record).table
     for row, line in zip(record["rows"], printed, strict=False):
-        caught, missed, rejected = (row["overall"][key] for key in ("caught", "fpr95_unknowns_accepted", "rejected"))
+        keys = ("caught_at_5", "fpr95_unknowns_accepted", "auroc", "rejected")
+        caught, missed, area, rejected = (row["overall"][key] for key in keys)
+        assert row["overall"]["caught"] == caught
         assert caught["values"] == pytest.approx([1 - x for x in missed["values"]])
         assert caught["standing"] == missed["standing"]
         assert "standing" not in rejected
-        assert line.split()[-1].startswith(f"{100 * caught['mean']:.1f}±")
+        first = [f"{100 * x['mean']:.1f}" for x in (caught, row["values"]["rejected"], area, rejected)]
+        assert [x.partition("±")[0] for x in line.split()[-5:-1]] == first
         assert table.loc[row["name"], ["caught", "unknowns_rejected"]].tolist() == [caught["mean"], rejected["mean"]]
     assert (table["caught"] != table["unknowns_rejected"]).any()
 
 
 def test_new_columns_of_the_csv_follow_the_released_ones(finished):
     released, now = ((x / "comparison.csv").read_text("utf-8-sig").splitlines()[0] for x in (RELEASED, finished))
-    assert now.startswith(f"{released},overall caught,")
+    assert now.startswith(f"{released},overall caught_at_5,")
 
 
-def test_a_reject_rate_that_is_asked_for_is_the_share_that_caught_is_taken_at(compare, finished, tmp_path):
+def test_a_reject_rate_that_is_asked_for_moves_caught_but_not_the_headline(compare, finished, tmp_path, undrawn):
     said = compare(tmp_path, "--reject-rate", 0.5, guides=["map"], seeds=1).stdout
-    assert "all but 50% of the known test images" in " ".join(said.split())
-    half, usual = (
-        {row["name"]: row["overall"]["caught"]["values"][0] for row in record_in(x)["rows"]}
-        for x in (tmp_path, finished)
+    assert "all but at most 5% of the known test images" in " ".join(said.split())
+    assert report(tmp_path).get("unknown-1").rows()["Method"][::6] == ["Caught at 5%↑", "Caught at 50%↑"]
+    half, headline, usual = (
+        {row["name"]: row["overall"][key]["values"][0] for row in record_in(x)["rows"]}
+        for x, key in ((tmp_path, "caught"), (tmp_path, "caught_at_5"), (finished, "caught"))
     )
+    assert headline.items() <= usual.items()
     assert min(gains := [half[name] - usual[name] for name in half]) >= 0
     assert max(gains) > 0
 
@@ -165,7 +171,8 @@ def test_the_table_fits_a_terminal(finished):
         ("closed_set_accuracy", 1),
     ):
         row["values"][key]["mean"] = mean
-    row["overall"]["auroc"] |= {"mean": 1, "std": 0.2}
+    for cell in (*row["overall"].values(), row["values"]["rejected"], row["values"]["closed_set_accuracy"]):
+        cell |= {"mean": 1, "std": 0.2}
     record["failures"] = [{"name": "sgld", "seed": 0, "error": "long " * 40}]
     assert max(map(len, comparison_tables(record).splitlines())) <= 80
 

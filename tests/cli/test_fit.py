@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 import pyroset
-from pyroset.cli.tables import metrics_table
+from pyroset.cli.tables import forecast_table, metrics_table
 from pyroset.runs.run import Run
+from pyroset.training.forecast import in_words, side_by_side
 from tests.data.folders import save_images
 from tests.synthetic import bars, speckles
 
@@ -78,6 +79,34 @@ def test_evaluate_refuses_unreadable_data(cli, robust_run):
     Path("bad/across").mkdir(parents=True)
     Path("bad/across/1.png").touch()
     assert "holds no readable image" in cli("evaluate", robust_run, "bad", code=1).stderr
+
+
+def test_the_table_opens_with_caught_at_5_and_uses_that_word_for_nothing_else(robust_run):
+    metrics = Run.open(robust_run).metrics
+    x = metrics["unknown"]["held-out negatives"] | {"caught_at_5": 0.6, "auroc": 0.9, "rejected": 0.3}
+    known = metrics["known"] | {"rejected": 0.0123, "images": 19}
+    printed = metrics_table(metrics | {"known": known, "unknown": {"held-out negatives": x}})
+    header, first = printed.splitlines()[:2]
+    assert " ".join(header.split()) == "Unknown caught at 5% knowns rejected AUROC unknowns rejected"
+    assert first.split()[2:] == ["60.00", "1.23", "90.00", "30.00"]
+    assert printed.lower().count("caught") == printed.lower().count("caught at 5%")
+    assert "5% is no image" in " ".join(printed.split())
+    assert "1.23" in metrics_table(metrics | {"known": known, "unknown": {}})
+    assert metrics_table(metrics | {"known": None}).splitlines()[1].split()[3] == "-"
+
+
+def test_a_forecast_opens_with_caught_at_5_or_the_least_share_that_it_has():
+    def forecast(*rates):
+        caught = [dict.fromkeys(("mean", "lowest", "highest"), 4 * x) | {"reject_rate": x} for x in rates]
+        return {"auroc": dict.fromkeys(("mean", "lowest", "highest"), 0.9), "caught": caught}
+
+    full, few = forecast(0.01, 0.05, 0.1), forecast(0.1, 0.2)
+    titles = [line.split("  ")[0] for line in forecast_table(full, 0.01).splitlines()[1:5]]
+    assert titles == ["caught at 5%", "AUROC", "caught at 1%", "caught at 10%"]
+    assert in_words(full).endswith(": caught at 5% is 20.0%, and AUROC is 90.0%")
+    assert in_words(few).endswith(": caught at 10% is 40.0%, and AUROC is 90.0%")
+    assert in_words(forecast()).endswith(": AUROC is 90.0%")
+    assert side_by_side(few, full)[0] == ("left-out classes, caught at 10%", 0.4, 0.4)
 
 
 def test_the_table_fits_a_terminal(robust_run):

@@ -124,7 +124,12 @@ def test_unknowns_are_measured_by_models_that_never_trained_on_them(cli, mislabe
     assert rows["new unknowns, rejected"][0] == (earlier.label == "unknown").mean()
     for folder, accuracy in zip((mislabelled_run, Path("second")), rows["known, accuracy"], strict=True):
         assert accuracy == Run.open(folder).metrics["known"]["accuracy"]
-    assert "new unknowns, AUROC" in result.stdout
+    assert list(rows)[:3] == ["new unknowns, caught at 5%", "known, rejected", "new unknowns, AUROC"]
+    assert list(rows)[3] == "new unknowns, rejected"
+    known = np.sort(Run.open(mislabelled_run).results()[0].prediction.unknown_score)
+    caught = (earlier.unknown_score > known[-1 - len(known) // 20]).mean()
+    assert rows["new unknowns, caught at 5%"][0] == pytest.approx(caught)
+    assert "Caught at 5% is the share" in result.stdout
     of_new_class = [x.label for x, (_, images) in zip(predictions, measured, strict=True) if "dark" in images.labels]
     assert list(map(len, of_new_class)) == [6, 6]
     assert rows["new classes, accuracy"] == [0, np.mean(np.equal(of_new_class, "dark"))]

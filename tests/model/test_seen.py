@@ -89,8 +89,8 @@ def test_each_rate_is_shown_as_predict_would_apply_it(cli, run, tmp_path):
         rejected = [(model.predict(y, reject_rate=x["reject_rate"]).class_index < 0).mean() for y in (TEST[0], others)]
         assert [x["knowns_rejected"], x["caught"]["others"]] == pytest.approx(rejected)
     printed = cli("evaluate", run, "--unknown", tmp_path / "others.npy").stdout.splitlines()
-    (caught,) = (line.split()[-3:] for line in printed if line.startswith("caught: "))
-    assert caught == [f"{100 * x['caught']['others']:.2f}" for x in by_rate]
+    (shown,) = (line.split()[-3:] for line in printed if "others.npy rejected" in line)
+    assert shown == [f"{100 * x['caught']['others']:.2f}" for x in by_rate]
 
 
 def saved_again(pixels, side):

@@ -20,6 +20,7 @@ def test_separation_agrees_with_pytorch_ood(digits, sizes):
     oscr = oscr_score(scores, torch.tensor(np.r_[~correct, np.zeros(len(unknown))]).long(), labels)
     assert metrics.separation(known, correct, unknown) == pytest.approx(
         {
+            "caught_at_5": 1 - mirrored["FPR95TPR"],
             "auroc": theirs["AUROC"],
             "fpr95_knowns_rejected": theirs["FPR95TPR"],
             "fpr95_unknowns_accepted": mirrored["FPR95TPR"],
@@ -32,8 +33,8 @@ def test_separation_agrees_with_pytorch_ood(digits, sizes):
 
 def test_a_perfect_score_and_a_constant_one():
     correct = np.array([True, True, True, False])
-    assert list(metrics.separation(np.zeros(4), correct, np.ones(3)).values()) == [1, 0, 0, 0.75]
-    assert list(metrics.separation(np.zeros(4), correct, np.zeros(3)).values()) == [0.5, 1, 1, 0.375]
+    assert list(metrics.separation(np.zeros(4), correct, np.ones(3)).values()) == [1, 1, 0, 0, 0.75]
+    assert list(metrics.separation(np.zeros(4), correct, np.zeros(3)).values()) == [0, 0.5, 1, 1, 0.375]
 
 
 def test_probability_scores_agree_with_scikit_learn_and_a_loop_over_bins():
@@ -74,4 +75,12 @@ def test_without_known_images_only_what_needs_none_is_measured():
     result = metrics.evaluate(other, np.zeros(0, int), {"x": other})
     assert result["known"] is None
     assert result["unknown"]["x"]["rejected"] == 0.5
-    assert "auroc" not in result["unknown"]["x"]
+    assert not {"caught_at_5", "auroc"} & set(result["unknown"]["x"])
+    assert list(metrics.headline(result)["x"].values()) == [None, None, None, 0.5]
+
+
+@pytest.mark.parametrize(("n_known", "caught"), [(19, 0.5), (20, 1)])
+def test_the_key_says_when_no_known_image_is_given_up(n_known, caught):
+    found = metrics.separation(np.arange(n_known), np.ones(n_known, bool), n_known - np.array([0, 1.5]))
+    assert found["caught_at_5"] == caught
+    assert ("above them all" in metrics.headline_key(n_known)) == (caught < 1)

@@ -61,6 +61,8 @@ def test_predict_and_evaluate_on_a_run(cli, name):
     evaluated = json.loads(cli("evaluate", run, "--unknown", pool_of(name), "--json").stdout)
     assert {key: evaluated["known"][key] for key in saved["known"]} == pytest.approx(saved["known"])
     assert evaluated["unknown"].pop(str(pool_of(name)))["rejected"] == labels.count("unknown") / len(labels)
+    for x in saved["unknown"].values():
+        x["caught_at_5"] = 1 - x["fpr95_unknowns_accepted"]
     assert evaluated["unknown"] == {key: pytest.approx(x) for key, x in saved["unknown"].items()}
 
 
@@ -105,9 +107,9 @@ def test_a_comparison_is_reported_and_run_again(cli, copy, undrawn):
     folder = copy("comparison")
     saved = read(folder / "comparison.json")
     auroc = saved["rows"][0]["overall"]["auroc"]["mean"]
-    assert report(folder).get("quality").rows()["map"][0].startswith(f"{100 * auroc:.2f}")
+    assert report(folder).get("quality").rows()["map"][2].startswith(f"{100 * auroc:.2f}")
     rows = report(folder).get("quality").rows()
-    assert rows["dropout"][3].split()[0] == rows["dropout alone, MI"][3].split()[0]  # NLL over the same labels
+    assert rows["dropout"][4].split()[0] == rows["dropout alone, MI"][4].split()[0]  # NLL over the same labels
     options = ["--encoder", "none", "--recipe", "paper", "--seeds", 1, "--draws", 8, "--option", "guide.min_steps=30"]
     cli("compare", "data/features.npz", "--out", folder, "--guide", "map", *options)
     assert read(folder / "comparison.json")["data"] == saved["data"]

@@ -89,7 +89,7 @@ def test_the_saved_audit_needs_no_data(cli, copy):
 def test_a_comparison_is_reported_and_run_again(cli, copy, undrawn):
     saved = read((folder := copy("comparison")) / "comparison.json")
     auroc = saved["rows"][0]["overall"]["auroc"]["mean"]
-    assert report(folder).get("quality").rows()["map"][0].startswith(f"{100 * auroc:.2f}")
+    assert report(folder).get("quality").rows()["map"][2].startswith(f"{100 * auroc:.2f}")
     options = ["--encoder", "none", "--recipe", "paper", "--seeds", 1, "--draws", 8, "--option", "guide.min_steps=30"]
     cli("compare", "data/features.npz", "--out", folder, "--guide", "map", *options)
     assert read(folder / "comparison.json")["data"] == saved["data"]

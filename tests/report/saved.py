@@ -62,26 +62,27 @@ def save_run(folder, like, classes, shifts, *, shape=(8, 8, 1), decoded=False, c
     return known, unknown
 
 
-def _row(name, auroc, seconds, sets):
+def _row(name, caught, seconds, sets):
     kind = "alone" if "alone" in name else "baseline" if name == "Mahalanobis" else "guide"
     values = {"accuracy": 0.9, "closed_set_accuracy": 0.91, "rejected": 0.01}
     values |= {"fit_seconds": seconds, "images_per_second": 9000 / seconds, "megabytes": 2.0}
-    measures = ("auroc", "rejected", "oscr", "fpr95_knowns_rejected", "fpr95_unknowns_accepted")
-    row = {"name": name, "kind": kind, "values": values, "unknown": {x: dict.fromkeys(measures, auroc) for x in sets}}
+    measures = {"caught_at_5": caught, "fpr95_unknowns_accepted": 1 - caught, "auroc": 1 - caught / 4}
+    measures |= dict.fromkeys(("rejected", "oscr", "fpr95_knowns_rejected"), 0.5)
+    row = {"name": name, "kind": kind, "values": values, "unknown": dict.fromkeys(sets, measures)}
     if kind != "baseline":
-        values |= {"nll": 1 - auroc, "brier": 0.1, "ece": 0.02}
+        values |= {"nll": 1 - caught, "brier": 0.1, "ece": 0.02}
         values |= {f"closed_set_{key}": values[key] for key in ("nll", "brier", "ece")}
-        row["reliability"] = [[20, 300], [0.6, 0.98], [0.5, auroc]]
+        row["reliability"] = [[20, 300], [0.6, 0.98], [0.5, caught]]
         row["entropy"] = {key: [30, 9, round(seconds), 0] for key in ("known", *(f"unknown: {x}" for x in sets))}
     return row
 
 
-def save_comparison(folder, aurocs, sets=("photos",), **record):
-    """`aurocs` has each row's value for each seed that it finished. Later rows are quicker to fit."""
+def save_comparison(folder, shares, sets=("photos",), **record):
+    """`shares` has each row's caught at 5% by seed. AUROC ranks them the other way. Later rows are quicker to fit."""
     by_seed = {}
-    for place, (name, values) in enumerate(aurocs.items()):
-        for seed, auroc in enumerate(values):
-            by_seed.setdefault(seed, []).append(_row(name, auroc, 30 / (1 + place), sets))
+    for place, (name, values) in enumerate(shares.items()):
+        for seed, caught in enumerate(values):
+            by_seed.setdefault(seed, []).append(_row(name, caught, 30 / (1 + place), sets))
     record = {
         "format": 2,
         "margin": 0.02,
@@ -99,7 +100,7 @@ def save_comparison(folder, aurocs, sets=("photos",), **record):
         "headline_sets": list(sets),
         "settings": {"dropout": {"recipe": "robust"}},
         "versions": {"pyroset": "0.1.0"},
-        "data": {"train": {"images": 500, "sha256": "ab" * 32}},
+        "data": {part: {"images": 3000, "sha256": "ab" * 32} for part in ("train", "test")},
         "failures": [],
         "warnings": [],
         "shared_seconds": {"0": 4.0},

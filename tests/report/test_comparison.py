@@ -3,12 +3,12 @@ from pathlib import Path
 
 import pytest
 
-from pyroset.base.files import read_json
+from pyroset.base.files import read_json, write_json
 from tests.report.pages import report
 from tests.report.saved import save_comparison
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
-AUROCS = {
+CAUGHT = {
     "dropout": [0.95, 0.96, 0.97],
     "laplace": [0.96, 0.94, 0.97],
     "map": [0.85, 0.861, 0.869],
@@ -20,20 +20,26 @@ AUROCS = {
 
 
 def test_the_table_and_the_conclusion_follow_the_intervals(tmp_path):
-    record = save_comparison(tmp_path, AUROCS, sets=[r"_$\oops$<u>"])
+    record = save_comparison(tmp_path, CAUGHT, sets=[r"_$\oops$<u>"])
     page = report(tmp_path)
     table, summary = page.get("quality").rows(), page.get("summary").text
-    low, high = (100 * x for x in record["rows"][1]["overall"]["auroc"]["interval"])
-    assert table["dropout"][0] == "96.00 ± 1.00 best"
+    low, high = (100 * x for x in record["rows"][1]["overall"]["caught_at_5"]["interval"])
+    assert table["Method"][:3] == ["Caught at 5%↑", "Knowns rejected", "AUROC↑"]
+    assert table["dropout"][:2] == ["96.00 ± 1.00 best", "1.00 ± 0.00"]
+    assert page.get("summary").all("li")[0].text.startswith("Catching unknowns. The highest share caught at 5% is 96")
+    assert "AUROC is 82.17%, from Mahalanobis." in page.get("summary").all("li")[1].text
     assert table["laplace"][0] == f"95.67 ± 1.53 inconclusive [{low:+.2f}, {high:+.2f}]"
     assert table["map"][0].startswith("86.00 ± 0.95 worse [-10.")
-    assert table["Mahalanobis"][-2:] == ["–", "–"]
+    assert table["Mahalanobis"][-1] == "–"
     assert (
-        "96.00%, from dropout. It beats map and 3 methods without a set head. "
+        "96.00%, from dropout, whose own threshold rejects 1.00% of the known test images. "
+        "It beats map and 3 methods without a set head. "
         "The data is inconclusive between it and laplace and 1 method without a set head." in summary
     )
     assert "91.00%, from dropout. It ties with laplace, map and 4 methods without a set head." in summary
-    assert "It helps dropout. It hurts map. Its effect is not established for laplace." in summary
+    assert "caught at 5% by -5.00 to +15.00 points, and AUROC by -3.75 to +1.25." in summary
+    assert "In AUROC, it hurts dropout. In AUROC, it stays within the margin for map." in summary
+    assert "its effect is not established for laplace." in summary
     assert "No guide is recommended" in summary
     assert "quickest" not in summary
     assert not page.all("u")
@@ -47,7 +53,7 @@ def test_a_released_comparison_is_ranked_at_an_equal_share(tmp_path, undrawn, re
     )
     page = report(tmp_path)
     caught = {row["name"]: 1 - row["overall"]["fpr95_unknowns_accepted"]["mean"] for row in saved["rows"]}
-    shown = {name: page.get("quality").rows()[name][1].split() for name in caught}
+    shown = {name: page.get("quality").rows()[name][0].split() for name in caught}
     assert {name: x[0] for name, x in shown.items()} == {name: f"{100 * x:.2f}" for name, x in caught.items()}
     assert [caught[name] for name, x in shown.items() if "best" in x] == [max(caught.values())]
     assert "Caught at 5%" in page.get("quality").text
@@ -55,18 +61,22 @@ def test_a_released_comparison_is_ranked_at_an_equal_share(tmp_path, undrawn, re
 
 
 def test_the_interval_of_an_earlier_comparison_is_turned_with_its_measure(tmp_path, undrawn):
-    missed = save_comparison(tmp_path, AUROCS)["rows"][0]["overall"]["fpr95_unknowns_accepted"]
-    low, high = (100 * x for x in missed["interval"])
-    assert report(tmp_path).get("quality").rows()["dropout"][1] == f"4.00 ± 1.00 worse [{-high:+.2f}, {-low:+.2f}]"
+    record, keys = save_comparison(tmp_path, CAUGHT), ("quality", "summary")
+    expected = [report(tmp_path).get(key).text for key in keys]
+    for row in record["rows"]:
+        del row["overall"]["caught_at_5"], row["unknown"]["photos"]["caught_at_5"]
+    write_json(tmp_path / "comparison.json", record)
+    assert [report(tmp_path).get(key).text for key in keys] == expected
 
 
 def test_the_quickest_guide_that_is_shown_to_tie_is_recommended(tmp_path, undrawn):
-    save_comparison(tmp_path, AUROCS | {"laplace": [0.948, 0.957, 0.969]})
+    save_comparison(tmp_path, CAUGHT | {"laplace": [0.948, 0.957, 0.969]})
     assert "laplace is the quickest to fit, at 15.0 seconds" in report(tmp_path).get("summary").text  # map is worse
+    assert undrawn["ranking"].axes[0].get_xlabel() == "Caught at 5%"
 
 
 def test_one_seed_supports_no_verdict(tmp_path, undrawn):
-    save_comparison(tmp_path, {name: values[:1] for name, values in AUROCS.items()})
+    save_comparison(tmp_path, {name: values[:1] for name, values in CAUGHT.items()})
     page = report(tmp_path)
     assert "One seed gives no intervals" in page.get("summary").text
     assert not any(word in page.get("summary").text for word in ("ties with", "beats", "worse", "helps", "quickest"))
@@ -76,7 +86,7 @@ def test_one_seed_supports_no_verdict(tmp_path, undrawn):
 def test_a_failure_is_reported_and_its_row_marked(tmp_path, undrawn):
     failures = [{"name": "sgld", "seed": seed, "error": "the <chain> blew up"} for seed in (1, 2)]
     warnings = [{"name": "map", "seed": seed, "message": f"too wide {seed}"} for seed in (0, 1)]
-    save_comparison(tmp_path, AUROCS | {"sgld": [0.9]}, failures=failures, warnings=warnings)
+    save_comparison(tmp_path, CAUGHT | {"sgld": [0.9]}, failures=failures, warnings=warnings)
     page = report(tmp_path)
     assert "sgld failed on seed 2: the <chain> blew up" in page.get("summary").text
     assert "Too few seeds finished to judge sgld" in page.get("summary").text
@@ -86,7 +96,7 @@ def test_a_failure_is_reported_and_its_row_marked(tmp_path, undrawn):
 
 
 def test_without_unknowns_quality_is_accuracy(tmp_path, undrawn):
-    save_comparison(tmp_path, AUROCS, sets=[])
+    save_comparison(tmp_path, CAUGHT, sets=[])
     assert "No unknown images were tested" in report(tmp_path).get("summary").text
     assert undrawn["quality-speed"].axes[0].get_ylabel() == "Closed-set accuracy"
 

@@ -219,7 +219,7 @@ def test_an_outline_is_drawn_just_when_the_level_is_passed(peak, is_outlined):
 
 def test_a_report_of_one_class_has_heat_maps_and_nothing_on_classes(run):
     text = (run / "report.html").read_text(encoding="utf-8")
-    assert "Caught in other classes" in text
+    assert "Rejected in other classes" in text
     assert sorted(re.findall(r"(hole|knot)</bdi>.*other classes.*\d+ of 20", text)) == ["hole", "knot"]
     assert "under its heat map" in text
     assert [x for x in ("right class", "Confusion", "losed-set", "Ambiguous") if x in text] == []

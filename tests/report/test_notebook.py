@@ -39,7 +39,10 @@ def test_evaluate_gives_what_the_command_gives(cli, robust_run, tmp_path):
     assert found.table["auroc"]["<b>dots</b>"] == found["unknown"]["other classes"]["auroc"] > 0.9
     assert found["known"]["closed_set_nll"] < found["known"]["nll"]
     assert found._repr_html_().count("<img") == 3
-    assert "<b>" not in found._repr_html_()
+    assert "<b>" not in (shown := found._repr_html_())
+    assert re.findall("<th>(.+)</th>", shown)[:4] == ["caught at 5%", "knowns rejected", "AUROC", "unknowns rejected"]
+    assert "fpr95_unknowns_accepted" in found.table
+    assert "fpr95_unknowns_accepted" not in shown
     assert found.figures["roc"]._repr_png_().startswith(b"\x89PNG")
 
 
@@ -97,6 +100,7 @@ def test_with_no_unknown_images_each_seed_leaves_a_class_out(comparison):
 def test_a_comparison_displays_itself(comparison):
     assert comparison.fidelity["spread_ratio"]["set", "point"] == 0
     assert "±" in repr(comparison)
+    assert re.match(" +Caught at 5% +Knowns rejected +AUROC +Unknowns rejected", repr(comparison))
     assert comparison._repr_html_().count("<img") == 3
     assert "<i>" not in comparison._repr_html_()
 

@@ -8,6 +8,7 @@ from pyroset import PyrosetError
 from pyroset.base.files import read_json, write_json
 from pyroset.report import write_report
 from pyroset.report.page import _save
+from pyroset.runs.run import Run
 from tests.report.pages import report
 from tests.report.saved import SCORE_NAMES, save_run
 
@@ -51,14 +52,18 @@ def test_the_numbers_are_those_of_metrics_json(robust_run, tmp_path, undrawn):
         assert page.get("known-measures").rows()[name] == cells(x["known"], "rejected", "closed_set_accuracy", "ece")
     for name, x in metrics["unknown"].items():
         assert table[name] == [f"{part['unknown'][name]['rejected']:.2%}" for part in passes.values()]
-        shares = ("rejected", "auroc", "oscr", "fpr95_knowns_rejected", "fpr95_unknowns_accepted")
-        assert page.get("unknown-measures").rows()[name] == ["60", *cells(x, *shares)]
+        first = [f"{y:.2%}" for y in (x["caught_at_5"], metrics["known"]["rejected"], x["auroc"], x["rejected"])]
+        assert page.get("unknown-measures").rows()[name] == [*first, "60", *cells(x, "oscr", "fpr95_knowns_rejected")]
     known, photos, letters = metrics["known"], metrics["unknown"]["photos"], metrics["unknown"]["letters"]
-    tiles = [x.text for x in page.get("summary").all("b")[:3]]
-    assert tiles == [f"{x:.2%}" for x in (known["accuracy"], known["rejected"], photos["rejected"])]
+    tiles = [x.text for x in page.get("summary").all("b")[:4]]
+    assert tiles == [f"{x:.2%}" for x in (photos["caught_at_5"], known["rejected"], photos["auroc"], known["accuracy"])]
     summary = page.get("summary").text
-    assert f"never saw, it catches {photos['rejected']:.2%} in photos (AUROC {photos['auroc']:.2%})." in summary
-    assert f"{letters['rejected']:.2%} in letters. Those images are of the same kind as the training" in summary
+    assert f"never saw, the share caught at 5% is {photos['caught_at_5']:.2%} in photos. Of 240 known" in summary
+    assert (
+        f"is {photos['auroc']:.2%} in photos. Of the unknowns, that threshold rejects {photos['rejected']:.2%}"
+        in summary
+    )
+    assert f"{letters['caught_at_5']:.2%} in letters. Those images are of the same kind as the training" in summary
     assert list(table)[-3:] == ["photos", "Unknown, of a kind seen in training", "letters"]
 
 
@@ -66,6 +71,15 @@ def test_the_numbers_are_those_of_metrics_json(robust_run, tmp_path, undrawn):
 def test_published_numbers_appear_only_for_the_papers_data(robust_run, tmp_path, undrawn, name, shown):
     save_run(tmp_path, robust_run, CLASSES, {"Fashion-MNIST": 0}, name=name)
     assert report(tmp_path).get("table-1").rows()["Fashion-MNIST"][2:] == ["70.45%", "70.23%"] * shown
+
+
+def test_a_run_that_lacks_caught_at_5_shows_it(robust_run, tmp_path, undrawn):
+    save_run(tmp_path, robust_run, CLASSES, {"photos": -2})
+    metrics = read_json(tmp_path / "metrics.json")
+    caught = [part["unknown"]["photos"].pop("caught_at_5") for part in (metrics, metrics["point"])]
+    write_json(tmp_path / "metrics.json", metrics)
+    assert report(tmp_path).get("unknown-measures").rows()["photos"][0] == f"{caught[0]:.2%}"
+    assert Run.open(tmp_path).metrics["point"]["unknown"]["photos"]["caught_at_5"] == pytest.approx(caught[1])
 
 
 def test_each_rejection_is_put_down_to_its_largest_score(robust_run, tmp_path, undrawn):
@@ -127,7 +141,8 @@ def test_an_empty_population_gets_a_sentence_and_no_figure(robust_run, tmp_path,
     save_run(tmp_path, robust_run, CLASSES, {"easy": 40, "hard": -40}, shape=None)
     page = report(tmp_path)
     assert "easy Nothing was missed: all 60" in page.text
-    assert "hard Nothing was caught: all 60" in page.text
+    assert "hard Nothing was rejected: all 60" in page.text
+    assert page.get("summary").text.startswith("0.00% of unknowns are caught at 5%, in the hardest set “hard”")
     studies = {name for name in undrawn if name[-1] in "12"}
     assert studies == {"fig4b-caught-entropy-1", "fig2-missed-classes-2", "fig4a-missed-entropy-2"}
 
@@ -195,5 +210,7 @@ def test_the_forecast_and_the_rejections_by_class_are_the_runs(robust_run, tmp_p
     calibration = {"method": "exact", "images": 9, "classes": {CLASSES[1]: {"images": 9, "rejected": 9}}}
     save_run(tmp_path, robust_run, CLASSES, {}, forecast=forecast, calibration=calibration)
     page = report(tmp_path)
-    assert page.get("forecast-table").rows()["Caught at a reject rate of 5%"] == ["40.0%", "25.0%", "75.0%"]
+    rows = list(page.get("forecast-table").rows().items())[1:]
+    assert rows == [("Caught at 5%", ["40.0%", "25.0%", "75.0%"]), ("AUROC", ["50.0%", "25.0%", "75.0%"])]
+    assert page.get("summary").text.startswith("40% of a new, similar class would be caught at 5%")
     assert page.get("by-class").rows()[CLASSES[1]][0] == "9 of 9 (100.0%)"

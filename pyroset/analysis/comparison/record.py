@@ -17,6 +17,7 @@ from pyroset.legacy.comparisons import upgrade_comparison
 from pyroset.training.checks import HEAD_TITLES
 
 FORMAT, RECORD_FILE = 2, "comparison.json"
+_NEWER_MEASURES = ("closed_set_nll", "closed_set_brier", "closed_set_ece")
 Record = dict[str, Any]
 
 
@@ -37,8 +38,8 @@ def _line(row: Row) -> dict[str, Any]:
         for key, x in measures.items():
             low, high = x.get("interval") or (None, None)
             cells = {"": x["mean"], " std": x["std"], " vs best low": low, " vs best high": high}
-            later = newest if key == "caught" else newer
-            columns = later if key in ("closed_set_nll", "closed_set_brier", "closed_set_ece", "caught") else line
+            later = newest if key.startswith("caught") else newer
+            columns = later if later is newest or key in _NEWER_MEASURES else line
             columns |= {as_text(f"{prefix}{key}{suffix}"): value for suffix, value in cells.items()}
             later[as_text(f"{prefix}{key} standing")] = x.get("standing")
     return line | newer | newest
