@@ -79,6 +79,7 @@ def fit(
     encoder: str | nn.Module = "auto",
     draws: int = 100,
     reject_rate: float | None = None,
+    per_class: bool = False,
     seed: int = 0,
     device: str = "auto",
     validation: "tuple[ImageInput, LabelInput] | ImageInput | None" = None,
@@ -102,6 +103,8 @@ def fit(
             own module, from images [N,C,H,W] in 0..1 to features [N,D]. A frozen copy of it is used.
         draws: How many posterior draws to freeze.
         reject_rate: The most that may be rejected of known images, on average. None is the recipe's own rule.
+        per_class: Whether that rate holds for each class, and not only over all. It warns of a class with too few
+            images for it, which is 19 at 5%.
         seed: The same seed and data give the same model on the same machine.
         device: "auto", "cpu", "cuda", "cuda:N" or "mps".
         validation: `(images, labels)`, or a labelled data set, that set the threshold and are not trained on: best
@@ -287,6 +290,8 @@ def compare(
 
     if "guide" in fit_arguments:
         raise PyrosetError("compare has no argument 'guide'; it takes guides")
+    if fit_arguments.get("per_class"):
+        raise PyrosetError("compare gives every row one threshold, since baselines have no other; leave per_class out")
     seeds, margin = as_plain(seeds), as_plain(margin)
     require_count("seeds", seeds, 1, 1000)
     data, settings, module = _as_fit_takes("compare", images, labels, fit_arguments, test)

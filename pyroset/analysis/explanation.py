@@ -114,6 +114,8 @@ def _of_rejected(explained: Explained, index: int) -> str:
     prediction, model = explained.prediction, explained.model
     if (rate := model.reject_rate) is None:
         why = f"that is more probable ({_share(prediction.probs[index, -1])}) than any class."
+    elif model.conformal.class_scores is not None:
+        why = f"for every class, it is among the oddest {100 * rate:.3g}% of that class's images, or odder still."
     else:
         n_known = len(model.conformal.scores)
         n_odder = round(prediction.p_value[index] * (n_known + 1)) - 1

@@ -12,7 +12,7 @@ from pyroset.data.scale import InputScale
 from pyroset.data.scaling import find_scale
 from pyroset.data.skipped import skip
 
-MIN_PER_CLASS = 5
+MIN_IMAGES = 5
 MAX_CLASSES = 1000
 SEEN_KIND, OTHER_CLASSES = "held-out negatives", "other classes"  # names of unknown test sets
 
@@ -77,9 +77,11 @@ def _check_classes(train: Samples, classes: list[str]) -> None:
         raise PyrosetError("there is no readable training image of a known class")
     if len(classes) > MAX_CLASSES:
         raise PyrosetError(f"there are {len(classes):,} classes; the limit is {MAX_CLASSES:,}")
-    counts = {name: int((train.labels == name).sum()) for name in classes}
-    if counts[smallest := min(counts, key=counts.__getitem__)] < MIN_PER_CLASS:
+    counts = np.unique(train.labels, return_counts=True)[1]
+    if gone := sorted(set(classes) - set(train.labels.tolist())):
+        raise PyrosetError(f"class {gone[0]!r} has no distinct training image")
+    if (n_spare := int(counts[counts > 1].sum())) < MIN_IMAGES:
         raise PyrosetError(
-            f"class {smallest!r} has {counts[smallest]} distinct training images; "
-            f"each class needs at least {MIN_PER_CLASS}"
+            f"a threshold needs at least {MIN_IMAGES} distinct training images in classes of two or more; "
+            f"there are {n_spare}"
         )

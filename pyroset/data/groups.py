@@ -30,11 +30,15 @@ def with_near_copies_grouped(images: Samples, describe: Describe) -> tuple[Sampl
     pairs = [np.zeros((0, 2), int)]
     for members in by_value(images.labels):
         for points, nearness in describe(images[members]):
-            pairs += [members[block[_near_pairs(points[block], nearness)]] for block in _blocks(points)]
-    linked, (names, old) = np.concatenate(pairs), np.unique(images.group_ids, return_inverse=True)
-    joined = _components(old[linked], len(names))
-    new_names = names[np.unique(joined, return_index=True)[1]]
-    return replace(images, groups=new_names[joined[old]]), len(np.unique(linked))
+            pairs += [members[block[_near_pairs(points[block], nearness)]] for block in blocks(points)]
+    return joined_groups(images, linked := np.concatenate(pairs)), len(np.unique(linked))
+
+
+def joined_groups(images: Samples, pairs: np.ndarray) -> Samples:
+    """With one group for the two images of each of `pairs` [P, 2]."""
+    names, old = np.unique(images.group_ids, return_inverse=True)
+    joined = _components(old[pairs], len(names))
+    return replace(images, groups=names[np.unique(joined, return_index=True)[1]][joined[old]])
 
 
 def by_value(values: np.ndarray) -> list[np.ndarray]:
@@ -43,7 +47,7 @@ def by_value(values: np.ndarray) -> list[np.ndarray]:
     return np.split(order, np.unique(values[order], return_index=True)[1][1:]) if len(values) else []
 
 
-def _blocks(points: Tensor, indices: np.ndarray | None = None) -> Iterator[np.ndarray]:
+def blocks(points: Tensor, indices: np.ndarray | None = None) -> Iterator[np.ndarray]:
     """Indices into `points`, halved along their principal axis until few enough, which seldom parts near-copies."""
     indices = np.arange(len(points)) if indices is None else indices
     if len(indices) <= _BLOCK:
@@ -51,7 +55,7 @@ def _blocks(points: Tensor, indices: np.ndarray | None = None) -> Iterator[np.nd
         return
     order = torch.pca_lowrank(points[indices], 1)[0][:, 0].argsort().cpu().numpy()
     for half in np.array_split(indices[order], 2):
-        yield from _blocks(points, half)
+        yield from blocks(points, half)
 
 
 def _near_pairs(points: Tensor, nearness: float) -> np.ndarray:

@@ -156,8 +156,8 @@ def _warn_of_classes_in_few_groups(samples: Samples, *, is_tested: bool) -> None
     for names, figure in ((untested, "the test results"), (uncalibrated, "the reject rate")):
         if names:
             warn(
-                f"these classes lie in too few groups to hold one out, so they are left out of {figure}: "
-                f"{listed(names, 10)}; add images of them from other occasions"
+                f"these classes have too few images, or groups of them, to hold one out, so they are left out of "
+                f"{figure}: {listed(names, 10)}; add images of them from other occasions"
             )
 
 
@@ -206,7 +206,7 @@ def _shortfall(val: Samples, train: Samples, enough: int) -> str | None:
 def _top_up(val: Samples, train: Samples, shortfall: str, random: np.random.Generator) -> tuple[Samples, Samples]:
     """Hold out as many of each class as if there were no validation split, taking the given images first."""
     known = Samples.join([val, train])
-    quotas = Counter(stratified_sample(known, _n_held_out(len(known)), random)[0].labels.tolist())
+    quotas = Counter(stratified_sample(known, _n_held_out(len(known)), random, 1)[0].labels.tolist())
     order = np.concatenate([_shuffled(val, random), len(val) + _shuffled(train, random)])
     held_out = np.zeros(len(known), bool)
     for name, quota in quotas.items():
@@ -235,13 +235,13 @@ def stratified_sample(
     """
     first = _first_of_group(images)
     leaders, sizes = np.unique(first, return_counts=True)
-    is_grouped, is_small_enough = len(leaders) < len(images), sizes <= max(2 * count, sizes.min(initial=len(images)))
+    is_small_enough = sizes <= max(2 * count, sizes.min(initial=len(images)))
     leaders, n_images = leaders[is_small_enough], max(sizes[is_small_enough].sum(), 1)
     count = min(count, len(leaders), max(1, round(count * len(leaders) / n_images)))
     shuffled = leaders[_shuffled(images[leaders], random)]
     by_class = shuffled[images.labels[shuffled].argsort(kind="stable")]
     picks = by_class[((np.arange(count) + random.random()) * len(leaders) / max(count, 1)).astype(int)]
-    if groups_left and is_grouped:
+    if groups_left:
         picks = _spare(images, first, picks, groups_left)
     taken = np.isin(first, picks)
     return images[taken], images[~taken]

@@ -60,6 +60,7 @@ class OpenSetEstimator(ClassifierMixin, BaseEstimator):
         encoder: str | nn.Module = "auto",
         draws: int = 100,
         reject_rate: float | None = None,
+        per_class: bool = False,
         seed: int = 0,
         device: str = "auto",
         validation: Any = None,
@@ -68,7 +69,7 @@ class OpenSetEstimator(ClassifierMixin, BaseEstimator):
         self.unknown_label, self.unknown, self.unlabeled = unknown_label, unknown, unlabeled
         self.guide, self.set_guide, self.recipe, self.encoder = guide, set_guide, recipe, encoder
         self.draws, self.reject_rate, self.seed, self.device = draws, reject_rate, seed, device
-        self.validation, self.options = validation, options
+        self.per_class, self.validation, self.options = per_class, validation, options
 
     def __sklearn_clone__(self) -> Self:
         """The clone is told how its y will have been renumbered, since it may be fitted in another process."""

@@ -78,6 +78,8 @@ def export(model: Model, path: Path, images: Samples, *, int8: bool = False, oth
 def require_int8_possible(model: Model) -> None:
     if not model.encoder.is_expensive:
         raise PyrosetError(f"int8 is for pretrained encoders, and this model's is {model.encoder.name!r}")
+    if model.conformal.class_scores is not None:
+        raise PyrosetError("int8 cannot keep a reject rate for each class; export without int8")
 
 
 def _inputs_to_check(model: Model, images: Samples) -> np.ndarray:

@@ -69,8 +69,8 @@ def cached_rows(
 
     `compute` is given the positions of those that the cache lacks.
     """
-    code = ("encoders/base.py", "encoders/pretrained.py", "data/pixels.py", "base/devices.py")
-    prefix = _hash(key, device, *code)
+    code = [f"encoders/{name}.py" for name in ("base", "pretrained", "joined", "colour")]
+    prefix = _hash(key, device, *code, "data/pixels.py", "base/devices.py")
     keys = [hashlib.sha256(prefix + content.tobytes()).digest() for content in contents]
     rows = {key: load(content)["row"] for key, content in read_entries(keys).items()}
     if missing := [index for index, key in enumerate(keys) if key not in rows]:

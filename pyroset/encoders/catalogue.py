@@ -1,5 +1,6 @@
 """The encoder of a fit: its settings, which one suits the images, and training or fetching it."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,14 +20,18 @@ from pyroset.encoders.cache import cached_training
 from pyroset.encoders.framing import TypicalShape
 from pyroset.encoders.hf_models import fetch_hf
 from pyroset.encoders.hub import why_unavailable
+from pyroset.encoders.joined import Joined
 from pyroset.encoders.rebuilding import TRAINABLE, require_exact_twin
 from pyroset.encoders.timm_models import fetch_timm
 from pyroset.encoders.trainable import Trainable
 
 _TRAINED_SIZE, _MAX_TRAINED_SIZE, _MAX_SIZE = 32, 128, 1024
 _MIN_STEPS, _MAX_EPOCHS = 600, 60  # a small data set gets more epochs than the default, to reach the steps
-DINOV2 = "hf:facebook/dinov2-small"
+DINOV2, SIGLIP = "hf:facebook/dinov2-small", "hf:google/siglip-base-patch16-224"
 SOURCES = {"timm": fetch_timm, "hf": fetch_hf}  # by what comes before the colon
+_JOIN = re.compile(
+    rf"\+(?=(?:{'|'.join(SOURCES)}):|autoencoder|supervised|auto|none|$)"
+)  # a folder may have a plus too
 _SMALL_GREY = 64  # the longest side of a grey image that is not taken for a photo
 _SMALL_COLOUR = 48  # and of a colour one that the autoencoder takes, if the options ask for it
 _MIN_USEFUL_SIZE = 96
@@ -42,11 +47,11 @@ class EncoderSettings:
     learning_rate: float = 3e-3
 
     def __post_init__(self) -> None:
-        source, _, model = str(self.name).partition(":")
-        if self.name not in ("auto", "none", own.NAME, *TRAINABLE) and not (source in SOURCES and model):
+        is_pretrained = all(re.match(f"({'|'.join(SOURCES)}):.", x) for x in _JOIN.split(str(self.name)))
+        if self.name not in ("auto", "none", own.NAME, *TRAINABLE) and not is_pretrained:
             raise PyrosetError(
-                "encoder must be auto, autoencoder, supervised, timm:NAME, hf:NAME, none or a torch.nn.Module; "
-                f"got {self.name!r}"
+                "encoder must be auto, autoencoder, supervised, timm:NAME, hf:NAME, several of those two joined by +, "
+                f"none or a torch.nn.Module; got {self.name!r}"
             )
         if self.size is not None:
             require_count("size", self.size, 8, _MAX_TRAINED_SIZE if self.name in TRAINABLE else _MAX_SIZE)
@@ -102,7 +107,7 @@ def _ready_made(settings: EncoderSettings, shape: TypicalShape, module: nn.Modul
     if settings.name == "auto":
         encoder = fetch_automatically(shape, settings.size, is_training_set_up=settings.sets_up_training)
     else:
-        encoder = fetch_pretrained(settings.name, shape, settings.size)
+        encoder = fetch_joined(settings.name, shape, settings.size)
     if encoder is not None:
         require_exact_twin(encoder)
         if settings.sets_up_training:
@@ -146,6 +151,11 @@ def _schedule(settings: EncoderSettings, n_images: int, default_epochs: int) -> 
     return Schedule(steps, settings.batch_size, settings.learning_rate)
 
 
+def fetch_joined(name: str, shape: TypicalShape, size: int | None) -> Encoder:
+    networks = [fetch_pretrained(part, shape, size) for part in _JOIN.split(name)]
+    return Joined(name, networks, has_colour=shape.is_mostly_colour)
+
+
 def fetch_pretrained(name: str, shape: TypicalShape, size: int | None) -> Encoder:
     source, _, model = name.partition(":")
     try:
@@ -168,4 +178,4 @@ def fetch_automatically(shape: TypicalShape, size: int | None, *, is_training_se
         return None
     if is_size_tiny:
         warn(f"encoder.size={size} leaves a pretrained encoder too few pixels to work well; its own size is 224")
-    return fetch_pretrained(DINOV2, shape, size)
+    return fetch_joined(DINOV2, shape, size)

@@ -1,6 +1,8 @@
 """Files of a pretrained network, from a local folder or one commit of the Hugging Face Hub."""
 
 import json
+import math
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -9,6 +11,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from pyroset.base.errors import PyrosetError, first_line
+from pyroset.base.messages import note
 
 # A name alone could give other weights tomorrow.
 _PINNED = {
@@ -40,6 +43,7 @@ class Repository:
             return Path(self.name, file).expanduser()
         from huggingface_hub import hf_hub_download
 
+        announce_download(self.name, file, self.revision)
         return cached(self.name, file, self.revision) or Path(hf_hub_download(self.name, file, revision=self.revision))
 
     def weights(self) -> dict[str, Tensor]:
@@ -60,6 +64,16 @@ def cached(name: str, file: str, revision: str | None) -> Path | None:
     from huggingface_hub import try_to_load_from_cache
 
     return Path(path) if isinstance(path := try_to_load_from_cache(name, file, revision=revision), str) else None
+
+
+def announce_download(name: str, file: str, revision: str | None) -> None:
+    """Of weights that the cache lacks. Any failure is left for the download itself to report."""
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url
+
+    if file.endswith(".safetensors") and not cached(name, file, revision):
+        with suppress(Exception):
+            size = get_hf_file_metadata(hf_hub_url(name, file, revision=revision)).size
+            note(f"downloading {name}, once: {math.ceil(size / 1e6):,} MB")
 
 
 def why_unavailable(error: BaseException) -> str:

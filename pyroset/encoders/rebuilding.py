@@ -10,6 +10,7 @@ from pyroset.base.errors import PyrosetError, first_line
 from pyroset.data.pixels import Frame
 from pyroset.encoders import own
 from pyroset.encoders.base import Encoder, Identity
+from pyroset.encoders.joined import Joined
 from pyroset.encoders.pretrained import Blueprint, Pretrained
 from pyroset.encoders.probing import is_alike, probe_pixels
 from pyroset.encoders.trainable import Autoencoder, Supervised
@@ -28,13 +29,19 @@ def rebuild(
         return own.Own.with_weights(module, spec, tensors)
     if module is not None:
         raise PyrosetError(f"this model holds its own encoder, {name}; load it without encoder=")
+
+    def network(part: dict[str, Any]) -> Encoder:
+        blueprint = make_blueprint(**part["blueprint"])
+        return Pretrained(part["name"], Frame(**part["frame"]), blueprint, blueprint.build(), part.get("revision"))
+
     if name == "none":
         encoder: Encoder = Identity(spec["width"])
     elif name in TRAINABLE:
         encoder = TRAINABLE[name](Frame(**spec["frame"]))
+    elif "parts" in spec:
+        encoder = Joined(name, list(map(network, spec["parts"])), has_colour=spec["has_colour"])
     else:
-        blueprint = make_blueprint(**spec["blueprint"])
-        encoder = Pretrained(name, Frame(**spec["frame"]), blueprint, blueprint.build(), spec.get("revision"))
+        encoder = network(spec)
     encoder.float().load_state_dict(tensors)
     return encoder
 

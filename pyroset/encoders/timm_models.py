@@ -9,7 +9,7 @@ import torch
 from pyroset.base.errors import PyrosetError, first_line
 from pyroset.data.pixels import Frame
 from pyroset.encoders.framing import TypicalShape
-from pyroset.encoders.hub import cached
+from pyroset.encoders.hub import announce_download, cached
 from pyroset.encoders.pretrained import Blueprint, Pretrained
 from pyroset.encoders.probing import patch_size
 
@@ -19,6 +19,7 @@ _WEIGHT_FILES = ("model.safetensors", "open_clip_model.safetensors", "pytorch_mo
 
 
 def fetch_timm(name: str, model: str, shape: TypicalShape, size: int | None) -> Pretrained:
+    _announce_download(model)
     network, arguments = _create(model), _saved_arguments(model)
     frame = _frame_for(network, shape, size)
     if not _takes(network, frame):  # its input has one size, so the picture is stretched to that
@@ -45,6 +46,17 @@ def _create(model: str, **arguments: Any) -> Any:
     import timm
 
     return timm.create_model(model, pretrained=True, num_classes=0, **arguments).eval()
+
+
+def _announce_download(model: str) -> None:
+    from timm.models import get_pretrained_cfg_value, is_model, parse_model_name
+
+    source, place = parse_model_name(model)
+    if source is None and is_model(place):
+        source, place = "hf-hub", get_pretrained_cfg_value(place, "hf_hub_id")
+    if source == "hf-hub" and place:
+        name, _, revision = place.partition("@")
+        announce_download(name, _WEIGHT_FILES[0], revision or None)
 
 
 def _revision(config: dict[str, Any]) -> str | None:

@@ -18,7 +18,7 @@ from pyroset.encoders.features import FeatureStore
 from pyroset.encoders.scaler import Scaler
 from pyroset.labelling.label_noise import label_noise
 from pyroset.model.scores.features import principal_axes
-from pyroset.model.view_weights import choose_feature_weights
+from pyroset.model.view_weights import choose_shares, feature_weights
 
 SWAPPED, STRAY, FINE = "looks like another class", "looks like no class", "looks right"
 SUSPECT_FROM = 0.2
@@ -96,6 +96,7 @@ def _points(images: Samples, labels: Tensor, features: FeatureStore) -> Tensor:
 
     scaler = Scaler.fit(sample := describe(images[:_SAMPLE]), share_unit=encoder.features_share_unit)
     widths = [sample.shape[1]] if encoder.learns_labels else list(encoder.views.values())
-    weights = choose_feature_weights(scaler(sample[:_WEIGHED_ON]), labels[:_WEIGHED_ON], widths)
+    shares = choose_shares(scaled := scaler(sample[:_WEIGHED_ON]), labels[:_WEIGHED_ON], widths)
+    weights = feature_weights(scaled, shares, widths)
     axes = principal_axes(scaler(sample) * weights, _AXES)
     return torch.cat([(scaler(describe(x)) * weights @ axes).cpu() for x in images.batches(_BATCH_SIZE)])

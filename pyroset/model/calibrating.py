@@ -16,10 +16,18 @@ from pyroset.data.splits import class_indices
 from pyroset.model.model import Inspection, Model
 from pyroset.model.patch_bank import HeatScale
 from pyroset.model.seen import is_near_copy, require_enough_new, sketch, warn_if_it_cannot_tell, warn_of_seen
-from pyroset.predictive.calibration import Calibration, check_rate, choose_rate, default_rate, steady_rate
+from pyroset.predictive.calibration import (
+    Calibration,
+    check_rate,
+    choose_rate,
+    default_rate,
+    images_needed,
+    steady_rate,
+)
 
 EXACT, CROSS_FITTED = "exact", "cross-fitted"
 _PLAINLY_UNKNOWN = 9.2  # log odds: 99.99%
+_CLASSES_NAMED = 100
 _TOO_FAMILIAR = 0.7  # a mean p-value
 _TIMES_THE_RATE, _SIGNIFICANCE = 2.5, 0.01  # of a class that suffers
 
@@ -28,6 +36,10 @@ def calibrate(model: Model, images: Samples, reject_rate: float | None) -> tuple
     """On those of the `images` that are known, and new to it, which come back too."""
     if not (n_given := len(images := known_among(model, images))):
         raise PyrosetError("there is no image of a known class to calibrate on")
+    images = images.labelled(model.classes[0]) if len(model.classes) == 1 else images
+    has_labels, per_class = bool((images.labels != "").all()), model.conformal.class_scores is not None
+    if per_class and not has_labels:
+        raise PyrosetError("this model has a reject rate for each class, so every image needs its label to calibrate")
     if reject_rate is not None:
         check_rate(reject_rate, n_given)
     images, (prediction, _, distances, _) = inspect_new(model, images, model.seen.trained, locate=True)
@@ -36,16 +48,32 @@ def calibrate(model: Model, images: Samples, reject_rate: float | None) -> tuple
     conformal = Calibration.of(scores, choose_rate(reject_rate, len(images), _kept_rate(model, len(images))))
     _check_familiarity(prediction.p_value, knows_its_images=len(model.seen.trained) > 0)
     warn_of_strays(conformal, scores, images)
-    # Any earlier label sets were for other images, and would not cover these.
-    if ((labels := (images.labelled(model.classes[0]) if len(model.classes) == 1 else images).labels) != "").all():
-        known_probs, truth = map(torch.from_numpy, (prediction.known_probs, class_indices(labels, model.classes)))
+    if has_labels:  # any earlier label sets were for other images, and would not cover these
+        known_probs, truth = map(
+            torch.from_numpy, (prediction.known_probs, class_indices(images.labels, model.classes))
+        )
         conformal = conformal.with_labels(scores, known_probs, truth, is_of_class_head=True)
+        conformal = by_class(conformal, truth, model.classes) if per_class else conformal
     changes: dict[str, Any] = {
         "provenance": model.provenance | {"calibration": describe(conformal, scores, images, model.classes, EXACT)},
         "heat_scale": model.heat_scale and HeatScale.of(distances),
         "seen": model.seen._replace(calibrated=np.unique(images.digests)),
     }
     return replace(model, conformal=conformal, **changes), images
+
+
+def by_class(conformal: Calibration, truth: Tensor, classes: list[str]) -> Calibration:
+    """It names the classes that have too few images."""
+    conformal, counts = conformal.by_class(truth, len(classes)), truth.bincount(minlength=len(classes))
+    if few := [
+        f"{name!r} ({n})" for name, n, own in zip(classes, counts, conformal.class_sizes, strict=True) if not own
+    ]:
+        rate = conformal.reject_rate or 0
+        warn(
+            f"a class needs {images_needed(rate):,} calibration images for a reject rate of {100 * rate:.3g}% of its "
+            f"own; these have too few, and share the threshold of all classes: {listed(few, _CLASSES_NAMED)}"
+        )
+    return conformal
 
 
 def known_among(model: Model, images: Samples) -> Samples:
@@ -79,23 +107,25 @@ def describe(
     conformal: Calibration, scores: Tensor, images: Samples, classes: list[str], method: str
 ) -> dict[str, Any]:
     """For the model's provenance, from the `images`' unknown scores. It warns of a class that suffers."""
-    by_class = {}
+    losses, own = {}, dict(zip(classes, conformal.class_sizes.tolist(), strict=False))
     if conformal.reject_rate is not None:
         is_rejected = conformal.is_rejected(scores)
         for name in classes:
             if count := int((is_of_class := images.labels == name).sum()):
-                by_class[name] = {"images": count, "rejected": int(is_rejected[is_of_class].sum())}
-        _warn_of_suffering(by_class, conformal.reject_rate)
-    return {"method": method, "images": len(images), "classes": by_class}
+                rejected = conformal.rank_among(count) - 1 if own.get(name) else int(is_rejected[is_of_class].sum())
+                losses[name] = {"images": count, "rejected": rejected}
+        _warn_of_suffering(losses, conformal.reject_rate)
+    described = {"method": method, "images": len(images), "classes": losses}
+    return described | {"own_rate": [name for name, size in own.items() if size]} if own else described
 
 
-def _warn_of_suffering(by_class: dict[str, dict[str, int]], rate: float) -> None:
+def _warn_of_suffering(losses: dict[str, dict[str, int]], rate: float) -> None:
     """A binomial test, corrected for the number of classes."""
     suffering = [
         f"{name!r} ({x['rejected']} of {x['images']:,})"
-        for name, x in by_class.items()
+        for name, x in losses.items()
         if x["rejected"] >= max(2, _TIMES_THE_RATE * rate * x["images"])
-        and bdtrc(x["rejected"] - 1, x["images"], rate) < _SIGNIFICANCE / len(by_class)
+        and bdtrc(x["rejected"] - 1, x["images"], rate) < _SIGNIFICANCE / len(losses)
     ]
     if suffering:
         warn(

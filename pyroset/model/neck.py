@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pyroset.encoders.scaler import Scaler
+from pyroset.model.allowances import Allowances
 from pyroset.model.scores.base import KINDS, Score, view_and_kind
 from pyroset.model.scores.features import MIN_ANGLE_WIDTH, Features, Space
 from pyroset.model.scores.neighbours import PlainNeighbour
@@ -14,7 +15,8 @@ from pyroset.model.scores.plain import OddestPlace
 from pyroset.model.seen import is_near_copy
 from pyroset.predictive.posterior import Posterior
 
-POSITION, PATCH_SCORE = "position", f"patches: {OddestPlace.name}"
+ALL_VIEWS, POSITION, PATCH_SCORE = "all views", "position", f"patches: {OddestPlace.name}"
+_TENSORS = ("score_centre", "score_scale", "feature_weights", "space_weights")
 
 
 class HeadInputs(NamedTuple):
@@ -56,7 +58,10 @@ class Neck(nn.Module):
     score_centre: Tensor  # [S]
     score_scale: Tensor  # [S]
     feature_weights: Tensor | None
-    """[D] Without an embedder, the class head reads the standardised features times these."""
+    """[D] In a model of format 2, the class head reads the standardised features times these."""
+
+    space_weights: Tensor | None
+    """[V] How much each space counts where they are `joined`."""
 
     def __init__(
         self,
@@ -71,11 +76,12 @@ class Neck(nn.Module):
         self.spaces: Any = nn.ModuleList()
         self.scores: Any = nn.ModuleList()
         self.score_names, self.score_inputs = list[str](), list[int | str]()
-        for name in ("score_centre", "score_scale", "feature_weights"):
+        self.allowances: Allowances | None = None
+        for name in _TENSORS:
             self.register_buffer(name, None)
 
     def add(self, view: str, score: Score | None, reads: int | str) -> None:
-        """It `reads` one of `spaces`, or the features "scaled" or "raw", the embedder's "logits", or "patches"."""
+        """It `reads` one of `spaces` or all "joined", the features "scaled" or "raw", "logits", or "patches"."""
         if score is not None:
             self.scores.append(score)
             self.score_names.append(f"{view}: {score.name}".removeprefix(": "))
@@ -91,22 +97,28 @@ class Neck(nn.Module):
         scaled = self.scaled(features)
         if not self.score_names:
             return HeadInputs(scaled, scaled, scaled[:, :0])
-        embedded = self.embed(scaled)
-        scores = (self._raw_scores(features, scaled, embedded) - self.score_centre) / self.score_scale
-        return HeadInputs(self._class_inputs(scaled, embedded), scores, scores)
+        views = self._in_spaces(features, scaled, embedded := self.embed(scaled))
+        scores = (self._raw_scores(features, scaled, embedded, views) - self.score_centre) / self.score_scale
+        if self.allowances is not None:
+            scores = scores - self.allowances(self._support(views))
+        return HeadInputs(self._class_inputs(scaled, embedded, views), scores, scores)
 
     def class_inputs(self, features: Tensor) -> Tensor:
         """`forward(features).class_head`, without the work that only the set head needs."""
-        return self._class_inputs(scaled := self.scaled(features), self.embed(scaled))
+        embedded = self.embed(scaled := self.scaled(features))
+        return self._class_inputs(scaled, embedded, self._in_spaces(features, scaled, embedded) if self.spaces else [])
 
     def raw_scores(self, features: Tensor) -> Tensor:
         """[N, S] before they are standardised."""
-        return self._raw_scores(features, scaled := self.scaled(features), self.embed(scaled))
+        embedded = self.embed(scaled := self.scaled(features))
+        return self._raw_scores(features, scaled, embedded, self._in_spaces(features, scaled, embedded))
 
     def class_support(self, features: Tensor) -> Tensor:
-        """[N, K] How far each class trails the nearest, by the squared Mahalanobis distance, over all views."""
-        views = self._in_spaces(features, scaled := self.scaled(features), self.embed(scaled))
-        return torch.stack([(squared := x.to_class_means()).amin(1, keepdim=True) - squared for x in views]).mean(0)
+        """[N, K] How far each class trails the likeliest: 0 or less."""
+        return self._support(self.in_spaces(features))
+
+    def in_spaces(self, features: Tensor) -> list[Features]:
+        return self._in_spaces(features, scaled := self.scaled(features), self.embed(scaled))
 
     def is_near_copy(self, features: Tensor) -> Tensor:
         """[N] Of a training image, if it keeps some. An embedding would draw all of a class together."""
@@ -135,24 +147,43 @@ class Neck(nn.Module):
         found = [(name, F.normalize(x)) for name, x in views if x.shape[1] >= MIN_ANGLE_WIDTH]
         return [*found, (POSITION, scaled)] if self.has_position or not found else found
 
+    def joined(self, views: list[Features]) -> Features:
+        """Their coordinates along the axes of each space, side by side."""
+        assert self.space_weights is not None
+        return Features(torch.cat([x.whitened[:, :-1] * w for x, w in zip(views, self.space_weights, strict=True)], 1))
+
     def _in_spaces(self, features: Tensor, scaled: Tensor, embedded: Embedded | None) -> list[Features]:
         views = self.points_by_view(features, scaled, embedded)
         return [Features(points, space) for (_, points), space in zip(views, self.spaces, strict=True)]
 
-    def _raw_scores(self, features: Tensor, scaled: Tensor, embedded: Embedded | None) -> Tensor:
+    def _raw_scores(self, features: Tensor, scaled: Tensor, embedded: Embedded | None, views: list[Features]) -> Tensor:
         plain = {"scaled": scaled, "raw": self.without_patch_score(features), "patches": features[:, -1:]}
         if embedded is not None:
             plain["logits"] = embedded.logits[:, : len(self.spaces[0].means)]
-        inputs: dict[int | str, Features] = dict(enumerate(self._in_spaces(features, scaled, embedded)))
+        inputs: dict[int | str, Features] = dict(enumerate(views))
+        if "joined" in self.score_inputs:
+            inputs["joined"] = self.joined(views)
         inputs |= {name: Features(points) for name, points in plain.items()}
         return torch.stack(
             [score(inputs[reads]) for score, reads in zip(self.scores, self.score_inputs, strict=True)], 1
         )
 
-    def _class_inputs(self, scaled: Tensor, embedded: Embedded | None) -> Tensor:
+    def _support(self, views: list[Features]) -> Tensor:
+        """By the class family's log densities, or with none, by the squared Mahalanobis distances."""
+        if "joined" not in self.score_inputs:
+            return torch.stack([(to := x.to_class_means()).amin(1, keepdim=True) - to for x in views]).mean(0)
+        log_densities = self.scores[self.score_inputs.index("joined")].log_densities(self.joined(views))[:, :-1]
+        return log_densities - log_densities.amax(1, keepdim=True)
+
+    def _class_inputs(self, scaled: Tensor, embedded: Embedded | None, views: list[Features]) -> Tensor:
+        """Several views are whitened, weighed, and turned back to their own axes, of which any can be dropped."""
         if embedded is not None:
             return embedded.trunk
-        return scaled if self.feature_weights is None else scaled * self.feature_weights
+        if self.space_weights is None or len(self.views) == 1:
+            return scaled if self.feature_weights is None else scaled * self.feature_weights
+        parts = [x.whitened[:, :-1] @ x.space.axes.T * w for x, w in zip(views, self.space_weights, strict=True)]
+        narrow = [x for x in scaled.split(list(self.views.values()), 1) if x.shape[1] < MIN_ANGLE_WIDTH]  # in no space
+        return torch.cat([(joined := torch.cat(parts, 1)) * (2 * joined.shape[1]) ** 0.5, *narrow], 1)  # variances of 1
 
     @property
     def floats_per_image(self) -> int:
@@ -185,8 +216,10 @@ class Neck(nn.Module):
         )
         for n, x in enumerate(spec["scores"]):
             neck.add(view_and_kind(x["name"])[0], KINDS[x["kind"]](**tensors_under(f"scores.{n}", tensors)), x["reads"])
-        for name in ("score_centre", "score_scale", "feature_weights"):
+        for name in _TENSORS:
             setattr(neck, name, tensors.get(name))
+        if allowances := tensors_under("allowances", tensors):
+            neck.allowances = Allowances(**allowances)
         return neck
 
 

@@ -18,6 +18,7 @@ from pyroset.encoders.base import Encoder
 
 _ENOUGH = 19  # for a reject rate of 5%
 _SKETCH_SIDE, _SKETCH_WIDTH, _BATCH_SIZE = 16, 32, 256
+_USUAL = 0.75  # a quantile
 _COPY_RANK, _COPY_NEARNESS, _COPY_BY_CHANCE = 10, 0.25, 1e-5  # distinct digits and photos lay at 0.29 and beyond
 
 
@@ -68,13 +69,17 @@ def is_near_copy(points: Tensor, bank: Tensor) -> Tensor:
         return torch.zeros(len(points), dtype=torch.bool)
     bank = bank.cpu().double()
 
-    def ratios(some: Tensor, n_own: int = 0) -> Tensor:
-        distances = torch.cdist(some.cpu().double(), bank).topk(n_own + _COPY_RANK, largest=False).values
-        return distances[:, n_own] / distances[:, -1].clamp(min=1e-12)
+    def nearest_and_tenth(some: Tensor, n_own: int = 0) -> Tensor:
+        return torch.cdist(some.cpu().double(), bank).topk(n_own + _COPY_RANK, largest=False).values[:, [n_own, -1]]
 
+    def ratios(distances: Tensor) -> Tensor:
+        """Around a small class, the tenth nearest is of another class, so the usual distance to it is the limit."""
+        return distances[:, 0] / distances[:, 1].clamp(max=own[:, 1].quantile(_USUAL).item()).clamp(min=1e-12)
+
+    own = nearest_and_tenth(bank[:: 1 + len(bank) // _BATCH_SIZE], 1)
     # Near points are common by chance among few features, and where the bank's own images have them.
-    by_chance = (_COPY_BY_CHANCE / _COPY_RANK) ** (1 / bank.shape[1]), ratios(bank[:256], 1).quantile(0.05).item() / 2
-    return in_batches(ratios, points, _BATCH_SIZE) < min(_COPY_NEARNESS, *by_chance)
+    by_chance = (_COPY_BY_CHANCE / _COPY_RANK) ** (1 / bank.shape[1]), ratios(own).quantile(0.05).item() / 2
+    return ratios(in_batches(nearest_and_tenth, points, _BATCH_SIZE)) < min(_COPY_NEARNESS, *by_chance)
 
 
 def require_enough_new(n_new: int, n_given: int) -> None:

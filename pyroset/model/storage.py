@@ -44,14 +44,14 @@ def write_model(path: Path, model: Model) -> None:
     tensors = {name: x.cpu().clone(memory_format=torch.contiguous_format) for name, x in state.items()}
     tensors["calibration_scores"] = conformal.scores
     tensors |= {f"seen.{name}": torch.from_numpy(x) for name, x in model.seen._asdict().items() if len(x)}
-    if conformal.labelled is not None:
-        tensors["label_calibration"] = conformal.labelled
+    optional = {"label_calibration": conformal.labelled, "class_calibration": conformal.class_scores}
+    tensors |= {name: x for name, x in optional.items() if x is not None}
     manifest = {
         "format": FORMAT,
         "classes": model.classes,
         "reject_rate": model.reject_rate,
         "input_scale": asdict(model.input_scale),
-        "encoder": model.encoder.spec() | {"name": without_paths(model.encoder.name)},
+        "encoder": without_paths(model.encoder.spec()),
         "neck": model.neck.spec(),
         "class_head": model.class_head.spec(),
         "set_head": model.set_head.spec(),
@@ -127,14 +127,14 @@ def _assemble(manifest: dict[str, Any], tensors: dict[str, Tensor], module: nn.M
     class_head, set_head = (
         Posterior.from_spec(manifest[name], tensors_under(name, tensors)) for name in ("class_head", "set_head")
     )
-    scores, labelled = tensors["calibration_scores"], tensors.get("label_calibration")
-    scale = manifest["heat_scale"]
+    scale, of_labels = manifest["heat_scale"], manifest["label_sets"] or {}
+    of_labels |= {"labelled": tensors.get("label_calibration"), "class_scores": tensors.get("class_calibration")}
     return Model(
         encoder,
         neck,
         class_head,
         set_head,
-        Calibration(scores, manifest["reject_rate"], labelled, **manifest["label_sets"] or {}),
+        Calibration(tensors["calibration_scores"], manifest["reject_rate"], **of_labels),
         manifest["classes"],
         InputScale.from_json(manifest["input_scale"]),
         manifest["provenance"],

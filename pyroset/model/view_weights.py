@@ -8,14 +8,14 @@ MAX_IMAGES = 1000
 _WEIGHTS, _OTHERS_AT_FIRST, _RIDGE = (0.01, 0.1, 0.3, 1.0, 3.0), 0.3, 0.03
 
 
-def choose_feature_weights(scaled: Tensor, labels: Tensor, view_widths: list[int]) -> Tensor:
-    """[D] Factors for standardised features [N, D], which leave their total variance as it was.
+def choose_shares(scaled: Tensor, labels: Tensor, view_widths: list[int]) -> Tensor:
+    """[V] Each view's share of the variance, from standardised features [N, D].
 
-    Each view in turn gets the share of that variance, of a few, with which a kernel ridge regression best predicts
-    each image's class from the other images. The first, which is the last layer, is ahead until it is judged last.
+    Each in turn gets the share, of a few, with which a kernel ridge regression best predicts each image's class from
+    the other images. The first, which is the last layer, is ahead until it is judged last.
     """
     if len(view_widths) == 1:
-        return torch.ones_like(scaled[0])
+        return torch.ones(1)
     distances = torch.stack([torch.cdist(x, x).square() for x in scaled.cpu().double().split(view_widths, 1)])
     spreads = distances.mean((1, 2)) + 1e-9
     weights = torch.tensor([1.0] + [_OTHERS_AT_FIRST] * (len(view_widths) - 1), dtype=torch.float64)
@@ -24,8 +24,13 @@ def choose_feature_weights(scaled: Tensor, labels: Tensor, view_widths: list[int
         weights = min(
             candidates, key=lambda x: _leave_one_out_error(torch.tensordot(x / spreads, distances, 1), labels.cpu())
         )
-    factors = (weights / weights.sum() * spreads.sum() / spreads).sqrt()
-    return factors.repeat_interleave(torch.tensor(view_widths)).float().to(scaled.device)
+    return (weights / weights.sum()).float()
+
+
+def feature_weights(scaled: Tensor, shares: Tensor, view_widths: list[int]) -> Tensor:
+    """[D] Factors that give each view its share, and leave the total variance as it was."""
+    spreads = torch.stack([x.sum() for x in scaled.cpu().var(0, correction=0).split(view_widths)]) + 1e-9
+    return (shares * spreads.sum() / spreads).sqrt().repeat_interleave(torch.tensor(view_widths)).to(scaled.device)
 
 
 def _leave_one_out_error(squared_distances: Tensor, labels: Tensor) -> float:

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from pyroset.base.errors import PyrosetError
@@ -40,6 +41,8 @@ class Calibration:
     """Whether support is the class head's probability. Cross-fitting has none, and takes `Neck.class_support`."""
     least_support: float | None = None
     """What a class needs to be in a label set, where `at` was given a coverage."""
+    class_scores: Tensor | None = None
+    """[K, m] With a rate for each class: its own images' scores, in rising order, after a padding of −∞."""
 
     @classmethod
     def of(cls, scores: Tensor | np.ndarray, reject_rate: float | None = None) -> Self:
@@ -52,32 +55,65 @@ class Calibration:
         rows = torch.stack([scores, top_prob, support.gather(1, truth[:, None])[:, 0]], 1)
         return replace(self, labelled=rows, is_of_class_head=is_of_class_head)
 
+    def by_class(self, truth: Tensor, n_classes: int) -> Self:
+        """After `with_labels`, with a rate for each class that has the images for it. `p_values` has the rule."""
+        assert self.labelled is not None
+        needed = images_needed(self.reject_rate or 1)
+        scores, top_prob, own_prob = self.labelled.unbind(1)
+        if self.is_of_class_head:  # cross-fitting must take each image's class for its likeliest
+            scores = scores + _log(top_prob) - _log(own_prob)
+        rows = [scores[truth == index].sort().values for index in range(n_classes)]
+        rows = [row if len(row) >= needed else row[:0] for row in rows]
+        width = max(1, *map(len, rows))
+        return replace(self, class_scores=torch.stack([F.pad(x, (width - len(x), 0), value=-math.inf) for x in rows]))
+
+    @property
+    def class_sizes(self) -> Tensor:
+        """[K] How many images set each class's own threshold. One that has none shares that of all the `scores`."""
+        return torch.zeros(0) if self.class_scores is None else (self.class_scores > -math.inf).sum(1)
+
+    @property
+    def n_fewest(self) -> int:
+        """The images behind a threshold, which limit the rate."""
+        return min(filter(None, [len(self.scores), *self.class_sizes.tolist()]))
+
     def at(self, reject_rate: float | None = None, coverage: float | None = None) -> Self:
         """At another rate, if one is given, and with label sets for a `coverage`. It refuses what it cannot honour."""
         rule = self
         if reject_rate is not None:
-            check_rate(reject_rate, len(self.scores))
+            check_rate(reject_rate, self.n_fewest, of_a_class=self.n_fewest < len(self.scores))
             rule = replace(self, reject_rate=float(reject_rate))
         return rule if coverage is None else replace(rule, least_support=_least_support(rule, coverage))
 
     def at_each(self, rates: Iterable[float] = RATES) -> dict[float, Self]:
         """At those of `rates` that it can honour."""
-        return {rate: self.at(rate) for rate in sorted(set(rates)) if rate >= least_rate(len(self.scores))}
+        return {rate: self.at(rate) for rate in sorted(set(rates)) if rate >= least_rate(self.n_fewest)}
 
     @property
     def rank(self) -> int:
         """Of the threshold among the scores, counted from the highest."""
-        return int(self.rejects(np.arange(1, len(self.scores) + 1) / (len(self.scores) + 1)).sum())
+        return self.rank_among(len(self.scores))
+
+    def rank_among(self, n_scores: int) -> int:
+        return int(self.rejects(np.arange(1, n_scores + 1) / (n_scores + 1)).sum())
 
     @property
     def threshold(self) -> float | None:
-        """The unknown score above which an image is rejected."""
+        """The unknown score above which an image is rejected. Each class's own, if it has one, lies about this."""
         return None if self.reject_rate is None else self.scores[-self.rank].item()
 
-    def p_values(self, scores: Tensor) -> Tensor:
-        """(1 + #{calibration scores ≥ score}) / (n + 1), for each of `scores` [N]."""
-        n, search = len(self.scores), _bisect if torch.compiler.is_exporting() else torch.searchsorted
-        return (1 + n - search(self.scores, scores.contiguous())).double() / (n + 1)
+    def p_values(self, scores: Tensor, known_probs: Tensor | None = None) -> Tensor:
+        """(1 + #{calibration scores ≥ score}) / (n + 1), for each of `scores` [N].
+
+        With a rate for each class, every class ranks the image among its own, by the score plus the log odds of the
+        likeliest class against this one. The largest p-value counts, so it is at least the true class's.
+        """
+        if self.class_scores is None or known_probs is None:
+            return _p_values(self.scores, scores, len(self.scores))
+        log_probs, sizes = _log(known_probs.T).expand(len(self.class_scores), -1), self.class_sizes[:, None]
+        against = scores + log_probs.amax(0) - log_probs  # [K, N]
+        shared = self.p_values(against.flatten()).view(against.shape)
+        return torch.where(sizes > 0, _p_values(self.class_scores, against, sizes), shared).amax(0)
 
     def rejects(self, p_values: Any) -> Any:
         """The reject rule, for a tensor, an array or a number. ONNX would round a plain rate to float32."""
@@ -88,7 +124,7 @@ class Calibration:
 
     def decide(self, score: Tensor, p_unknown: Tensor, known_probs: Tensor) -> dict[str, Tensor]:
         """Each image's `p_value`, `class_index` and `verdict_index`. The verdicts are the paper's, of section 3.2."""
-        p_value, (top_prob, top_class) = self.p_values(score), known_probs.max(1)
+        p_value, (top_prob, top_class) = self.p_values(score, known_probs), known_probs.max(1)
         rejected = p_unknown > (1 - p_unknown) * top_prob if self.reject_rate is None else self.rejects(p_value)
         unknown, unfamiliar, doubtful, ambiguous, confident = range(len(VERDICTS))
         if_rejected = torch.where(p_unknown > 0.5, unknown, unfamiliar)
@@ -140,12 +176,21 @@ def _least_support(calibration: Calibration, coverage: float) -> float:
     return support[rank - 1].item()
 
 
+def _log(probs: Tensor) -> Tensor:
+    return (probs + 1e-30).log()
+
+
+def _p_values(rising: Tensor, scores: Tensor, sizes: Tensor | int) -> Tensor:
+    search = _bisect if torch.compiler.is_exporting() else torch.searchsorted
+    return (1 + rising.shape[-1] - search(rising, scores.contiguous())).double() / (sizes + 1)
+
+
 def _bisect(rising: Tensor, values: Tensor) -> Tensor:
     """`torch.searchsorted`, which ONNX lacks."""
     n_below = torch.zeros_like(values, dtype=torch.int64)
-    for power in reversed(range(len(rising).bit_length())):
-        candidate = (n_below + 2**power).clamp(max=len(rising))
-        n_below = torch.where(rising.gather(0, candidate - 1) < values, candidate, n_below)
+    for power in reversed(range(rising.shape[-1].bit_length())):
+        candidate = (n_below + 2**power).clamp(max=rising.shape[-1])
+        n_below = torch.where(rising.gather(-1, candidate - 1) < values, candidate, n_below)
     return n_below
 
 
@@ -168,13 +213,14 @@ def images_needed(rate: float) -> int:
     return math.ceil(round(1 / Fraction(float(rate)), 9)) - 1  # 1 / rate can overflow a float
 
 
-def check_rate(rate: float, n_calibration: int | None = None) -> None:
+def check_rate(rate: float, n_calibration: int | None = None, *, of_a_class: bool = False) -> None:
     if not isinstance(rate, Real) or not 0 < rate < 1:
         raise PyrosetError(f"the reject rate must lie between 0 and 1, such as 0.01 for 1%; got {rate!r}")
     if n_calibration is not None and least_rate(n_calibration) > rate:
         needed = f"{images_needed(rate):,}" if rate > 1e-9 else "over a billion"
         raise PyrosetError(
-            f"a reject rate of {rate:g} needs {needed} calibration images and there are {n_calibration:,}; "
+            f"a reject rate of {rate:g} needs {needed} calibration images and "
+            f"{'one class has' if of_a_class else 'there are'} {n_calibration:,}; "
             f"use a rate of {math.ceil(1e4 * least_rate(n_calibration)) / 1e4:g} or more, or fit on more images"
         )
 

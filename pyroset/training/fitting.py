@@ -16,10 +16,10 @@ from pyroset.data.samples import NO_SAMPLES, Samples
 from pyroset.data.splits import class_indices, count_calibrating, fair_calibration, summary
 from pyroset.guides import Guide
 from pyroset.guides.base import FitInfo, isolated_pyro
-from pyroset.model.calibrating import CROSS_FITTED, EXACT, calibrate, describe, warn_of_strays
+from pyroset.model.calibrating import CROSS_FITTED, EXACT, by_class, calibrate, describe, warn_of_strays
 from pyroset.model.model import Model
 from pyroset.model.seen import Seen, require_enough_new
-from pyroset.predictive.calibration import Calibration, choose_rate
+from pyroset.predictive.calibration import Calibration, choose_rate, steady_rate
 from pyroset.predictive.decision import marginal_of, unknown_score
 from pyroset.predictive.posterior import Posterior
 from pyroset.training.checks import check_chains, warn_if_too_wide
@@ -42,9 +42,9 @@ class Fit:
     seconds: dict[str, float]
 
     def point_model(self) -> Model:
-        """The same fit with its mean or MAP weights in place of the draws, calibrated anew but for the field."""
+        """The same fit with its mean or MAP weights for the draws, under a threshold of its own if it can."""
         model = replace(self.model, **{name: info.point for name, info in self.infos.items()})  # type: ignore[arg-type]
-        if self.samples.is_in("field").any():
+        if self.samples.is_in("field").any() or model.conformal.class_scores is not None:
             return model
         scores = unknown_score(marginal_of(model.set_head, self.data.calibration[1]))
         return replace(model, conformal=Calibration.of(scores, model.reject_rate))
@@ -71,7 +71,7 @@ def prepare_training_data(start: SetUp, settings: Settings) -> TrainingData:
     mistakes = _mistakes(start, settings.images_needed) if recipe.sets_mistakes_aside else NO_SAMPLES
     data = recipe.prepare(start.features, samples.without(mistakes.digests), settings.seed)
     losses = {"encoder": start.encoder_losses} if start.encoder_losses else {}
-    return replace(data, losses=losses | data.losses, n_set_aside=len(mistakes))
+    return replace(data, losses=losses | data.losses, n_set_aside=len(mistakes), encoder_choice=start.encoder_choice)
 
 
 def _mistakes(start: SetUp, n_needed: int) -> Samples:
@@ -118,6 +118,7 @@ def fit_heads(data: TrainingData, samples: Samples, settings: Settings) -> Fit:
             "data": summary(samples),
             "calibration": described,
             "set_aside": data.n_set_aside,
+            "encoder_choice": data.encoder_choice,
             "forecast": forecast(data, settings.set_guide, conformal.reject_rate),
             "facts": {name: info.facts for name, info in infos.items()},
             "chains": {},
@@ -143,15 +144,15 @@ def _calibrate(
     (images, inputs, support), classes, is_held_out = data.calibration, data.samples.classes, not data.out_of_fold
     if not (scores := unknown_score(marginal_of(set_head, inputs))).isfinite().all():
         raise PyrosetError("the fitted model's output is not finite; lower guide.learning_rate")
-    has_rate = settings.reject_rate is not None or settings.recipe.is_conformal
-    conformal = Calibration.of(scores, choose_rate(settings.reject_rate, len(images)) if has_rate else None)
+    truth = torch.from_numpy(class_indices(images.labels, classes))
+    has_rate = settings.reject_rate is not None or settings.recipe.is_conformal or settings.per_class
+    wanted = steady_rate(int(truth.bincount(minlength=len(classes)).min())) if settings.per_class else None
+    conformal = Calibration.of(scores, choose_rate(settings.reject_rate, len(images), wanted) if has_rate else None)
     if settings.recipe.is_conformal:
         warn_of_strays(conformal, scores, images)
-    support, truth = (
-        marginal_of(class_head, support).probs if is_held_out else support,
-        class_indices(images.labels, classes),
-    )
-    conformal = conformal.with_labels(scores, support, torch.from_numpy(truth), is_of_class_head=is_held_out)
+    support = marginal_of(class_head, support).probs if is_held_out else support
+    conformal = conformal.with_labels(scores, support, truth, is_of_class_head=is_held_out)
+    conformal = by_class(conformal, truth, classes) if settings.per_class else conformal
     return conformal, describe(conformal, scores, images, classes, EXACT if is_held_out else CROSS_FITTED)
 
 

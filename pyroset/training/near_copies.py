@@ -1,4 +1,4 @@
-"""Finding a data set's near-copies before it is split, and saying what they would have done to the figures."""
+"""Finding a data set's near-copies and visits before it is split, since they would flatter every figure."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -9,10 +9,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pyroset.base.messages import note
-from pyroset.data.groups import Describe, with_near_copies_grouped
+from pyroset.data.groups import Describe, joined_groups, with_near_copies_grouped
 from pyroset.data.names import counted
 from pyroset.data.pixels import Frame
 from pyroset.data.samples import Samples
+from pyroset.data.visits import pairs_of_one_visit
 from pyroset.encoders.features import FeatureStore
 from pyroset.encoders.framing import TypicalShape
 from pyroset.encoders.scaler import Scaler
@@ -28,8 +29,7 @@ def group_near_copies(images: Samples, features: FeatureStore | None) -> Samples
     if features is None or not features.encoder.is_ready_made:
         describe = partial(_pixels, TypicalShape.of(images).shrunk_frame(_PIXEL_SIDE, 4))
     else:
-        scaler = Scaler.fit(features.at_hand(images[images.random_order[:_SCALER_IMAGES]]), share_unit=False)
-        describe = partial(_features, features, scaler)
+        describe = partial(_features, features, _scaler(images, features))
     images, n_found = with_near_copies_grouped(images, describe)
     sizes = np.unique(images.group_ids, return_counts=True)[1]
     if n_found or (sizes > 1).any():
@@ -62,10 +62,28 @@ def _detail(images: Samples) -> Tensor:
     return F.normalize((detail / detail.abs().median(1, keepdim=True).values.clamp(min=1e-3)).tanh())
 
 
+def _group_visits(images: Samples, features: FeatureStore) -> Samples:
+    """Among the training images alone: a split that was given is taken to be of other visits."""
+    scaler = _scaler(train := images.train, features)
+    if len(pairs := pairs_of_one_visit(train, lambda some: scaler(features.at_hand(some)))):
+        images = joined_groups(images, np.flatnonzero(images.is_in("train"))[pairs])
+        note(
+            f"the {len(train):,} training images are not independent: they look like "
+            f"{len(set(images.train.group_ids)):,} visits, which no new split will part"
+        )
+    return images
+
+
+def _scaler(images: Samples, features: FeatureStore) -> Scaler:
+    return Scaler.fit(features.at_hand(images[images.random_order[:_SCALER_IMAGES]]), share_unit=False)
+
+
 def with_groups(samples: Samples, features: FeatureStore | None) -> Samples:
-    """With near-copies grouped across the splits of the known images, and among the negatives."""
+    """With near-copies grouped across the splits of the known images, and among the negatives, and visits."""
     trained, held_out = ("train", "tuning", "negatives"), ("val", "calibration", "test")
     if features is not None:
         features.prepare(samples.part(*trained), exact=samples.part(*held_out))
     grouped = group_near_copies(samples.part(*trained, *held_out), features)
+    if features is not None and features.encoder.is_ready_made:
+        grouped = _group_visits(grouped, features)
     return Samples.join([grouped, samples[~samples.is_in(*trained, *held_out)]])

@@ -1,7 +1,7 @@
 """From a data set to its splits and an encoder, which depend on each other.
 
 A ready-made encoder comes first, since its features find the near-copies. One that is trained here comes last,
-so that it never sees what is held out.
+as does the trial of `auto`, so that neither sees what is held out.
 """
 
 from dataclasses import dataclass, field
@@ -21,6 +21,7 @@ from pyroset.encoders.base import Encoder
 from pyroset.encoders.catalogue import ready_made_encoder, trained_encoder
 from pyroset.encoders.features import FeatureStore
 from pyroset.labelling.audit import Audit
+from pyroset.training.choosing import choose_encoder
 from pyroset.training.near_copies import with_groups
 from pyroset.training.settings import Settings
 
@@ -32,6 +33,8 @@ class SetUp:
     samples: Samples
     features: FeatureStore
     encoder_losses: list[float] = field(default_factory=list)
+    encoder_choice: str | None = None
+    """Why `auto` took this encoder."""
 
     @cached_property
     def audit(self) -> Audit:
@@ -75,6 +78,11 @@ def set_up(
         if recipe.finds_near_copies:
             data = with_groups(data, features)
         samples = divided(data)
+    if features is not None and features.encoder.frame and settings.encoder.name == "auto" and not earlier:
+        with seeded(settings.seed, device):
+            features, choice = choose_encoder(features, samples.train, settings.encoder.size)
+        note(choice)
+        return SetUp(samples, features, encoder_choice=choice)
     if features is not None:
         return SetUp(samples, features)
     encoder, losses = trained_encoder(settings.encoder, samples, settings.seed, device)

@@ -27,11 +27,14 @@ class Settings:
     encoder: EncoderSettings
     draws: int = 100
     reject_rate: float | None = None
+    per_class: bool = False
     seed: int = 0
 
     def __post_init__(self) -> None:
         require_count("draws", self.draws, 2, MAX_DRAWS)
         require_count("seed", self.seed, 0, 2**32 - 1)
+        if not isinstance(self.per_class, bool):
+            raise PyrosetError(f"per_class must be True or False; got {self.per_class!r}")
         if self.reject_rate is not None:
             check_rate(self.reject_rate)
 
@@ -64,7 +67,7 @@ class Settings:
     def for_refit(self, **changes: Any) -> Self:
         """These settings but for `changes`, which are arguments of `of`. The encoder stays."""
         kept: dict[str, Any] = {name: getattr(self, name) for name in ("guide", "draws", "reject_rate", "seed")}
-        kept["recipe"] = self.recipe
+        kept |= {"recipe": self.recipe, "per_class": self.per_class}
         if "guide" not in changes and self.set_guide != _for_set_head(self.guide):  # it was chosen apart
             kept["set_guide"] = self.set_guide
         return replace(self.of(**kept | changes), encoder=self.encoder)
@@ -88,6 +91,8 @@ class Settings:
     def to_json(self) -> dict[str, Any]:
         saved = vars(self) | {"guide": self.guide.to_json(), "set_guide": self.set_guide.to_json()}
         saved |= {"recipe": self.recipe.name, "encoder": asdict(self.encoder)}
+        if not self.per_class:
+            del saved["per_class"]
         if changed := {key: x for key, x in asdict(self.recipe).items() if x != getattr(type(self.recipe), key)}:
             saved["recipe_options"] = changed
         return json.loads(json.dumps(saved))

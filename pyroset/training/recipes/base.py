@@ -61,6 +61,7 @@ class TrainingData:
     patches: FittedBank | None = None
     heat_scale: HeatScale | None = None
     n_set_aside: int = 0
+    encoder_choice: str | None = None
     out_of_fold: tuple[Samples, Tensor, Tensor] | None = None
     """Where cross-fitting calibrates: its images, their inputs to the set head, and each class's support [n, K]."""
 

@@ -13,8 +13,9 @@ from pyroset.base.batches import in_batches
 from pyroset.data.samples import Samples
 from pyroset.data.synthesis import Synthesiser
 from pyroset.encoders.scaler import Scaler
-from pyroset.model.neck import POSITION, Neck
+from pyroset.model.neck import ALL_VIEWS, POSITION, Neck
 from pyroset.model.scores import VIEW_SCORES
+from pyroset.model.scores.class_family import ClassFamily
 from pyroset.model.scores.features import Features, Space
 from pyroset.model.scores.neighbours import PlainNeighbour
 from pyroset.model.scores.plain import DistanceFromMean, OddestPlace
@@ -24,6 +25,7 @@ from pyroset.training.recipes.patch_scores import FittedBank
 
 _MAX_BANK, _MAX_PLAIN_BANK, _MAX_NEGATIVES, _MAX_COVARIANCE = 2048, 8192, 256, 5000
 _MIN_BANK_PER_CLASS, _MIN_COVARIANCE_PER_CLASS = 4, 20
+_MAX_REHEARSED, _MIN_REHEARSED_PER_CLASS = 5000, 20
 _SYNTHETIC_SHARE = 0.25  # of a fold's known images
 _FLAWED_SHARE, _MAX_FLAWED = 0.5, 256  # of a fold's known images, and over all folds
 
@@ -54,6 +56,8 @@ class CrossFitting:
     """The examples' sources, of which the next two are."""
     targets: np.ndarray
     folds: np.ndarray
+    shares: Tensor
+    """[V] How much each of the encoder's views counts."""
     components: Components | None
     """For the embedder, where one is needed."""
     patches: FittedBank | None
@@ -79,8 +83,10 @@ class CrossFitting:
         # The bank holds originals alone: copies are a little blurred, and would vouch for faint images.
         originals = known[known.kinds == ORIGINAL].sample_by_target(_MAX_PLAIN_BANK)
         bank = originals[: _MAX_BANK if _MIN_BANK_PER_CLASS * self.n_classes <= _MAX_BANK else 0]
-        known = known.sample_by_target(max(_MAX_COVARIANCE, _MIN_COVARIANCE_PER_CLASS * self.n_classes))
+        n_known = max(_MAX_COVARIANCE, _MIN_COVARIANCE_PER_CLASS * self.n_classes)
+        of_family, known = known[known.kinds == ORIGINAL].sample_by_target(n_known), known.sample_by_target(n_known)
         negatives = self._labelled_negatives(examples).sample_by_target(_MAX_NEGATIVES)
+        shares, weights = dict(zip(encoder.views, self.shares.tolist(), strict=True)), []
         with torch.no_grad():
             views = (
                 neck.points_by_view(features := x.features, scaled := scaler(features), neck.embed(scaled))
@@ -92,6 +98,10 @@ class CrossFitting:
                 for kind in VIEW_SCORES:
                     neck.add(view, kind.fit(fitted_on, bank.targets), len(neck.spaces))
                 neck.spaces.append(space)
+                weights.append(shares.get(view, 1.0) ** 0.5)
+            neck.space_weights = scaler.mean.new_tensor(weights)
+            family = ClassFamily.fit(neck.joined(neck.in_spaces(of_family.features)), of_family.targets)
+            neck.add(ALL_VIEWS, family, "joined")
             if embedder is not None:
                 neck.add("features", PlainNeighbour.fit(Features(originals.features), originals.targets), "raw")
         if self.patches is not None:
@@ -127,9 +137,14 @@ class CrossFitting:
         if len(left_out):
             return rehearsal
         support = torch.full((len(known), self.n_classes), -torch.inf)
-        with torch.no_grad():
-            support[:, torch.from_numpy(classes)] = in_batches(neck.class_support, unscored.known, 512).cpu()
+        support[:, torch.from_numpy(classes)] = class_support(neck, unscored.known)
         return rehearsal._replace(class_support=support)
+
+    def subsample(self) -> Examples:
+        """The examples of as many images as a rehearsal needs, which is few."""
+        examples, count = self.examples, max(_MAX_REHEARSED, _MIN_REHEARSED_PER_CLASS * self.n_classes)
+        originals = examples[examples.kinds == ORIGINAL]
+        return examples[torch.isin(examples.sources, originals.sample_by_target(count).sources)]
 
     def with_patch_scores(
         self, features: Rehearsal, known: Samples, left_out: Samples, labelled: Samples, hidden: Samples
@@ -152,6 +167,11 @@ class CrossFitting:
 
     def _labelled_negatives(self, examples: Examples) -> Examples:
         return examples[(examples.targets == self.synthesiser.negative_target).cpu() & (examples.kinds == ORIGINAL)]
+
+
+@torch.no_grad()
+def class_support(neck: Neck, features: Tensor) -> Tensor:
+    return in_batches(neck.class_support, features, 512).cpu()
 
 
 @torch.no_grad()

@@ -9,7 +9,6 @@ from pyroset.guides.head import NetworkHead
 from pyroset.guides.score_head import ScoreHead
 from pyroset.model.neck import Neck
 from pyroset.model.scores.base import view_and_kind
-from pyroset.model.view_weights import MAX_IMAGES, choose_feature_weights
 from pyroset.training.recipes.base import HeadTask
 from pyroset.training.recipes.cross_fitting import Rehearsal
 from pyroset.training.recipes.examples import COPY, ORIGINAL, Examples
@@ -24,18 +23,10 @@ _MAX_SCORE = 10.0  # or one stray among the known images would flatten the head
 def class_head_task(
     neck: Neck, examples: Examples, tuning: Samples, classes: list[str], *, heteroscedastic: bool
 ) -> HeadTask:
-    """It also gives the `neck` its feature weights, if it needs them.
-
-    There are at most two examples an image, so that copies do not narrow the class head's posterior much.
-    """
+    """There are at most two examples an image, so that copies do not narrow the class head's posterior much."""
     known, features = examples[(examples.targets < len(classes)).cpu()], examples.train_set.features
     originals, encoder = known[known.kinds == ORIGINAL], features.encoder
     n_copies = min(len(originals), max(0, _MAX_CLASS_HEAD - len(originals)))
-    if neck.embedder is None:
-        sample = originals[torch.randperm(len(originals))[:MAX_IMAGES]]
-        neck.feature_weights = choose_feature_weights(
-            neck.scaler(sample.features), sample.targets, list(encoder.views.values())
-        )
     batches = [*originals.batches(), *known[known.kinds == COPY].sample_by_target(n_copies).batches()]
     inputs = torch.cat(
         [*(neck.class_inputs(x.features) for x in batches), neck.class_inputs(features.for_training(tuning))]

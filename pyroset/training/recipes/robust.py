@@ -17,16 +17,18 @@ from pyroset.encoders.features import FeatureStore
 from pyroset.encoders.scaler import Scaler
 from pyroset.model.neck import Neck
 from pyroset.model.scores.standardisation import Standardisation
+from pyroset.model.view_weights import MAX_IMAGES, choose_shares
 from pyroset.training.recipes.base import Recipe, TrainingData
-from pyroset.training.recipes.cross_fitting import CrossFitting, Rehearsal, raw_scores
+from pyroset.training.recipes.cross_fitting import CrossFitting, Rehearsal, class_support, raw_scores
 from pyroset.training.recipes.embedder import Components
-from pyroset.training.recipes.examples import ORIGINAL, SYNTHETIC, Examples, fit_synthesiser, make_examples
+from pyroset.training.recipes.examples import SYNTHETIC, Examples, fit_synthesiser, make_examples
 from pyroset.training.recipes.head_tasks import class_head_task, set_head_task
 from pyroset.training.recipes.patch_scores import FittedBank
+from pyroset.training.recipes.small_classes import fit_allowances
 
 _N_FOLDS = 5
 _FOLDS_UP_TO = {200: 30, 2000: 10}  # by images, where a fold is cheap: more folds are less cautious
-_ENOUGH_TUNING, _MAX_REHEARSED, _MIN_REHEARSED_PER_CLASS = 200, 5000, 20
+_ENOUGH_TUNING = 200
 _MIN_CLASSES_TO_LEAVE_OUT = 3
 
 
@@ -104,17 +106,19 @@ class Robust(Recipe):
         unseen = torch.cat([x.known for x in rehearsals])
         unseen = torch.where(unseen.isnan(), unseen.nanmedian(0).values.nan_to_num(), unseen)
         neck.score_centre, neck.score_scale = standardisation = Standardisation.of(unseen)
-        out_of_fold = None
+        scored = samples.part("tuning") or samples.train[np.concatenate([x.known_indices for x in rehearsals])]
+        support, truth = torch.cat([x.class_support for x in rehearsals]), class_indices(scored.labels, classes)
+        neck.allowances, unseen = fit_allowances(
+            fitting, names, standardisation, standardisation(unseen), support, torch.from_numpy(truth)
+        )
+        out_of_fold, is_fair = None, torch.from_numpy(~scored.is_picked)
         if not len(samples.part("calibration")):
-            scored = samples.train[np.concatenate([x.known_indices for x in rehearsals])]
-            is_fair = torch.from_numpy(~scored.is_picked)
-            support = torch.cat([x.class_support for x in rehearsals])[is_fair]
-            out_of_fold = scored[is_fair.numpy()], standardisation(unseen[is_fair]), support
+            out_of_fold = scored[is_fair.numpy()], unseen[is_fair], support[is_fair]
 
         if len(classes) >= _MIN_CLASSES_TO_LEAVE_OUT and not encoder.learns_labels:
             left_out = np.array_split(random.permutation(len(classes)), min(_N_FOLDS, len(classes)))
             fitting = replace(fitting, folds=fitting.folds % _N_FOLDS)
-            rehearsals = _rehearse(fitting, left_out, names, _rehearsed(fitting), "leaving classes out")
+            rehearsals = _rehearse(fitting, left_out, names, fitting.subsample(), "leaving classes out")
         rehearsals = [_standardised(x, standardisation) for x in rehearsals]
         set_task, all_losses = set_head_task(rehearsals, names, self.base_rate), {"embedder": losses} if losses else {}
         return TrainingData(
@@ -138,8 +142,10 @@ class Robust(Recipe):
         cheap = (n for most, n in _FOLDS_UP_TO.items() if encoder.is_ready_made and len(samples.train) <= most)
         components = None if encoder.is_ready_made else Components.of(examples)
         folds = assign_folds(images, next(cheap, _N_FOLDS), random)
+        sample = examples[torch.randperm(len(samples.train))[:MAX_IMAGES]]  # the known originals come first
+        shares = choose_shares(sample.scaled, sample.targets, list(encoder.views.values()))
         return CrossFitting(
-            examples, synthesiser, images, targets, folds, components, patches, self.synthetic_negatives
+            examples, synthesiser, images, targets, folds, shares, components, patches, self.synthetic_negatives
         )
 
 
@@ -156,7 +162,8 @@ def _on_tuning_images(fitting: CrossFitting, neck: Neck, samples: Samples) -> Re
         known_indices=np.zeros(0, int),
     )
     unscored = fitting.with_patch_scores(unscored, tuning, NO_SAMPLES, samples.negatives[: len(tuning)], NO_SAMPLES)
-    return unscored.map(lambda x: raw_scores(neck, x, neck.score_names))
+    scored = unscored.map(lambda x: raw_scores(neck, x, neck.score_names))
+    return scored._replace(class_support=class_support(neck, unscored.known))
 
 
 def _rehearse(
@@ -173,13 +180,6 @@ def _rehearse(
             "no class has images in two groups, so none can be held out; add images, or give finer groups"
         )
     return rehearsals
-
-
-def _rehearsed(fitting: CrossFitting) -> Examples:
-    """The examples of a subsample of the images, which is enough for the few weights of the set head."""
-    examples = fitting.examples
-    count = max(_MAX_REHEARSED, _MIN_REHEARSED_PER_CLASS * fitting.n_classes)
-    return examples[torch.isin(examples.sources, examples[examples.kinds == ORIGINAL].sample_by_target(count).sources)]
 
 
 def _standardised(rehearsal: Rehearsal, overall: Standardisation) -> Rehearsal:
