@@ -33,7 +33,7 @@ def main() -> None:
         "- **No negatives:** MNIST alone.\n"
         f"- **{HELD_OUT_DIGITS}:** the known digits are {', '.join(material.DIGIT_SPLITS)}; the other four are unknown. "
         "*Supervised* is with `--encoder supervised`.",
-        measuring.accuracies(results),
+        measuring.headlines(results),
         measuring.rejections(results),
         "## Beside the baselines",
         f"Softmax and logit come from a MAP class head on what our class head reads. The distances use {MAX_BASELINE_IMAGES:,} training "

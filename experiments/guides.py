@@ -52,13 +52,13 @@ def results_table(record: Record) -> str:
             cell(row["values"]["closed_set_accuracy"]),
             cell(row["values"].get("closed_set_nll"), 1, 3),
             cell(row["values"].get("closed_set_ece")),
-            *(cell(row["overall"][key]) for key in ("auroc", "caught")),
+            *(cell(row["overall"][key]) for key in ("caught_at_5", "auroc")),
             *(f"{row['values'][key]['mean']:,.1f}" for key in ("fit_seconds", "megabytes")),
         ]
         for row in record["rows"]
     ]
     notes = [f"- {x['name']}, seed {x['seed']}: {x['message'].partition(';')[0]}." for x in record["warnings"]]
-    header = ["", "Closed-set accuracy", "NLL", "ECE", "AUROC", f"Caught at {record['caught_at']:.0%}", "Fit, s", "MB"]
+    header = ["", "Closed-set accuracy", "NLL", "ECE", "Caught at 5%", "AUROC", "Fit, s", "MB"]
     return "\n\n".join([table(header, rows), *(["Warnings:", "\n".join(notes)] if notes else [])])
 
 

@@ -1,5 +1,6 @@
 """One default fit, measured beside each baseline on the same features and the same training images."""
 
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -15,7 +16,8 @@ from pyroset.base.torch_state import seeded
 from pyroset.data.samples import Samples
 from pyroset.data.splits import class_indices, fair_test
 from pyroset.guides import MAP
-from pyroset.predictive.metrics import auroc
+from pyroset.predictive import bootstrap
+from pyroset.predictive.metrics import auroc, evenly_weighted
 from pyroset.training.fitting import fit_head, fit_model
 from pyroset.training.recipes.base import TrainingData
 from pyroset.training.setting_up import set_up
@@ -47,14 +49,16 @@ def measure(data: Callable[[], Samples], encoder: str, seed: int) -> dict[str, A
     if fit.model.encoder.is_ready_made:
         accuracy |= _logistic_regressions(fit.data, features[0], truth)
     return {
+        "encoder": fit.model.encoder.name,
         "accuracy": accuracy,
         "rejected": [float((known.p_value <= rate).mean()) for rate in RATES],
         "calibration": fit.model.calibration["method"],
         "forecast": fit.model.provenance["forecast"],
         "unknown": {
             name: {
+                "caught_at_5": {method: caught_at_5(x[0], x[number]) for method, x in scores.items()},
                 "auroc": {method: auroc(x[0], x[number]) for method, x in scores.items()},
-                "caught": [float((prediction.p_value <= rate).mean()) for rate in RATES],
+                "rejected": [float((prediction.p_value <= rate).mean()) for rate in RATES],
             }
             for number, (name, prediction) in enumerate(zip(splits.unknown_tests, unknown, strict=True), 1)
         },
@@ -73,11 +77,37 @@ def _logistic_regressions(data: TrainingData, test: Tensor, truth: np.ndarray) -
     }
 
 
+def caught_at_5(known: np.ndarray, unknown: np.ndarray) -> float:
+    return bootstrap.caught(evenly_weighted(known), evenly_weighted(unknown), 0.05).item()
+
+
+def headlines(results: Results) -> str:
+    rows = [
+        [
+            name if len(cases[0]["unknown"]) == 1 else f"{name}: {unknown}",
+            percent((x["unknown"][unknown]["caught_at_5"][OURS] for x in cases), 1),
+            percent((x["rejected"][1] for x in cases), 1),
+            percent(x["unknown"][unknown]["auroc"][OURS] for x in cases),
+            percent((x["accuracy"][OURS] for x in cases), 1),
+            ", ".join(f"{n} × {x.rpartition('/')[2]}" for x, n in Counter(x["encoder"] for x in cases).items()),
+        ]
+        for name, cases in results.items()
+        for unknown in cases[0]["unknown"]
+    ]
+    return table(
+        ["", "Caught at 5%", "Knowns rejected at a rate of 5%", "AUROC", "Closed-set accuracy", "Encoder"], rows
+    )
+
+
 def against_baselines(results: Results) -> str:
+    return "\n\n".join(_beside_baselines(results, *x) for x in (("caught_at_5", "Caught at 5%"), ("auroc", "AUROC")))
+
+
+def _beside_baselines(results: Results, key: str, title: str) -> str:
     """A column for each benchmark and unknown set."""
     columns = {
         name if len(cases[0]["unknown"]) == 1 else f"{name}: {unknown}": {
-            method: 100 * np.mean([x["unknown"][unknown]["auroc"][method] for x in cases]) for method in found["auroc"]
+            method: 100 * np.mean([x["unknown"][unknown][key][method] for x in cases]) for method in found[key]
         }
         for name, cases in results.items()
         for unknown, found in cases[0]["unknown"].items()
@@ -85,7 +115,7 @@ def against_baselines(results: Results) -> str:
     methods = list(dict.fromkeys(method for column in columns.values() for method in column))
     rows = [[method, *(f"{x[method]:.2f}" if method in x else "" for x in columns.values())] for method in methods]
     leads = (x[OURS] - max(value for method, value in x.items() if method != OURS) for x in columns.values())
-    return table(["AUROC", *columns], [*rows, ["Lead over the best", *(f"{lead:+.2f}" for lead in leads)]])
+    return table([title, *columns], [*rows, ["Lead over the best", *(f"{lead:+.2f}" for lead in leads)]])
 
 
 def rejections(results: Results) -> str:
@@ -95,7 +125,7 @@ def rejections(results: Results) -> str:
         rows += [
             [
                 f"{name}: {unknown}",
-                *(percent(x["unknown"][unknown]["caught"][i] for x in cases) for i in range(len(RATES))),
+                *(percent(x["unknown"][unknown]["rejected"][i] for x in cases) for i in range(len(RATES))),
             ]
             for unknown in cases[0]["unknown"]
         ]
@@ -121,7 +151,13 @@ def forecasts(results: Results) -> str:
             [x["auroc"][OURS] for x in measured],
         )
         caught = [y["mean"] for x in cases for y in x["forecast"]["caught"] if y["reject_rate"] == RATES[1]]
-        shares = (forecast, truth, [np.abs(forecast - truth).mean()], caught, [x["caught"][1] for x in measured])
+        shares = (
+            forecast,
+            truth,
+            [np.abs(forecast - truth).mean()],
+            caught,
+            [x["caught_at_5"][OURS] for x in measured],
+        )
         rows.append([name, *(percent(x, 1) for x in shares)])
     header = [
         "AUROC, forecast",

@@ -91,7 +91,7 @@ def against_the_plain_pass(folder: Path) -> dict[str, Any]:
     if has_fast_bfloat16(CPU):
         fast, seconds["predict in bfloat16"] = timed(partial(model.predict, new, precision="bfloat16"))
         results["unchanged"] = float((fast.label == exact.label).mean())
-        with mock.patch("pyroset.encoders.pretrained.Pretrained.tolerates_bfloat16", False):
+        with mock.patch("pyroset.encoders.joined.Joined.tolerates_bfloat16", False):
             seconds["fit with a float32 encoder"] = fit(files, labels)[1]
     return results | {"seconds": seconds, "unit": [unit_before, plain_pass(files)]}
 

@@ -20,7 +20,7 @@ COFFEE_PER_CLASS, APPLE_PER_CLASS = 130, 150
 PRODUCTS_FITTED, PRODUCTS_TESTED, PRODUCTS_UNKNOWN = slice(16), slice(8), 18
 CREDITS = (
     "Data: CIFAR-10 and CIFAR-100 (Krizhevsky), EuroSAT (Helber et al.; Copernicus Sentinel data), coffee leaves "
-    "(Esgario, Krohling and Ventura), white blood cells (Zheng et al.)."
+    "(Esgario, Krohling and Ventura), white blood cells (Zheng et al.), groceries (Klasson, Zhang and Kjellström)."
 )
 EUROSAT_CREDIT = "Data: EuroSAT (Helber et al.; Copernicus Sentinel data)."
 _COFFEE = "lara2018/classification/dataset"
@@ -136,6 +136,7 @@ def _one_unknown(name: str, files: Files, unknown: str, start: int, count: int) 
 
 def benchmarks() -> dict[str, list[Samples]]:
     return {
+        "Products": [products(seed) for seed in range(3)],
         "CIFAR-10 6/4": [cifar(known) for known in CIFAR_SPLITS],
         "EuroSAT 7/3": [material.eurosat(unknown) for unknown in material.EUROSAT_UNKNOWNS],
         "Coffee 4/1": [coffee(unknown) for unknown in COFFEE_CLASSES],
@@ -159,6 +160,7 @@ def development() -> dict[str, list[Samples]]:
     objects = dict(list(class_folders("CIFAR-100-dataset/train").items())[::7])
     known_objects = [np.random.default_rng(seed).permutation(list(objects))[:9].tolist() for seed in range(3)]
     return {
+        "Other products": development_products(),
         "CIFAR-100 9/6": [_open_set("CIFAR-100", objects, known, 0, 90) for known in known_objects],
         "EuroSAT 7/3": [material.development_eurosat(unknown) for unknown in material.DEVELOPMENT_UNKNOWNS],
         "Spare coffee 3/1": spare_coffee(),

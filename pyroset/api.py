@@ -99,8 +99,8 @@ def fit(
         guide: A name, or a settings object from `pyroset.guides`. It fits both heads.
         set_guide: Another guide for the set head.
         recipe: "robust" or "paper".
-        encoder: "auto", "autoencoder", "supervised", "timm:NAME", "hf:NAME" or "none"; or your
-            own module, from images [N,C,H,W] in 0..1 to features [N,D]. A frozen copy of it is used.
+        encoder: "auto", "autoencoder", "supervised", "timm:NAME", "hf:NAME", several such names joined by "+", or
+            "none"; or your own module, from images [N,C,H,W] in 0..1 to features [N,D]. A frozen copy of it is used.
         draws: How many posterior draws to freeze.
         reject_rate: The most that may be rejected of known images, on average. None is the recipe's own rule.
         per_class: Whether that rate holds for each class, and not only over all. It warns of a class with too few
@@ -284,7 +284,7 @@ def compare(
         The comparison, with a `table`, `figures`, the `fidelity` to any reference, and `report(folder)`.
 
     Example:
-        >>> pyroset.compare(images, labels, guides=["dropout", "laplace"]).table["auroc"]
+        >>> pyroset.compare(images, labels, guides=["dropout", "laplace"]).table["caught_at_5"]
     """
     from pyroset.report.notebook import Comparison
 

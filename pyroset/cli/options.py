@@ -92,7 +92,7 @@ fitting = _all(
         "--encoder",
         default="auto",
         metavar="NAME",
-        help="auto, autoencoder, supervised, timm:NAME, hf:NAME or none.",
+        help="auto, autoencoder, supervised, timm:NAME, hf:NAME or none. + joins pretrained ones.",
     ),
     extra_images,
     click.option("--draws", default=100, help="Posterior draws to freeze."),

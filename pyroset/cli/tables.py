@@ -77,7 +77,8 @@ def rates_table(metrics: dict[str, Any]) -> str:
         return ""
     rows = [["knowns rejected", *(percent(x["knowns_rejected"]) for x in rates)]] if metrics["known"] else []
     rows += [
-        [f"{shortened(name, 36)} rejected", *(percent(x["caught"][name]) for x in rates)] for name in metrics["unknown"]
+        [f"{shortened(name, 36)} rejected", *(percent(x["unknowns_rejected"][name]) for x in rates)]
+        for name in metrics["unknown"]
     ]
     return table(["With --reject-rate", *(f"{x['reject_rate']:.0%}" for x in rates)], rows)
 
@@ -104,6 +105,10 @@ def calibration_lines(calibration: dict[str, Any], rate: float | None, set_aside
         return ""
     how = {"exact": "held-out images, so it is exact", "cross-fitted": "out-of-fold scores, so it is approximate"}
     notes = [f"The threshold for {100 * rate:.3g}% rests on {calibration['images']:,} {how[calibration['method']]}."]
+    if "own_rate" in calibration:
+        notes.append(
+            f"Classes that have a threshold of their own, for the same rate: {len(calibration['own_rate']):,}."
+        )
     if set_aside:
         notes.append(f"The rate is of correctly labelled images: the audit set {set_aside:,} aside.")
     by_class = sorted(calibration["classes"].items(), key=lambda pair: -pair[1]["rejected"] / pair[1]["images"])
@@ -129,6 +134,8 @@ def run_tables(record: dict[str, Any], metrics: dict[str, Any]) -> str:
     """All that a new run has to say."""
     measured, rate = record.get("before_and_after"), metrics["reject_rate"]
     blocks = [before_and_after(measured), rates_table(metrics)] if measured else [metrics_table(metrics)]
+    if choice := record.get("encoder_choice"):
+        blocks.append(wrapped([f"Encoder: {choice}."]))
     blocks.append(calibration_lines(record["calibration"], rate, 0 if "field" in record else record["set_aside"]))
     if len(record["classes"]) > 1:
         blocks.append(forecast_table(record["forecast"], rate))

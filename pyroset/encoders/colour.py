@@ -14,6 +14,7 @@ class Colour(nn.Module):
     """Pixels [N, H, W, 3] to the square roots of the shares. Each pixel counts in its nearest bins, by how near."""
 
     width = 2 * _BRIGHTNESSES * (1 + _HUES * (_SATURATIONS - 1))  # grey has no hue
+    floats_per_image = 4 * _HUES * _SIDE**2
 
     def forward(self, pixels: Tensor) -> Tensor:
         step = max(1, min(pixels.shape[1:3]) // _SIDE)

@@ -21,7 +21,7 @@ class Joined(Encoder):
     def __init__(self, name: str, networks: list[Encoder], *, has_colour: bool) -> None:
         frames = [network.frame for network in networks if network.frame]
         frame = max(frames, key=lambda x: (x.channels, x.height * x.width))
-        super().__init__(name, frame, {}, max(network.floats_per_image for network in networks))
+        super().__init__(name, frame, {}, max(Colour.floats_per_image, *(x.floats_per_image for x in networks)))
         self.parts: Any = nn.ModuleList(networks)
         self.colour = Colour() if has_colour and frame.channels == 3 else None
         for network in networks:
@@ -51,13 +51,13 @@ class Joined(Encoder):
         return torch.cat([first, *others, *([self.colour(pixels)] if self.colour else [])], 1)
 
     def _resized(self, pixels: Tensor, part: Any) -> Tensor:
-        """As two matrix products, since ONNX Runtime's own resizing differs from torch's."""
+        """By a matrix product along each axis, since ONNX Runtime's own resizing differs from torch's."""
         if part.frame.shape == pixels.shape[1:]:
             return pixels
-        down, across, mixing = (
-            _resampling(old, new).to(pixels.device) for old, new in zip(pixels.shape[1:], part.frame.shape, strict=True)
-        )
-        return torch.einsum("nhwc,ih,jw,kc->nijk", pixels.float(), down, across, mixing)
+        resized = pixels.float()
+        for old, new in reversed(list(zip(pixels.shape[1:], part.frame.shape, strict=True))):
+            resized = torch.einsum("nabo,io->niab", resized, _resampling(old, new).to(pixels.device))
+        return resized
 
 
 def _resampling(old: int, new: int) -> Tensor:

@@ -18,7 +18,7 @@ class Allowances(nn.Module):
 
     def shares(self, support: Tensor) -> Tensor:
         """[N, K] From `Neck.class_support`. An image gets one whole allowance at most."""
-        shares = (support / self.reach).exp() * (self.amounts.amax(1) > 0)
+        shares = (-(support / self.reach).square()).exp() * (self.amounts.amax(1) > 0)
         return shares / shares.sum(1, keepdim=True).clamp(min=1)
 
     def forward(self, support: Tensor) -> Tensor:

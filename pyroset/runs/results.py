@@ -84,7 +84,7 @@ def measure(
         {
             "reject_rate": rate,
             "knowns_rejected": share(rule, known),
-            "caught": {k: share(rule, x) for k, x in unknown.items()},
+            "unknowns_rejected": {k: share(rule, x) for k, x in unknown.items()},
         }
         for rate, rule in model.conformal.at_each().items()
     ]

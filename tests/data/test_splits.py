@@ -63,10 +63,18 @@ def test_a_validation_class_that_training_lacks_is_tested_on_as_unknown():
     assert "c" not in [*splits.classes, *splits.part("tuning").labels, *splits.part("calibration").labels]
 
 
-def test_a_small_class_is_named_and_copies_do_not_count():
-    images = IMAGES[np.array([*range(0, 30, 3), *[1, 4] * 5])]
-    with pytest.raises(PyrosetError, match="class 'b' has 2 distinct training images; each class needs at least 5"):
-        divide(clean(dataset(images)), 0, hold_out_test=True)
+def test_too_few_images_for_a_threshold_are_refused_and_copies_do_not_count():
+    with pytest.raises(
+        PyrosetError, match="at least 5 distinct training images in classes of two or more; there are 4"
+    ):
+        clean(dataset(IMAGES[np.array([0, 3, 2, *[1, 4] * 5])]))
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_class_of_one_image_is_trained_on_and_named(seed):
+    with pytest.warns(PyrosetWarning, match="too few images.*: b;"):
+        splits = divide(clean(dataset(IMAGES[np.array([*range(0, 30, 3), 1])])), seed, hold_out_test=True)
+    assert "b" in splits.train.labels
 
 
 def test_an_unreadable_file_is_named_and_skipped_but_a_bad_array_is_refused(tmp_path):

@@ -16,6 +16,7 @@ from pyroset.base import messages
 from pyroset.base.devices import CPU, has_fast_bfloat16
 from pyroset.data.dataset import dataset
 from pyroset.data.inputs import as_labels, as_samples
+from pyroset.encoders.base import Encoder
 from pyroset.encoders.catalogue import fetch_pretrained
 from pyroset.encoders.pretrained import Pretrained
 from pyroset.runs.run import Run
@@ -42,7 +43,7 @@ def seen(monkeypatch):
         return counting
 
     for name in ("encode", "encode_with_patches"):
-        monkeypatch.setattr(Pretrained, name, counted(getattr(Pretrained, name)))
+        monkeypatch.setattr(Encoder, name, counted(getattr(Encoder, name)))
     return counts
 
 

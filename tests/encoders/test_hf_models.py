@@ -1,4 +1,4 @@
-"""DINOv2 as timm builds it, against the network of transformers."""
+"""DINOv2 and SigLIP as timm builds them, against the networks of transformers."""
 
 import json
 from dataclasses import asdict
@@ -17,7 +17,7 @@ from pyroset.encoders.hf_models import to_timm
 from pyroset.encoders.pretrained import Pretrained
 from pyroset.encoders.rebuilding import rebuild
 from pyroset.legacy.encoders import Format1Blueprint
-from tests.encoders.tiny import MEAN, SQUARE, STD, WIDE, noise, normalised, save_dinov2
+from tests.encoders.tiny import MEAN, SQUARE, STD, WIDE, noise, normalised, save_dinov2, save_siglip
 
 KINDS = {
     "plain": {},
@@ -65,6 +65,21 @@ def test_format_1_tensors_give_the_features_that_they_gave(tmp_path, kind):
     torch.testing.assert_close(ours, torch.cat([tokens[:, 0], tokens[:, 1:].mean(1)], 1), atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.parametrize("kind", [{}, {"vision_alone": True, "hidden_act": "relu", "layer_norm_eps": 0.01}])
+@pytest.mark.parametrize("size", [None, 48])
+@torch.no_grad()
+def test_siglip_is_that_of_transformers_on_a_square(tmp_path, kind, size):
+    theirs, encoder = save_siglip(tmp_path, **kind), fetch_pretrained(f"hf:{tmp_path}", WIDE, size)
+    assert encoder.frame == Frame(size or 32, size or 32, 3)
+    pixels = torch.tensor(noise(2, *encoder.frame.shape))
+    expected = theirs(normalised(pixels), output_hidden_states=True, interpolate_pos_encoding=True)
+    encoded = encoder.with_patches(pixels)
+    views, norm = encoder.split_views(encoded.features), getattr(theirs, "vision_model", theirs).post_layernorm
+    torch.testing.assert_close(views["output"], expected.pooler_output, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(views["block 2 mean"], norm(expected.hidden_states[2]).mean(1), atol=1e-4, rtol=1e-4)
+    assert encoded.patches.shape == (2, (size or 32) // 8, (size or 32) // 8, 16)
+
+
 def test_size_sets_the_resolution_in_whole_patches(tiny_dinov2):
     assert fetch_pretrained(tiny_dinov2, SQUARE, 60).frame == Frame(63, 63, 3)
 
@@ -82,7 +97,7 @@ def test_another_kind_of_network_or_a_missing_file_is_named(tmp_path):
     with pytest.raises(PyrosetError, match="no such folder"):
         fetch_pretrained(f"hf:{tmp_path / 'gone'}", SQUARE, None)
     (tmp_path / "config.json").write_text(json.dumps({"model_type": "vit"}))
-    with pytest.raises(PyrosetError, match=r"must be DINOv2 networks, and .* is vit"):
+    with pytest.raises(PyrosetError, match=r"must be DINOv2 or SigLIP networks, and .* is vit"):
         fetch_pretrained(f"hf:{tmp_path}", SQUARE, None)
     (tmp_path / "config.json").write_text(json.dumps({"model_type": "dinov2"}))
     with pytest.raises(PyrosetError, match=r"preprocessor_config\.json"):

@@ -1,6 +1,7 @@
 """Which commit of a model is fetched, and what is said if none can be, against a hub on loopback."""
 
 import hashlib
+import math
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -84,6 +85,18 @@ def test_the_commit_that_timm_read_is_recorded(hub, tmp_path, name, revision):
     save_timm(folder := tmp_path / "timm", "test_resnet", 32)
     hub.folder = folder
     assert fetch_pretrained(f"timm:{name}", SQUARE, None).revision == revision
+
+
+@pytest.mark.parametrize("name", ["hf:a/b", "timm:hf-hub:a/b", "timm:test_resnet.r160_in1k"])
+def test_the_size_of_a_download_is_said_before_it_starts_and_only_then(hub, tmp_path, monkeypatch, name):
+    if name.startswith("timm"):
+        save_timm(folder := tmp_path / "timm", "test_resnet", 32)
+        hub.folder = folder
+    said, weights = [], lambda: list((tmp_path / "cache").rglob("model.safetensors"))
+    monkeypatch.setattr("pyroset.encoders.hub.note", lambda text: said.append((text.rpartition(": ")[2], weights())))
+    for _ in range(2):
+        fetch_pretrained(name, SQUARE, None)
+    assert said == [(f"{math.ceil((hub.folder / 'model.safetensors').stat().st_size / 1e6)} MB", [])]
 
 
 def test_a_folder_or_an_earlier_model_has_no_revision(tiny_dinov2):

@@ -58,6 +58,23 @@ def save_dinov2(folder, kind="dinov2", classifier=False, **changes):
     return network.base_model
 
 
+def save_siglip(folder, *, vision_alone=False, **changes):
+    """The image network of transformers."""
+    import transformers
+
+    sizes = {"hidden_size": 16, "intermediate_size": 24, "num_hidden_layers": 4, "num_attention_heads": 2}
+    vision = sizes | {"image_size": 32, "patch_size": 8} | changes
+    text = sizes | {"vocab_size": 10, "bos_token_id": 0, "eos_token_id": 1}
+    with seeded(0):
+        if vision_alone:
+            network = transformers.SiglipVisionModel(transformers.SiglipVisionConfig(**vision))
+        else:
+            network = transformers.SiglipModel(transformers.SiglipConfig(vision_config=vision, text_config=text))
+        _shake(network).save_pretrained(folder)
+    (folder / "preprocessor_config.json").write_text(json.dumps({"image_mean": MEAN, "image_std": STD}))
+    return network if vision_alone else network.vision_model
+
+
 def save_timm(folder, architecture, side=None, **arguments):
     """The network as timm loads it from `folder`."""
     import timm

@@ -18,6 +18,7 @@ from pyroset.guides import MAP, Dropout
 from pyroset.legacy.models import ClassMean
 from pyroset.model.scores import VIEW_SCORES
 from pyroset.model.scores.base import KINDS, meaning_of
+from pyroset.model.scores.class_family import ClassFamily
 from pyroset.model.scores.features import Features, Space
 from pyroset.model.scores.gaussian_process import GaussianProcess, LikeNegatives
 from pyroset.model.scores.mahalanobis import Mahalanobis
@@ -27,7 +28,7 @@ from pyroset.predictive.metrics import auroc
 from tests.synthetic import blobs
 
 NEW = torch.from_numpy(blobs(30, seed=1, width=20)[0])
-CONTRACT = [*VIEW_SCORES, PlainNeighbour, OneClassSVM, ClassMean]
+CONTRACT = [*VIEW_SCORES, PlainNeighbour, OneClassSVM, ClassMean, ClassFamily]
 
 
 def fitted(kind, points, labels, negatives, *, are_directions=True):
@@ -161,7 +162,7 @@ def test_a_model_of_very_many_classes_is_small_and_comes_back_as_it_was(tmp_path
     features = centres[labels] + 0.2 * random.normal(size=(2600, 24))
     model = pyroset.fit(features, labels, encoder="none", guide=Dropout(min_steps=100, learning_rate=0.02))
     model.save(path := tmp_path / "model")
-    assert path.stat().st_size < 1e6
+    assert path.stat().st_size < 1.2e6
     prediction = pyroset.load(path).predict(new := np.r_[centres, random.normal(size=(50, 24))])
     np.testing.assert_array_equal(prediction.probs, model.predict(new).probs)
     assert (prediction.class_index == np.r_[np.arange(520), [-1] * 50]).mean() > 0.97

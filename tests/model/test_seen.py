@@ -87,7 +87,7 @@ def test_each_rate_is_shown_as_predict_would_apply_it(cli, run, tmp_path):
     assert [x["reject_rate"] for x in by_rate] == [0.01, 0.05, 0.1]
     for x in by_rate:
         rejected = [(model.predict(y, reject_rate=x["reject_rate"]).class_index < 0).mean() for y in (TEST[0], others)]
-        assert [x["knowns_rejected"], x["caught"]["others"]] == pytest.approx(rejected)
+        assert [x["knowns_rejected"], x["unknowns_rejected"]["others"]] == pytest.approx(rejected)
     printed = cli("evaluate", run, "--unknown", tmp_path / "others.npy").stdout.splitlines()
     (shown,) = (line.split()[-3:] for line in printed if "others.npy rejected" in line)
     assert shown == [f"{100 * x['caught']['others']:.2f}" for x in by_rate]

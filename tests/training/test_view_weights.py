@@ -3,7 +3,7 @@ import torch
 import torch.nn.functional as F
 
 from pyroset.model import view_weights
-from pyroset.model.view_weights import choose_feature_weights
+from pyroset.model.view_weights import choose_shares, feature_weights
 from tests.synthetic import blobs
 
 TELLING, LABELS = map(torch.from_numpy, blobs(60))
@@ -13,13 +13,13 @@ NOISE = TELLING.std() * torch.randn(60, 6, generator=torch.Generator().manual_se
 @pytest.mark.parametrize("is_first_telling", [True, False])
 def test_the_view_that_tells_the_classes_apart_weighs_more_and_the_variance_stays(is_first_telling):
     features = torch.cat([TELLING, NOISE] if is_first_telling else [NOISE, TELLING], 1)
-    factors = choose_feature_weights(features, LABELS, [6, 6])
+    factors = feature_weights(features, choose_shares(features, LABELS, [6, 6]), [6, 6])
     assert (factors[0] > 1 > factors[-1]) if is_first_telling else (factors[0] < 1 < factors[-1])
     torch.testing.assert_close((features * factors).var(0).sum(), features.var(0).sum())
 
 
 def test_a_single_view_is_left_as_it_is():
-    assert choose_feature_weights(TELLING, LABELS, [6]).tolist() == [1] * 6
+    assert feature_weights(TELLING, choose_shares(TELLING, LABELS, [6]), [6]).tolist() == [1] * 6
 
 
 def test_the_closed_form_is_that_of_leaving_each_image_out():

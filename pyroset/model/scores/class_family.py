@@ -70,7 +70,7 @@ def predictive(means: Tensor, counts: Tensor, spreads: Tensor, common: Tensor) -
 def _discriminants(residuals: Tensor, means: Tensor) -> Tensor:
     """[D, R] Fisher's: along them the shrunk covariance of the `residuals` is I, and that of the `means` diagonal."""
     covariance = residuals.T @ residuals / len(residuals)
-    covariance.diagonal().add_(_SHRINKAGE * covariance.diagonal().mean() + 1e-5 * means.square().mean() + 1e-12)
+    covariance.diagonal().add_(_SHRINKAGE * covariance.diagonal().mean() + 1e-8 * means.square().mean() + 1e-12)
     factor = torch.linalg.cholesky(covariance)
     directions = torch.linalg.svd(torch.linalg.solve_triangular(factor, means.T, upper=False), full_matrices=False).U
     return torch.linalg.solve_triangular(factor.T, directions[:, : len(means) - 1], upper=True)

@@ -12,7 +12,8 @@ from pyroset.training.recipes.cross_fitting import CrossFitting
 
 _SMALL = 0.5  # of the class that the median image is in
 _THINNED_CLASSES, _PRIOR_IMAGES = 3, 2
-_REACH = 0.6  # of how far the runner-up usually trails
+_CAUTION = 0.7  # standard errors
+_REACH = 0.55  # of how far the runner-up usually trails
 
 
 def fit_allowances(
@@ -26,7 +27,7 @@ def fit_allowances(
     """From the standardised scores [n, S] of `unseen` images, with their `support` [n, K] and class indices.
 
     Those scores come back less their allowances, each worked out as if without that image. A class's allowance is its
-    mean score, pooled towards what its size leads one to expect.
+    mean score, pooled towards what its size leads one to expect, and raised a little, since it rests on so few.
     """
     targets = fitting.targets[fitting.targets < fitting.n_classes]
     sizes = torch.from_numpy(np.bincount(targets))
@@ -38,7 +39,7 @@ def fit_allowances(
     counts = truth.bincount(minlength=len(sizes))[:, None] + _PRIOR_IMAGES
     means = (_PRIOR_IMAGES * expected).index_add(0, truth, scores) / counts
     reach = -_REACH * support.topk(2).values[:, 1].nan_to_num(neginf=torch.nan).nanmedian().nan_to_num(-1)
-    allowances = Allowances(means.clamp(min=0) * is_small[:, None], reach.clamp(min=1e-6))
+    allowances = Allowances((means + _CAUTION * counts**-0.5).clamp(min=0) * is_small[:, None], reach.clamp(min=1e-6))
     own_part = allowances.shares(support).gather(1, truth[:, None]) * (scores - means[truth]) / (counts[truth] - 1)
     adjusted = scores - allowances(support) + own_part
     return allowances.to(unseen.device), adjusted.to(unseen.device)
