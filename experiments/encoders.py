@@ -12,6 +12,7 @@ from torch import Tensor
 
 from experiments import photos
 from experiments.material import RESNET
+from experiments.measuring import caught_at_5
 from experiments.output import percent, publish, resumable, table
 from pyroset import PyrosetWarning
 from pyroset.base.devices import resolve_device
@@ -19,14 +20,15 @@ from pyroset.data.dataset import clean
 from pyroset.data.samples import Samples
 from pyroset.data.splits import class_indices, fair_test
 from pyroset.encoders.base import Encoder
-from pyroset.encoders.catalogue import DINOV2, EncoderSettings, ready_made_encoder
+from pyroset.encoders.catalogue import DINOV2, SIGLIP, EncoderSettings, ready_made_encoder
 from pyroset.predictive.metrics import auroc
 from pyroset.training.fitting import fit_model
 from pyroset.training.setting_up import set_up
 from pyroset.training.settings import Settings
 
 ENCODERS = {
-    "DINOv2-small, the default": EncoderSettings(),
+    "DINOv2-small": EncoderSettings(name=DINOV2),
+    "SigLIP": EncoderSettings(name=SIGLIP),
     "DINOv2-small at 112 pixels": EncoderSettings(name=DINOV2, size=112),
     "ResNet-18": EncoderSettings(name=RESNET),
     "Autoencoder": EncoderSettings(name="autoencoder"),
@@ -35,9 +37,10 @@ _MEANS = ["class token", "block 6 mean", "block 9 mean"]
 VIEWS = {
     "The class token alone": {DINOV2: _MEANS[:1]},
     "With the means of blocks 6 and 9": {DINOV2: _MEANS},
-    "With the spread of block 3 too: the default": {DINOV2: [*_MEANS, "block 3 spread"]},
+    "With the spread of block 3 too": {DINOV2: [*_MEANS, "block 3 spread"]},
+    "With colour too: the default": {DINOV2: [*_MEANS, "block 3 spread", "colour"]},
     "With ResNet-18's first three stages too": {
-        DINOV2: [*_MEANS, "block 3 spread"],
+        DINOV2: [*_MEANS, "block 3 spread", "colour"],
         RESNET: [f"stage {stage} mean" for stage in (1, 2, 3)],
     },
 }
@@ -69,9 +72,9 @@ class SomeViews(Encoder):
 
 def score(cases: list[Samples], choice: EncoderSettings | dict[str, list[str]]) -> Scores:
     """With an encoder, or some views. Case i has seed i."""
-    scores: Scores = {"accuracy": [], "auroc": []}
+    scores: Scores = {"caught_at_5": [], "auroc": [], "accuracy": []}
     for seed, case in enumerate(cases):
-        settings, device = Settings.of(seed=seed), resolve_device("auto")
+        settings, device = Settings.of(encoder=DINOV2, seed=seed), resolve_device("auto")
         if isinstance(choice, EncoderSettings):
             start = set_up(case, replace(settings, encoder=choice), device, hold_out_test=True)
         else:
@@ -84,6 +87,7 @@ def score(cases: list[Samples], choice: EncoderSettings | dict[str, list[str]]) 
         known, unknown = (fit.model.predict_features(fit.data.features.exact(x)) for x in sets)
         is_right = known.known_probs.argmax(1) == class_indices(fair_test(splits).labels, splits.classes)
         scores["accuracy"].append(float(is_right.mean()))
+        scores["caught_at_5"].append(caught_at_5(known.unknown_score, unknown.unknown_score))
         scores["auroc"].append(auroc(known.unknown_score, unknown.unknown_score))
     return scores
 
@@ -110,7 +114,7 @@ def tables(results: dict[str, dict[str, Scores]]) -> list[str]:
         ]
         return table([title, *next(iter(results.values())), "Mean"], rows)
 
-    return [of("accuracy", "Closed-set accuracy"), of("auroc", "AUROC")]
+    return [of("caught_at_5", "Caught at 5%"), of("auroc", "AUROC"), of("accuracy", "Closed-set accuracy")]
 
 
 def main() -> None:

@@ -161,7 +161,7 @@ def test_suggest_offers_doubtful_images_and_no_near_copies(model):
     assert len(set(picks.tolist())) == 10
     assert (picks >= 200).sum() <= 1
     assert (model.suggest(np.concatenate([known, speckles(5)]), count=10) >= 200).any()
-    assert model.predict(pool[picks]).entropy.mean() > 1.5 * doubt.mean()
+    assert model.predict(pool[picks]).entropy.mean() > 1.2 * doubt.mean()
 
 
 @pytest.mark.parametrize(

@@ -91,7 +91,7 @@ def renamed(data, old, new):
 
 
 REFUSALS = {
-    "a class that is too small": ("fit", [x[:13] for x in NEW], {}, "has 4 distinct training images"),
+    "too few images": ("fit", [x[:5] for x in NEW], {}, "needs at least 5 distinct training images"),
     "two spellings of a class": ("fit", renamed(NEW, "down", "Across"), {}, "differ only in how they are written"),
     "a rate that few images cannot honour": ("fit", NEW, {"reject_rate": 0.001}, "needs 999 calibration images"),
     "the paper's recipe with no negatives": ("fit", NEW, {"recipe": "paper"}, "needs negatives"),

@@ -56,6 +56,7 @@ def _jigsaw(x: Tensor, other: Tensor) -> Tensor:
 
 MIXES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "overlay": torch.maximum,
+    "overlap": torch.minimum,
     "blend": lambda x, other: _like((x.float() + other.float()) / 2, x),
     "splice": _splice,
     "jigsaw": _jigsaw,
@@ -132,6 +133,9 @@ class Synthesiser:
     def negative_target(self) -> int:
         """Of the images that the user labelled unknown."""
         return self.n_targets - 1
+
+    def is_mix(self, targets: Tensor) -> Tensor:
+        return (self.negative_target - len(self.mixes) <= targets) & (targets < self.negative_target)
 
     def augment(self, values: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         if values.dim() == 2:

@@ -19,22 +19,22 @@ class Colour(nn.Module):
     def forward(self, pixels: Tensor) -> Tensor:
         step = max(1, min(pixels.shape[1:3]) // _SIDE)
         grid = pixels[:, step // 2 :: step, step // 2 :: step].float()
-        red, green, blue = (colours := grid.flatten(1, 2)).unbind(2)
-        brightness = colours.amax(2)
-        chroma = brightness - colours.amin(2)
+        (red, green, blue), brightness = grid.unbind(3), grid.amax(3)
+        chroma = brightness - grid.amin(3)
         across = torch.where(brightness == green, blue - red + 2 * chroma, red - green + 4 * chroma)
         turns = torch.where(brightness == red, green - blue, across) / (6 * chroma.clamp(min=1))
         hues = _in_bins(torch.where(turns < 0, turns + 1, turns), _HUES + 1)
         hues = hues[..., :-1] + F.pad(hues[..., -1:], (0, _HUES - 1))  # a whole turn is none
         saturations = _in_bins(chroma / brightness.clamp(min=1), _SATURATIONS)
-        tones = (saturations[..., None] * _in_bins(brightness / 255, _BRIGHTNESSES)[:, :, None]).flatten(2)
+        tones = (saturations[..., None] * _in_bins(brightness / 255, _BRIGHTNESSES)[..., None, :]).flatten(3)
 
         down, along = (torch.linspace(-1, 1, side, device=pixels.device).square() for side in grid.shape[1:3])
-        centre, shares = (-(down[:, None] + along) / (2 * _CENTRE**2)).exp().reshape(-1, 1), []
-        for weighted in (tones / len(centre), tones * centre / centre.sum()):
+        centre, shares = (-(down[:, None] + along) / (2 * _CENTRE**2)).exp()[..., None], []
+        for weighted in (tones / centre.numel(), tones * (centre / centre.sum())):
             greys, others = weighted[..., :_BRIGHTNESSES], weighted[..., _BRIGHTNESSES:]
-            shares += [greys.sum(1), (hues.transpose(1, 2) @ others).flatten(1)]
-        return (torch.cat(shares, 1) + _FLOOR).sqrt()
+            # Row by row, since one long sum rounds too differently in ONNX Runtime.
+            shares.append(torch.cat([greys.sum(2), (hues.transpose(2, 3) @ others).flatten(2)], 2).sum(1))
+        return (torch.cat(shares, 1) + _FLOOR).sqrt() - _FLOOR**0.5
 
 
 def _in_bins(values: Tensor, count: int) -> Tensor:

@@ -36,6 +36,6 @@ def feature_weights(scaled: Tensor, shares: Tensor, view_widths: list[int]) -> T
 def _leave_one_out_error(squared_distances: Tensor, labels: Tensor) -> float:
     """Of an RBF regression on one-hot labels Y. With A = (K + λI)⁻¹, image i's residual is (A·Y)ᵢ / Aᵢᵢ."""
     kernel = (-squared_distances / (squared_distances.mean() + 1e-12)).exp()
-    inverse = torch.linalg.inv(kernel + _RIDGE * torch.eye(len(kernel)))
+    inverse = torch.cholesky_inverse(torch.linalg.cholesky(kernel + _RIDGE * torch.eye(len(kernel))))
     residuals = inverse @ F.one_hot(labels).double() / inverse.diagonal()[:, None]
     return residuals.square().sum().item()

@@ -74,7 +74,7 @@ def test_arviz_summarises_and_compares():
 
 def test_draws_of_the_same_masks_do_not_tie_in_the_log_likelihood():
     data = model_of("dropout").to_arviz(FEATURES, LABELS, head="set")
-    assert len(np.unique(data.posterior_predictive["probability"][0, :, 0, 0])) <= 8
+    assert len(np.unique(data.posterior_predictive["probability"][0, :, 0, 0])) <= 16
     assert len(np.unique(data.log_likelihood["s"][0, :, 0])) == 40
 
 

@@ -112,7 +112,7 @@ def test_a_forecast_opens_with_caught_at_5_or_the_least_share_that_it_has():
 def test_the_table_fits_a_terminal(robust_run):
     metrics = Run.open(robust_run).metrics
     widest = dict.fromkeys(metrics["unknown"]["held-out negatives"], 1) | {"images": 100_000, "nll": 20}
-    by_rate = [x | {"caught": {"long " * 20: 1}} for x in metrics["by_rate"]]
+    by_rate = [x | {"unknowns_rejected": {"long " * 20: 1}} for x in metrics["by_rate"]]
     printed = metrics_table(metrics | {"unknown": {"long " * 20: widest}, "by_rate": by_rate})
     assert max(map(len, printed.splitlines())) <= 80
 

@@ -54,12 +54,12 @@ def test_every_file_is_counted_in_a_class_or_skipped_with_its_reason(cli):
     ("folders", "cause", "classes"),
     [
         (("train", "test"), "have no labels", {}),
-        (("a", "b"), "needs at least 5", {"a": {"train": 4}, "b": {"train": 4}}),
+        (("a", "b"), "needs at least 5", {"a": {"train": 2}, "b": {"train": 2}}),
     ],
 )
 def test_it_exits_1_where_fit_refuses_and_still_shows_what_it_understood(cli, folders, cause, classes):
     for seed, name in enumerate(folders):
-        save_images(Path("pets", name), noise(4, seed))
+        save_images(Path("pets", name), noise(2, seed))
     result = cli("inspect", "pets", "--json", code=1)
     found = json.loads(result.stdout)
     assert cause in found["error"]

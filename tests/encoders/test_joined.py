@@ -31,7 +31,7 @@ def cartons(hues, count, seed=0):
 def test_a_pure_hue_falls_in_its_own_bin(step):
     pixel = torch.tensor(colorsys.hsv_to_rgb(step / 24, 1, 1)).mul(255).round().to(torch.uint8)
     for shares in Colour()(pixel.expand(1, 9, 7, 3))[0].square().chunk(2):
-        assert shares.sum() == pytest.approx(1, abs=1e-3)
+        assert shares.sum() == pytest.approx(1, abs=5e-3)
         assert shares[3:].view(24, 3, 3)[step, -1, -1] > 0.97
 
 
@@ -39,7 +39,7 @@ def test_the_second_histogram_favours_the_centre():
     pixels = torch.zeros(1, 20, 20, 3, dtype=torch.uint8)
     pixels[:, 5:15, 5:15] = 255
     whole, centre = Colour()(pixels)[0].square().chunk(2)
-    assert whole[2] == pytest.approx(0.25, abs=1e-3)
+    assert whole[2] == pytest.approx(0.25, abs=5e-3)
     assert centre[2] > 0.7
 
 

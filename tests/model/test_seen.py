@@ -90,7 +90,7 @@ def test_each_rate_is_shown_as_predict_would_apply_it(cli, run, tmp_path):
         assert [x["knowns_rejected"], x["unknowns_rejected"]["others"]] == pytest.approx(rejected)
     printed = cli("evaluate", run, "--unknown", tmp_path / "others.npy").stdout.splitlines()
     (shown,) = (line.split()[-3:] for line in printed if "others.npy rejected" in line)
-    assert shown == [f"{100 * x['caught']['others']:.2f}" for x in by_rate]
+    assert shown == [f"{100 * x['unknowns_rejected']['others']:.2f}" for x in by_rate]
 
 
 def saved_again(pixels, side):

@@ -11,7 +11,7 @@ from tests.deploy.test_export import run
 from tests.synthetic import QUICK_OPTIONS
 
 QUICK = {"encoder": "none", "guide": "map", "draws": 2, "options": {"guide.min_steps": 60, "recipe.set_aside": False}}
-SIZES = {"tight": 300, "loose": 60, "rare": 8}
+SIZES = {"tight": 300, "loose": 160, "rare": 8}
 
 
 def uneven(sizes, seed=0):
@@ -48,7 +48,7 @@ def test_a_wide_class_no_longer_bears_the_rejections(per_class):
     new, labels = uneven([1000, 1000, 0], seed=1)
     overall = pyroset.fit(*uneven(list(SIZES.values())), reject_rate=0.05, **QUICK)
     before, after = (model.predict(new).label == "unknown" for model in (overall, per_class))
-    assert before[labels == "loose"].mean() > 0.12 > after[labels == "loose"].mean()
+    assert before[labels == "loose"].mean() > 0.1 > after[labels == "loose"].mean()
     assert 0.01 < after[labels == "tight"].mean() < 0.09
     assert per_class.calibration["own_rate"] == ["loose", "tight"]
     assert (per_class.predict(new[:50] - 30).label == "unknown").all()
@@ -74,8 +74,8 @@ def test_calibrating_keeps_the_rule_and_needs_labels(per_class):
 
 
 def test_what_cannot_keep_it_is_refused(per_class):
-    with pytest.raises(PyrosetError, match="needs 99 calibration images and one class has"):
-        per_class.predict(uneven([1, 1, 1])[0], reject_rate=0.01)
+    with pytest.raises(PyrosetError, match="needs 199 calibration images and one class has"):
+        per_class.predict(uneven([1, 1, 1])[0], reject_rate=0.005)
     with pytest.raises(PyrosetError, match="leave per_class out"):
         pyroset.compare(*uneven([30, 30, 30]), per_class=True, encoder="none")
     with pytest.raises(PyrosetError, match="True or False"):

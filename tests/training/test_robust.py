@@ -220,11 +220,13 @@ def test_enough_images_stay_for_a_rate_that_was_asked_for():
 
 def test_few_digits_catch_most_others_despite_a_stray_or_wrong_labels():
     features, labels = load_digits(return_X_y=True)
-    known, others, kept = features[labels < 3][::3][:150], features[labels >= 3], labels[labels < 3][::3][:150]
-    wrong = np.where(np.arange(150) % 50 == 0, (kept + 1) % 3, kept)
-    clean, *spoilt = (
-        rejected(fit(*x), others) for x in ((known, kept), (np.r_[others[:1], known[1:]], kept), (known, wrong))
-    )
+    others, found = features[labels >= 3], []
+    for start in range(3):
+        known, kept = (x[labels < 3][start::3][:150] for x in (features, labels))
+        wrong = np.where(np.arange(150) % 50 == 0, (kept + 1) % 3, kept)
+        cases = (known, kept), (np.r_[others[start : start + 1], known[1:]], kept), (known, wrong)
+        found.append([rejected(fit(*x), others) for x in cases])
+    clean, *spoilt = np.mean(found, 0)
     assert clean > 0.55
     assert min(spoilt) > clean - 0.08
 

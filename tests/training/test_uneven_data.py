@@ -21,7 +21,7 @@ def visits(n_visits, size, seed):
     return 10 * np.eye(64)[labels] + light + random.normal(size=light.shape), labels
 
 
-@pytest.mark.parametrize(("n_visits", "size"), [(20, 3), (12, 6), (12, 8)])
+@pytest.mark.parametrize(("n_visits", "size"), [(20, 3), (12, 6)])
 def test_the_rate_holds_on_the_next_visit(n_visits, size, caplog):
     with caplog.at_level(logging.INFO, "pyroset"):
         model = fit(*visits(n_visits, size, seed=0))

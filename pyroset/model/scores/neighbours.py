@@ -9,6 +9,7 @@ from pyroset.model.scores.base import Score
 from pyroset.model.scores.features import Features, principal_axes, squared_distances
 
 _NEIGHBOURS, _AXES = 3, 128
+_LENGTH = 10  # of the axes, so a cosine is in percent: as a fraction, it varies less than `Standardisation` allows for
 
 
 class Neighbours(Score):
@@ -44,7 +45,7 @@ class PlainNeighbour(Score):
     @classmethod
     def fit(cls, features: Features, labels: Tensor) -> Self:
         directions = F.normalize(features.points)
-        axes = principal_axes(directions[: 8 * _AXES], _AXES)
+        axes = _LENGTH * principal_axes(directions[: 8 * _AXES], _AXES)
         return cls(axes=axes, bank=(directions @ axes).T)
 
     def forward(self, features: Features) -> Tensor:

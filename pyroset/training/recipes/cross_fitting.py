@@ -14,8 +14,7 @@ from pyroset.data.samples import Samples
 from pyroset.data.synthesis import Synthesiser
 from pyroset.encoders.scaler import Scaler
 from pyroset.model.neck import ALL_VIEWS, POSITION, Neck
-from pyroset.model.scores import VIEW_SCORES
-from pyroset.model.scores.class_family import ClassFamily
+from pyroset.model.scores import JOINED_SCORES, VIEW_SCORES
 from pyroset.model.scores.features import Features, Space
 from pyroset.model.scores.neighbours import PlainNeighbour
 from pyroset.model.scores.plain import DistanceFromMean, OddestPlace
@@ -84,7 +83,7 @@ class CrossFitting:
         originals = known[known.kinds == ORIGINAL].sample_by_target(_MAX_PLAIN_BANK)
         bank = originals[: _MAX_BANK if _MIN_BANK_PER_CLASS * self.n_classes <= _MAX_BANK else 0]
         n_known = max(_MAX_COVARIANCE, _MIN_COVARIANCE_PER_CLASS * self.n_classes)
-        of_family, known = known[known.kinds == ORIGINAL].sample_by_target(n_known), known.sample_by_target(n_known)
+        of_joined, known = known[known.kinds == ORIGINAL].sample_by_target(n_known), known.sample_by_target(n_known)
         negatives = self._labelled_negatives(examples).sample_by_target(_MAX_NEGATIVES)
         shares, weights = dict(zip(encoder.views, self.shares.tolist(), strict=True)), []
         with torch.no_grad():
@@ -100,8 +99,9 @@ class CrossFitting:
                 neck.spaces.append(space)
                 weights.append(shares.get(view, 1.0) ** 0.5)
             neck.space_weights = scaler.mean.new_tensor(weights)
-            family = ClassFamily.fit(neck.joined(neck.in_spaces(of_family.features)), of_family.targets)
-            neck.add(ALL_VIEWS, family, "joined")
+            joined = neck.joined(neck.in_spaces(of_joined.features))
+            for kind in JOINED_SCORES:
+                neck.add(ALL_VIEWS, kind.fit(joined, of_joined.targets), "joined")
             if embedder is not None:
                 neck.add("features", PlainNeighbour.fit(Features(originals.features), originals.targets), "raw")
         if self.patches is not None:
@@ -118,14 +118,18 @@ class CrossFitting:
         originals = examples[examples.kinds == ORIGINAL]
         if not len(known := originals[is_known[originals.sources]]):
             return None
+        synthetic, share = examples[(examples.kinds == SYNTHETIC) & is_known[examples.sources]], _SYNTHETIC_SHARE
+        if len(left_out) and self.components is not None:
+            # An embedder knows by sight the kinds of negative that it has learnt, which real unknowns are not of.
+            fitted_on = fitted_on[~self.synthesiser.is_mix(fitted_on.targets).cpu()]
+            synthetic, share = synthetic[self.synthesiser.is_mix(synthetic.targets).cpu()], 1
         neck, _ = self.fit_scores(fitted_on)
-        synthetic = examples[(examples.kinds == SYNTHETIC) & is_known[examples.sources]]
         labelled = self._labelled_negatives(originals[is_hidden[originals.sources]])
         others = originals[torch.from_numpy(is_left_out)[originals.sources]]
         unscored = Rehearsal(
             known=known.features,
             left_out=others.features,
-            synthetic=synthetic.sample_by_target(1 + int(_SYNTHETIC_SHARE * len(known))).features,
+            synthetic=synthetic.sample_by_target(1 + int(share * len(known))).features,
             labelled=(labelled := labelled.sample_by_target(_MAX_NEGATIVES)).features,
             known_indices=known.sources.numpy(),
         )
