@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from experiments import material, photos
+from experiments.measuring import caught_at_5
 from experiments.output import percent, publish, resumable, table
 from pyroset import PyrosetWarning
 from pyroset.base.devices import resolve_device
@@ -66,6 +67,8 @@ def _variants(data: TrainingData, tests: list[torch.Tensor], seed: int, *, only_
         if len(others := [i for i in every if view_and_kind(names[i])[1] != kind]) < len(every):
             scores[f"Without: {kind}"] = at_mode(others)
             scores[f"Only: {kind}"] = at_mode([i for i in every if i not in others])
+    if len(others := [i for i in every if view_and_kind(names[i])[0] != "colour"]) < len(every):
+        scores["Without: the colour view's own scores"] = at_mode(others)
     return scores
 
 
@@ -84,6 +87,7 @@ def ablate(
             f"{name}, {measure}": value
             for name, x in zip(start.samples.unknown_tests, unknown, strict=True)
             for measure, value in (
+                ("caught at 5%", caught_at_5(known, x)),
                 ("AUROC", metrics.auroc(known, x)),
                 ("caught", float((x > np.quantile(known, 1 - RATES[0])).mean())),
             )
@@ -110,12 +114,13 @@ def main() -> None:
         name: [resumable(f"ablation-{number}-{seed}", partial(work, seed)) for seed, work in enumerate(works)]
         for number, (name, works) in enumerate(cases.items())
     }
-    columns = {name: (name, next(iter(results[name][0][WHOLE]))) for name in photo_sets} | {
-        "Digits": ("Digits", "other digits, AUROC"),
-        "Negatives": ("Negatives", "other digits, AUROC"),
-        "Doodles caught": ("Digits", "doodles, caught"),
-        "Far out caught": ("Features", "far out, caught"),
+    sets = {
+        name: next(iter(results[name][0][WHOLE])).rpartition(", ")[0] for name in (*photo_sets, "Digits", "Negatives")
     }
+    caught, aurocs = (
+        {name: (name, f"{x}, {measure}") for name, x in sets.items()} for measure in ("caught at 5%", "AUROC")
+    )
+    caught |= {"Doodles": ("Digits", "doodles, caught"), "Far out": ("Features", "far out, caught")}
 
     def cell(title: str, name: str, key: str) -> str:
         return (
@@ -127,18 +132,21 @@ def main() -> None:
     titles = dict.fromkeys(title for name in ("Digits", *results) for title in results[name][0])
     ordered = sorted(titles, key=lambda title: (title.startswith("Only:"), title.startswith("Without:")))
     sections = [
-        "AUROC in percent, but for the last two columns, which are at the threshold that rejects "
-        f"{RATES[0]:.0%} of the known images. Each is a mean over three or four cases that no benchmark tests on, where case *i* has seed *i*. "
+        "In percent. Doodles and far out are caught at "
+        f"{RATES[0]:.0%}. Each is a mean over three or four cases that no benchmark tests on, where case *i* has seed *i*. "
         "The set head is at its mode unless a row names a guide, and is fitted again for each row. A kind of score is added or "
         "removed in every view at once. A difference of a few tenths may be chance, and on blood cells one of two points.",
-        "- **Photos:** 15 classes of CIFAR-100, other splits of EuroSAT's training files, the coffee leaves that the benchmark "
+        "- **Photos:** other unknowns and photos of the products, 15 classes of CIFAR-100, other splits of EuroSAT's training files, the coffee leaves that the benchmark "
         "leaves over, and white blood cells.\n"
         f"- **Digits:** {', '.join(material.DEVELOPMENT_DIGITS)} known, {DIGIT_IMAGES:,} images to fit, scored on MNIST's "
         "validation images and on random pen strokes (doodles).\n"
         f"- **Negatives:** the same, with {NEGATIVES} of the other digits labelled unknown.\n"
         f"- **Far out:** {material.FAR_CLASSES} Gaussian classes in {', '.join(map(str, WIDTHS))} dimensions with no encoder. The unknowns "
         f"are their members, {material.FAR_FACTOR} times as far from the origin.",
-        table(["", *columns], [[title, *(cell(title, *x) for x in columns.values())] for title in ordered]),
+        *(
+            table([measure, *columns], [[title, *(cell(title, *x) for x in columns.values())] for title in ordered])
+            for measure, columns in (("Caught at 5%", caught), ("AUROC", aurocs))
+        ),
         f"{photos.CREDITS} MNIST (LeCun, Cortes and Burges).",
     ]
     publish("ablation", "Ablation of the default recipe", sections, results)

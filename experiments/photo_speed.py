@@ -1,4 +1,4 @@
-"""What fitting and predicting on photos cost, in plain float32 passes of DINOv2-small over the same images."""
+"""What fitting and predicting on photos cost, in plain float32 passes of the chosen encoder over the same images."""
 
 import os
 import resource
@@ -22,11 +22,11 @@ import pyroset
 from experiments import photos
 from experiments.encoders import ENCODERS
 from experiments.output import publish, table
-from pyroset.base.devices import CPU, has_fast_bfloat16
 from pyroset.encoders.catalogue import DINOV2
 
 T = TypeVar("T")
-N_PHOTOS, N_LARGE, N_PER_ENCODER, N_MANY = 500, 200, 100, 5000
+N_PHOTOS, N_LARGE, N_PER_ENCODER, N_MANY = 1000, 200, 100, 5000
+N_PREDICTED = 300
 SMALL, LARGE = (500, 375), (4000, 3000)
 UNIT_BATCH_SIZES, N_ROUNDS = (4, 8, 32), 3
 
@@ -61,11 +61,12 @@ def write_photos(folder: Path, count: int, size: tuple[int, int], start: int = 0
 
 
 @torch.inference_mode()
-def plain_pass(files: list[Path]) -> float:
+def plain_pass(files: list[Path], name: str) -> float:
     """Seconds in the network alone, at its best batch size: decoding and resizing are not counted."""
     import transformers
 
-    network = transformers.AutoModel.from_pretrained(DINOV2.removeprefix("hf:")).eval()
+    network = transformers.AutoModel.from_pretrained(name.removeprefix("hf:")).eval()
+    network = getattr(network, "vision_model", network)
     pixels = np.stack([np.asarray(Image.open(file).resize((224, 224))) for file in files])
     images = torch.from_numpy(pixels).permute(0, 3, 1, 2)
 
@@ -76,24 +77,21 @@ def plain_pass(files: list[Path]) -> float:
     return seconds(min(UNIT_BATCH_SIZES, key=lambda size: seconds(size, 64)), len(files))
 
 
-def fit(files: list[Path], labels: list[str]) -> tuple[pyroset.OpenSetClassifier, float]:
+def fit(files: list[Path], labels: list[str], encoder: str = "auto") -> tuple[pyroset.OpenSetClassifier, float]:
     with empty_cache():
-        return timed(partial(pyroset.fit, files, labels, device="cpu"))
+        return timed(partial(pyroset.fit, files, labels, encoder=encoder, device="cpu"))
 
 
-def against_the_plain_pass(folder: Path) -> dict[str, Any]:
+def against_the_plain_pass(folder: Path, margin: float) -> dict[str, Any]:
+    """The trial runs, and its `margin` makes sure which network wins, so that both outcomes are timed."""
     files, labels = write_photos(folder, N_PHOTOS, SMALL)
-    new, _ = write_photos(folder, N_PHOTOS, SMALL, start=N_PHOTOS)
-    unit_before = plain_pass(files)
-    model, fit_seconds = fit(files, labels)
-    exact, predict_seconds = timed(partial(model.predict, new))
-    seconds, results = {"fit": fit_seconds, "predict": predict_seconds}, dict[str, Any]()
-    if has_fast_bfloat16(CPU):
-        fast, seconds["predict in bfloat16"] = timed(partial(model.predict, new, precision="bfloat16"))
-        results["unchanged"] = float((fast.label == exact.label).mean())
-        with mock.patch("pyroset.encoders.joined.Joined.tolerates_bfloat16", False):
-            seconds["fit with a float32 encoder"] = fit(files, labels)[1]
-    return results | {"seconds": seconds, "unit": [unit_before, plain_pass(files)]}
+    new, _ = write_photos(folder, N_PREDICTED, SMALL, start=N_PHOTOS)
+    with mock.patch.multiple("pyroset.training.choosing", _MARGIN=margin, _GOOD_ENOUGH=2):
+        model, fit_seconds = fit(files, labels)
+    before = plain_pass(new, model.encoder.name)
+    predict_seconds = timed(partial(model.predict, new))[1]
+    unit = (before + plain_pass(new, model.encoder.name)) / 2 / N_PREDICTED
+    return {"unit": unit, "fit": fit_seconds / N_PHOTOS / unit, "predict": predict_seconds / N_PREDICTED / unit}
 
 
 def large_against_small(folder: Path) -> dict[str, Any]:
@@ -101,7 +99,7 @@ def large_against_small(folder: Path) -> dict[str, Any]:
     results, jobs = {}, {}
     for name, size in (("small", SMALL), ("large", LARGE)):
         files, labels = write_photos(folder / name, N_LARGE, size)
-        model, fit_seconds = fit(files, labels)
+        model, fit_seconds = fit(files, labels, DINOV2)
         results[name] = {"fit": fit_seconds, "megabytes": float(np.mean([file.stat().st_size for file in files]) / 1e6)}
         jobs[name] = partial(model.predict, files)
     rounds = [{name: timed(job)[1] for name, job in jobs.items()} for _ in range(N_ROUNDS)]
@@ -134,22 +132,23 @@ def main() -> None:
     warnings.simplefilter("ignore", pyroset.PyrosetWarning)
     with tempfile.TemporaryDirectory() as folder:
         memory = peak_gigabytes(Path(folder, "many"))  # first: a child's peak starts at its parent's size
-        plain, sizes = against_the_plain_pass(Path(folder, "plain")), large_against_small(Path(folder, "sizes"))
+        plain = {name: against_the_plain_pass(Path(folder, name), x) for name, x in (("DINOv2", 1), ("SigLIP", -1))}
+        sizes = large_against_small(Path(folder, "sizes"))
         encoders = each_encoder(Path(folder, "encoders"))
-    unit, small, large = float(np.mean(plain["unit"])), sizes["small"], sizes["large"]
-    unchanged = f" bfloat16 left {plain['unchanged']:.1%} of the labels unchanged." if "unchanged" in plain else ""
+    small, large = sizes["small"], sizes["large"]
     sections = [
         f"Default settings, on the CPU, with {torch.get_num_threads()} threads. The photos are coffee leaves, saved as JPEGs with "
         "added grain. Each fit has an empty cache, and the weights are on disk. A figure is measured once unless it says otherwise.",
         f"## {N_PHOTOS} photos of {SMALL[0]}×{SMALL[1]} pixels",
-        "The unit is one float32 pass of transformers' DINOv2-small over the same images at 224×224, at its best batch size, "
-        f"without decoding them. It took {plain['unit'][0]:.1f} s before these rows and {plain['unit'][1]:.1f} s after. "
-        f"pyroset's times include decoding, and `predict` makes 100 draws of both heads on other photos.{unchanged}",
+        "The unit is one float32 pass of transformers' network at 224×224, at its best batch size, without decoding the images. "
+        f"It is timed on {N_PREDICTED} other photos, before and after `predict` makes 100 draws of both heads on those. pyroset's times "
+        "include decoding, and `fit` the trial of `auto`, which is made to end each way in turn.",
         table(
-            ["", "Seconds", "Units"], [[name, f"{x:.1f}", f"{x / unit:.2f}"] for name, x in plain["seconds"].items()]
+            ["Chosen", "Unit, ms an image", "fit, in units", "predict, in units"],
+            [[name, f"{1000 * x['unit']:.0f}", f"{x['fit']:.2f}", f"{x['predict']:.2f}"] for name, x in plain.items()],
         ),
         f"## {N_LARGE} photos of 12 megapixels",
-        f"`predict` is the median of {N_ROUNDS} rounds, in which the two sizes take turns.",
+        f"With DINOv2. `predict` is the median of {N_ROUNDS} rounds, in which the two sizes take turns.",
         table(
             [
                 "Seconds",

@@ -58,9 +58,9 @@ def coffee_leaves() -> Files:
     return _shuffled(files)
 
 
-def groceries(kind: str) -> list[Path]:
-    """The photos of a kind such as "Fruit/Apple", from every visit."""
-    return _shuffled({kind: list(_root().glob(f"GroceryStoreDataset/dataset/*/{kind}/**/*_???.jpg"))})[kind]
+def groceries(kind: str, split: str = "*") -> list[Path]:
+    """The photos of a kind such as "Fruit/Apple", from one split or from all."""
+    return _shuffled({kind: list(_root().glob(f"GroceryStoreDataset/dataset/{split}/{kind}/**/*_???.jpg"))})[kind]
 
 
 @cache

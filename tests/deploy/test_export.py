@@ -61,7 +61,7 @@ def assert_answers_alike(path, model, images, values=None):
 def photos(count, seed=0):
     """Bars in colour."""
     images, labels = bars(count, seed, size=28)
-    return (images[..., None] * np.array([1, 0.6, 0.3])).astype(np.uint8), labels
+    return (images[..., None] * np.random.default_rng(seed).uniform(0.6, 1, (count, 1, 1, 3))).astype(np.uint8), labels
 
 
 @pytest.fixture(scope="module")

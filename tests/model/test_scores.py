@@ -129,11 +129,11 @@ def test_the_other_scores_are_those_of_their_definitions():
         GaussianProcess: -predicted[:, :3].max(1),
         LikeNegatives: predicted[:, 3],
         OneClassSVM: -np.log(svm.OneClassSVM(gamma=gamma, nu=0.1).fit(bank).score_samples(queries)),
-        PlainNeighbour: -F.cosine_similarity(new[:, None], points, dim=2).amax(1),
+        PlainNeighbour: -100 * F.cosine_similarity(new[:, None], points, dim=2).amax(1),
     }
     for kind, values in expected.items():
         score, read = fitted(kind, points, labels, new[:4] + 1)
-        np.testing.assert_allclose(score(read(new)), values, atol=3e-3, err_msg=kind.__name__)
+        np.testing.assert_allclose(score(read(new)), values, rtol=1e-4, atol=3e-3, err_msg=kind.__name__)
 
 
 @pytest.mark.usefixtures("quiet")
