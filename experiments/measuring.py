@@ -16,8 +16,7 @@ from pyroset.base.torch_state import seeded
 from pyroset.data.samples import Samples
 from pyroset.data.splits import class_indices, fair_test
 from pyroset.guides import MAP
-from pyroset.predictive import bootstrap
-from pyroset.predictive.metrics import auroc, evenly_weighted
+from pyroset.predictive.metrics import auroc, separation
 from pyroset.training.fitting import fit_head, fit_model
 from pyroset.training.recipes.base import TrainingData
 from pyroset.training.setting_up import set_up
@@ -78,7 +77,7 @@ def _logistic_regressions(data: TrainingData, test: Tensor, truth: np.ndarray) -
 
 
 def caught_at_5(known: np.ndarray, unknown: np.ndarray) -> float:
-    return bootstrap.caught(evenly_weighted(known), evenly_weighted(unknown), 0.05).item()
+    return separation(known, np.ones(len(known), bool), unknown)["caught_at_5"]
 
 
 def headlines(results: Results) -> str:

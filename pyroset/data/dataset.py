@@ -12,7 +12,7 @@ from pyroset.data.scale import InputScale
 from pyroset.data.scaling import find_scale
 from pyroset.data.skipped import skip
 
-MIN_IMAGES = 5
+_MIN_IMAGES = 5
 MAX_CLASSES = 1000
 SEEN_KIND, OTHER_CLASSES = "held-out negatives", "other classes"  # names of unknown test sets
 
@@ -80,8 +80,8 @@ def _check_classes(train: Samples, classes: list[str]) -> None:
     counts = np.unique(train.labels, return_counts=True)[1]
     if gone := sorted(set(classes) - set(train.labels.tolist())):
         raise PyrosetError(f"class {gone[0]!r} has no distinct training image")
-    if (n_spare := int(counts[counts > 1].sum())) < MIN_IMAGES:
+    if (n_spare := int(counts[counts > 1].sum())) < _MIN_IMAGES:
         raise PyrosetError(
-            f"a threshold needs at least {MIN_IMAGES} distinct training images in classes of two or more; "
+            f"a threshold needs at least {_MIN_IMAGES} distinct training images in classes of two or more; "
             f"there are {n_spare}"
         )

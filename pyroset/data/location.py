@@ -12,7 +12,7 @@ from pyroset.base.errors import PyrosetError
 from pyroset.base.files import cache_folder
 from pyroset.base.messages import warn
 from pyroset.data import demo, mnist
-from pyroset.data.dataset import MIN_IMAGES, SEEN_KIND
+from pyroset.data.dataset import SEEN_KIND
 from pyroset.data.globs import exists
 from pyroset.data.names import UNKNOWN, class_name, counted
 from pyroset.data.reading import Reading
@@ -20,6 +20,7 @@ from pyroset.data.rows import holds_features
 from pyroset.data.samples import NO_SAMPLES, Samples
 from pyroset.data.skipped import skip
 from pyroset.data.sources import read_inputs, read_labelled, read_unknowns
+from pyroset.data.stacks import MANY
 from pyroset.data.tables import is_table
 
 BUILT_IN = ("demo", "mnist")
@@ -124,7 +125,7 @@ def _require_one_kind(images: Samples) -> None:
         raise PyrosetError(f"{features[0].origin} holds features [N, D], and other files hold images; keep one kind")
     alike = Counter((os.path.dirname(array.origin), array.values.shape) for array in features if not array.key)
     for (folder, shape), count in alike.items():
-        if count >= MIN_IMAGES and min(shape) >= _MIN_IMAGE_SIDE:
+        if count >= MANY and min(shape) >= _MIN_IMAGE_SIDE:
             raise PyrosetError(
                 f"each of the {count:,} arrays {list(shape)} in {folder} could be one image or rows of features; "
                 "join them in one file, as images [N, H, W] or features [N, D]"

@@ -19,6 +19,8 @@ DROP = "(drop)"
 _INVISIBLE = re.compile("[\xad\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff]|^[\u200c\u200d]+|[\u200c\u200d]+$")
 _TYPOGRAPHY = {"'": "\u2018\u2019\u02bc\xb4`", '"': "\u201c\u201d\u201e", "-": "\u2010\u2011\u2012\u2013\u2014\u2212"}
 _AS_TYPED = {ord(mark): plain for plain, marks in _TYPOGRAPHY.items() for mark in marks}
+CLASSES_NAMED = 100
+"""The most that a message lists."""
 
 
 def class_name(text: str) -> str:

@@ -15,10 +15,8 @@ from torch import Tensor
 from pyroset.data.groups import blocks, by_value
 from pyroset.data.samples import Samples
 
-_ASYMMETRIES = {
-    48: 2.0,
-    16: 1.55,
-}  # that show visits, by the neighbourhood's size. Independent photos reach 1.5 and 1.3
+_ASYMMETRIES = {48: 2.0, 16: 1.55}
+"""Those that show visits, by the neighbourhood's size. Independent photos reach 1.5 and 1.3."""
 _MIN_NEIGHBOURHOOD, _MIN_JUDGED, _MAX_JUDGED, _MIN_VISITS = 8, 24, 512, 4
 _STANDING_OUT = 0.5  # the share of a visit's photos that an image's cosines show
 

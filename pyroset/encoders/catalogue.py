@@ -29,9 +29,8 @@ _TRAINED_SIZE, _MAX_TRAINED_SIZE, _MAX_SIZE = 32, 128, 1024
 _MIN_STEPS, _MAX_EPOCHS = 600, 60  # a small data set gets more epochs than the default, to reach the steps
 DINOV2, SIGLIP = "hf:facebook/dinov2-small", "hf:google/siglip-base-patch16-224"
 SOURCES = {"timm": fetch_timm, "hf": fetch_hf}  # by what comes before the colon
-_JOIN = re.compile(
-    rf"\+(?=(?:{'|'.join(SOURCES)}):|autoencoder|supervised|auto|none|$)"
-)  # a folder may have a plus too
+_SOURCE = f"(?:{'|'.join(SOURCES)}):"
+_JOIN = re.compile(rf"\+(?={_SOURCE}|auto|supervised|none|$)")  # a folder may have a plus too
 _SMALL_GREY = 64  # the longest side of a grey image that is not taken for a photo
 _SMALL_COLOUR = 48  # and of a colour one that the autoencoder takes, if the options ask for it
 _MIN_USEFUL_SIZE = 96
@@ -47,7 +46,7 @@ class EncoderSettings:
     learning_rate: float = 3e-3
 
     def __post_init__(self) -> None:
-        is_pretrained = all(re.match(f"({'|'.join(SOURCES)}):.", x) for x in _JOIN.split(str(self.name)))
+        is_pretrained = all(re.match(f"{_SOURCE}.", x) for x in _JOIN.split(str(self.name)))
         if self.name not in ("auto", "none", own.NAME, *TRAINABLE) and not is_pretrained:
             raise PyrosetError(
                 "encoder must be auto, autoencoder, supervised, timm:NAME, hf:NAME, several of those two joined by +, "

@@ -56,12 +56,12 @@ class Joined(Encoder):
             return pixels
         resized = pixels.float()
         for old, new in reversed(list(zip(pixels.shape[1:], part.frame.shape, strict=True))):
-            resized = torch.einsum("nabo,io->niab", resized, _resampling(old, new).to(pixels.device))
+            resized = torch.einsum("nabo,io->niab", resized, _resampling(old, new, pixels.device))
         return resized
 
 
-def _resampling(old: int, new: int) -> Tensor:
+def _resampling(old: int, new: int, device: torch.device) -> Tensor:
     """[new, old] A linear filter, which is widened to shrink."""
     scale = old / new
-    offsets = (torch.arange(new)[:, None] + 0.5) * scale - (torch.arange(old) + 0.5)
+    offsets = (torch.arange(new, device=device)[:, None] + 0.5) * scale - (torch.arange(old, device=device) + 0.5)
     return F.normalize((1 - offsets.abs() / max(1, scale)).relu(), p=1)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import warn
-from pyroset.data.names import check_spellings, counted, listed, unified
+from pyroset.data.names import CLASSES_NAMED, check_spellings, counted, listed, unified
 from pyroset.data.samples import Samples
 from pyroset.data.splits import class_indices
 from pyroset.model.model import Inspection, Model
@@ -27,7 +27,6 @@ from pyroset.predictive.calibration import (
 
 EXACT, CROSS_FITTED = "exact", "cross-fitted"
 _PLAINLY_UNKNOWN = 9.2  # log odds: 99.99%
-_CLASSES_NAMED = 100
 _TOO_FAMILIAR = 0.7  # a mean p-value
 _TIMES_THE_RATE, _SIGNIFICANCE = 2.5, 0.01  # of a class that suffers
 
@@ -71,7 +70,7 @@ def by_class(conformal: Calibration, truth: Tensor, classes: list[str]) -> Calib
         rate = conformal.reject_rate or 0
         warn(
             f"a class needs {images_needed(rate):,} calibration images for a reject rate of {100 * rate:.3g}% of its "
-            f"own; these have too few, and share the threshold of all classes: {listed(few, _CLASSES_NAMED)}"
+            f"own; these have too few, and share the threshold of all classes: {listed(few, CLASSES_NAMED)}"
         )
     return conformal
 

@@ -59,7 +59,6 @@ class Neck(nn.Module):
     score_scale: Tensor  # [S]
     feature_weights: Tensor | None
     """[D] In a model of format 2, the class head reads the standardised features times these."""
-
     space_weights: Tensor | None
     """[V] How much each space counts where they are `joined`."""
 
@@ -94,10 +93,9 @@ class Neck(nn.Module):
 
     def forward(self, features: Tensor) -> HeadInputs:
         """From the encoder's features [N, D]."""
-        scaled = self.scaled(features)
+        scaled, embedded, views = self._stages(features)
         if not self.score_names:
             return HeadInputs(scaled, scaled, scaled[:, :0])
-        views = self._in_spaces(features, scaled, embedded := self.embed(scaled))
         scores = (self._raw_scores(features, scaled, embedded, views) - self.score_centre) / self.score_scale
         if self.allowances is not None:
             scores = scores - self.allowances(self._support(views))
@@ -105,20 +103,18 @@ class Neck(nn.Module):
 
     def class_inputs(self, features: Tensor) -> Tensor:
         """`forward(features).class_head`, without the work that only the set head needs."""
-        embedded = self.embed(scaled := self.scaled(features))
-        return self._class_inputs(scaled, embedded, self._in_spaces(features, scaled, embedded) if self.spaces else [])
+        return self._class_inputs(*self._stages(features))
 
     def raw_scores(self, features: Tensor) -> Tensor:
         """[N, S] before they are standardised."""
-        embedded = self.embed(scaled := self.scaled(features))
-        return self._raw_scores(features, scaled, embedded, self._in_spaces(features, scaled, embedded))
+        return self._raw_scores(features, *self._stages(features))
 
     def class_support(self, features: Tensor) -> Tensor:
         """[N, K] How far each class trails the likeliest: 0 or less."""
         return self._support(self.in_spaces(features))
 
     def in_spaces(self, features: Tensor) -> list[Features]:
-        return self._in_spaces(features, scaled := self.scaled(features), self.embed(scaled))
+        return self._stages(features)[2]
 
     def is_near_copy(self, features: Tensor) -> Tensor:
         """[N] Of a training image, if it keeps some. An embedding would draw all of a class together."""
@@ -151,6 +147,11 @@ class Neck(nn.Module):
         """Their coordinates along the axes of each space, side by side."""
         assert self.space_weights is not None
         return Features(torch.cat([x.whitened[:, :-1] * w for x, w in zip(views, self.space_weights, strict=True)], 1))
+
+    def _stages(self, features: Tensor) -> tuple[Tensor, Embedded | None, list[Features]]:
+        """What both heads start from: the standardised features, any embedding, and each view in its space."""
+        embedded = self.embed(scaled := self.scaled(features))
+        return scaled, embedded, self._in_spaces(features, scaled, embedded) if self.spaces else []
 
     def _in_spaces(self, features: Tensor, scaled: Tensor, embedded: Embedded | None) -> list[Features]:
         views = self.points_by_view(features, scaled, embedded)

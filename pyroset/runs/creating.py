@@ -10,7 +10,7 @@ from pyroset.base.messages import collect_warnings, note, warn
 from pyroset.base.torch_state import seeded
 from pyroset.data.dataset import clean
 from pyroset.data.location import BUILT_IN, Location
-from pyroset.data.names import UNKNOWN, counted, listed, unified
+from pyroset.data.names import CLASSES_NAMED, UNKNOWN, counted, listed, unified
 from pyroset.data.samples import Samples
 from pyroset.data.sources import read_inputs, read_labelled
 from pyroset.data.splits import PARTS, check_refit_groups, with_calibration
@@ -26,7 +26,7 @@ from pyroset.runs.writing import Draft
 from pyroset.training.fitting import fit_model
 from pyroset.training.near_copies import with_groups
 from pyroset.training.refitting import add_labels, describe_changes, divide_as_before, with_labelled
-from pyroset.training.setting_up import CLASSES_NAMED, SetUp, announce_classes, set_up
+from pyroset.training.setting_up import SetUp, announce_classes, set_up
 from pyroset.training.settings import Settings
 
 

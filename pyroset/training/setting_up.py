@@ -13,7 +13,7 @@ from torch import nn
 from pyroset.base.messages import note
 from pyroset.base.torch_state import seeded
 from pyroset.data.dataset import clean
-from pyroset.data.names import listed
+from pyroset.data.names import CLASSES_NAMED, listed
 from pyroset.data.samples import Samples
 from pyroset.data.scale import InputScale
 from pyroset.data.splits import count_calibrating, divide
@@ -24,8 +24,6 @@ from pyroset.labelling.audit import Audit
 from pyroset.training.choosing import choose_encoder
 from pyroset.training.near_copies import with_groups
 from pyroset.training.settings import Settings
-
-CLASSES_NAMED = 100
 
 
 @dataclass(frozen=True, eq=False)
