@@ -32,8 +32,9 @@ class Colour(nn.Module):
         centre, shares = (-(down[:, None] + along) / (2 * _CENTRE**2)).exp()[..., None], []
         for weighted in (tones / centre.numel(), tones * (centre / centre.sum())):
             greys, others = weighted[..., :_BRIGHTNESSES], weighted[..., _BRIGHTNESSES:]
-            # Row by row, since one long sum rounds too differently in ONNX Runtime.
-            shares.append(torch.cat([greys.sum(2), (hues.transpose(2, 3) @ others).flatten(2)], 2).sum(1))
+            # In float32, and row by row, since one long sum rounds too differently in ONNX Runtime.
+            with torch.autocast(pixels.device.type, enabled=False):
+                shares.append(torch.cat([greys.sum(2), (hues.transpose(2, 3) @ others).flatten(2)], 2).sum(1))
         return (torch.cat(shares, 1) + _FLOOR).sqrt() - _FLOOR**0.5
 
 

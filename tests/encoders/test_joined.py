@@ -35,6 +35,13 @@ def test_a_pure_hue_falls_in_its_own_bin(step):
         assert shares[3:].view(24, 3, 3)[step, -1, -1] > 0.97
 
 
+def test_colour_is_the_same_where_networks_run_in_bfloat16():
+    pixels = torch.randint(256, (2, 56, 56, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+    with torch.autocast("cpu", torch.bfloat16):
+        in_training = Colour()(pixels)
+    assert torch.equal(in_training, Colour()(pixels))
+
+
 def test_the_second_histogram_favours_the_centre():
     pixels = torch.zeros(1, 20, 20, 3, dtype=torch.uint8)
     pixels[:, 5:15, 5:15] = 255
