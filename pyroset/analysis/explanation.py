@@ -115,7 +115,7 @@ def _of_rejected(explained: Explained, index: int) -> str:
     if (rate := model.reject_rate) is None:
         why = f"that is more probable ({_share(prediction.probs[index, -1])}) than any class."
     elif model.conformal.class_scores is not None:
-        why = f"for every class, it is among the oddest {100 * rate:.3g}% of that class's images, or odder still."
+        why = f"it is past every class's threshold, at a reject rate of {100 * rate:.3g}%."
     else:
         n_known = len(model.conformal.scores)
         n_odder = round(prediction.p_value[index] * (n_known + 1)) - 1

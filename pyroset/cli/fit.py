@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 @click.argument("data", required=False)
 @click.option("--guide", default="dropout", metavar="G", help=f"For both heads: {shared.GUIDES}.")
 @shared.fitting
-@click.option("--per-class", is_flag=True, help="Make the reject rate hold for each class, and not only over all.")
+@click.option("--per-class/--no-per-class", help="Whether the reject rate holds for each class, and not only over all.")
 @click.option(
     "--from",
     "parent",

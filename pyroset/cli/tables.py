@@ -106,9 +106,7 @@ def calibration_lines(calibration: dict[str, Any], rate: float | None, set_aside
     how = {"exact": "held-out images, so it is exact", "cross-fitted": "out-of-fold scores, so it is approximate"}
     notes = [f"The threshold for {100 * rate:.3g}% rests on {calibration['images']:,} {how[calibration['method']]}."]
     if "own_rate" in calibration:
-        notes.append(
-            f"Classes that have a threshold of their own, for the same rate: {len(calibration['own_rate']):,}."
-        )
+        notes.append(f"Of the classes, {len(calibration['own_rate']) or 'none'} have enough images for their own.")
     if set_aside:
         notes.append(f"The rate is of correctly labelled images: the audit set {set_aside:,} aside.")
     by_class = sorted(calibration["classes"].items(), key=lambda pair: -pair[1]["rejected"] / pair[1]["images"])

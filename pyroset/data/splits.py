@@ -153,7 +153,8 @@ def _warn_of_classes_in_few_groups(samples: Samples, *, is_tested: bool) -> None
     groups, tested = _groups_by_class(samples.fitted_on), set(fair_test(samples).labels.tolist())
     uncalibrated = [name for name in samples.classes if groups[name] < 2]
     untested = [name for name in samples.classes if is_tested and groups[name] < 3 and name not in tested]
-    for names, figure in ((untested, "the test results"), (uncalibrated, "the reject rate")):
+    figures = {"the test results": untested, "the reject rate": uncalibrated}
+    for figure, names in ({" and ".join(figures): untested} if untested == uncalibrated else figures).items():
         if names:
             warn(
                 f"these classes have too few images, or groups of them, to hold one out, so they are left out of "

@@ -109,7 +109,10 @@ def _check(session: Session, model: Model, values: np.ndarray) -> float:
     for name, right in unbounded.items():
         if not np.allclose(found[name], right, _LOOSE_TOLERANCE, _LOOSE_TOLERANCE):
             raise PyrosetError(f"the ONNX file gives another {name} than the model does; it was not kept")
-    _require_same_rule(model, found)
+    if not model.conformal.asks_neck:
+        _require_same_rule(model, found)
+    elif np.abs(found["p_value"] - expected.p_value).max() > 2 / model.conformal.n_fewest:  # the file gives no support
+        raise PyrosetError("the ONNX file gives another p_value than the model does; it was not kept")
     return float(difference)
 
 

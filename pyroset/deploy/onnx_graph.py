@@ -54,10 +54,9 @@ class _WholeDecision(nn.Module):
             heat_maps.append(model.heat_scale(distances))
         else:
             features = model.encoder(values)
-        class_head, set_head, *_ = model.marginals(features)
-        found = decide(
-            class_head.in_float64(), set_head.in_float64(), replace(model.conformal, scores=self.calibration_scores)
-        )
+        class_head, set_head, _, support = model.marginals(features)
+        conformal = replace(model.conformal, scores=self.calibration_scores)
+        found = decide(class_head.in_float64(), set_head.in_float64(), conformal, support.double())
         # `predict` raises an error for what is not finite, which a graph cannot. NaN would pass every threshold.
         is_finite = (features.sum(1).double() + found["entropy"] + found["mutual_information"]).isfinite()
         rejection = {"class_index": -1, "p_value": 0, "verdict_index": VERDICTS.index("unknown")}

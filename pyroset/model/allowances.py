@@ -9,7 +9,7 @@ class Allowances(nn.Module):
     amounts: Tensor
     """[K, S] 0 for a class that is not small."""
     reach: Tensor
-    """How far a class may trail the likeliest in support, before 1/e of its allowance is left."""
+    """[K] How far each class may trail the likeliest in support, before 1/e of its allowance is left."""
 
     def __init__(self, amounts: Tensor, reach: Tensor) -> None:
         super().__init__()

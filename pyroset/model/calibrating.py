@@ -70,7 +70,7 @@ def by_class(conformal: Calibration, truth: Tensor, classes: list[str]) -> Calib
         rate = conformal.reject_rate or 0
         warn(
             f"a class needs {images_needed(rate):,} calibration images for a reject rate of {100 * rate:.3g}% of its "
-            f"own; these have too few, and share the threshold of all classes: {listed(few, CLASSES_NAMED)}"
+            f"own; these have fewer, and share the threshold of all classes: {listed(few, CLASSES_NAMED)}"
         )
     return conformal
 

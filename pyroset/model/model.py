@@ -36,7 +36,7 @@ from pyroset.predictive.prediction import Prediction
 
 _ENCODER_BATCHES_PER_READ = 8
 Marginals = tuple[Marginal, Marginal, Tensor, Tensor]
-"""The class head's and the set head's, the novelty scores [N, S], and any support for label sets [N, K or 0]."""
+"""The class head's and the set head's, the novelty scores [N, S], and any support from the neck [N, K or 0]."""
 
 
 class Inspection(NamedTuple):
@@ -352,20 +352,20 @@ class Model:
 
     def marginals(self, features: Tensor) -> Marginals:
         """One batch. It has no loop and never waits for the host, so it can be exported."""
-        inputs, conformal = self.neck(features), self.conformal
-        asks_neck = conformal.least_support is not None and not conformal.is_of_class_head
+        inputs, asks_neck = self.neck(features), self.conformal.asks_neck
         heads = marginalise(self.class_head, inputs.class_head), marginalise(self.set_head, inputs.set_head)
         return *heads, inputs.novelty_scores, self.neck.class_support(features) if asks_neck else features[:, :0]
 
     def decide(self, marginals: Marginals) -> Prediction:
         """In float64, on the CPU."""
         class_head, set_head, scores, support = marginals
-        numbers: dict[str, Any] = decide(class_head.in_float64(), set_head.in_float64(), self.conformal)
+        support = support.cpu().double()
+        numbers: dict[str, Any] = decide(class_head.in_float64(), set_head.in_float64(), self.conformal, support)
         # Every output of both heads goes into these two. NaN compares false with any threshold, and would pass.
         if not (numbers["entropy"] + numbers["mutual_information"]).isfinite().all():
             raise PyrosetError("the model's output is not finite: the input is far too large, or the model is damaged")
         if self.conformal.least_support is not None:
-            given = numbers["known_probs"], support.cpu(), numbers["class_index"], self.classes
+            given = numbers["known_probs"], support, numbers["class_index"], self.classes
             numbers["label_set"] = self.conformal.label_sets(*given)
         return Prediction.of(numbers | {"novelty_scores": scores.cpu()}, self.classes)
 

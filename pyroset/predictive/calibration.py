@@ -59,13 +59,17 @@ class Calibration:
         """After `with_labels`, with a rate for each class that has the images for it. `p_values` has the rule."""
         assert self.labelled is not None
         needed = images_needed(self.reject_rate or 1)
-        scores, top_prob, own_prob = self.labelled.unbind(1)
-        if self.is_of_class_head:  # cross-fitting must take each image's class for its likeliest
-            scores = scores + _log(top_prob) - _log(own_prob)
+        scores, top_prob, own = self.labelled.unbind(1)
+        scores = scores + (_log(top_prob) - _log(own) if self.is_of_class_head else -own)
         rows = [scores[truth == index].sort().values for index in range(n_classes)]
         rows = [row if len(row) >= needed else row[:0] for row in rows]
         width = max(1, *map(len, rows))
         return replace(self, class_scores=torch.stack([F.pad(x, (width - len(x), 0), value=-math.inf) for x in rows]))
+
+    @property
+    def asks_neck(self) -> bool:
+        """Whether label sets or a rate for each class need `Neck.class_support`."""
+        return not self.is_of_class_head and (self.least_support is not None or self.class_scores is not None)
 
     @property
     def class_sizes(self) -> Tensor:
@@ -102,16 +106,16 @@ class Calibration:
         """The unknown score above which an image is rejected. Each class's own, if it has one, lies about this."""
         return None if self.reject_rate is None else self.scores[-self.rank].item()
 
-    def p_values(self, scores: Tensor, known_probs: Tensor | None = None) -> Tensor:
+    def p_values(self, scores: Tensor, log_support: Tensor | None = None) -> Tensor:
         """(1 + #{calibration scores ≥ score}) / (n + 1), for each of `scores` [N].
 
-        With a rate for each class, every class ranks the image among its own, by the score plus the log odds of the
-        likeliest class against this one. The largest p-value counts, so it is at least the true class's.
+        With a rate for each class, every class ranks the image among its own, by the score plus how far it trails the
+        likeliest in `log_support` [N, K]. The largest p-value counts, so it is at least the true class's.
         """
-        if self.class_scores is None or known_probs is None:
+        if self.class_scores is None or log_support is None:
             return _p_values(self.scores, scores, len(self.scores))
-        log_probs, sizes = _log(known_probs.T).expand(len(self.class_scores), -1), self.class_sizes[:, None]
-        against = scores + log_probs.amax(0) - log_probs  # [K, N]
+        log_support, sizes = log_support.T.expand(len(self.class_scores), -1), self.class_sizes[:, None]
+        against = scores + log_support.amax(0) - log_support  # [K, N]
         shared = self.p_values(against.flatten()).view(against.shape)
         return torch.where(sizes > 0, _p_values(self.class_scores, against, sizes), shared).amax(0)
 
@@ -122,9 +126,12 @@ class Calibration:
     def is_rejected(self, scores: Tensor | np.ndarray) -> np.ndarray:
         return self.rejects(self.p_values(torch.as_tensor(scores))).numpy()
 
-    def decide(self, score: Tensor, p_unknown: Tensor, known_probs: Tensor) -> dict[str, Tensor]:
+    def decide(
+        self, score: Tensor, p_unknown: Tensor, known_probs: Tensor, support: Tensor | None = None
+    ) -> dict[str, Tensor]:
         """Each image's `p_value`, `class_index` and `verdict_index`. The verdicts are the paper's, of section 3.2."""
-        p_value, (top_prob, top_class) = self.p_values(score, known_probs), known_probs.max(1)
+        p_value = self.p_values(score, support if self.asks_neck else _log(known_probs))
+        top_prob, top_class = known_probs.max(1)
         rejected = p_unknown > (1 - p_unknown) * top_prob if self.reject_rate is None else self.rejects(p_value)
         unknown, unfamiliar, doubtful, ambiguous, confident = range(len(VERDICTS))
         if_rejected = torch.where(p_unknown > 0.5, unknown, unfamiliar)

@@ -13,8 +13,10 @@ from pyroset.predictive.marginal import Marginal, marginalise
 from pyroset.predictive.posterior import Posterior
 
 
-def decide(class_head: Marginal, set_head: Marginal, calibration: Calibration) -> dict[str, Tensor]:
-    """Join the two heads, into the numbers of a `Prediction`."""
+def decide(
+    class_head: Marginal, set_head: Marginal, calibration: Calibration, support: Tensor | None = None
+) -> dict[str, Tensor]:
+    """Join the two heads, into the numbers of a `Prediction`. `support` is for a calibration that `asks_neck`."""
     known_probs = class_head.probs  # [N, K]
     p_known, p_unknown = set_head.probs.unbind(1)  # [N] each
 
@@ -28,7 +30,7 @@ def decide(class_head: Marginal, set_head: Marginal, calibration: Calibration) -
     mutual_information = set_head.mutual_information + p_known * class_head.mutual_information_given(class_entropy)
 
     score = unknown_score(set_head)
-    decision = calibration.decide(score, p_unknown, known_probs)
+    decision = calibration.decide(score, p_unknown, known_probs, support)
     accepted_error = _product_error(p_known, set_head.mc_error, known_probs.amax(1), class_head.mc_error)
     return decision | {
         "probs": probs,

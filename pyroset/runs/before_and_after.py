@@ -58,7 +58,10 @@ def before_and_after(before: Model, after: Model, start: SetUp, settings: Settin
         notes.append(headline_key(len(test)))
     elif all(forecasts := [model.forecast for model in models]):
         rows += side_by_side(*forecasts)
-        notes.append("For unknowns, each model's own left-out classes stand in: this is its forecast.")
+        notes.append(
+            "For unknowns, each model's own left-out classes stand in: this is its forecast. Its share caught "
+            "rests on the few oddest known images, and can move far by chance; its AUROC is steadier."
+        )
     else:
         notes.append("No unknown images are new to both models; on both runs, try pyroset evaluate --unknown PATH")
     rows.sort(key=lambda row: [not re.search(x, row[0]) for x in _SHOWN_FIRST])

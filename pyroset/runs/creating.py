@@ -68,7 +68,8 @@ def write_refit(
                 f"the reject rate does not cover {listed(added)}: the threshold rests on images from the field that "
                 "were taken without them; calibrate the new run on images of every class"
             )
-        fit = fit_model(start := SetUp(samples.with_parts(field=field), features), settings)
+        choice = before.provenance.get("encoder_choice")
+        fit = fit_model(start := SetUp(samples.with_parts(field=field), features, encoder_choice=choice), settings)
     compared = before_and_after(before, fit.model, start, settings)
     record = {"command": command, "warnings": warnings, "before_and_after": compared}
     if len(field):

@@ -25,6 +25,15 @@ def test_known_images_seldom_raise_the_alarm_however_unlucky_the_threshold(rate,
         assert binomial.any(1).sum() > 5
 
 
+def test_a_stream_of_one_class_is_judged_by_the_few_images_behind_its_own_threshold():
+    scores, truth = torch.arange(1000).double(), torch.arange(20).repeat(50)
+    overall = Calibration.of(scores, 0.05).with_labels(scores, torch.ones(1000, 20), truth, is_of_class_head=True)
+    monitors = DriftMonitor(overall), DriftMonitor(overall.by_class(truth, 20))
+    for monitor in monitors:
+        monitor.add([0.01] * 130 + [0.5] * 870)
+    assert [monitor.alarm for monitor in monitors] == [True, False]
+
+
 def test_a_shift_raises_the_alarm_and_it_clears_with_the_window():
     assert all(list(alarms(seed, 0.05, 300, 300, shift=1.0))[-1][0] for seed in range(20))
     monitor = DriftMonitor(Calibration.of(np.zeros(300), 0.05))

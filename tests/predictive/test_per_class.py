@@ -38,7 +38,9 @@ def test_each_true_class_keeps_its_rate_although_the_class_head_errs():
     for _ in range(300):
         scores, probs = draw(truth)
         rule = Calibration.of(scores, 0.1).with_labels(scores, probs, truth, is_of_class_head=True).by_class(truth, 3)
-        rates.append(rule.rejects(rule.p_values(*draw(new))).view(-1, 3).double().mean(0))
+        rates.append(
+            (rule.decide((x := draw(new))[0], x[0].sigmoid(), x[1])["class_index"] < 0).view(-1, 3).double().mean(0)
+        )
     assert (torch.stack(rates).mean(0) < 0.11).all()
     assert torch.stack(rates).mean(0)[2] > 0.07  # and is not merely accepted
 
@@ -52,6 +54,19 @@ def test_a_wide_class_no_longer_bears_the_rejections(per_class):
     assert 0.01 < after[labels == "tight"].mean() < 0.09
     assert per_class.calibration["own_rate"] == ["loose", "tight"]
     assert (per_class.predict(new[:50] - 30).label == "unknown").all()
+
+
+@pytest.mark.usefixtures("quiet")
+def test_under_cross_fitting_a_class_that_is_mistaken_for_another_keeps_its_rate():
+    rates = []
+    for random in map(np.random.default_rng, range(3)):
+        means = 0.7 * random.normal(size=(4, 64))
+        means[3] = 0.75 * means[0] + 0.25 * means[3]
+        labels = np.repeat(range(4), [200, 200, 200, 1100])
+        features = means[labels] + np.where(labels == 3, 1.2, 1)[:, None] * random.normal(size=(len(labels), 64))
+        model = pyroset.fit(features[:700], labels[:700], per_class=True, reject_rate=0.05, **QUICK)
+        rates.append((model.predict(features[700:]).label == "unknown").mean())
+    assert np.mean(rates) < 0.07
 
 
 def test_the_file_and_onnx_decide_alike(per_class, tmp_path, quiet):
@@ -88,3 +103,5 @@ def test_the_command_and_a_refit_keep_it(cli, tmp_path, undrawn):
     cli("fit", data, "--per-class", "--out", tmp_path / "first", *options)
     cli("fit", data, "--from", tmp_path / "first", "--out", tmp_path / "second")
     assert pyroset.load(tmp_path / "second").calibration["own_rate"] == sorted(SIZES)
+    cli("fit", data, "--from", tmp_path / "first", "--out", tmp_path / "third", "--no-per-class")
+    assert "own_rate" not in pyroset.load(tmp_path / "third").calibration

@@ -56,6 +56,12 @@ def test_a_class_of_six_is_seldom_rejected_and_others_are_still_caught():
     assert caught > 0.55
 
 
+@pytest.mark.parametrize(("n_large", "size"), [(1, 1), (2, 1), (4, 1)])
+def test_a_small_class_does_not_let_plain_unknowns_in(n_large, size):
+    fitted = np.r_[np.flatnonzero(n_large > NUMBERS)[::2], np.flatnonzero(n_large == NUMBERS)[::25][:size]]
+    assert rejected(fit(DIGITS[fitted], NUMBERS[fitted]), DIGITS[NUMBERS > 4], 0.05) > 0.8
+
+
 def test_a_class_of_one_image_is_learnt():
     features, labels = blobs(900, width=20)
     features, fitted = features + 5 * np.eye(20, dtype="f4")[labels], np.r_[np.flatnonzero(labels < 2)[:200], 2]

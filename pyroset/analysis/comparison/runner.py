@@ -89,6 +89,7 @@ def _with_results(record: Record, by_seed: dict[int, _Cells]) -> Record:
         "failures": [{key: x[key] for key in ("name", "seed", "error")} for x in cells if "error" in x],
         "warnings": [{"name": x["name"], "seed": x["seed"], "message": text} for x in cells for text in x["warnings"]],
         "shared_seconds": {str(seed): some[0]["shared_seconds"] for seed, some in by_seed.items()},
+        "encoders": {str(seed): some[0]["encoder"] for seed, some in by_seed.items()},
         "reject_rate": cells[0]["reject_rate"],
         "data": cells[0]["data"],
         "fidelity": next((x["fidelity"] for x in cells if "fidelity" in x), {}),
@@ -170,6 +171,7 @@ def _run_cell(trial: Trial, name: str, work: Callable[[], Any]) -> dict[str, Any
     with collect_warnings() as warnings:
         cell: dict[str, Any] = {"name": name, "warnings": warnings, "shared_seconds": trial.shared_seconds}
         cell |= {"n_examples": n_examples, "reject_rate": trial.rate, "data": summary(trial.samples)}
+        cell["encoder"] = trial.encoder.name
         try:
             json.dumps(result := work(), allow_nan=False)  # a measure that is not finite is this guide's failure too
             return cell | {"rows" if isinstance(result, list) else "fidelity": result}

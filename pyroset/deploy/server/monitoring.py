@@ -26,7 +26,8 @@ class DriftMonitor:
     def __init__(self, calibration: Calibration, window: int = WINDOW) -> None:
         self.rate = calibration.reject_rate or default_rate(len(calibration.scores))
         self._rule, self._is_rejected = calibration.at(self.rate), deque[bool](maxlen=window)
-        self._beta = self._rule.rank, len(calibration.scores) + 1 - self._rule.rank
+        n_scores = calibration.n_fewest  # the stream may be of the one class whose own threshold rests on the fewest
+        self._beta = (rank := self._rule.rank_among(n_scores)), n_scores + 1 - rank
         self.n_rejected, self.alarm = 0, False
 
     def __len__(self) -> int:

@@ -40,7 +40,7 @@ class Rehearsal(NamedTuple):
     """Of the labelled negatives."""
     known_indices: np.ndarray
     class_support: Tensor = torch.zeros(0, 0)
-    """[N, K] Of the known images, where no class was left out. It is −∞ for a class that lay wholly in the fold."""
+    """[N, K] Of the known images, and then of the left-out ones. It is −∞ for a class that the fit lacked."""
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Rehearsal":
         known, left_out, synthetic, labelled = map(function, self[:4])
@@ -138,10 +138,8 @@ class CrossFitting:
             unscored, known_images, other_images, negatives, self.images[is_hidden.numpy()]
         )
         rehearsal = unscored.map(lambda features: raw_scores(neck, features, names))
-        if len(left_out):
-            return rehearsal
-        support = torch.full((len(known), self.n_classes), -torch.inf)
-        support[:, torch.from_numpy(classes)] = class_support(neck, unscored.known)
+        support = torch.full((len(known) + len(others), self.n_classes), -torch.inf)
+        support[:, torch.from_numpy(classes)] = class_support(neck, torch.cat([unscored.known, unscored.left_out]))
         return rehearsal._replace(class_support=support)
 
     def subsample(self) -> Examples:

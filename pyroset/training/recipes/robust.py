@@ -15,6 +15,7 @@ from pyroset.data.splits import HoldOut, class_indices, default_hold_out
 from pyroset.encoders.base import Encoder
 from pyroset.encoders.features import FeatureStore
 from pyroset.encoders.scaler import Scaler
+from pyroset.model.allowances import Allowances
 from pyroset.model.neck import Neck
 from pyroset.model.scores.standardisation import Standardisation
 from pyroset.model.view_weights import MAX_IMAGES, choose_shares
@@ -119,7 +120,7 @@ class Robust(Recipe):
             left_out = np.array_split(random.permutation(len(classes)), min(_N_FOLDS, len(classes)))
             fitting = replace(fitting, folds=fitting.folds % _N_FOLDS)
             rehearsals = _rehearse(fitting, left_out, names, fitting.subsample(), "leaving classes out")
-        rehearsals = [_standardised(x, standardisation) for x in rehearsals]
+        rehearsals = [_standardised(x, standardisation, neck.allowances) for x in rehearsals]
         set_task, all_losses = set_head_task(rehearsals, names, self.base_rate), {"embedder": losses} if losses else {}
         return TrainingData(
             samples, features, neck, class_task, set_task, all_losses, rehearsals, out_of_fold=out_of_fold
@@ -182,7 +183,13 @@ def _rehearse(
     return rehearsals
 
 
-def _standardised(rehearsal: Rehearsal, overall: Standardisation) -> Rehearsal:
+def _standardised(rehearsal: Rehearsal, overall: Standardisation, allowances: Allowances | None) -> Rehearsal:
     """On its own known images, since fewer classes give other scores. A score that it lacks is neutral."""
     own = overall.adapted_to(rehearsal.known)
-    return rehearsal.map(lambda scores: own(scores).nan_to_num())
+    rehearsal = rehearsal.map(lambda scores: own(scores).nan_to_num())
+    if allowances is None:
+        return rehearsal
+    of_known, of_left_out = allowances(rehearsal.class_support.to(overall.centre.device)).tensor_split(
+        [len(rehearsal.known)]
+    )
+    return rehearsal._replace(known=rehearsal.known - of_known, left_out=rehearsal.left_out - of_left_out)

@@ -14,6 +14,7 @@ _SMALL = 0.5  # of the class that the median image is in
 _THINNED_CLASSES, _PRIOR_IMAGES = 3, 2
 _CAUTION = 0.7  # standard errors
 _REACH = 0.55  # of how far the runner-up usually trails
+_MOST = 8.0  # standard deviations, so that a far stranger is always rejected
 
 
 def fit_allowances(
@@ -34,14 +35,18 @@ def fit_allowances(
     usual = sizes[targets].median()
     if not (is_small := sizes < _SMALL * usual).any():
         return None, unseen
-    scores, of_one = unseen.cpu(), standardise(_with_one_image(fitting, names, ~is_small)).nan_to_num().mean(0).cpu()
+    scores, of_one = unseen.cpu(), torch.zeros(len(names))
+    if (~is_small).sum() > 1:  # or the thinned class would leave no spread to measure by
+        of_one = standardise(_with_one_image(fitting, names, ~is_small)).nan_to_num().mean(0).cpu()
     expected = (1 - sizes.log() / usual.log())[:, None] * of_one
     counts = truth.bincount(minlength=len(sizes))[:, None] + _PRIOR_IMAGES
     means = (_PRIOR_IMAGES * expected).index_add(0, truth, scores) / counts
     reach = -_REACH * support.topk(2).values[:, 1].nan_to_num(neginf=torch.nan).nanmedian().nan_to_num(-1)
-    allowances = Allowances((means + _CAUTION * counts**-0.5).clamp(min=0) * is_small[:, None], reach.clamp(min=1e-6))
+    most, reach = _MOST * is_small[:, None], reach * (1 - 1 / sizes)
+    amounts = (means + _CAUTION * counts**-0.5).clamp(min=0)
+    allowances = Allowances(amounts.minimum(most), reach.clamp(min=1e-6))
     own_part = allowances.shares(support).gather(1, truth[:, None]) * (scores - means[truth]) / (counts[truth] - 1)
-    adjusted = scores - allowances(support) + own_part
+    adjusted = scores - allowances(support) + own_part * (amounts < most)[truth]
     return allowances.to(unseen.device), adjusted.to(unseen.device)
 
 
