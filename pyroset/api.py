@@ -43,10 +43,12 @@ from pyroset.data.masks import Mask, masks_in
 from pyroset.data.samples import NO_SAMPLES, Samples
 from pyroset.data.sources import read_unknowns
 from pyroset.data.splits import fair_test
+from pyroset.deploy.batch import map_batches
 from pyroset.encoders import own
 from pyroset.guides.base import Guide
 from pyroset.guides.priors import as_text
 from pyroset.labelling.audit import Audit
+from pyroset.labelling.survey import Survey, score_batch, survey
 from pyroset.labelling.table import write_audit
 from pyroset.model.model import Model
 from pyroset.model.storage import load
@@ -95,7 +97,7 @@ def fit(
         labels: Integers or strings, with none missing. Images labelled "unknown" are negatives. None takes them
             from the items of `images`, which are then pairs `(image, label)` or dictionaries.
         unknown: Negatives: images that belong to no class. Only the paper's recipe needs them.
-        unlabeled: Images of any kind, for the autoencoder alone.
+        unlabeled: A pool of images as the model will meet them, known or not. The set head learns its unknowns.
         guide: A name, or a settings object from `pyroset.guides`. It fits both heads.
         set_guide: Another guide for the set head.
         recipe: "robust" or "paper".
@@ -141,6 +143,12 @@ def refit_run(earlier: Run, out: Path | None, *, force: bool, device: str, **arg
     if out and out.resolve() == earlier.folder.resolve():
         raise PyrosetError("--from writes a new run; name another folder with --out")
     return _published(partial(creating.write_refit, earlier=earlier, device=device, **arguments), out, force, device)
+
+
+def survey_saved(path: Path, pool: Samples, fdr: float, device: str, client: Any) -> Survey:
+    """`Model.survey`, on any workers of a Dask `client`."""
+    model, batches = map_batches(score_batch, path, pool, device, client)
+    return survey(model, pool, fdr, batches)
 
 
 def calibrate_saved(

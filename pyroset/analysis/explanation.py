@@ -15,7 +15,6 @@ from pyroset.data.samples import Samples
 from pyroset.model.model import Model
 from pyroset.model.patch_bank import smoothed
 from pyroset.model.scores.base import meaning_of
-from pyroset.predictive.calibration import AMBIGUOUS_BELOW
 from pyroset.predictive.posterior import Posterior, SoftMaximum
 from pyroset.predictive.prediction import Prediction
 from pyroset.runs.training_images import TrainingImages
@@ -31,10 +30,8 @@ class Parts(NamedTuple):
 
     @classmethod
     def of(cls, set_head: Posterior, scores: Tensor) -> Self:
-        terms = scores[None]
-        if isinstance(layer := set_head.layers[0], SoftMaximum):
-            terms = torch.addcmul(layer.log_weight[:, None], scores, layer.slope[:, None])
-        shares = terms.softmax(2)
+        layer = set_head.layers[0]
+        shares = layer.parts(scores) if isinstance(layer, SoftMaximum) else scores[None].softmax(2)
         return cls(mean := shares.mean(0), (shares - mean).square().mean(0).sqrt())
 
 
@@ -102,7 +99,7 @@ def sentence(explained: Explained, index: int) -> str:
         words = [f"Accepted as “{label}”{sureness}: {odder} of known images look odder."]
         if prediction.verdict[index] == "doubtful":
             words.append(f"It is doubtful, with a probability of unknown of {_share(p_unknown)}.")
-    if probs.max() < AMBIGUOUS_BELOW:
+    if probs.max() < explained.model.conformal.ambiguous_below:
         second = probs.argsort()[-2]
         words.append(f"It could also be “{classes[second]}” ({_share(prediction.probs[index, second])}).")
     if explained.is_outlined(index):

@@ -103,7 +103,7 @@ def _without_ties(log_likelihood: Tensor) -> Tensor:
 def _weights(layer: Layer, suffix: str) -> _Draws:
     if isinstance(layer, SoftMaximum):
         by_score: _Draws = {"weight": (["score"], layer.log_weight.exp()), "slope": (["score"], layer.slope)}
-        return by_score | {"gain": ([], layer.gain), "bias": ([], layer.bias)}
+        return by_score | {name: ([], x) for name, x in layer.named_buffers() if x.dim() == 1}
     weight, bias = weight_draws(layer)
     axes = [f"input{suffix}", f"output{suffix}"]
     return {f"weight{suffix}": (axes, weight), f"bias{suffix}": (axes[1:], bias)}

@@ -42,9 +42,7 @@ def mean_network(posterior: Posterior) -> Posterior:
     def of(layer: Layer) -> Layer:
         if isinstance(layer, SoftMaximum):
             log_weight = mean(layer.log_weight.exp()).clamp(min=1e-30).log()
-            return SoftMaximum(
-                slope=mean(layer.slope), log_weight=log_weight, gain=mean(layer.gain), bias=mean(layer.bias)
-            )
+            return type(layer)(**{name: mean(x) for name, x in layer.named_buffers()} | {"log_weight": log_weight})
         if isinstance(layer, Dense):
             return Dense(weight=mean(layer.weight), bias=mean(layer.bias))
         if isinstance(layer, Masked):

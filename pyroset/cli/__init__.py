@@ -28,9 +28,10 @@ from pyroset.cli.report import report
 from pyroset.cli.review import review
 from pyroset.cli.serve import serve
 from pyroset.cli.suggest import suggest
+from pyroset.cli.survey import survey
 
 _COMMANDS_BY_TASK = {
-    "Fit and use a model": [inspect, fit, predict, explain, calibrate],
+    "Fit and use a model": [inspect, fit, predict, survey, explain, calibrate],
     "Measure and compare": [evaluate, compare, diagnose, report],
     "Improve the labels": [review, suggest, audit],
     "Deploy": [export, serve],

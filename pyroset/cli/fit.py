@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     "parent",
     type=shared.PATH,
     metavar="RUN",
-    help="Refit this run's heads on its encoder, with DATA as it is now, --labels or both.",
+    help="Refit this run's heads on its encoder, with DATA as it is now, --labels or a new pool.",
 )
 @click.option("--labels", type=shared.PATH, metavar="FILE", help="The table from `suggest`, `audit` or `review`.")
 @click.option("--out", type=shared.PATH, metavar="RUN", help="The run's folder.  [default: a new one under runs/]")
@@ -68,7 +68,11 @@ def fit(
     }
     if earlier:
         location = earlier.location().moved_to(data, **where) if data else None
-        _show(api.refit_run(earlier, location=location, labels=labels, data_dir=where["data_dir"], **job))
+        _show(
+            api.refit_run(
+                earlier, location=location, labels=labels, pool=where["unlabeled"], data_dir=where["data_dir"], **job
+            )
+        )
     else:
         _show(api.fit_run(Location.of(data or "demo", **where), **job))
 
@@ -80,10 +84,10 @@ def _given(name: str) -> bool:
 def _check_refit_options(
     data: str | None, parent: Path | None, labels: Path | None, where: dict[str, Any], options: tuple[str, ...]
 ) -> None:
-    if (labels and not parent) or (parent and not labels and not data):
-        raise click.UsageError("--from goes together with DATA, --labels or both")
-    if parent and (_given("encoder") or where["unlabeled"] or any(x.startswith("encoder.") for x in options)):
-        raise click.UsageError("--from keeps the run's encoder, so give neither its settings nor --unlabeled")
+    if (labels and not parent) or (parent and not labels and not data and not where["unlabeled"]):
+        raise click.UsageError("--from goes together with DATA, --labels or --unlabeled")
+    if parent and (_given("encoder") or any(x.startswith("encoder.") for x in options)):
+        raise click.UsageError("--from keeps the run's encoder, so give none of its settings")
     if parent and not data and any(where[name] is not None for name in ("unknown", *shared.HOW_TO_READ)):
         raise click.UsageError("with --from, give DATA again to change what is read, or how")
 

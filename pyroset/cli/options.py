@@ -79,7 +79,11 @@ reading = _all(
 )
 extra_images = _all(
     click.option("--unknown", metavar="PATH", help="Negatives: images that belong to no class."),
-    click.option("--unlabeled", metavar="PATH", help="Images of any kind, for the autoencoder."),
+    click.option(
+        "--unlabeled",
+        metavar="PATH",
+        help="A pool of images as the model will meet them. It learns the unknowns there.",
+    ),
 )
 cluster = _all(
     click.option("--workers", type=click.IntRange(1, 256), metavar="N", help="Use this many local Dask workers."),

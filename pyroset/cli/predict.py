@@ -1,7 +1,6 @@
 """pyroset predict."""
 
 import sys
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -54,19 +53,13 @@ def predict(
     or a .npz, .npy, IDX or CSV file.
     """
     shared.require_one_cluster(workers, scheduler)
-    from pyroset.base import layouts
     from pyroset.base.cluster import connect
-    from pyroset.data.globs import expand
     from pyroset.data.sources import read_inputs
     from pyroset.deploy.batch import predict_rows
-    from pyroset.deploy.table_file import table_file, write_csv, write_rows
+    from pyroset.deploy.table_file import table_beside, write_csv, write_rows
 
     images = read_inputs(inputs, path_column)
-    table = None
-    if out:
-        matches = (x for pattern in inputs for x in expand(pattern))
-        given = [str(run), *(str(run / x) for x in layouts.RUN.names_in(run)), *inputs]
-        table = table_file(out, force, chain(given, matches, images.names() if force else ()))
+    table = table_beside(out, force, run, inputs, images) if out else None
     with connect(workers, scheduler) as client:
         rows = predict_rows(run, images, device, client, **options)
         if table is None:

@@ -39,7 +39,7 @@ def review(run: Path, pool: str | None, port: int, no_browser: bool, data_dir: s
     logger.setLevel(logging.WARNING)  # the page shows the progress
     with (
         listening.listen("127.0.0.1", port) as listener,
-        closing(Desk(run, read_inputs([pool]) if pool else NO_SAMPLES, device, data_dir)) as desk,
+        closing(Desk(run, read_inputs([pool]) if pool else NO_SAMPLES, device, data_dir, pool)) as desk,
     ):
         if later := desk.current.later_run:
             warn(f"there is a later refit, {later}; review that to go on from it")

@@ -134,6 +134,8 @@ def run_tables(record: dict[str, Any], metrics: dict[str, Any]) -> str:
     blocks = [before_and_after(measured), rates_table(metrics)] if measured else [metrics_table(metrics)]
     if choice := record.get("encoder_choice"):
         blocks.append(wrapped([f"Encoder: {choice}."]))
+    if pool := record.get("pool"):
+        blocks.append(wrapped([f"Pool: {pool}."]))
     blocks.append(calibration_lines(record["calibration"], rate, 0 if "field" in record else record["set_aside"]))
     if len(record["classes"]) > 1:
         blocks.append(forecast_table(record["forecast"], rate))

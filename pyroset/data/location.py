@@ -57,7 +57,12 @@ class Location(Reading):
         if not changes.get("unknown") and self.unknown and not exists(self.unknown):
             raise PyrosetError(f"the run's negatives are no longer at {self.unknown}; name them again with --unknown")
         given = {name: value for name, value in changes.items() if value is not None}
-        return self.of(**asdict(replace(self, data=data, unlabeled=None)) | given)
+        return self.of(**asdict(replace(self.with_pool(None), data=data)) | given)
+
+    def with_pool(self, pool: str | None) -> Self:
+        """With this unlabelled pool, or else with its own if that is still there."""
+        own = self.unlabeled if self.unlabeled and exists(self.unlabeled) else None
+        return replace(self, unlabeled=os.path.abspath(pool) if pool else own)
 
     def as_deep_as(self, classes: list[str]) -> Self:
         """Classes such as Birds/Robin come from folders two deep."""

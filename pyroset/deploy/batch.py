@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -28,6 +28,7 @@ LABEL_SET = "label_set"
 """One more column, with a coverage."""
 _BATCH_SIZE = 1024
 
+T = TypeVar("T")
 Row = dict[str, str | float | list[str] | None]
 _Answer = tuple[Prediction, dict[int, str]]
 """The first fields of an `Inspection`."""
@@ -51,22 +52,26 @@ def predict_rows(path: Path, images: Samples, device: str, client: Any = None, *
 
     `options` are those of `Model.at`, and are refused now, before any row is written.
     """
-    answers: Iterable[_Answer]
+    return _rows(images, *map_batches(_answer, path, images, device, client, **options))
+
+
+def map_batches(
+    work: Callable[[Model, Samples], T], path: Path, images: Samples, device: str, client: Any, **options: Any
+) -> tuple[Model, Iterable[T]]:
+    """The model at `path`, and its `work` on each batch of the `images`, in order."""
     if client is None:
         model = load(path, device=device).at(**options)
-        answers = map(partial(_answer, model), images.batches(_BATCH_SIZE))
-    else:
-        model = load(path, device="cpu").at(options.get("rate"), options.get("coverage"))  # workers judge the precision
-        task = partial(_answer_on_worker, os.path.abspath(model_file(path)), device, options)
-        answers = ordered_map(client, task, (_with_sources(x, _portable) for x in images.batches(_BATCH_SIZE)))
-    return _rows(model, images, answers)
+        return model, map(partial(work, model), images.batches(_BATCH_SIZE))
+    model = load(path, device="cpu").at(options.get("rate"), options.get("coverage"))  # workers judge the precision
+    task = partial(_on_worker, work, os.path.abspath(model_file(path)), device, options)
+    return model, ordered_map(client, task, (_with_sources(x, _portable) for x in images.batches(_BATCH_SIZE)))
 
 
 def _answer(model: Model, images: Samples) -> _Answer:
     return model.inspect(images, skip_unreadable=True)[:2]
 
 
-def _rows(model: Model, images: Samples, answers: Iterable[_Answer]) -> Iterator[Row]:
+def _rows(images: Samples, model: Model, answers: Iterable[_Answer]) -> Iterator[Row]:
     n_rejected = n_read = 0
     batches = list(images.batches(_BATCH_SIZE))
     for batch, (prediction, errors) in progress(zip(batches, answers, strict=True), "predicting", len(batches)):
@@ -114,12 +119,14 @@ def _portable(source: Any) -> Any:
         return Content.unreadable(source.name, str(error))
 
 
-def _answer_on_worker(path: str, device: str, options: dict[str, Any], images: Samples) -> _Answer:
+def _on_worker(
+    work: Callable[[Model, Samples], T], path: str, device: str, options: dict[str, Any], images: Samples
+) -> T:
     def opened(source: Any) -> Source:
         return _array(*source, os.stat(source.path).st_mtime_ns) if isinstance(source, _ArrayFile) else source
 
     model = _model(path, os.stat(path).st_mtime_ns, worker_device(device, worker_number()))
-    return _answer(model.at(**options), _with_sources(images, opened))
+    return work(model.at(**options), _with_sources(images, opened))
 
 
 # The time of the last change is part of each key: a long-lived worker must notice a new file of the same name.

@@ -2,15 +2,18 @@
 
 import csv
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import TextIO
 
+from pyroset.base import layouts
 from pyroset.base.errors import PyrosetError
 from pyroset.base.ownership import NamedFile
 from pyroset.data.decoding import has_image_suffix
+from pyroset.data.globs import expand
+from pyroset.data.samples import Samples
 from pyroset.data.tables import as_text
 from pyroset.deploy.batch import COLUMNS, Row
 
@@ -29,6 +32,8 @@ def _as_cell(value: str | float | list[str] | None) -> str:
     """A list is written as JSON, since a class name may hold any separator."""
     if isinstance(value, list):
         return json.dumps(value, ensure_ascii=False)
+    if isinstance(value, int):
+        return json.dumps(value)
     return f"{value:.6g}" if isinstance(value, float) else as_text(value or "")
 
 
@@ -52,10 +57,13 @@ _WRITERS: dict[str, Callable[[TextIO, Iterable[Row]], None]] = {
 }
 
 
-def table_file(path: Path, force: bool, inputs: Iterable[str | Path]) -> NamedFile:
+def table_beside(path: Path, force: bool, run: Path, inputs: Sequence[str], images: Samples) -> NamedFile:
+    """It never replaces a file of the `run`, or one that the `images` were read from."""
     if path.suffix.lower() in _OTHER_FORMATS or has_image_suffix(path.name):
         raise PyrosetError(f"cannot write a {path.suffix} file; end --out in .csv, .tsv, .json or .jsonl")
-    return NamedFile(path, force=force, kind="a table of predictions", inputs=inputs)
+    given = [str(run), *(str(run / x) for x in layouts.RUN.names_in(run)), *inputs]
+    kept = chain(given, (x for pattern in inputs for x in expand(pattern)), images.names() if force else ())
+    return NamedFile(path, force=force, kind="a table of predictions", inputs=kept)
 
 
 def write_rows(table: NamedFile, rows: Iterable[Row]) -> None:

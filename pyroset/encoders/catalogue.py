@@ -79,7 +79,6 @@ def ready_made_encoder(
         if (encoder := _ready_made(settings, shape := TypicalShape.of(data.train), module)) is None:
             return None
     _announce(encoder, shape)
-    _warn_of_unused_images(data.part("unlabeled"), encoder.name)
     return encoder.to(device).requires_grad_(False)
 
 
@@ -122,15 +121,8 @@ def _announce(encoder: Encoder, shape: TypicalShape) -> None:
         note("its views: " + ", ".join(f"{name} ({width:,} features)" for name, width in encoder.views.items()))
 
 
-def _warn_of_unused_images(unlabeled: Samples, name: str) -> None:
-    if len(unlabeled):
-        warn(f"the unlabelled images are not used: only the autoencoder learns from them, and the encoder is {name}")
-
-
 def _train(encoder: Trainable, settings: EncoderSettings, samples: Samples, seed: int) -> list[float]:
     images = samples.part("train", "negatives", *["unlabeled"] * encoder.uses_unlabeled)
-    if not encoder.uses_unlabeled:
-        _warn_of_unused_images(samples.part("unlabeled"), encoder.name)
     schedule = _schedule(settings, len(images), encoder.default_epochs)
 
     def train() -> list[float]:

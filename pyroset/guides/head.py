@@ -122,6 +122,8 @@ class NetworkHead(Head):
 
     input_dropout: float = 0.0
     """The rate that the architecture puts on its inputs, for a guide that uses dropout and is given none."""
+    learns_rates: bool = False
+    """Whether that rate and the last layer's are only where dropout starts."""
     shortlists: bool = False
     """Whether dropout's draws may leave all but an image's likeliest classes at their mean, for speed."""
     heteroscedastic: bool = False

@@ -4,9 +4,14 @@
 
 The weights sum to 1, and the slopes and the gain are positive. So every draw rises with every score, any one alarm
 suffices, and the prior alone is a sound answer where examples are few.
+
+An unlabelled pool is a mixture: (1 − share)·known + share·unknown. So against known images, the odds that an image
+is from the pool are proportional to 1 − share + share·ratio, and the pool needs no labels. The likelihood ratio of its
+unknowns is that above, times exp(slope·z + offset) for the pool's own score z.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -15,12 +20,16 @@ from scipy.special import logit
 from torch import Tensor
 
 from pyroset.guides.head import DEFAULT_PRIOR_SCALE, Affine, Head, Weights, plain_affine
-from pyroset.predictive.posterior import Kind, Posterior, SoftMaximum, soft_maximum
+from pyroset.predictive.posterior import Kind, PoolMaximum, Posterior, SoftMaximum, soft_maximum
 
 # At the default prior scale: each one's median, and the standard deviation of its logarithm or, for the bias, itself.
 _SLOPE, _GAIN, _BIAS = (0.35, 0.3), (6.0, 0.7), (-2.0, 3.0)
 _VIEW_STD, _SCORE_STD = 1.5, 0.5  # of the two parts of a log weight: the one that its view shares, and its own
+_POOL_SLOPE, _POOL_OFFSET, _SHARE = (4.0, 0.5), (-3.0, 3.0), (-1.5, 1.5)  # the last is of log odds
+_OTHER_KINDS = 0.1  # of the base rate: what is left for unknowns of a kind that the pool lacks
 _DROPPED = -1e4  # a log weight
+MISSING = -1e4
+"""The pool's score of an example that was rehearsed without the pool."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,17 +37,19 @@ class ScoreHead(Head):
     """`widths` is (S, 2). Its one "layer" holds standard normal coordinates, which `parameters` maps to the above."""
 
     views: tuple[int, ...]
-    """For each score, a number from 0. Scores of one view tend to be useful or useless together."""
+    """For each score but a pool's, a number from 0. Scores of one view tend to be useful or useless together."""
     base_rate: float
     """The share of unknowns that prediction assumes."""
     example_rate: float
     """Their share of the training set, which the likelihood assumes instead."""
-    score_dropout: float = 0.0
-    """Set by a guide that drops whole scores. The first, which grows without bound far from the data, always stays."""
+    pool_odds: float | None = None
+    """Where the last score is the pool's: the pool's examples for each known one that has that score."""
+    keep: Callable[[int], Tensor] | None = None
+    """Set by a guide that drops whole scores: n masks [n, S − 1]. The first score grows without bound, and stays."""
 
     @property
     def shapes(self) -> list[tuple[int, int]]:
-        return [(2 * len(self.views) + max(self.views) + 2, 1)]
+        return [(2 * len(self.views) + max(self.views) + 2 + 3 * (self.pool_odds is not None), 1)]
 
     def prior_std(self, layer: int) -> float:
         return self.prior_scale / DEFAULT_PRIOR_SCALE
@@ -46,29 +57,47 @@ class ScoreHead(Head):
     def initial_weights(self, device: torch.device) -> Weights:
         return [(0.3 * self.prior_std(0) * torch.randn(self.shapes[0], device=device), torch.zeros(1, device=device))]
 
-    def parameters(self, weights: Weights, n_masks: int = 1) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The slopes [S], the log weights [S] or with dropout [n_masks, S], the gain and the bias."""
-        ((coordinates, bias),), n_scores = weights, len(self.views)
-        slope, own, shared, gain = coordinates[:, 0].split([n_scores, n_scores, max(self.views) + 1, 1])
+    def parameters(self, weights: Weights, n_masks: int = 1) -> dict[str, Tensor]:
+        """The `slope` [S], the `log_weight` [S] or with dropout [n_masks, S], the `gain` and the `bias`.
+
+        With a pool, also its `pool_slope`, `offset` and `share`.
+        """
+        ((coordinates, bias),), n_scores, n_views = weights, len(self.views), max(self.views) + 1
+        slope, own, shared, rest = coordinates[:, 0].tensor_split([n_scores, 2 * n_scores, 2 * n_scores + n_views])
         log_weight = _SCORE_STD * own + _VIEW_STD * shared[list(self.views)]
-        if self.score_dropout:
-            is_dropped = torch.rand(n_masks, n_scores - 1, device=own.device) < self.score_dropout
-            log_weight = log_weight + _DROPPED * F.pad(is_dropped, (1, 0))
-        return (
-            _SLOPE[0] * (_SLOPE[1] * slope).exp(),
-            log_weight.log_softmax(-1),
-            _GAIN[0] * (_GAIN[1] * gain[0]).exp(),
-            _BIAS[0] + _BIAS[1] * bias[0],
-        )
+        if self.keep is not None:
+            kept = F.pad(self.keep(n_masks), (1, 0), value=1.0)
+            log_weight = log_weight + torch.where(kept > 0, kept.clamp(min=1e-30).log(), _DROPPED)
+        found = {
+            "slope": _SLOPE[0] * (_SLOPE[1] * slope).exp(),
+            "log_weight": log_weight.log_softmax(-1),
+            "gain": _GAIN[0] * (_GAIN[1] * rest[0]).exp(),
+            "bias": _BIAS[0] + _BIAS[1] * bias[0],
+        }
+        if self.pool_odds is not None:
+            found["pool_slope"] = _POOL_SLOPE[0] * (_POOL_SLOPE[1] * rest[1]).exp()
+            found["offset"] = _POOL_OFFSET[0] + _POOL_OFFSET[1] * rest[2]
+            found["share"] = (_SHARE[0] + _SHARE[1] * rest[3]).sigmoid()
+        return found
 
     def logits(self, weights: Weights, inputs: Tensor, affine: Affine = plain_affine) -> Tensor:
-        slope, log_weight, gain, bias = self.parameters(weights, len(inputs))
-        log_odds = gain * soft_maximum(inputs, slope, log_weight) + bias + float(logit(self.example_rate))
+        x = self.parameters(weights, len(inputs))
+        log_ratio = x["gain"] * soft_maximum(inputs[:, : len(self.views)], x["slope"], x["log_weight"]) + x["bias"]
+        log_odds = log_ratio + float(logit(self.example_rate))
+        if self.pool_odds is not None:
+            log_ratio = log_ratio + x["pool_slope"] * inputs[:, -1] + x["offset"]
+            of_pool = torch.logaddexp((-x["share"]).log1p(), x["share"].log() + log_ratio) + math.log(self.pool_odds)
+            log_odds = torch.where(inputs[:, -1] > MISSING, of_pool, log_odds)
         return F.pad(log_odds[:, None], (1, 0))
 
     def freeze(self, draws: Sequence[Weights], kind: Kind, chains: int = 1) -> Posterior:
-        slope, log_weight, gain, bias = map(torch.stack, zip(*map(self.parameters, draws), strict=True))
-        bias = bias + float(logit(self.base_rate))
-        return Posterior(
-            [SoftMaximum(slope=slope, log_weight=log_weight.flatten(1), gain=gain, bias=bias)], kind, chains
-        )
+        each = list(map(self.parameters, draws))
+        x = {name: torch.stack([drawn[name] for drawn in each]) for name in each[0]}
+        x["log_weight"], x["bias"] = x["log_weight"].flatten(1), x["bias"] + float(logit(self.base_rate))
+        if self.pool_odds is None:
+            return Posterior([SoftMaximum(**x)], kind, chains)
+        x["slope"] = torch.column_stack([x["slope"], x["pool_slope"]])
+        x["log_weight"] = F.pad(x["log_weight"], (0, 1), value=_DROPPED)
+        x["bias"] = x["bias"] + math.log(_OTHER_KINDS)
+        pool_bias = x["offset"] + x["share"].logit() - float(logit(self.base_rate)) - math.log(_OTHER_KINDS)
+        return Posterior([PoolMaximum(**x, pool_bias=pool_bias)], kind, chains)

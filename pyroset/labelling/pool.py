@@ -12,14 +12,13 @@ from pyroset.base.messages import note, progress
 from pyroset.base.torch_state import isolated
 from pyroset.data.names import counted
 from pyroset.data.samples import Samples
-from pyroset.labelling.groups import MAX_IN_GRAPH, group_by_likeness, likeness_points
+from pyroset.labelling.groups import group_by_likeness, likeness_points
 from pyroset.labelling.suggestions import MAX_COUNT, acquisition_scores, diverse_subset, shortlist
 from pyroset.model.model import Model
 from pyroset.model.seen import warn_if_it_cannot_tell
 from pyroset.predictive.prediction import Prediction
 
 BATCH_SIZE = 1024
-_GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
 def suggest(model: Model, pool: Samples, count: int) -> np.ndarray:
@@ -32,7 +31,7 @@ def group_unknowns(model: Model, pool: Samples) -> list[np.ndarray]:
     scored = ScoredPool.of(model, unused := _unused(model, pool))
     groups, positions = scored.groups(), unused.positions_in(pool)
     n_grouped = sum(map(len, groups))
-    note(f"{len(scored.rejected):,} of the {len(unused):,} images are rejected, and {n_grouped:,} of those are grouped")
+    note(f"{len(scored.rejected):,} of the {len(unused):,} images are rejected, and the groups hold {n_grouped:,}")
     return [positions[members] for members in groups]
 
 
@@ -53,7 +52,7 @@ def _unused(model: Model, pool: Samples) -> Samples:
 
 
 class ScoredPool:
-    """It grows a batch at a time, and keeps the features only of a shortlist, the rejected images and some others.
+    """It grows a batch at a time, and keeps the features of a shortlist, and every image's `likeness_points`.
 
     An index counts images in the order in which they were added.
     """
@@ -62,8 +61,7 @@ class ScoredPool:
         self._model, self._size = model, 0
         no_indices, no_points = np.zeros(0, np.int64), torch.zeros(0, dtype=torch.float32, device=CPU)
         self._shortlist, self._scores, self._points = no_indices, np.zeros(0), no_points
-        self._rejected, self._rejected_points = [no_indices], [no_points]
-        self._accepted, self._accepted_points = no_indices, no_points
+        self._likeness, self._p_values, self._is_rejected = list[Tensor](), [np.zeros(0)], [np.zeros(0, bool)]
 
     @classmethod
     def of(cls, model: Model, images: Samples) -> Self:
@@ -77,12 +75,10 @@ class ScoredPool:
         with isolated(model.encoder.device), torch.inference_mode():
             features = model.neck_inputs(images)  # through the cache, since the same pool comes back in every round
             prediction = model.predict_features(features)
-            features, is_rejected = neck.without_patch_score(features), prediction.class_index < 0
-            self._update_shortlist(indices, acquisition_scores(prediction), neck.scaler(features).cpu())
-            points = likeness_points(model, features)
-            self._rejected.append(indices[is_rejected])
-            self._rejected_points.append(points[torch.from_numpy(is_rejected)])
-            self._sample_accepted(indices[~is_rejected], points[torch.from_numpy(~is_rejected)])
+            self._update_shortlist(indices, acquisition_scores(prediction), neck.scaled(features).cpu())
+            self._likeness.append(likeness_points(model, features))
+            self._p_values.append(model.conformal.p_values(torch.from_numpy(prediction.unknown_score)).numpy())
+            self._is_rejected.append(prediction.class_index < 0)
         self._size += len(images)
         return prediction
 
@@ -91,15 +87,9 @@ class ScoredPool:
         self._shortlist, self._scores = np.concatenate([self._shortlist, indices])[kept], scores[kept]
         self._points = torch.cat([self._points, points])[kept]
 
-    def _sample_accepted(self, indices: np.ndarray, points: Tensor) -> None:
-        """Evenly over the pool so far, whatever its batches."""
-        indices = np.concatenate([self._accepted, indices])
-        kept = (indices * _GOLDEN_RATIO % 1).argsort()[:MAX_IN_GRAPH]
-        self._accepted, self._accepted_points = indices[kept], torch.cat([self._accepted_points, points])[kept]
-
     @property
     def rejected(self) -> np.ndarray:
-        return np.concatenate(self._rejected)
+        return np.flatnonzero(np.concatenate(self._is_rejected))
 
     def suggestions(self, count: int) -> np.ndarray:
         """The images whose labels would teach most, best first."""
@@ -109,7 +99,9 @@ class ScoredPool:
             return self._shortlist[diverse_subset(self._points, self._scores, count)]
 
     def groups(self) -> list[np.ndarray]:
-        """The rejected images, as `group_by_likeness` groups them."""
+        if not self._size:
+            return []
         with isolated(CPU):
-            rejected, groups = self.rejected, group_by_likeness(torch.cat(self._rejected_points), self._accepted_points)
-        return [rejected[members] for members in groups]
+            return group_by_likeness(
+                torch.cat(self._likeness), *map(np.concatenate, (self._p_values, self._is_rejected))
+            )

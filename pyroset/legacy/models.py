@@ -48,7 +48,11 @@ def upgrade_model(manifest: dict[str, Any], tensors: Tensors, path: Path) -> tup
     provenance = {"calibration": exact, "forecast": None, "facts": {}, "chains": {}} | manifest["provenance"]
     if (seen := seen_by_run(path, provenance)) is not None:
         tensors |= {f"seen.{name}": torch.from_numpy(digests) for name, digests in seen._asdict().items()}
-    return manifest | {"neck": _neck(manifest["neck"], tensors), "provenance": provenance}, tensors
+    return manifest | {
+        "ambiguous_below": 0.8,
+        "neck": _neck(manifest["neck"], tensors),
+        "provenance": provenance,
+    }, tensors
 
 
 def _neck(spec: dict[str, Any], tensors: Tensors) -> dict[str, Any]:

@@ -195,7 +195,7 @@ class Model:
         return suggest(self, self.samples(pool), as_plain(count))
 
     def group_unknowns(self, pool: ImageInput) -> list[np.ndarray]:
-        """Group the rejected images by likeness. A large group may be a new class.
+        """Group the images that look unknown, with those that are like them. A large group may be a new class.
 
         Args:
             pool: Unlabelled images, in any form that `pyroset.fit` takes. Copies, and any that the model has been
@@ -211,6 +211,24 @@ class Model:
         from pyroset.labelling.pool import group_unknowns
 
         return group_unknowns(self, self.samples(pool))
+
+    def survey(self, pool: ImageInput, *, fdr: float = 0.1) -> Any:
+        """Say what share of a pool is unknown, which of its images are, and which groups they form.
+
+        Args:
+            pool: Unlabelled images, in any form that `pyroset.fit` takes. Unreadable ones, and any that the model was
+                fitted on with their labels, are left out.
+            fdr: The false discovery rate: the share of the flagged images that may be known, on average.
+
+        Returns:
+            A survey, with `share`, `share_interval` (90%), `flagged` (indices into `pool`), `groups` and `to_frame()`.
+
+        Example:
+            >>> unknown = [paths[index] for index in model.survey(paths).flagged]
+        """
+        from pyroset.labelling.survey import survey
+
+        return survey(self, self.samples(pool), as_plain(fdr))
 
     def to_arviz(
         self, images: ImageInput, labels: "LabelInput | None" = None, *, head: str = "class", all_layers: bool = False

@@ -9,13 +9,16 @@ from torch import Tensor, nn
 from pyroset.encoders.scaler import Scaler
 from pyroset.model.allowances import Allowances
 from pyroset.model.scores.base import KINDS, Score, view_and_kind
+from pyroset.model.scores.class_family import ClassFamily
 from pyroset.model.scores.features import MIN_ANGLE_WIDTH, Features, Space
+from pyroset.model.scores.like_the_pool import LikeThePool
 from pyroset.model.scores.neighbours import PlainNeighbour
 from pyroset.model.scores.plain import OddestPlace
 from pyroset.model.seen import is_near_copy
 from pyroset.predictive.posterior import Posterior
 
 ALL_VIEWS, POSITION, PATCH_SCORE = "all views", "position", f"patches: {OddestPlace.name}"
+POOL_SCORE = f"{ALL_VIEWS}: {LikeThePool.name}"
 _TENSORS = ("score_centre", "score_scale", "feature_weights", "space_weights")
 
 
@@ -91,6 +94,10 @@ class Neck(nn.Module):
         """If so, it takes that as one more column after the features."""
         return "patches" in self.score_inputs
 
+    @property
+    def has_learnt_pool(self) -> bool:
+        return POOL_SCORE in self.score_names
+
     def forward(self, features: Tensor) -> HeadInputs:
         """From the encoder's features [N, D]."""
         scaled, embedded, views = self._stages(features)
@@ -148,6 +155,10 @@ class Neck(nn.Module):
         assert self.space_weights is not None
         return Features(torch.cat([x.whitened[:, :-1] * w for x, w in zip(views, self.space_weights, strict=True)], 1))
 
+    def joined_bank(self) -> Tensor:
+        """[M, D] The banks' images, as `joined` gives them."""
+        return self.joined([space.features_of_bank(space.bank) for space in self.spaces]).points
+
     def _stages(self, features: Tensor) -> tuple[Tensor, Embedded | None, list[Features]]:
         """What both heads start from: the standardised features, any embedding, and each view in its space."""
         embedded = self.embed(scaled := self.scaled(features))
@@ -171,9 +182,9 @@ class Neck(nn.Module):
 
     def _support(self, views: list[Features]) -> Tensor:
         """By the class family's log densities, or with none, by the squared Mahalanobis distances."""
-        if "joined" not in self.score_inputs:
+        if (family := next((x for x in self.scores if isinstance(x, ClassFamily)), None)) is None:
             return torch.stack([(to := x.to_class_means()).amin(1, keepdim=True) - to for x in views]).mean(0)
-        log_densities = self.scores[self.score_inputs.index("joined")].log_densities(self.joined(views))[:, :-1]
+        log_densities = family.log_densities(self.joined(views))[:, :-1]
         return log_densities - log_densities.amax(1, keepdim=True)
 
     def _class_inputs(self, scaled: Tensor, embedded: Embedded | None, views: list[Features]) -> Tensor:
@@ -191,6 +202,7 @@ class Neck(nn.Module):
         n_plain = [x.bank.shape[1] for x in self.scores if isinstance(x, PlainNeighbour)]
         in_parts = [
             *n_plain,
+            *(4 * len(x.points) for x in self.scores if isinstance(x, LikeThePool)),
             sum(x.floats_per_image for x in self.spaces),
             getattr(self.embedder, "floats_per_image", 0),
         ]

@@ -50,6 +50,7 @@ def write_model(path: Path, model: Model) -> None:
         "format": FORMAT,
         "classes": model.classes,
         "reject_rate": model.reject_rate,
+        "ambiguous_below": conformal.ambiguous_below,
         "input_scale": asdict(model.input_scale),
         "encoder": without_paths(model.encoder.spec()),
         "neck": model.neck.spec(),
@@ -129,6 +130,7 @@ def _assemble(manifest: dict[str, Any], tensors: dict[str, Tensor], module: nn.M
     )
     scale, of_labels = manifest["heat_scale"], manifest["label_sets"] or {}
     of_labels |= {"labelled": tensors.get("label_calibration"), "class_scores": tensors.get("class_calibration")}
+    of_labels["ambiguous_below"] = manifest["ambiguous_below"]
     return Model(
         encoder,
         neck,

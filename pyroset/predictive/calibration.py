@@ -19,7 +19,6 @@ RATES = (0.01, 0.05, 0.1)
 """Those that results are shown at, for a user to choose from."""
 VERDICTS = ("unknown", "unfamiliar", "doubtful", "ambiguous", "confident")
 DOUBTFUL_FROM = 0.2  # p_unknown, on an accepted image
-AMBIGUOUS_BELOW = 0.8  # the largest entry of known_probs
 _IMAGES_BEHIND_THRESHOLD = 10  # the oddest few of a real folder are strays and wrong labels
 
 
@@ -43,10 +42,16 @@ class Calibration:
     """What a class needs to be in a label set, where `at` was given a coverage."""
     class_scores: Tensor | None = None
     """[K, m] With a rate for each class: its own images' scores, in rising order, after a padding of −∞."""
+    ambiguous_below: float = 0.8
+    """The least probability of its class that makes an accepted image confident. This default is the paper's."""
 
     @classmethod
     def of(cls, scores: Tensor | np.ndarray, reject_rate: float | None = None) -> Self:
         return cls(torch.as_tensor(scores).sort().values, reject_rate)
+
+    def anew(self, scores: Tensor, reject_rate: float | None) -> Self:
+        """On other images. Only the cut-offs of the verdicts stay."""
+        return replace(self.of(scores, reject_rate), ambiguous_below=self.ambiguous_below)
 
     def with_labels(self, scores: Tensor, support: Tensor, truth: Tensor, *, is_of_class_head: bool) -> Self:
         """From each image's `support` [n, K]. Only the argmax rule reads the top one, and it never cross-fits."""
@@ -135,7 +140,7 @@ class Calibration:
         rejected = p_unknown > (1 - p_unknown) * top_prob if self.reject_rate is None else self.rejects(p_value)
         unknown, unfamiliar, doubtful, ambiguous, confident = range(len(VERDICTS))
         if_rejected = torch.where(p_unknown > 0.5, unknown, unfamiliar)
-        if_clearly_known = torch.where(top_prob < AMBIGUOUS_BELOW, ambiguous, confident)
+        if_clearly_known = torch.where(top_prob < top_prob.new_tensor(self.ambiguous_below), ambiguous, confident)
         if_accepted = torch.where(p_unknown >= DOUBTFUL_FROM, doubtful, if_clearly_known)
         return {
             "p_value": p_value,

@@ -105,7 +105,8 @@ class Bucketed(Layer):
         2 Σ_i keep_ti h_i W_i  =  h W  +  Σ_b mix[t, b] Σ_{i in b} s_i h_i W_i
 
     The rows of `mix` are orthogonal, which makes any two draws uncorrelated; that is all that the mean's
-    error and its estimate depend on. Each group of draws has its own buckets and signs.
+    error and its estimate depend on. Each group of draws has its own buckets and signs. A learnt rate
+    r scales `mix` by √(r / (1 − r)), which gives each input the mean and variance that dropout at r would.
     """
 
     SHAPES = (
@@ -160,7 +161,12 @@ def soft_maximum(scores: Tensor, slope: Tensor, log_weight: Tensor) -> Tensor:
 class SoftMaximum(Layer):
     """Novelty scores to the logits of known and unknown: 0, and gain·`soft_maximum` + bias."""
 
-    SHAPES = (("slope", "draws inputs"), ("log_weight", "draws inputs"), ("gain", "draws"), ("bias", "draws"))
+    SHAPES: tuple[tuple[str, str], ...] = (
+        ("slope", "draws inputs"),
+        ("log_weight", "draws inputs"),
+        ("gain", "draws"),
+        ("bias", "draws"),
+    )
     slope: Tensor
     log_weight: Tensor
     gain: Tensor
@@ -176,6 +182,34 @@ class SoftMaximum(Layer):
     def forward(self, scores: Tensor) -> Tensor:
         pooled = soft_maximum(scores, self.slope[:, None], self.log_weight[:, None])
         return F.pad(torch.addcmul(self.bias[:, None], self.gain[:, None], pooled)[..., None], (1, 0))
+
+    def parts(self, scores: Tensor) -> Tensor:
+        """[T, N, S] Each score's share in the odds."""
+        return torch.addcmul(self.log_weight[:, None], scores, self.slope[:, None]).softmax(2)
+
+
+class PoolMaximum(SoftMaximum):
+    """The last score is an unlabelled pool's. It has no weight in the soft maximum, and raises the odds by a factor:
+
+        1 + exp(its slope·score + pool_bias)
+
+    The 1 is for unknowns of other kinds, which thus rank as they would with no pool. Each draw also keeps the
+    pool's `share` of unknowns, which prediction does not read.
+    """
+
+    SHAPES = (*SoftMaximum.SHAPES, ("pool_bias", "draws"), ("share", "draws"))
+    pool_bias: Tensor
+    share: Tensor
+
+    def forward(self, scores: Tensor) -> Tensor:
+        return super().forward(F.pad(scores[..., :-1], (0, 1))) + F.pad(F.softplus(self._tilt(scores)), (1, 0))
+
+    def parts(self, scores: Tensor) -> Tensor:
+        of_pool = self._tilt(scores[None]).sigmoid()
+        return torch.cat([super().parts(F.pad(scores[:, :-1], (0, 1)))[..., :-1] * (1 - of_pool), of_pool], 2)
+
+    def _tilt(self, scores: Tensor) -> Tensor:
+        return torch.addcmul(self.pool_bias[:, None, None], self.slope[:, None, -1:], scores[..., -1:])
 
 
 def log_mean_softmax(outputs: Tensor, noise: Tensor) -> Tensor:
@@ -209,6 +243,7 @@ _LAYERS: dict[str, type[Layer]] = {
     "bucketed": Bucketed,
     "gaussian": Gaussian,
     "soft maximum": SoftMaximum,
+    "pool maximum": PoolMaximum,
     "noisy logits": NoisyLogits,
 }
 

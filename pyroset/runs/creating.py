@@ -13,7 +13,7 @@ from pyroset.data.location import BUILT_IN, Location
 from pyroset.data.names import CLASSES_NAMED, UNKNOWN, counted, listed, unified
 from pyroset.data.samples import Samples
 from pyroset.data.sources import read_inputs, read_labelled
-from pyroset.data.splits import PARTS, check_refit_groups, with_calibration
+from pyroset.data.splits import PARTS, check_refit_groups, with_calibration, without_leaks
 from pyroset.encoders.features import FeatureStore
 from pyroset.labelling.table import read_labels
 from pyroset.model.calibrating import calibrate
@@ -44,17 +44,23 @@ def write_refit(
     earlier: Run,
     location: Location | None,
     labels: Path | None,
+    pool: str | None,
     settings: Settings,
     device: str,
     command: str,
     data_dir: str | None,
 ) -> Run:
-    """New heads on the earlier run's encoder: for the data now at `location`, with the table `labels`, or both."""
+    """New heads on the earlier run's encoder: for the data now at `location`, with the table `labels`, or a new `pool`."""
     before, recipe = load(earlier.folder, device=device), settings.recipe
     features = FeatureStore(before.encoder)
     with collect_warnings() as warnings, seeded(settings.seed, features.encoder.device):
         field = find_field(earlier)
         samples = _follow_data(earlier, location, settings, features) if location else find_samples(earlier, data_dir)
+        location = (location or earlier.location(data_dir)).with_pool(pool)
+        if location.unlabeled:
+            samples = _with_pool(samples, location.unlabeled)
+        elif gone := earlier.location().unlabeled:
+            warn(f"the run's pool is no longer at {gone}, so it is not used; name it again with --unlabeled")
         if labels:
             own = samples[~samples.is_in("unlabeled")]
             samples = add_labels(samples, read_labels(labels, samples.classes, samples.scale, own))
@@ -74,7 +80,7 @@ def write_refit(
     record = {"command": command, "warnings": warnings, "before_and_after": compared}
     if len(field):
         record["field"] = earlier.record["field"] | {"warnings": []}
-    return draft.write(fit, start.audit, location or earlier.location(data_dir), record)
+    return draft.write(fit, start.audit, location, record)
 
 
 def write_calibration(
@@ -123,6 +129,11 @@ def _follow_data(earlier: Run, location: Location, settings: Settings, features:
         if changed := [name for name in names if name not in others]:
             note(f"classes that are {change}: {listed(changed, CLASSES_NAMED)}")
     return samples
+
+
+def _with_pool(samples: Samples, path: str) -> Samples:
+    """As it is now."""
+    return without_leaks(samples.with_parts(unlabeled=read_inputs([path]).with_scale(samples.scale).identified()))
 
 
 def _announce_images(samples: Samples) -> None:

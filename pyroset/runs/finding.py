@@ -20,9 +20,11 @@ from pyroset.training.refitting import describe_changes
 
 
 def find_samples(run: Run, data_dir: str | None = None) -> Samples:
-    """The very images and labels of the fit, whatever their files are called by now."""
-    location, saved = run.location(data_dir), run.samples[~run.samples.is_in("field")]
-    images = Samples.join([saved[saved.is_picked], _read_again(run, location, saved[~saved.is_picked])])
+    """The very images and labels of the fit, whatever their files are called by now. Its pool may have shrunk."""
+    location, saved = run.location(data_dir).with_pool(None), run.samples[~run.samples.is_in("field")]
+    needed = saved[~saved.is_picked & ~saved.is_in("unlabeled")]
+    images = Samples.join([saved[saved.is_picked], _read_again(run, location, needed)])
+    saved = saved[~saved.is_in("unlabeled") | saved.is_among(images.digests)]
     if gone := saved.without(images.digests).names():
         raise PyrosetError(
             f"{location.data} has changed since the fit: {len(gone):,} images are gone or altered "

@@ -120,6 +120,7 @@ def _record(fit: Fit, location: Location) -> dict[str, Any]:
         "classes": model.classes,
         "encoder": model.encoder.name,
         "encoder_revision": model.encoder.revision,
+        "ambiguous_below": model.conformal.ambiguous_below,
         "score_names": model.neck.score_names,
         "score_weights": _score_weights(model),
         "unknown_sets": list(fit.samples.unknown_tests),

@@ -47,7 +47,7 @@ class Fit:
         if self.samples.is_in("field").any() or model.conformal.class_scores is not None:
             return model
         scores = unknown_score(marginal_of(model.set_head, self.data.calibration[1]))
-        return replace(model, conformal=Calibration.of(scores, model.reject_rate))
+        return replace(model, conformal=model.conformal.anew(scores, model.reject_rate))
 
 
 def fit_model(start: SetUp, settings: Settings) -> Fit:
@@ -119,6 +119,7 @@ def fit_heads(data: TrainingData, samples: Samples, settings: Settings) -> Fit:
             "calibration": described,
             "set_aside": data.n_set_aside,
             "encoder_choice": data.encoder_choice,
+            "pool": data.pool,
             "forecast": forecast(data, settings.set_guide, conformal.reject_rate),
             "facts": {name: info.facts for name, info in infos.items()},
             "chains": {},
@@ -148,6 +149,7 @@ def _calibrate(
     has_rate = settings.reject_rate is not None or settings.recipe.is_conformal or settings.per_class
     wanted = steady_rate(int(truth.bincount(minlength=len(classes)).min())) if settings.per_class else None
     conformal = Calibration.of(scores, choose_rate(settings.reject_rate, len(images), wanted) if has_rate else None)
+    conformal = replace(conformal, ambiguous_below=settings.recipe.ambiguous_below)
     if settings.recipe.is_conformal:
         warn_of_strays(conformal, scores, images)
     support = marginal_of(class_head, support).probs if is_held_out else support

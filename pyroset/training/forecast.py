@@ -8,14 +8,12 @@ from torch import Tensor
 
 from pyroset.base.devices import CPU
 from pyroset.guides import Guide
-from pyroset.guides.base import isolated_pyro
-from pyroset.guides.last_layer import LastLayer
 from pyroset.guides.score_head import ScoreHead
+from pyroset.model.neck import POOL_SCORE
 from pyroset.predictive.calibration import RATES, Calibration, least_rate
 from pyroset.predictive.metrics import auroc, forecast_measures
-from pyroset.predictive.posterior import Posterior
-from pyroset.training.recipes import HeadTask, TrainingData
-from pyroset.training.recipes.head_tasks import set_head_task
+from pyroset.training.recipes import TrainingData
+from pyroset.training.recipes.head_tasks import set_head_mode, set_head_task
 
 _MIN_LEFT_OUT = 3  # images: a class that was added by labelling may have one
 
@@ -30,8 +28,9 @@ def forecast(data: TrainingData, guide: Guide, rate: float | None) -> dict[str, 
     if len(telling) < 2 or not isinstance(head, ScoreHead):
         return None
     known, left_out = list[Tensor](), list[Tensor]()
+    names = [name for name in data.neck.score_names if name != POOL_SCORE]  # the pool holds no left-out class
     for tested in telling:
-        task = set_head_task([x for x in rehearsals if x is not tested], data.neck.score_names, head.base_rate)
+        task = set_head_task([x for x in rehearsals if x is not tested], names, head.base_rate)
         mode = set_head_mode(task, guide)
         known.append(mode(tested.known.to(CPU))[0, :, 1].double())
         left_out.append(mode(tested.left_out.to(CPU))[0, :, 1].double())
@@ -47,14 +46,6 @@ def forecast(data: TrainingData, guide: Guide, rate: float | None) -> dict[str, 
         "caught": [{"reject_rate": at} | shares for at, shares in caught.items()],
         "rehearsals": len(telling),
     }
-
-
-def set_head_mode(task: HeadTask, guide: Guide) -> Posterior:
-    """Under the guide's prior, on the CPU. So few weights need no minibatches, and are found quickly."""
-    head, start = guide.under_prior(task.head), [(torch.zeros(task.head.shapes[0]), torch.zeros(1))]
-    layer = LastLayer.of(head, start, task.inputs.to(CPU), task.labels.to(CPU))
-    with isolated_pyro():
-        return layer.freeze(layer.at_mode(layer.normal()).theta[None], "point")
 
 
 def _summary(values: list[float]) -> dict[str, float]:

@@ -66,7 +66,7 @@ def divide_as_before(data: Samples, earlier: Samples, seed: int) -> Samples:
         new, new_val = Samples.join([new, new_val]), NO_SAMPLES
     new_tuning, new_calibration = stratified_sample(new_val, len(new_val) // 2 if sizes["tuning"] else 0, random)
 
-    samples = data[~data.is_in("val", "unlabeled")].with_parts(  # only the encoder learns from those, and it is kept
+    samples = data[~data.is_in("val")].with_parts(
         train=Samples.join([train, new.without(taken.digests)]),
         tuning=Samples.join([tuning, new_tuning]),
         calibration=Samples.join([calibration, new_calibration]),

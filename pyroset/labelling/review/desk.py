@@ -1,5 +1,6 @@
 """The state behind the page: the run under review, its queues, its labels and any refit. Every tab shares it."""
 
+import os
 import threading
 import unicodedata
 import uuid
@@ -37,7 +38,11 @@ class UnderReview(NamedTuple):
 class Desk:
     """A label is a class, `UNKNOWN`, `DROP`, "" for an image that was skipped, or None for no label."""
 
-    def __init__(self, folder: Path, pool: Samples, device: str, data_dir: str | None) -> None:
+    def __init__(
+        self, folder: Path, pool: Samples, device: str, data_dir: str | None, pool_path: str | None = None
+    ) -> None:
+        """A refit learns from the pool, which it finds at `pool_path`."""
+        self._pool_options = ["--unlabeled", os.path.abspath(pool_path)] if pool_path else []
         self._pool, self._device, self._data_dir = pool, device, data_dir
         self._lock = threading.Lock()  # no label may go to a run that has just been left
         self._refit: Refit | None = None
@@ -133,7 +138,7 @@ class Desk:
             labels.update({key: {"source": card.source} for key in rows if (card := self.card(key))})
             options = ["--device", self._device, *(["--data-dir", self._data_dir] if self._data_dir else [])]
             queues.pause()
-            self._refit = Refit(queues.run.folder, labels.path, options, self._go_on_with)
+            self._refit = Refit(queues.run.folder, labels.path, options + self._pool_options, self._go_on_with)
 
     def stop_refit(self) -> None:
         if self._refit:

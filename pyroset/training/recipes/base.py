@@ -62,6 +62,8 @@ class TrainingData:
     heat_scale: HeatScale | None = None
     n_set_aside: int = 0
     encoder_choice: str | None = None
+    pool: str | None = None
+    """What became of any unlabelled pool, in words."""
     out_of_fold: tuple[Samples, Tensor, Tensor] | None = None
     """Where cross-fitting calibrates: its images, their inputs to the set head, and each class's support [n, K]."""
 
@@ -93,6 +95,8 @@ class Recipe(ABC):
     name: ClassVar[str]
     is_conformal: ClassVar[bool] = False
     """Whether it has a reject rate by default. Otherwise it rejects by the argmax of Eq. 4."""
+
+    ambiguous_below: ClassVar[float] = 0.8
 
     heteroscedastic: bool = False
     """Whether the class head learns a noise on its logits."""

@@ -41,6 +41,8 @@ class Rehearsal(NamedTuple):
     known_indices: np.ndarray
     class_support: Tensor = torch.zeros(0, 0)
     """[N, K] Of the known images, and then of the left-out ones. It is −∞ for a class that the fit lacked."""
+    fitted: tuple[Neck, Tensor] | None = None
+    """Where a pool is yet to be learnt from: the fit, and the features of the known images."""
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Rehearsal":
         known, left_out, synthetic, labelled = map(function, self[:4])
@@ -62,6 +64,7 @@ class CrossFitting:
     patches: FittedBank | None
     """Where the set head reads a patch score."""
     makes_flaws: bool
+    keeps_fits: bool = False
 
     @property
     def n_classes(self) -> int:
@@ -140,7 +143,8 @@ class CrossFitting:
         rehearsal = unscored.map(lambda features: raw_scores(neck, features, names))
         support = torch.full((len(known) + len(others), self.n_classes), -torch.inf)
         support[:, torch.from_numpy(classes)] = class_support(neck, torch.cat([unscored.known, unscored.left_out]))
-        return rehearsal._replace(class_support=support)
+        fitted = (neck, unscored.known) if self.keeps_fits and not len(left_out) else None
+        return rehearsal._replace(class_support=support, fitted=fitted)
 
     def subsample(self) -> Examples:
         """The examples of as many images as a rehearsal needs, which is few."""

@@ -1,14 +1,22 @@
 """What the robust recipe's two heads are, and what each is trained on."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
+import torch.nn.functional as F
+from torch import Tensor
 
+from pyroset.base.devices import CPU
 from pyroset.data.samples import Samples
 from pyroset.data.splits import class_indices
+from pyroset.guides.base import Guide, isolated_pyro
 from pyroset.guides.head import NetworkHead
-from pyroset.guides.score_head import ScoreHead
-from pyroset.model.neck import Neck
+from pyroset.guides.last_layer import LastLayer
+from pyroset.guides.score_head import MISSING, ScoreHead
+from pyroset.model.neck import POOL_SCORE, Neck
 from pyroset.model.scores.base import view_and_kind
+from pyroset.predictive.posterior import Posterior
 from pyroset.training.recipes.base import HeadTask
 from pyroset.training.recipes.cross_fitting import Rehearsal
 from pyroset.training.recipes.examples import COPY, ORIGINAL, Examples
@@ -38,6 +46,7 @@ def class_head_task(
         input_dropout=0.5 if is_redundant else 0.0,
         shortlists=len(classes) > _MAX_CLASSES_ALL_DRAWN and not heteroscedastic,
         heteroscedastic=heteroscedastic,
+        learns_rates=True,
     )
     return HeadTask(inputs, labels, head)
 
@@ -53,6 +62,29 @@ def set_head_task(rehearsals: list[Rehearsal], score_names: list[str], base_rate
     return HeadTask(inputs, is_unknown.long(), score_head(score_names, base_rate, example_rate), lr_multiplier=20)
 
 
-def score_head(score_names: list[str], base_rate: float, example_rate: float) -> ScoreHead:
-    views = np.unique([view_and_kind(name)[0] for name in score_names], return_inverse=True)[1]
-    return ScoreHead((len(score_names), 2), views=tuple(views.tolist()), base_rate=base_rate, example_rate=example_rate)
+def with_pool(task: HeadTask, score_names: list[str], known: Tensor, pool: Tensor) -> HeadTask:
+    """Besides the rehearsals, which lack the pool's score, the head tells the `pool` from unseen `known` images."""
+    assert isinstance(task.head, ScoreHead)
+    head = score_head(score_names, task.head.base_rate, task.head.example_rate, len(pool) / len(known))
+    inputs = torch.cat([F.pad(task.inputs, (0, 1), value=MISSING), known.clamp(max=_MAX_SCORE), pool])
+    labels = torch.cat([task.labels, task.labels.new_zeros(len(known)), task.labels.new_ones(len(pool))])
+    return replace(task, inputs=inputs, labels=labels, head=head)
+
+
+def score_head(score_names: list[str], base_rate: float, example_rate: float, pool_odds: float = 1.0) -> ScoreHead:
+    names = [view_and_kind(name)[0] for name in score_names if name != POOL_SCORE]
+    return ScoreHead(
+        (len(score_names), 2),
+        views=tuple(np.unique(names, return_inverse=True)[1].tolist()),
+        base_rate=base_rate,
+        example_rate=example_rate,
+        pool_odds=pool_odds if POOL_SCORE in score_names else None,
+    )
+
+
+def set_head_mode(task: HeadTask, guide: Guide) -> Posterior:
+    """Under the guide's prior, on the CPU. So few weights need no minibatches, and are found quickly."""
+    head, start = guide.under_prior(task.head), [(torch.zeros(task.head.shapes[0]), torch.zeros(1))]
+    layer = LastLayer.of(head, start, task.inputs.to(CPU), task.labels.to(CPU))
+    with isolated_pyro():
+        return layer.freeze(layer.at_mode(layer.normal()).theta[None], "point")

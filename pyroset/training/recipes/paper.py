@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pyroset.base.errors import PyrosetError
+from pyroset.base.messages import warn
 from pyroset.data.samples import Samples
 from pyroset.data.splits import class_indices
 from pyroset.encoders.features import FeatureStore
@@ -29,6 +30,8 @@ class Paper(Recipe):
     def _prepare(
         self, features: FeatureStore, scaler: Scaler, samples: Samples, patches: FittedBank | None
     ) -> TrainingData:
+        if samples.is_in("unlabeled").any() and (features.encoder.is_ready_made or features.encoder.learns_labels):
+            warn("the unlabelled images are not used: under the paper's recipe, only the autoencoder learns from them")
         n_known, n_classes, width = len(samples.train), len(samples.classes), features.encoder.width
         last_layer_width = next(iter(features.encoder.views.values()))  # that view tells classes apart best
         scaler = scaler.favouring(last_layer_width)

@@ -15,6 +15,7 @@ from pyroset.data.splits import HoldOut, class_indices, default_hold_out
 from pyroset.encoders.base import Encoder
 from pyroset.encoders.features import FeatureStore
 from pyroset.encoders.scaler import Scaler
+from pyroset.guides import MAP
 from pyroset.model.allowances import Allowances
 from pyroset.model.neck import Neck
 from pyroset.model.scores.standardisation import Standardisation
@@ -23,8 +24,9 @@ from pyroset.training.recipes.base import Recipe, TrainingData
 from pyroset.training.recipes.cross_fitting import CrossFitting, Rehearsal, class_support, raw_scores
 from pyroset.training.recipes.embedder import Components
 from pyroset.training.recipes.examples import SYNTHETIC, Examples, fit_synthesiser, make_examples
-from pyroset.training.recipes.head_tasks import class_head_task, set_head_task
+from pyroset.training.recipes.head_tasks import class_head_task, set_head_mode, set_head_task, with_pool
 from pyroset.training.recipes.patch_scores import FittedBank
+from pyroset.training.recipes.pool import MAX_POOL, describe_lesson, learn_from_pool
 from pyroset.training.recipes.small_classes import fit_allowances
 
 _N_FOLDS = 5
@@ -37,6 +39,7 @@ _MIN_CLASSES_TO_LEAVE_OUT = 3
 class Robust(Recipe):
     name = "robust"
     is_conformal = True
+    ambiguous_below = 0.95
 
     base_rate: float = 0.1
     """The share of unknowns that `p_unknown` assumes."""
@@ -91,9 +94,11 @@ class Robust(Recipe):
         encoder, classes, random = features.encoder, samples.classes, np.random.default_rng(torch.initial_seed())
         if not encoder.learns_labels and len(samples.part("tuning")) < _ENOUGH_TUNING:
             samples = samples.moved(samples.is_in("tuning"), "train")
-        fitting = self._cross_fitting(features, scaler, samples, patches, random)
+        pool = samples.part("unlabeled").distinct().without(samples.digests[~samples.is_in("unlabeled")])
+        pool = pool[pool.random_order[:MAX_POOL]]
+        fitting = replace(self._cross_fitting(features, scaler, samples, patches, random), keeps_fits=len(pool) > 0)
         neck, losses = fitting.fit_scores(fitting.examples, thorough=len(samples.part("tuning")) > 0)
-        names = neck.score_names
+        names = list(neck.score_names)
         class_task = class_head_task(
             neck, fitting.examples, samples.part("tuning"), classes, heteroscedastic=self.heteroscedastic
         )
@@ -112,18 +117,30 @@ class Robust(Recipe):
         neck.allowances, unseen = fit_allowances(
             fitting, names, standardisation, standardisation(unseen), support, torch.from_numpy(truth)
         )
-        out_of_fold, is_fair = None, torch.from_numpy(~scored.is_picked)
-        if not len(samples.part("calibration")):
-            out_of_fold = scored[is_fair.numpy()], unseen[is_fair], support[is_fair]
+        folds = [x.fitted for x in rehearsals if x.fitted]
 
         if len(classes) >= _MIN_CLASSES_TO_LEAVE_OUT and not encoder.learns_labels:
             left_out = np.array_split(random.permutation(len(classes)), min(_N_FOLDS, len(classes)))
             fitting = replace(fitting, folds=fitting.folds % _N_FOLDS)
             rehearsals = _rehearse(fitting, left_out, names, fitting.subsample(), "leaving classes out")
         rehearsals = [_standardised(x, standardisation, neck.allowances) for x in rehearsals]
-        set_task, all_losses = set_head_task(rehearsals, names, self.base_rate), {"embedder": losses} if losses else {}
+        set_task = set_head_task(rehearsals, names, self.base_rate)
+        lesson = None
+        if samples.is_in("unlabeled").any():
+            features.prepare(NO_SAMPLES, exact=pool)
+            of_pool = (patches or features).exact(pool) if len(pool) else unseen[:0]
+            taught = learn_from_pool(neck, of_pool, folds, unseen, set_head_mode(set_task, MAP()))
+            lesson = describe_lesson(
+                taught, len(pool), is_used_anyway=not encoder.is_ready_made and not encoder.learns_labels
+            )
+            if not isinstance(taught, str):
+                set_task, unseen = with_pool(set_task, neck.score_names, *taught), taught.unseen
+        out_of_fold, is_fair = None, torch.from_numpy(~scored.is_picked)
+        if not len(samples.part("calibration")):
+            out_of_fold = scored[is_fair.numpy()], unseen[is_fair], support[is_fair]
+        all_losses = {"embedder": losses} if losses else {}
         return TrainingData(
-            samples, features, neck, class_task, set_task, all_losses, rehearsals, out_of_fold=out_of_fold
+            samples, features, neck, class_task, set_task, all_losses, rehearsals, out_of_fold=out_of_fold, pool=lesson
         )
 
     def _cross_fitting(
@@ -164,7 +181,7 @@ def _on_tuning_images(fitting: CrossFitting, neck: Neck, samples: Samples) -> Re
     )
     unscored = fitting.with_patch_scores(unscored, tuning, NO_SAMPLES, samples.negatives[: len(tuning)], NO_SAMPLES)
     scored = unscored.map(lambda x: raw_scores(neck, x, neck.score_names))
-    return scored._replace(class_support=class_support(neck, unscored.known))
+    return scored._replace(class_support=class_support(neck, unscored.known), fitted=(neck, unscored.known))
 
 
 def _rehearse(
@@ -186,7 +203,7 @@ def _rehearse(
 def _standardised(rehearsal: Rehearsal, overall: Standardisation, allowances: Allowances | None) -> Rehearsal:
     """On its own known images, since fewer classes give other scores. A score that it lacks is neutral."""
     own = overall.adapted_to(rehearsal.known)
-    rehearsal = rehearsal.map(lambda scores: own(scores).nan_to_num())
+    rehearsal = rehearsal.map(lambda scores: own(scores).nan_to_num())._replace(fitted=None)
     if allowances is None:
         return rehearsal
     of_known, of_left_out = allowances(rehearsal.class_support.to(overall.centre.device)).tensor_split(

@@ -1,0 +1,108 @@
+"""What an unlabelled pool teaches the set head."""
+
+import numpy as np
+import pytest
+import torch
+
+import pyroset
+from pyroset import PyrosetWarning
+from pyroset.guides.base import GUIDES
+from pyroset.model.scores.like_the_pool import _NOISE, LikeThePool
+from pyroset.predictive.metrics import separation
+from tests.deploy.test_export import run
+from tests.guides.tiny import quick
+
+MEANS = np.eye(6, 40) * [[6], [6], [6], [3.5], [20], [3.5]] + np.eye(6, 40)[[0]] * [[0], [0], [0], [6], [0], [6]]
+LOOK_ALIKE, STRANGER, OTHER_LOOK_ALIKE = 3, 4, 5
+QUICK = {"encoder": "none", "guide": "map", "draws": 2, "reject_rate": 0.05, "options": {"guide.min_steps": 150}}
+
+
+def draw(classes, count, seed):
+    labels = np.resize(classes, count)
+    return (MEANS[labels] + np.random.default_rng(seed).normal(size=(count, 40))).astype("f4")
+
+
+def fit(pool, **changes):
+    return pyroset.fit(draw([0, 1, 2], 300, 0), np.resize([0, 1, 2], 300), unlabeled=pool, **QUICK | changes)
+
+
+def caught(model, kind):
+    known, unknown = (model.predict(x).unknown_score for x in (draw([0, 1, 2], 900, 8), draw([kind], 300, 9)))
+    return separation(known, np.ones(len(known), bool), unknown)["caught_at_5"]
+
+
+POOL = draw([0, 1, 2, LOOK_ALIKE], 240, 1)
+
+
+@pytest.fixture(scope="module")
+def without():
+    return fit(None)
+
+
+@pytest.fixture(scope="module")
+def taught():
+    return fit(POOL)
+
+
+@pytest.mark.usefixtures("quiet")
+def test_it_catches_the_pools_look_alike_and_keeps_the_rate(without, taught):
+    assert caught(taught, LOOK_ALIKE) > caught(without, LOOK_ALIKE) + 0.15
+    assert caught(taught, STRANGER) == 1
+    assert (taught.predict(draw([0, 1, 2], 3000, 2)).label == "unknown").mean() < 0.075
+    assert (taught.predict(POOL[np.arange(240) % 4 < 3]).label == "unknown").mean() < 0.09
+    assert 0.1 < taught.set_head.layers[0].share.item() < 0.4
+
+
+@pytest.mark.usefixtures("quiet")
+@pytest.mark.parametrize("classes", [[0, 1, 2], [0, 1, 2, STRANGER]])
+def test_a_pool_with_nothing_to_teach_does_no_harm(without, classes):
+    assert caught(fit(draw(classes, 240, 1)), OTHER_LOOK_ALIKE) > caught(without, OTHER_LOOK_ALIKE) - 0.03
+
+
+@pytest.mark.parametrize(("shift", "cause"), [(0.4, "told from the labelled ones"), (2, "hardly any")])
+def test_another_camera_is_not_learnt(without, shift, cause):
+    with pytest.warns(PyrosetWarning, match=f"{cause}.*another camera"):
+        model = fit(draw([0, 1, 2], 240, 1) + shift * (np.arange(40) > 5))
+    assert model.neck.score_names == without.neck.score_names
+
+
+def test_an_image_of_the_pool_is_scored_as_if_it_were_left_out():
+    random = torch.Generator().manual_seed(0)
+    pool, known, targets = (torch.randn(*x, generator=random) for x in ((30, 8), (20, 8), (30, 1)))
+    score = LikeThePool.regress(pool, known, targets)
+    kernel = (-torch.cdist(score.points, score.points).square()).exp()
+    others = torch.cat([targets[1:], torch.zeros(20, 1)])
+    expected = kernel[0, 1:] @ torch.linalg.solve(kernel[1:, 1:] + _NOISE * torch.eye(49), others)
+    torch.testing.assert_close(score.predictions(pool[:1])[0], expected, atol=1e-3, rtol=0)
+
+
+@pytest.mark.usefixtures("quiet")
+@pytest.mark.parametrize("name", ["dropout", "meanfield", "laplace", "sgld"])
+def test_each_kind_of_guide_learns_from_it(without, name):
+    model = fit(POOL, set_guide=quick(GUIDES[name]), draws=20, options=None)
+    assert caught(model, LOOK_ALIKE) > caught(without, LOOK_ALIKE) + 0.1
+    assert (model.set_head.layers[0].share.std() > 0.01) == (name != "dropout")
+
+
+@pytest.mark.usefixtures("quiet")
+def test_the_file_onnx_and_any_batch_give_one_answer(taught, tmp_path):
+    new = np.concatenate([POOL[:20], draw(range(6), 40, 3)])
+    expected = taught.predict(new)
+    taught.save(tmp_path / "model.safetensors")
+    alone = [pyroset.load(tmp_path / "model.safetensors").predict(x[None]).unknown_score[0] for x in new[::10]]
+    assert alone == pytest.approx(expected.unknown_score[::10], abs=1e-3)
+    taught.export(tmp_path / "model.onnx")
+    found = run(tmp_path / "model.onnx", new.astype("f8") if taught.input_scale.unit else new)
+    assert found["label"].tolist() == expected.label.tolist()
+    assert "share" in taught.to_arviz(new, ["0"] * 60, head="set").posterior
+
+
+def test_a_refit_takes_a_pool_and_keeps_it_while_it_is_there(cli, tmp_path, undrawn):
+    np.savez(data := tmp_path / "data.npz", draw([0, 1, 2], 150, 0), np.resize([0, 1, 2], 150))
+    np.save(pool := tmp_path / "pool.npy", POOL)
+    cli("fit", data, "--encoder", "none", "--guide", "map", "--option", "guide.min_steps=20", "--out", tmp_path / "0")
+    cli("fit", "--from", tmp_path / "0", "--unlabeled", pool, "--out", tmp_path / "1")
+    cli("fit", data, "--from", tmp_path / "1", "--out", tmp_path / "2")
+    pool.unlink()
+    assert "pool is no longer" in cli("fit", data, "--from", tmp_path / "2", "--out", tmp_path / "3").stderr
+    assert [pyroset.load(tmp_path / x).neck.has_learnt_pool for x in "0123"] == [False, True, True, False]
