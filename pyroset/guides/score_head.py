@@ -25,7 +25,7 @@ from pyroset.predictive.posterior import Kind, PoolMaximum, Posterior, SoftMaxim
 # At the default prior scale: each one's median, and the standard deviation of its logarithm or, for the bias, itself.
 _SLOPE, _GAIN, _BIAS = (0.35, 0.3), (6.0, 0.7), (-2.0, 3.0)
 _VIEW_STD, _SCORE_STD = 1.5, 0.5  # of the two parts of a log weight: the one that its view shares, and its own
-_POOL_SLOPE, _POOL_OFFSET, _SHARE = (4.0, 0.5), (-3.0, 3.0), (-1.5, 1.5)  # the last is of log odds
+_POOL_SLOPE, _POOL_OFFSET, _SHARE = (4.0, 0.5), (-3.0, 3.0), (-3.5, 2.5)  # the last is of log odds
 _OTHER_KINDS = 0.1  # of the base rate: what is left for unknowns of a kind that the pool lacks
 _DROPPED = -1e4  # a log weight
 MISSING = -1e4

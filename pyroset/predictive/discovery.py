@@ -10,10 +10,12 @@ from scipy.special import gammaln, ndtr, ndtri, softmax
 _EDGES = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.75)  # of the bins of p-values
 _SHARES = np.linspace(0, 1, 201) ** 2  # closer together near 0, as the prior is
 _NONE_UNKNOWN = 0.2  # the prior probability
-_AUROCS = (0.8, 0.85, 0.89, 0.92, 0.95, 0.97, 0.98, 0.99, 0.997, 0.9999)
-_SPREADS = (0.7, 1.1, 1.6)  # of the unknowns' scores, where the knowns' are standard normal
-_SHIFTS = (-0.2, -0.1, 0.0, 0.0, 0.1)  # of the knowns' scores under cross-fitting, which is a little cautious
-_DRAWS = 2000
+_AUROCS = (0.8, 0.86, 0.9, 0.93, 0.96, 0.98, 0.995, 0.9999)
+_SPREADS = (0.3, 0.7, 1.3)  # of the unknowns' scores, where the knowns' are standard normal
+_HIDDEN = (0.0, 0.3, 0.7, 1.1, 1.6)  # times √(1 − AUROC): the part of the unknowns that scores almost as knowns do
+_HIDDEN_MEAN = 0.4
+_SHIFTS = (-0.15, -0.05, 0.05)  # of the knowns' scores under cross-fitting, which is a little cautious
+_DRAWS, _QUANTILES = 2000, (0.01, 0.98)
 
 
 def benjamini_hochberg(p_values: np.ndarray, fdr: float) -> np.ndarray:
@@ -28,7 +30,7 @@ class Share:
     """The posterior share of unknowns in one pool.
 
     Known images have uniform p-values, up to the chance of which images calibrated. Those of unknowns follow a
-    binormal ROC curve. An unknown that scores just as known images do cannot be counted.
+    binormal ROC curve, but for a hidden part. The p-values say little of that part, so it widens the interval.
     """
 
     draws: np.ndarray
@@ -47,9 +49,13 @@ class Share:
         def in_bins(mean: float, spread: float = 1) -> np.ndarray:
             return np.diff(ndtr((mean + ndtri(edges)) / spread), prepend=0) + 1e-12
 
-        curves = list(product([0.0] if is_exact else _SHIFTS, _AUROCS, _SPREADS))
-        known = np.array([in_bins(shift) for shift, _, _ in curves])[:, None] * (1 - _SHARES[:, None])
-        unknown = np.array([in_bins(ndtri(x) * np.hypot(1, s), s) for _, x, s in curves])[:, None] * _SHARES[:, None]
+        def of_unknowns(auroc: float, spread: float, hidden: float) -> np.ndarray:
+            part = hidden * (1 - auroc) ** 0.5
+            return (1 - part) * in_bins(ndtri(auroc) * np.hypot(1, spread), spread) + part * in_bins(_HIDDEN_MEAN)
+
+        curves = list(product([0.0] if is_exact else _SHIFTS, _AUROCS, _SPREADS, _HIDDEN))
+        known = np.array([in_bins(x[0]) for x in curves])[:, None] * (1 - _SHARES[:, None])
+        unknown = np.array([of_unknowns(*x[1:]) for x in curves])[:, None] * _SHARES[:, None]
         concentration = n_ranks * (known + unknown)  # [curves, shares, B] of a Dirichlet-multinomial
         log_prior = np.log(np.where(_SHARES > 0, (1 - _NONE_UNKNOWN) / (len(_SHARES) - 1), _NONE_UNKNOWN))
         posterior = softmax(log_prior + (gammaln(counts + concentration) - gammaln(concentration)).sum(2))
@@ -67,8 +73,8 @@ class Share:
 
     @property
     def interval(self) -> tuple[float, float]:
-        """It holds 90% of the posterior."""
-        low, high = np.quantile(self.draws, [0.05, 0.95]).tolist()
+        """To hold the truth 90% of the time, it takes more of the posterior, since real curves are not binormal."""
+        low, high = np.quantile(self.draws, _QUANTILES).tolist()
         return low, high
 
     def p_unknown(self, p_values: np.ndarray) -> np.ndarray:

@@ -50,7 +50,7 @@ def write_refit(
     command: str,
     data_dir: str | None,
 ) -> Run:
-    """New heads on the earlier run's encoder: for the data now at `location`, with the table `labels`, or a new `pool`."""
+    """New heads on the earlier run's encoder, for any of: the data now at `location`, `labels`, a new `pool`."""
     before, recipe = load(earlier.folder, device=device), settings.recipe
     features = FeatureStore(before.encoder)
     with collect_warnings() as warnings, seeded(settings.seed, features.encoder.device):

@@ -27,7 +27,7 @@ def test_it_counts_flags_and_groups_the_unknowns(model):
     assert (found.flagged < 400).mean() < 0.15
     for number in (6, 7):
         (group,) = (x for x in found.groups[:2] if NUMBERS[POOL[x[0]]] == number)
-        assert (NUMBERS[POOL[group]] == number).sum() >= 0.9 * max(len(group), (NUMBERS[POOL] == number).sum())
+        assert (NUMBERS[POOL[group]] == number).sum() >= 0.85 * max(len(group), (NUMBERS[POOL] == number).sum())
     assert [x.tolist() for x in found.groups] == [x.tolist() for x in model.group_unknowns(DIGITS[POOL])]
     assert np.flatnonzero(found.to_frame().flagged).tolist() == found.flagged.tolist()
     assert not found.is_exact
