@@ -109,7 +109,7 @@ def test_a_class_in_one_group_is_learnt_and_left_out_of_the_figures():
     images = grouped(0, 9)
     images = images.in_groups(np.where(images.labels == "1", "all", images.groups.astype(str)).tolist())
     with pytest.warns(
-        PyrosetWarning, match="too few images, or groups.* left out of the (test results|reject rate): 1;"
+        PyrosetWarning, match="too few images, or groups.* left out of the test results and the reject rate: 1;"
     ):
         splits = divide(dataset(images), 0, hold_out_test=True)
     assert (splits.train.labels == "1").sum() == (images.labels == "1").sum()
