@@ -32,7 +32,7 @@ _RATE_LR_MULTIPLIER = 20.0  # a network's log odds have further to travel than i
 class Dropout(Guide):
     """`input_rate` drops the first layer's inputs, and `hidden_rate` the last layer's, or whole novelty scores.
 
-    A rate of None is learnt under the robust recipe, where `temperature` weighs the masks' entropy. Under the paper's
+    A rate of None is learnt under the robust recipe, where `temperature` weighs the class head's entropy. Under the paper's
     it is fixed: 0.5 for the class head's inputs, and 0.25 for the last layer's.
     """
 
@@ -52,7 +52,10 @@ class Dropout(Guide):
     def fit(self, head: Head, inputs: Tensor, labels: Tensor, draws: int) -> tuple[Posterior, FitInfo]:
         start = head.initial_weights(inputs.device)
         if isinstance(head, ScoreHead):
-            masks = self._masks(len(head.views) - 1, self.hidden_rate, _FIRST_RATE, learns=True, speed=2)
+            n_scores, rate = len(head.views) - 1, self.hidden_rate
+            masks = (
+                ConcreteMasks(n_scores, _FIRST_RATE, temperature=1, speed=2) if rate is None else Masks(n_scores, rate)
+            )
             q: PointQ = DroppingQ(start, [masks.to(inputs.device)])
             losses = train(self, replace(head, keep=masks), q, inputs, labels)
             posterior = replace(head, keep=masks.eval()).freeze([q.weights()] * draws, "independent")
@@ -68,11 +71,9 @@ class Dropout(Guide):
         rates = {"input_rate": 1 - keep_probs[0], "hidden_rate": 1 - keep_probs[-1]}
         return head.assemble(frozen, "independent"), FitInfo(losses, head.point(q.weights()), rates)
 
-    def _masks(
-        self, width: int, given: float | None, own: float, *, learns: bool, speed: float = _RATE_LR_MULTIPLIER
-    ) -> "Masks":
+    def _masks(self, width: int, given: float | None, own: float, *, learns: bool) -> "Masks":
         if given is None and learns and own:
-            return ConcreteMasks(width, own, self.temperature, speed)
+            return ConcreteMasks(width, own, self.temperature, _RATE_LR_MULTIPLIER)
         return Masks(width, own if given is None else given)
 
 

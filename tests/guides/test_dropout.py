@@ -3,8 +3,10 @@ from itertools import product
 import pytest
 import torch
 import torch.nn.functional as F
+from sklearn.datasets import load_digits
 
-from pyroset.guides.dropout import DropoutQ, _mask, frozen_layers
+import pyroset
+from pyroset.guides.dropout import ConcreteMasks, DropoutQ, Masks, _mask, frozen_layers
 from pyroset.guides.head import NetworkHead
 from pyroset.guides.variational import elbo_loss
 from pyroset.predictive.posterior import Bucketed, Dense, Masked, Posterior
@@ -28,7 +30,7 @@ def gal_objective(head, weights, keeps, features, labels, total, decay):
 def test_the_mean_gradient_is_that_of_gals_objective():
     head, keeps, total = NetworkHead((3, 3, 2), 1.0), [0.5, 0.75], 40
     features, labels = torch.randn(20, 3), torch.randint(2, (20,))
-    q = DropoutQ([(weight, bias.abs()) for weight, bias in random_weights(head)], keeps)
+    q = DropoutQ([(weight, bias.abs()) for weight, bias in random_weights(head)], [Masks(3, 1 - x) for x in keeps])
 
     def gradient(loss):
         return torch.cat([part.flatten() for part in torch.autograd.grad(loss, list(q.parameters()))])
@@ -41,6 +43,26 @@ def test_the_mean_gradient_is_that_of_gals_objective():
     assert worst(lambda keep: 1 / keep) < 4
     assert worst(lambda keep: 1) > 8
     assert worst(lambda keep: keep) > 8
+
+
+def test_a_learnt_rate_pays_its_entropy_in_pyros_loss():
+    head, features, labels = NetworkHead((3, 4, 2), 1.0), torch.randn(20, 3), torch.randint(2, (20,))
+    weights, losses = random_weights(head), []
+    for temperature in (0, 1):
+        torch.manual_seed(0)
+        q = DropoutQ(weights, [Masks(3, 0), masks := ConcreteMasks(4, 0.2, temperature, 1)])
+        losses.append(elbo_loss(head, q, features, labels, 20).item())
+    entropy = 4 * torch.distributions.Bernoulli(masks.keep_prob).entropy().item()
+    assert losses[0] - losses[1] == pytest.approx(entropy, abs=1e-3)
+
+
+@pytest.mark.usefixtures("quiet")
+def test_by_default_it_narrows_as_images_are_added():
+    features, labels = load_digits(return_X_y=True)
+    order = torch.randperm(len(labels), generator=torch.Generator().manual_seed(0)).numpy()
+    models = [pyroset.fit(features[order[:n]], labels[order[:n]], encoder="none") for n in (100, 1300)]
+    few, many = (model.predict(features[order[1300:]]).mutual_information.mean() for model in models)
+    assert 0 < many < few / 3
 
 
 @pytest.mark.parametrize("keep", [0.1, 0.5, 0.75])

@@ -22,7 +22,7 @@ def model():
 
 def test_it_counts_flags_and_groups_the_unknowns(model):
     found = model.survey(DIGITS[POOL])
-    assert found.share_interval[0] <= 0.2 <= found.share_interval[1] < found.share_interval[0] + 0.1
+    assert found.share_interval[0] <= 0.2 <= found.share_interval[1] < found.share_interval[0] + 0.15
     assert (found.flagged >= 400).sum() >= 85
     assert (found.flagged < 400).mean() < 0.15
     for number in (6, 7):

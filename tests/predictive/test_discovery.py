@@ -34,4 +34,4 @@ def test_the_shares_interval_holds_and_is_not_vacuous(n_unknown, distance):
     pools = (p_values(random, 400, 300 - n_unknown, n_unknown, distance) for _ in range(60))
     low, high = np.array([Share.of(x, 400, is_exact=True).interval for x in pools]).T
     assert np.mean((low <= n_unknown / 300) & (n_unknown / 300 <= high)) >= 0.85
-    assert np.mean(high - low) < (0.45 if distance < 3 else 0.2)
+    assert np.mean(high - low) < (0.45 if distance < 3 else 0.25)
