@@ -32,8 +32,8 @@ _RATE_LR_MULTIPLIER = 20.0  # a network's log odds have further to travel than i
 class Dropout(Guide):
     """`input_rate` drops the first layer's inputs, and `hidden_rate` the last layer's, or whole novelty scores.
 
-    A rate of None is learnt under the robust recipe, where `temperature` weighs the class head's entropy. Under the paper's
-    it is fixed: 0.5 for the class head's inputs, and 0.25 for the last layer's.
+    A rate of None is learnt under the robust recipe, where `temperature` weighs the entropy of the class head's masks.
+    Under the paper's it is fixed: 0.5 for the class head's inputs, and 0.25 for the last layer's.
     """
 
     name = "dropout"

@@ -33,7 +33,8 @@ def task(count):
 
 @cache
 def fitted(name):
-    return fit_head(quick(GUIDES[name], prior_scale=16.0, min_steps=80, learning_rate=0.1), task(400), 12, 1)[0]
+    guide = quick(GUIDES[name], prior_scale=16.0, min_steps=80, learning_rate=0.1)
+    return fit_head(guide.but(hidden_rate=0.25), task(400), 12, 1)[0]  # a learnt rate is near 0 on so many
 
 
 def log_odds(posterior, scores):
