@@ -130,8 +130,9 @@ class Calibration:
         self, score: Tensor, p_unknown: Tensor, known_probs: Tensor, support: Tensor | None = None
     ) -> dict[str, Tensor]:
         """Each image's `p_value`, `class_index` and `verdict_index`. The verdicts are the paper's, of section 3.2."""
-        p_value = self.p_values(score, support if self.asks_neck else _log(known_probs))
-        top_prob, top_class = known_probs.max(1)
+        if self.class_scores is not None and self.is_of_class_head:
+            support = _log(known_probs)
+        p_value, (top_prob, top_class) = self.p_values(score, support), known_probs.max(1)
         rejected = p_unknown > (1 - p_unknown) * top_prob if self.reject_rate is None else self.rejects(p_value)
         unknown, unfamiliar, doubtful, ambiguous, confident = range(len(VERDICTS))
         if_rejected = torch.where(p_unknown > 0.5, unknown, unfamiliar)

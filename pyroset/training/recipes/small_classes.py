@@ -41,10 +41,10 @@ def fit_allowances(
     expected = (1 - sizes.log() / usual.log())[:, None] * of_one
     counts = truth.bincount(minlength=len(sizes))[:, None] + _PRIOR_IMAGES
     means = (_PRIOR_IMAGES * expected).index_add(0, truth, scores) / counts
-    reach = -_REACH * support.topk(2).values[:, 1].nan_to_num(neginf=torch.nan).nanmedian().nan_to_num(-1)
-    most, reach = _MOST * is_small[:, None], reach * (1 - 1 / sizes)
-    amounts = (means + _CAUTION * counts**-0.5).clamp(min=0)
-    allowances = Allowances(amounts.minimum(most), reach.clamp(min=1e-6))
+    runner_up = support.topk(2).values[:, 1].nan_to_num(neginf=torch.nan).nanmedian().nan_to_num(-1)
+    reach = (-_REACH * runner_up * (1 - 1 / sizes)).clamp(min=1e-6)
+    amounts, most = (means + _CAUTION * counts**-0.5).clamp(min=0), _MOST * is_small[:, None]
+    allowances = Allowances(amounts.minimum(most), reach)
     own_part = allowances.shares(support).gather(1, truth[:, None]) * (scores - means[truth]) / (counts[truth] - 1)
     adjusted = scores - allowances(support) + own_part * (amounts < most)[truth]
     return allowances.to(unseen.device), adjusted.to(unseen.device)
