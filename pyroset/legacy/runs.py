@@ -29,7 +29,7 @@ def upgrade_record(record: dict[str, Any]) -> dict[str, Any]:
         record = renamed(record, {r"^evidence$": "score_names"}) | {"input_scale": INPUT_SCALE}
         record |= {"forecast": None, "score_weights": None, "heat_scale": None, "calibration": calibration}
     if record["format"] < 3:  # whose split passed over the groups of a class that had few
-        record = record | {"may_ignore_groups": True, "set_aside": 0}
+        record = record | {"may_ignore_groups": True, "set_aside": 0, "ambiguous_below": 0.8}
     return record
 
 

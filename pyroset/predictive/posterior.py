@@ -205,8 +205,11 @@ class PoolMaximum(SoftMaximum):
         return super().forward(F.pad(scores[..., :-1], (0, 1))) + F.pad(F.softplus(self._tilt(scores)), (1, 0))
 
     def parts(self, scores: Tensor) -> Tensor:
-        of_pool = self._tilt(scores[None]).sigmoid()
-        return torch.cat([super().parts(F.pad(scores[:, :-1], (0, 1)))[..., :-1] * (1 - of_pool), of_pool], 2)
+        """The pool's is its share in how far the log odds rise above those of an image whose scores are all 0."""
+        others, by_pool = F.pad(scores[:, :-1], (0, 1)), F.softplus(self._tilt(scores[None]))
+        by_others = (super().forward(others[None])[..., 1:] - self.bias[:, None, None]).relu()
+        of_pool = by_pool / (by_pool + by_others + 1e-6)
+        return torch.cat([super().parts(others)[..., :-1] * (1 - of_pool), of_pool], 2)
 
     def _tilt(self, scores: Tensor) -> Tensor:
         return torch.addcmul(self.pool_bias[:, None, None], self.slope[:, None, -1:], scores[..., -1:])

@@ -6,9 +6,11 @@ from itertools import chain, compress, zip_longest
 from typing import Any
 
 import numpy as np
+import torch
 
 from pyroset.data.thumbnails import as_picture
 from pyroset.model.patch_bank import HeatScale
+from pyroset.predictive.posterior import PoolMaximum, SoftMaximum
 from pyroset.report import heat
 from pyroset.runs.results import Results, confident_misses, spaced
 
@@ -79,11 +81,14 @@ class ShownSet:
 
 
 def _top_scores(results: Results, names: list[str], weights: list[dict[str, float]] | None) -> dict[int, str]:
-    """For each rejected image, the novelty score that has the largest term in the set head's soft maximum."""
+    """For each rejected image, the novelty score that has the largest part in the set head's odds."""
     terms = results.novelty_scores
     if weights is not None:
-        slope, weight = (np.array([x[key] for x in weights]) for key in ("slope", "mean"))
-        terms = slope * terms + np.log(weight + 1e-30)
+        x = {key: torch.tensor([[row[key] for row in weights]]) for key in ("slope", "mean")}
+        mean = {"slope": x["slope"], "log_weight": x["mean"].log(), "gain": torch.ones(1), "bias": torch.zeros(1)}
+        of_pool = {key: torch.tensor([weights[-1][key]]) for key in ("pool_bias", "gain") if key in weights[-1]}
+        layer = PoolMaximum(**mean | of_pool, share=torch.zeros(1)) if of_pool else SoftMaximum(**mean)
+        terms = layer.parts(torch.from_numpy(terms))[0].numpy()
     rejected = np.flatnonzero(results.prediction.class_index < 0).tolist()
     return {index: names[terms[index].argmax()] for index in rejected} if names else {}
 

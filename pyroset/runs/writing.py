@@ -18,7 +18,7 @@ from pyroset.labelling.audit import Audit
 from pyroset.model.model import Model
 from pyroset.model.storage import FORMAT, MODEL_FILE, write_model
 from pyroset.predictive.metrics import evaluate
-from pyroset.predictive.posterior import SoftMaximum
+from pyroset.predictive.posterior import PoolMaximum, SoftMaximum
 from pyroset.runs.results import Results, measure, score_test_sets
 from pyroset.runs.run import RECORD_FILE, SAMPLES_FILE, TRAINING_FILE, Run
 from pyroset.runs.training_images import TrainingImages
@@ -135,14 +135,17 @@ def _record(fit: Fit, location: Location) -> dict[str, Any]:
 def _score_weights(model: Model) -> list[dict[str, Any]] | None:
     """For each score, its weight's `mean`, `low` and `high` over the draws, and its mean `slope`.
 
-    None for a set head that has no such weights.
+    A pool's score has `pool_bias` and `gain` too. None for a set head that has no such weights.
     """
     if not isinstance(layer := model.set_head.layers[0], SoftMaximum):
         return None
     weights = layer.log_weight.cpu().exp()
     low, high = weights.quantile(torch.tensor([0.05, 0.95]), 0)
     columns = {"mean": weights.mean(0), "low": low, "high": high, "slope": layer.slope.cpu().mean(0)}
-    return [{key: column[index].item() for key, column in columns.items()} for index in range(weights.shape[1])]
+    rows = [{key: column[index].item() for key, column in columns.items()} for index in range(weights.shape[1])]
+    if isinstance(layer, PoolMaximum):
+        rows[-1] |= {"pool_bias": layer.pool_bias.mean().item(), "gain": layer.gain.mean().item()}
+    return rows
 
 
 def _flattened(groups: dict[Any, Any]) -> dict[str, Any]:

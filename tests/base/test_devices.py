@@ -15,7 +15,7 @@ from pyroset.base.torch_state import seeded
 from pyroset.data.synthesis import SYMMETRIES, Synthesiser
 from pyroset.guides import MeanField, PyroGuide
 from pyroset.guides.base import GUIDES
-from pyroset.guides.dropout import DropoutQ, _mask, frozen_layers
+from pyroset.guides.dropout import ConcreteMasks, DropoutQ, Masks, _mask, frozen_layers
 from pyroset.guides.head import NetworkHead
 from pyroset.guides.meanfield import MeanFieldQ
 from pyroset.guides.variational import PointQ
@@ -79,7 +79,7 @@ def test_training_and_freezing_stay_on_the_device(kind):
         weights = head.initial_weights(META)
         q = {
             "point": PointQ(weights),
-            "dropout": DropoutQ(weights, [0.5, 0.75]),
+            "dropout": DropoutQ(weights, [ConcreteMasks(300, 0.5, 1, 1).to(META), Masks(8, 0.25).to(META)]),
             "meanfield": MeanFieldQ(weights, [1, 1]),
         }
         with pyro.validation_enabled(False):

@@ -42,7 +42,7 @@ def test_predicting_needs_neither_pyro_arviz_nor_matplotlib(robust_run):
         ("fit --reject-rate 5", 2, "--reject-rate"),
         ("fit --option guide.magic=1", 2, "KEY one of"),
         ("fit --from run", 2, "goes together"),
-        ("fit --from run --labels a.csv --encoder none", 2, "give neither"),
+        ("fit --from run --labels a.csv --encoder none", 2, "none of its settings"),
         ("fit --from run --labels a.csv --unknown odd", 2, "give DATA again"),
         ("compare --option nuts.chains=2", 2, "not a setting of any guide"),
         ("predict run", 2, "INPUT"),

@@ -85,6 +85,15 @@ def test_predict_on_a_scheduler_equals_one_process(cli, client, robust_run, inpu
     assert max(loads_by_worker.values()) == 1
 
 
+def test_survey_on_a_scheduler_equals_one_process(cli, client, robust_run, inputs):
+    here, there = (
+        json.loads(cli("survey", robust_run, "new", "--json", *options).stdout)
+        for options in ((), ("--scheduler", client.scheduler.address))
+    )
+    assert here == there
+    assert (here["images"], len(here["unreadable"])) == (29, 1)
+
+
 def test_compare_on_workers_equals_one_process(cli, client, tmp_path, monkeypatch):
     monkeypatch.setattr("pyroset.report.write_report", str)
     command = ["compare", save_blobs(tmp_path / "blobs.npz"), "--guide", "sgld", "--seeds", 2, *QUICK]

@@ -48,8 +48,8 @@ def test_the_queues_are_those_of_suggest_and_audit(review, run, pool, monkeypatc
     assert found["n_scored"] == 70
     assert numbers(found["suggestions"][:10]) == model.suggest(files, count=10).tolist()
     assert [sorted(numbers(x)) for x in found["groups"]] == [sorted(x) for x in model.group_unknowns(files)]
-    rejected = [key for group in (*found["groups"], found["ungrouped"]) for key in group]
-    assert set(rejected) == {key for key in found["suggestions"] if desk.card(key).guess == "unknown"}
+    rejected = {key for key in found["suggestions"] if desk.card(key).guess == "unknown"}
+    assert set(found["ungrouped"]) == rejected.difference(*found["groups"])
     assert {desk.card(key).source for key in found["suspects"]} >= {
         name for name in Run.open(run).audit().names if int(name.rpartition("[")[2][:-1]) in MISLABELLED
     }

@@ -1,14 +1,20 @@
 """What an unlabelled pool teaches the set head."""
 
+from collections import Counter
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
 
 import pyroset
 from pyroset import PyrosetWarning
+from pyroset.analysis.explanation import Parts
 from pyroset.guides.base import GUIDES
 from pyroset.model.scores.like_the_pool import _NOISE, LikeThePool
 from pyroset.predictive.metrics import separation
+from pyroset.report.examples import _top_scores
+from pyroset.runs.writing import _score_weights
 from tests.deploy.test_export import run
 from tests.guides.tiny import quick
 
@@ -106,3 +112,13 @@ def test_a_refit_takes_a_pool_and_keeps_it_while_it_is_there(cli, tmp_path, undr
     pool.unlink()
     assert "pool is no longer" in cli("fit", data, "--from", tmp_path / "2", "--out", tmp_path / "3").stderr
     assert [pyroset.load(tmp_path / x).neck.has_learnt_pool for x in "0123"] == [False, True, True, False]
+
+
+@pytest.mark.usefixtures("quiet")
+def test_a_report_names_the_score_that_an_explanation_does(taught):
+    prediction = taught.predict(draw([LOOK_ALIKE, STRANGER], 100, 4))
+    results = SimpleNamespace(prediction=prediction, novelty_scores=prediction.novelty_scores)
+    names, named = taught.neck.score_names, _top_scores(results, taught.neck.score_names, _score_weights(taught))
+    largest = Parts.of(taught.set_head, torch.from_numpy(prediction.novelty_scores)).mean.argmax(1)
+    assert named == {index: names[largest[index]] for index in named}
+    assert Counter(index % 2 for index, name in named.items() if name == names[-1]).keys() == {0}  # the look-alikes
