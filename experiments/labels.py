@@ -30,7 +30,7 @@ from pyroset.training.setting_up import SetUp, set_up
 from pyroset.training.settings import Settings
 
 SWAPPED, STRAYS, POOL_PER_CLASS, N_GROUP_SPLITS = 0.05, 0.01, 100, 5
-PENALTIES = (0.001, 0.01, 0.1, 1.0)
+PENALTIES, PURE = (0.001, 0.01, 0.1, 1.0), 0.9
 
 
 def prepared(train: Samples, seed: int) -> SetUp:
@@ -103,12 +103,15 @@ def grouped(seed: int) -> dict[str, object]:
     model = fit_model(SetUp(add_labels(start.samples, named.identified()), start.features), settings).model
     tested = Samples.join(as_samples(files[x][photos.CIFAR_FITTED : first]).labelled(x) for x in held_out)
     accuracy = (model.predict(tested).label == tested.labels).mean()
-    return {"held_out": held_out, "rejected": len(scored.rejected), "groups": largest, "accuracy": accuracy}
+    counts = np.array([[(pool.labels[x] == name).sum() for name in held_out] for x in groups])
+    is_pure = counts >= PURE * np.array([len(x) for x in groups])[:, None]
+    whole = ((counts * is_pure).max(0) / POOL_PER_CLASS).tolist()
+    return {"held_out": held_out, "whole": whole, "groups": largest, "accuracy": accuracy}
 
 
 def main() -> None:
     warnings.simplefilter("ignore", PyrosetWarning)
-    sets = {name: cases for name, cases in photos.benchmarks().items() if not name.startswith("Coffee")}
+    sets = {name: cases for name, cases in photos.benchmarks().items() if name.startswith(("CIFAR", "EuroSAT"))}
     swaps, strays = (
         {
             name: [resumable(f"{f.__name__}-{name[:5]}-{i}", partial(f, x, i)) for i, x in enumerate(cases)]
@@ -143,14 +146,16 @@ def main() -> None:
         ),
         "## New classes",
         f"Three random classes are held out of CIFAR-10. The pool has {POOL_PER_CLASS} other images of each of the ten. "
-        "A cell gives a group's commonest class, its size, and the share of it that is of that class. The three largest are "
-        f"then named so, whole, and the heads are refitted. The last column is the accuracy on {photos.CIFAR_TESTED} fresh images of each "
-        "held-out class.",
+        f"*In its group* is the share of a class's images in its largest group that is {PURE:.0%} pure, or 0 if it has none: "
+        f"{percent([np.mean([x['whole'] for x in groups])], 1)} on average. The next cells give a group's commonest class, its size, and "
+        "its purity. The three largest are then named so, whole, and the heads are refitted. The last column is the accuracy on "
+        f"{photos.CIFAR_TESTED} fresh images of each held-out class.",
         table(
-            ["Held out", "Rejected", "Largest group", "Second", "Third", "Fourth", "Accuracy once named"],
+            ["Held out", "In its group", "Largest group", "Second", "Third", "Fourth", "Accuracy once named"],
             [
-                [", ".join(x["held_out"]), x["rejected"], *[*cells, "", "", "", ""][:4], percent([x["accuracy"]], 1)]
+                [", ".join(x["held_out"]), whole, *[*cells, "", "", "", ""][:4], percent([x["accuracy"]], 1)]
                 for x in groups
+                for whole in [", ".join(percent([share], 0) for share in x["whole"])]
                 for cells in [[f"{g['class']}, {g['size']}, {g['purity']:.0%}" for g in x["groups"]]]
             ],
         ),

@@ -44,13 +44,15 @@ def measure(data: Callable[[], Samples], encoder: str, seed: int) -> dict[str, A
         scores = {OURS: [x.unknown_score for x in predictions]}
         for name, build in baselines(fit.data, fit_head(MAP(), fit.data.class_task, 2, seed)[0], seed).items():
             scores[name] = list(map(partial(build().scores, fit.data), sets, features))
-    accuracy = {OURS: float((known.known_probs.argmax(1) == truth).mean())}
+    is_right, is_confident = known.known_probs.argmax(1) == truth, known.verdict == "confident"
+    accuracy = {OURS: float(is_right.mean())}
     if fit.model.encoder.is_ready_made:
         accuracy |= _logistic_regressions(fit.data, features[0], truth)
     return {
         "encoder": fit.model.encoder.name,
         "accuracy": accuracy,
         "rejected": [float((known.p_value <= rate).mean()) for rate in RATES],
+        "confident": {"share": float(is_confident.mean()), "right": float(is_right[is_confident].mean())},
         "calibration": fit.model.calibration["method"],
         "forecast": fit.model.provenance["forecast"],
         "unknown": {
@@ -138,6 +140,14 @@ def accuracies(results: Results) -> str:
         for name, cases in results.items()
     ]
     return table(["Closed-set accuracy", *methods], rows)
+
+
+def verdicts(results: Results) -> str:
+    rows = [
+        [name, *(percent((x["confident"][key] for x in cases), 1) for key in ("share", "right"))]
+        for name, cases in results.items()
+    ]
+    return table(["", "Known images that are `confident`", "Of those, the right class"], rows)
 
 
 def forecasts(results: Results) -> str:

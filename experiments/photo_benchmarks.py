@@ -40,6 +40,8 @@ def main() -> None:
         "## At a threshold",
         "The features of training images are computed in bfloat16, where the hardware has it, and those of test images in float32.",
         measuring.rejections(results),
+        "The verdicts are at the default rate.",
+        measuring.verdicts(results),
         "## The forecast",
         "It is made from the known classes alone. One split's unknown classes may be easier or harder than those.",
         measuring.forecasts(results),

@@ -1,5 +1,6 @@
 """What an unlabelled pool teaches the set head, and how far a survey of one can be trusted."""
 
+import math
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -7,12 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageFilter
+from sklearn.datasets import load_digits
 
 from experiments import material, photos
 from experiments.measuring import caught_at_5
 from experiments.output import percent, publish, resumable, table
 from pyroset import PyrosetWarning
 from pyroset.base.devices import resolve_device
+from pyroset.data.dataset import dataset
 from pyroset.data.inputs import as_samples
 from pyroset.data.samples import NO_SAMPLES, Samples
 from pyroset.model.calibrating import EXACT
@@ -23,7 +26,7 @@ from pyroset.training.setting_up import SetUp, set_up
 from pyroset.training.settings import Settings
 
 RATE, FDR, N_SEEDS, N_FEW, N_TRIALS = 0.05, 0.1, 20, 300, 20
-SHARES, SURVEYED, DIGIT_IMAGES = (0, 0.05, 0.2, 0.35, 0.5), 500, (1000, 6000)
+SHARES, SURVEYED, N_DIGIT_SPLITS = (0, 0.05, 0.2, 0.35, 0.5), 500, 3
 TINT, BLUR = (1.0, 0.85, 0.7), 0.01  # the radius is a share of the shorter side
 NO_POOL, QUARTER = "No pool", "A quarter unknown"
 
@@ -112,9 +115,10 @@ def with_pools(case: Case, pools: list[str], seed: int) -> dict[str, dict[str, A
 def surveys(model: Model, known: np.ndarray, unknown: np.ndarray, seed: int) -> list[dict[str, float]]:
     """At each share, means over pools that are drawn from these p-values: as large as they allow, up to a limit."""
     random, is_exact = np.random.default_rng(seed), model.calibration["method"] == EXACT
-    size = min(SURVEYED, len(known), 2 * len(unknown))
 
-    def trial(n_unknown: int) -> dict[str, float]:
+    def trial(share: float) -> dict[str, float]:
+        size = int(min(SURVEYED, len(known) / (1 - share), 2 * len(unknown)))
+        n_unknown = math.ceil(share * size)
         p_values = np.concatenate(
             [random.choice(x, n, replace=False) for x, n in ((unknown, n_unknown), (known, size - n_unknown))]
         )
@@ -127,13 +131,30 @@ def surveys(model: Model, known: np.ndarray, unknown: np.ndarray, seed: int) -> 
             "power": is_right.sum() / max(1, n_unknown),
         }
 
-    by_share = ([trial(round(share * size)) for _ in range(N_TRIALS)] for share in SHARES)
+    by_share = ([trial(share) for _ in range(N_TRIALS)] for share in SHARES)
     return [{key: float(np.mean([x[key] for x in trials])) for key in trials[0]} for trials in by_share]
 
 
-def on_digits(n_images: int, seed: int) -> list[dict[str, float]]:
-    data, settings = material.digits(material.DIGIT_SPLITS[seed]), Settings.of(seed=seed)
-    data = data.with_parts(train=_drawn(data.train, n_images, seed), val=NO_SAMPLES)
+def few_digits(known: str) -> Samples:
+    data = material.digits(known)
+    return data.with_parts(train=_drawn(data.train, 1000), val=NO_SAMPLES)
+
+
+def small_digits(known: str) -> Samples:
+    """scikit-learn's. All known images but 400 are to fit."""
+    pixels, numbers = load_digits(return_X_y=True)
+    images = _drawn(
+        as_samples((15 * pixels).astype(np.uint8).reshape(-1, 8, 8)).labelled(numbers.astype(str)), len(pixels)
+    )
+    is_known = np.isin(images.labels, list(known))
+    return dataset(images[is_known][400:], {"others": images[~is_known]}, test=images[is_known][:400])
+
+
+DIGITS = {"MNIST 6/4": material.digits, "The same, fitted on 1,000": few_digits, "8 × 8 digits 6/4": small_digits}
+
+
+def on_digits(name: str, seed: int) -> list[dict[str, float]]:
+    data, settings = DIGITS[name](material.DIGIT_SPLITS[seed]), Settings.of(seed=seed)
     model = fit_model(set_up(data, settings, resolve_device("auto"), hold_out_test=True), settings).model
     known, unknown = (model.predict(x).p_value for x in (data.part("test"), *data.unknown_tests.values()))
     return surveys(model, known, unknown, seed)
@@ -154,10 +175,8 @@ def main() -> None:
     }
     few = [resumable(f"pool-few-{i}", partial(on_few, sets["EuroSAT 7/3"], i))[QUARTER] for i in range(N_SEEDS)]
     surveyed = {
-        f"MNIST 6/4, fitted on {n:,}": [
-            resumable(f"survey-{n}-{i}", partial(on_digits, n, i)) for i in range(len(material.DIGIT_SPLITS))
-        ]
-        for n in DIGIT_IMAGES
+        name: [resumable(f"survey-{name[:3]}-{i}", partial(on_digits, name, i)) for i in range(N_DIGIT_SPLITS)]
+        for name in DIGITS
     } | {name: [x[NO_POOL]["surveys"] for x in xs] for name, xs in taught.items()}
 
     def by_pool(title: str, cell: Callable[[list[dict[str, Any]]], str]) -> str:
@@ -184,13 +203,13 @@ def main() -> None:
         f"Over {N_SEEDS} seeds, each with {N_FEW} images of EuroSAT to fit and a pool that is a quarter unknown, "
         f"{percent((x['rejected'] for x in few), 1)} of knowns are rejected at a rate of 5%.",
         "## Surveying it",
-        f"No pool taught these models. For each class split and share, {N_TRIALS} pools are drawn from the test images: {SURVEYED} "
-        "digits, or as many photos as there are known test images. Held-out images calibrate the larger fit on digits, and "
-        "cross-fitting the others.",
+        f"No pool taught these models. For each class split and share, {N_TRIALS} pools are drawn from the test images, of {SURVEYED} "
+        "or as many as there are. The 8 × 8 digits are scikit-learn's, of which about 680 are to fit. Held-out images calibrate the "
+        "first row, and cross-fitting the others.",
         by_share(f"False discoveries / power, at {FDR:g}", "false", "power"),
         by_share("The share's interval: holds / width", "holds", "width"),
         "Data: EuroSAT (Helber et al.; Copernicus Sentinel data), coffee leaves (Esgario, Krohling and Ventura), groceries "
-        "(Klasson, Zhang and Kjellström), MNIST (LeCun, Cortes and Burges).",
+        "(Klasson, Zhang and Kjellström), MNIST (LeCun, Cortes and Burges), 8 × 8 digits (Alpaydin and Kaynak).",
     ]
     publish("pool", "The unlabelled pool", sections, {"taught": taught, "few": few, "surveyed": surveyed})
 
