@@ -94,7 +94,8 @@ POOLS: dict[str, Callable[[Case], Samples]] = {
 
 
 def with_pools(case: Case, pools: list[str], seed: int) -> dict[str, dict[str, Any]]:
-    settings, found = Settings.of(seed=seed), {}
+    settings = Settings.of(seed=seed)
+    found: dict[str, dict[str, Any]] = {}
     start = set_up(case.data, settings, resolve_device("auto"), hold_out_test=True)
     tests = [start.features.exact(x) for x in (start.samples.part("test"), *start.samples.unknown_tests.values())]
     for name in pools:
@@ -184,7 +185,7 @@ def main() -> None:
 
     def by_share(title: str, *keys: str) -> str:
         def cell(fits: list[list[dict[str, float]]], i: int) -> str:
-            return " / ".join(percent([np.mean([x[i][key] for x in fits])], 0) for key in keys)
+            return " / ".join(percent([float(np.mean([x[i][key] for x in fits]))], 0) for key in keys)
 
         rows = [[name, *(cell(fits, i) for i in range(len(SHARES)))] for name, fits in surveyed.items()]
         return table([title, *(f"{x:.0%} unknown" for x in SHARES)], rows)
