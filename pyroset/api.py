@@ -436,6 +436,8 @@ def _as_fit_takes(
         negatives=as_samples([] if unknown is None else unknown, "unknown", any_order=True),
         unlabeled=as_samples([] if unlabeled is None else unlabeled, "unlabeled", any_order=True),
     )
+    if unlabeled is not None and not data.is_in("unlabeled").any():
+        raise PyrosetError("unlabeled holds no images")
     module = settings["encoder"] if isinstance(settings["encoder"], nn.Module) else None
     if module is not None:
         settings["encoder"] = own.NAME

@@ -15,7 +15,7 @@ from pyroset.cli import options as shared
 @click.argument("run", type=shared.PATH)
 @click.argument("pool")
 @click.option("--count", default=50, type=click.IntRange(1, 1000), metavar="N", help="How many to pick.")
-@click.option("--groups", is_flag=True, help="List the rejected images by likeness, so that one name labels a group.")
+@click.option("--groups", is_flag=True, help="List groups that may be new classes, so that one name labels each.")
 @click.option(
     "--out",
     type=shared.PATH,
@@ -45,7 +45,7 @@ def suggest(run: Path, pool: str, count: int, groups: bool, out: Path | None, de
     images = model.samples(read_inputs([pool])).identified()
     if groups:
         if not (found := [images[members] for members in model.group_unknowns(images)]):
-            raise PyrosetError("the rejected images form no group")
+            raise PyrosetError("no group of the pool's images looks like a new class")
         write_table, draw = partial(write_groups, groups=found), partial(write_group_sheet, groups=found)
         sizes = listed([f"{len(group):,}" for group in found], 10)
         advice = f"The groups' sizes: {sizes}\nIn {table.path}, fill in group_label on any one row of a group"

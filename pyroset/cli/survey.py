@@ -62,21 +62,24 @@ def survey(
     click.echo(wrapped(_in_words(found)))
     if len(found.flagged) and not table:
         click.echo("List them with --out FILE.")
-    if found.groups:
+    if found.groups and not images.holds_features:
         click.echo(f"Next: pyroset review {shlex.join([str(run), pool])}")
 
 
 def _in_words(found: "Survey") -> list[str]:
-    from pyroset.data.names import listed
+    from pyroset.data.names import counted, listed
 
     (low, high), guarantee = found.share_interval, "exact" if found.is_exact else "approximate"
-    lines = [f"Unknown: {found.share:.1%} of {found.n_images:,} images (90% interval: {low:.1%} to {high:.1%})."]
+    of_all = f"{found.share:.1%} of {counted(found.n_images, 'image')}"
+    lines = [f"Unknown: {of_all} (90% interval: {low:.1%} to {high:.1%})."]
     if found.limit:
         lines.append("Flagged: cannot tell, with so few calibration images. `pyroset calibrate` takes more.")
     else:
         lines.append(
             f"Flagged: {len(found.flagged):,}, at a false discovery rate of {found.fdr:g}, which is {guarantee}."
         )
+        if not len(found.flagged) and found.fewest > 1:
+            lines.append(f"With so few calibration images it flags none, or at least {found.fewest:,}.")
     if found.groups:
         lines.append(f"Groups that may be new classes, by size: {listed([f'{len(x):,}' for x in found.groups], 10)}.")
     return [*lines, "Known images from another camera count as unknown until you calibrate on some."]

@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -60,9 +61,11 @@ class Location(Reading):
         return self.of(**asdict(replace(self.with_pool(None), data=data)) | given)
 
     def with_pool(self, pool: str | None) -> Self:
-        """With this unlabelled pool, or else with its own if that is still there."""
-        own = self.unlabeled if self.unlabeled and exists(self.unlabeled) else None
-        return replace(self, unlabeled=os.path.abspath(pool) if pool else own)
+        """With this unlabelled pool, or else with its own if that still holds images."""
+        with suppress(PyrosetError):
+            if not pool and self.unlabeled and len(read_inputs([self.unlabeled])):
+                return self
+        return replace(self, unlabeled=pool and os.path.abspath(pool))
 
     def as_deep_as(self, classes: list[str]) -> Self:
         """Classes such as Birds/Robin come from folders two deep."""

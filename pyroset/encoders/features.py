@@ -52,13 +52,10 @@ class FeatureStore:
             else:
                 yield cached_rows((encoder.cache_key, bfloat16, "patches"), batch.digests, encoder.device, compute)
 
-    def prepare(self, for_training: Samples, exact: Samples = NO_SAMPLES) -> None:
+    def prepare(self, for_training: Samples, exact: Samples = NO_SAMPLES, use: str = "to calibrate or test on") -> None:
         """Encode these now, so that the time left is shown for all of them, and not for each part."""
         if self.encoder.is_expensive:
-            jobs = (
-                (for_training, self.encoder.can_use_bfloat16, "to train on"),
-                (exact, False, "to calibrate or test on"),
-            )
+            jobs = (for_training, self.encoder.can_use_bfloat16, "to train on"), (exact, False, use)
             for images, bfloat16, purpose in jobs:
                 if len(new := self._missing(images, bfloat16)):
                     note(f"encoding {len(new):,} images {purpose}")

@@ -26,7 +26,7 @@ from pyroset.predictive.posterior import Kind, PoolMaximum, Posterior, SoftMaxim
 _SLOPE, _GAIN, _BIAS = (0.35, 0.3), (6.0, 0.7), (-2.0, 3.0)
 _VIEW_STD, _SCORE_STD = 1.5, 0.5  # of the two parts of a log weight: the one that its view shares, and its own
 _POOL_SLOPE, _POOL_OFFSET, _SHARE = (4.0, 0.5), (-3.0, 3.0), (-3.5, 2.5)  # the last is of log odds
-_OTHER_KINDS = 0.1  # of the base rate: what is left for unknowns of a kind that the pool lacks
+_OTHER_KINDS = 0.1  # of the base rate: the least that is left for unknowns of a kind that the pool lacks
 _DROPPED = -1e4  # a log weight
 MISSING = -1e4
 """The pool's score of an example that was rehearsed without the pool."""
@@ -98,6 +98,7 @@ class ScoreHead(Head):
             return Posterior([SoftMaximum(**x)], kind, chains)
         x["slope"] = torch.column_stack([x["slope"], x["pool_slope"]])
         x["log_weight"] = F.pad(x["log_weight"], (0, 1), value=_DROPPED)
-        x["bias"] = x["bias"] + math.log(_OTHER_KINDS)
-        pool_bias = x["offset"] + x["share"].logit() - float(logit(self.base_rate)) - math.log(_OTHER_KINDS)
+        other_kinds = (1 - x["share"] / self.base_rate).clamp(min=_OTHER_KINDS).log()
+        x["bias"] = x["bias"] + other_kinds
+        pool_bias = x["offset"] + x["share"].logit() - float(logit(self.base_rate)) - other_kinds
         return Posterior([PoolMaximum(**x, pool_bias=pool_bias)], kind, chains)

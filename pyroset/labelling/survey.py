@@ -1,6 +1,7 @@
 """A pool as a whole: what share of it is unknown, which images are, and which groups they form."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from numbers import Real
@@ -27,7 +28,7 @@ from pyroset.predictive.discovery import Share, benjamini_hochberg
 if TYPE_CHECKING:
     import pandas
 
-UNREADABLE, FITTED_ON = "unreadable", "fitted on"
+UNREADABLE, FITTED_ON, COPIED = "unreadable", "fitted on", "copied"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,21 +54,26 @@ class Survey:
         return int((self.columns["left_out"] == "").sum())
 
     @property
+    def fewest(self) -> int:
+        """It flags either no image or at least this many, since no p-value is below 1 / (n_calibration + 1)."""
+        return math.ceil(round(self.n_images / (self.n_calibration + 1) / self.fdr, 9))
+
+    @property
     def limit(self) -> str | None:
-        """With no image flagged: what too few calibration images may hide, and how many would not."""
-        least_p, n_images = 1 / (self.n_calibration + 1), self.n_images
-        fewest = math.ceil(round(least_p * n_images / self.fdr, 9))
-        if len(self.flagged) or fewest <= 1:
+        """Where too few calibration images may be why none is flagged: that, and how many it would take."""
+        is_oddest = np.isclose(self.columns["p_value"], 1 / (self.n_calibration + 1)) & (self.columns["left_out"] == "")
+        n_images, n_oddest = self.n_images, int(is_oddest.sum())
+        if len(self.flagged) or (not n_oddest and self.fewest <= n_images):
             return None
-        n_oddest = max(1, int(np.isclose(self.columns["p_value"], least_p).sum()))
         can = (
             "cannot flag any image"
-            if fewest > n_images
-            else f"can flag no fewer than {fewest:,} of {n_images:,} images"
+            if self.fewest > n_images
+            else f"can flag no fewer than {self.fewest:,} of {n_images:,} images"
         )
+        n_wanted = max(1, n_oddest)
         return (
             f"{self.n_calibration:,} calibration images {can} at a false discovery rate of {self.fdr:g}, so unknowns "
-            f"may be here; flagging {n_oddest:,} needs {images_needed(self.fdr * n_oddest / n_images):,} or more"
+            f"may be here; flagging {n_wanted:,} needs {images_needed(self.fdr * n_wanted / n_images):,} or more"
         )
 
     def to_frame(self) -> "pandas.DataFrame":
@@ -95,7 +101,7 @@ class Survey:
     def __repr__(self) -> str:
         low, high = self.share_interval
         return (
-            f"<Survey of {self.n_images:,} images: {self.share:.1%} unknown ({low:.1%} to {high:.1%}), "
+            f"<Survey of {counted(self.n_images, 'image')}: {self.share:.1%} unknown ({low:.1%} to {high:.1%}), "
             f"{len(self.flagged):,} flagged, {counted(len(self.groups), 'group')}>"
         )
 
@@ -104,6 +110,7 @@ class Scored(NamedTuple):
     """One batch. All but the first are of the images that are not left out."""
 
     left_out: np.ndarray
+    digests: np.ndarray
     unknown_score: np.ndarray
     best_known: np.ndarray
     is_rejected: np.ndarray
@@ -123,7 +130,7 @@ def score_batch(model: Model, batch: Samples) -> Scored:
     left_out[readable.positions_in(batch)], left_out[new.positions_in(batch)] = FITTED_ON, ""
     prediction, _, _, points = model.inspect(new, describe=lambda x: likeness_points(model, x))
     best_known = prediction.known_probs.argmax(1)
-    return Scored(left_out, prediction.unknown_score, best_known, prediction.class_index < 0, points)
+    return Scored(left_out, new.digests, prediction.unknown_score, best_known, prediction.class_index < 0, points)
 
 
 def survey(model: Model, pool: Samples, fdr: float, batches: Iterable[Scored] | None = None) -> Survey:
@@ -132,20 +139,23 @@ def survey(model: Model, pool: Samples, fdr: float, batches: Iterable[Scored] | 
     warn_if_it_cannot_tell(model.seen)
     batches = batches or (score_batch(model, x) for x in pool.batches(BATCH_SIZE))
     *arrays, points = zip(*progress(batches, "surveying", math.ceil(len(pool) / BATCH_SIZE)), strict=True)
-    left_out, scores, best_known, is_rejected = map(np.concatenate, arrays)
-    n_unreadable, n_fitted_on = ((left_out == cause).sum() for cause in (UNREADABLE, FITTED_ON))
-    if not len(used := np.flatnonzero(left_out == "")):
-        raise PyrosetError(f"the pool has no image to survey: {n_unreadable:,} unreadable, {n_fitted_on:,} fitted on")
-    if len(used) < len(pool):
-        note(f"left out of the survey: {n_unreadable:,} unreadable, and {n_fitted_on:,} that the model was fitted on")
+    left_out, digests, scores, best_known, is_rejected = map(np.concatenate, arrays)
+    scored, first = np.flatnonzero(left_out == ""), np.sort(np.unique(digests, return_index=True)[1])
+    left_out[np.delete(scored, first)], used = COPIED, scored[first]
+    causes = ", ".join(f"{count:,} {cause}" for cause, count in Counter(left_out[left_out != ""].tolist()).items())
+    if not len(used):
+        raise PyrosetError(f"the pool has no image to survey: {causes}")
+    if causes:
+        note(f"left out of the survey: {causes}")
 
     n_calibration, is_held_out = len(model.conformal.scores), model.calibration["method"] == EXACT
     with isolated(CPU):
         p_values = model.conformal.p_values(torch.from_numpy(scores)).numpy()  # over all classes together
-        groups = [used[x] for x in group_by_likeness(torch.cat(points), p_values, is_rejected)]
-    share, flagged = Share.of(p_values, n_calibration, is_exact=is_held_out), used[benjamini_hochberg(p_values, fdr)]
+        groups = [used[x] for x in group_by_likeness(torch.cat(points)[first], p_values[first], is_rejected[first])]
+    share = Share.of(p_values[first], n_calibration, is_exact=is_held_out)
+    flagged = used[benjamini_hochberg(p_values[first], fdr)]
 
-    def column(values: Any, blank: Any, rows: np.ndarray = used) -> np.ndarray:
+    def column(values: Any, blank: Any, rows: np.ndarray = scored) -> np.ndarray:
         whole = np.full(len(pool), blank, np.result_type(np.asarray(values), np.asarray(blank)))
         whole[rows] = values
         return whole

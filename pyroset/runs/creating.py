@@ -11,7 +11,7 @@ from pyroset.base.torch_state import seeded
 from pyroset.data.dataset import clean
 from pyroset.data.location import BUILT_IN, Location
 from pyroset.data.names import CLASSES_NAMED, UNKNOWN, counted, listed, unified
-from pyroset.data.samples import Samples
+from pyroset.data.samples import NO_SAMPLES, Samples
 from pyroset.data.sources import read_inputs, read_labelled
 from pyroset.data.splits import PARTS, check_refit_groups, with_calibration, without_leaks
 from pyroset.encoders.features import FeatureStore
@@ -24,7 +24,7 @@ from pyroset.runs.finding import find_field, find_samples
 from pyroset.runs.run import Run
 from pyroset.runs.writing import Draft
 from pyroset.training.fitting import fit_model
-from pyroset.training.near_copies import with_groups
+from pyroset.training.near_copies import with_groups, with_new_pool
 from pyroset.training.refitting import add_labels, describe_changes, divide_as_before, with_labelled
 from pyroset.training.setting_up import SetUp, announce_classes, set_up
 from pyroset.training.settings import Settings
@@ -57,10 +57,13 @@ def write_refit(
         field = find_field(earlier)
         samples = _follow_data(earlier, location, settings, features) if location else find_samples(earlier, data_dir)
         location = (location or earlier.location(data_dir)).with_pool(pool)
-        if location.unlabeled:
-            samples = _with_pool(samples, location.unlabeled)
+        if location.unlabeled:  # as it is now
+            now = read_inputs([location.unlabeled]).with_scale(samples.scale).identified()
+            samples = without_leaks(samples.with_parts(unlabeled=now))
+            samples = with_new_pool(samples, finds_near_copies=recipe.finds_near_copies)
         elif gone := earlier.location().unlabeled:
-            warn(f"the run's pool is no longer at {gone}, so it is not used; name it again with --unlabeled")
+            warn(f"the run's pool at {gone} is gone or empty, so it is not used; name another with --unlabeled")
+            samples = samples.with_parts(unlabeled=NO_SAMPLES)
         if labels:
             own = samples[~samples.is_in("unlabeled")]
             samples = add_labels(samples, read_labels(labels, samples.classes, samples.scale, own))
@@ -129,11 +132,6 @@ def _follow_data(earlier: Run, location: Location, settings: Settings, features:
         if changed := [name for name in names if name not in others]:
             note(f"classes that are {change}: {listed(changed, CLASSES_NAMED)}")
     return samples
-
-
-def _with_pool(samples: Samples, path: str) -> Samples:
-    """As it is now."""
-    return without_leaks(samples.with_parts(unlabeled=read_inputs([path]).with_scale(samples.scale).identified()))
 
 
 def _announce_images(samples: Samples) -> None:

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pyroset.base.messages import note
+from pyroset.base.messages import note, warn
 from pyroset.data.groups import Describe, joined_groups, with_near_copies_grouped
 from pyroset.data.names import counted
 from pyroset.data.pixels import Frame
@@ -17,6 +17,7 @@ from pyroset.data.visits import pairs_of_one_visit
 from pyroset.encoders.features import FeatureStore
 from pyroset.encoders.framing import TypicalShape
 from pyroset.encoders.scaler import Scaler
+from pyroset.model.seen import is_near_copy, sketch
 
 _FEATURE_NEARNESS, _PIXEL_NEARNESS = 0.5, 0.4  # in pixels, distinct images lie nearer to each other
 _DETAIL_NEARNESS = 0.75  # the details of distinct images are all about as far apart
@@ -87,3 +88,17 @@ def with_groups(samples: Samples, features: FeatureStore | None) -> Samples:
     if features is not None and features.encoder.is_ready_made:
         grouped = _group_visits(grouped, features)
     return Samples.join([grouped, samples[~samples.is_in(*trained, *held_out)]])
+
+
+def with_new_pool(samples: Samples, *, finds_near_copies: bool) -> Samples:
+    """Near-copies of labelled images leave the pool: they would flatter those that calibrate and test."""
+    pool, labelled = samples.part("unlabeled"), samples[~samples.is_in("unlabeled", "field")]
+    if finds_near_copies and len(pool):
+        frame = None if pool.holds_features else Frame(_PIXEL_SIDE, _PIXEL_SIDE, 3)
+        is_copy = is_near_copy(*(torch.from_numpy(sketch(x, frame)) for x in (pool, labelled))).numpy()
+        if is_copy.any():
+            note(f"left out of the pool, as copies of labelled images: {counted(int(is_copy.sum()), 'image')}")
+        pool = pool[~is_copy]
+    if not len(pool):
+        warn("the pool has no readable image that is new to the fit, so it is not used")
+    return samples.with_parts(unlabeled=pool)

@@ -22,7 +22,7 @@ from pyroset.encoders.catalogue import ready_made_encoder, trained_encoder
 from pyroset.encoders.features import FeatureStore
 from pyroset.labelling.audit import Audit
 from pyroset.training.choosing import choose_encoder
-from pyroset.training.near_copies import with_groups
+from pyroset.training.near_copies import with_groups, with_new_pool
 from pyroset.training.settings import Settings
 
 
@@ -57,7 +57,7 @@ def set_up(
 
     `module` is the caller's own network. The encoder and scale of an `earlier` fit are used in place of new ones.
     """
-    encoder, scale = earlier or (None, None)
+    (encoder, scale), has_pool = earlier or (None, None), data.is_in("unlabeled").any()
     data, recipe, needed = clean(data, scale), settings.recipe, settings.images_needed
     announce_classes(data.classes)
     recipe.check_negatives(data.negatives)
@@ -76,6 +76,8 @@ def set_up(
         if recipe.finds_near_copies:
             data = with_groups(data, features)
         samples = divided(data)
+    if has_pool:
+        samples = with_new_pool(samples, finds_near_copies=recipe.finds_near_copies)
     if features is not None and features.encoder.frame and settings.encoder.name == "auto" and not earlier:
         with seeded(settings.seed, device):
             features, choice = choose_encoder(features, samples.train, settings.encoder.size)

@@ -39,6 +39,19 @@ def test_images_that_it_was_fitted_on_count_in_no_figure_and_keep_their_rows(mod
     assert found.to_frame().left_out.tolist() == ["fitted on"] * 50 + [""] * 500
 
 
+def test_copies_count_once(model):
+    alone, found = (model.survey(DIGITS[x]) for x in (POOL, np.r_[POOL, [POOL[-1]] * 200]))
+    assert (found.share, found.n_images, found.flagged.tolist()) == (alone.share, 500, alone.flagged.tolist())
+    assert found.to_frame().left_out.tolist() == [""] * 500 + ["copied"] * 200
+
+
+def test_calibration_images_are_blamed_only_if_more_could_help(model):
+    known = DIGITS[KNOWN[680:1080]]
+    found = model.survey(known[model.predict(known).p_value > 0.05])
+    assert (len(found.flagged), found.limit) == (0, None)
+    assert found.fewest > 1
+
+
 def test_too_few_calibration_images_are_not_taken_for_no_unknowns(model):
     few = model.calibrate(DIGITS[KNOWN[680:719]], reject_rate=0.05)
     with pytest.warns(PyrosetWarning, match=r"39 calibration images can flag no fewer than 51 of 203.*needs \d+"):

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from scipy.special import logit
 
 import pyroset
 from pyroset import PyrosetWarning
@@ -65,6 +66,30 @@ def test_a_pool_with_nothing_to_teach_does_no_harm(without, classes):
     assert caught(fit(draw(classes, 240, 1)), OTHER_LOOK_ALIKE) > caught(without, OTHER_LOOK_ALIKE) - 0.03
 
 
+@pytest.mark.usefixtures("quiet")
+def test_a_pool_of_known_images_leaves_p_unknown_as_it_was(without):
+    odds = [
+        logit(x.predict(draw([OTHER_LOOK_ALIKE], 300, 9)).probs[:, -1]) for x in (without, fit(draw([0, 1, 2], 240, 1)))
+    ]
+    assert abs(np.median(odds[1] - odds[0])) < 0.7
+
+
+@pytest.mark.usefixtures("quiet")
+def test_a_pool_of_mostly_one_class_is_not_taken_for_another_camera(without):
+    model = fit(draw([0, 0, 0, LOOK_ALIKE], 240, 1))
+    assert caught(model, LOOK_ALIKE) > caught(without, LOOK_ALIKE) + 0.15
+
+
+def test_near_copies_of_labelled_images_are_no_pool():
+    with pytest.warns(PyrosetWarning, match="no readable image that is new"):
+        assert not fit(draw([0, 1, 2], 300, 0) + 0.01).neck.has_learnt_pool
+
+
+def test_an_empty_pool_is_refused():
+    with pytest.raises(pyroset.PyrosetError, match="unlabeled holds no images"):
+        fit(POOL[:0])
+
+
 @pytest.mark.parametrize(("shift", "cause"), [(0.4, "told from the labelled ones"), (2, "hardly any")])
 def test_another_camera_is_not_learnt(without, shift, cause):
     with pytest.warns(PyrosetWarning, match=f"{cause}.*another camera"):
@@ -105,12 +130,13 @@ def test_the_file_onnx_and_any_batch_give_one_answer(taught, tmp_path):
 
 def test_a_refit_takes_a_pool_and_keeps_it_while_it_is_there(cli, tmp_path, undrawn):
     np.savez(data := tmp_path / "data.npz", draw([0, 1, 2], 150, 0), np.resize([0, 1, 2], 150))
-    np.save(pool := tmp_path / "pool.npy", POOL)
+    (pool := tmp_path / "pool").mkdir()
+    np.save(pool / "new.npy", POOL)
     cli("fit", data, "--encoder", "none", "--guide", "map", "--option", "guide.min_steps=20", "--out", tmp_path / "0")
     cli("fit", "--from", tmp_path / "0", "--unlabeled", pool, "--out", tmp_path / "1")
     cli("fit", data, "--from", tmp_path / "1", "--out", tmp_path / "2")
-    pool.unlink()
-    assert "pool is no longer" in cli("fit", data, "--from", tmp_path / "2", "--out", tmp_path / "3").stderr
+    (pool / "new.npy").unlink()
+    assert "is gone or empty" in cli("fit", data, "--from", tmp_path / "2", "--out", tmp_path / "3").stderr
     assert [pyroset.load(tmp_path / x).neck.has_learnt_pool for x in "0123"] == [False, True, True, False]
 
 

@@ -14,7 +14,7 @@ from pyroset.analysis.comparison.baselines import Baseline, baselines
 from pyroset.analysis.comparison.summary import CAUGHT_AT, Row
 from pyroset.analysis.fidelity import against_nuts
 from pyroset.base.batches import in_batches
-from pyroset.base.messages import note
+from pyroset.base.messages import note, warn
 from pyroset.base.torch_state import seeded
 from pyroset.data.samples import Samples
 from pyroset.data.splits import class_indices, fair_test
@@ -105,6 +105,8 @@ class Trial:
 
     def baseline_rows(self, guide: MAP) -> list[Row]:
         seed = self.settings.seed
+        if self.data.neck.has_learnt_pool:
+            warn("the guides' set heads have learnt from the pool, which the baselines cannot use")
         fit = partial(fit_head, guide, self.data.class_task, 2, head_seed(seed, "class_head"))
         (class_head, _), head_seconds = _timed(fit)
         probs = [self._class_marginal(class_head, x).in_float64().probs.numpy() for x in self.features]

@@ -16,6 +16,7 @@ from pyroset.predictive.calibration import Calibration
 from pyroset.predictive.discovery import Share
 from pyroset.predictive.metrics import auroc
 from pyroset.predictive.posterior import Posterior
+from pyroset.training.recipes.cross_fitting import class_support
 
 MAX_POOL, _MIN_POOL = 4096, 20
 _BATCH_SIZE, _MAX_KNOWN = 512, 1024
@@ -60,7 +61,8 @@ def learn_from_pool(
 
     score = regress(neck)
     held_out, own = torch.cat([predict(*x) for x in progress(folds, "learning from the pool")]), predict(neck, pool)
-    if auroc(held_out[:, 1].cpu().numpy(), own[:, 1].cpu().numpy()[is_typical]) > _OTHER_SOURCE:
+    classes = (class_support(neck, x).argmax(1) for x in (torch.cat([x for _, x in folds]), pool[is_typical]))
+    if _auroc_within_classes(held_out[:, 1].cpu(), own[is_typical, 1].cpu(), *classes) > _OTHER_SOURCE:
         return "even its most typical images can be told from the labelled ones, so they are of another camera"
 
     standardise = Standardisation.of(held_out[:, :1])
@@ -81,6 +83,13 @@ def describe_lesson(taught: Taught | str, n_images: int, *, is_used_anyway: bool
         return words
     (note if is_used_anyway else warn)(words := f"the set head learns nothing from the pool: {taught}")
     return words
+
+
+def _auroc_within_classes(known: Tensor, pool: Tensor, known_classes: Tensor, pool_classes: Tensor) -> float:
+    """A pool seldom has the classes in the same proportions, and that is no sign of another source."""
+    classes = np.intersect1d(known_classes, pool_classes).tolist()
+    each = [auroc(known[known_classes == x].numpy(), pool[pool_classes == x].numpy()) for x in classes]
+    return float(np.average(each, weights=pool_classes.bincount().numpy()[classes])) if classes else 0.5
 
 
 def _joined(neck: Neck, features: Tensor) -> Tensor:

@@ -127,7 +127,7 @@ class Robust(Recipe):
         set_task = set_head_task(rehearsals, names, self.base_rate)
         lesson = None
         if samples.is_in("unlabeled").any():
-            features.prepare(NO_SAMPLES, exact=pool)
+            features.prepare(NO_SAMPLES, pool, "of the pool")
             of_pool = (patches or features).exact(pool) if len(pool) else unseen[:0]
             taught = learn_from_pool(neck, of_pool, folds, unseen, set_head_mode(set_task, MAP()))
             lesson = describe_lesson(

@@ -6,7 +6,7 @@ import { PAGE_SIZE, groups, isOpen, keyAtCursor, keys, keysOnPage, page, view } 
 
 const HINTS = {
   suggestions: "The images whose labels would teach most, best first.",
-  groups: "Rejected images that are alike, the most typical first. Unselect any that do not belong, and name the rest.",
+  groups: "Images that may be a new class, the most typical first. Unselect any that do not belong, and name the rest.",
   suspects: "Training images whose label may be wrong, worst first.",
   labelled: "Labels and skips that this run has not learnt from, the latest first.",
 };
