@@ -46,7 +46,7 @@ def learn_from_pool(
     scores = in_batches(lambda x: neck(x).set_head, pool, _BATCH_SIZE)
     of_known, of_pool = (set_head(x.cpu())[0, :, 1].double() for x in (unseen, scores))
     of_known, of_pool = (Calibration.of(of_known).p_values(x).numpy() for x in (of_known, of_pool))
-    if (is_typical := of_pool > 0.5).mean() < _LEAST_TYPICAL:
+    if (is_typical := torch.from_numpy(of_pool > 0.5)).float().mean() < _LEAST_TYPICAL:
         return "hardly any of its images look like the labelled ones, so they are of another camera, or all unknown"
     share = Share.of(of_pool, len(of_known), is_exact=False)
     # Known images of the pool get 0 on average, as the labelled ones do, so that a change of scene is not learnt.

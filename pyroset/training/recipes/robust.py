@@ -39,7 +39,7 @@ _MIN_CLASSES_TO_LEAVE_OUT = 3
 class Robust(Recipe):
     name = "robust"
     is_conformal = True
-    ambiguous_below = 0.95
+    ambiguous_below = 0.9
 
     base_rate: float = 0.1
     """The share of unknowns that `p_unknown` assumes."""
