@@ -60,6 +60,7 @@ from pyroset.training.fitting import fit_model
 from pyroset.training.forecast import in_words
 from pyroset.training.setting_up import set_up
 from pyroset.training.settings import Settings
+from pyroset.training.words import Words
 
 if TYPE_CHECKING:  # and otherwise only when needed, since they import matplotlib or ONNX
     from pyroset.deploy.exporting import Checked
@@ -67,6 +68,7 @@ if TYPE_CHECKING:  # and otherwise only when needed, since they import matplotli
 
 _MAX_EXPORT_TESTS = 1000  # of known images, and of unknown ones
 _DATA_ARGUMENTS = ("unknown", "unlabeled", "validation", "groups")
+_WORD_ARGUMENTS = ("descriptions", "unknown_descriptions", "parents")
 
 
 def fit(
@@ -75,6 +77,9 @@ def fit(
     *,
     unknown: "ImageInput | None" = None,
     unlabeled: "ImageInput | None" = None,
+    descriptions: Mapping[Any, str | Sequence[str]] | None = None,
+    unknown_descriptions: Sequence[str] | None = None,
+    parents: Mapping[Any, str] | None = None,
     guide: str | Guide = "dropout",
     set_guide: str | Guide | None = None,
     recipe: str = "robust",
@@ -98,6 +103,10 @@ def fit(
             from the items of `images`, which are then pairs `(image, label)` or dictionaries.
         unknown: Negatives: images that belong to no class. Only the paper's recipe needs them.
         unlabeled: A pool of images as the model will meet them, known or not. The set head learns its unknowns.
+        descriptions: By class, a text or several, such as "a Granny Smith apple". They count most where photos are
+            few. With these or the next, "auto" is SigLIP, and a class that has none is described by its name.
+        unknown_descriptions: Texts for things that belong to no class, such as "oat milk".
+        parents: By class, its wider kind, such as "Apple". A rejected image gets one as its `parent`, if one fits.
         guide: A name, or a settings object from `pyroset.guides`. It fits both heads.
         set_guide: Another guide for the set head.
         recipe: "robust" or "paper".
@@ -426,6 +435,7 @@ def _as_fit_takes(
         raise PyrosetError(f"{caller} has no argument {stray[0]!r}, nor has fit, which takes {', '.join(defaults)}")
     settings = defaults | {name: as_plain(value) for name, value in fit_arguments.items()}
     unknown, unlabeled, validation, groups = map(settings.pop, _DATA_ARGUMENTS)
+    settings["words"] = Words.of(*map(settings.pop, _WORD_ARGUMENTS))
     if groups is not None:
         require_order(images, "images", "groups")
     known = as_labelled(images, labels)

@@ -90,7 +90,9 @@ def sentence(explained: Explained, index: int) -> str:
     sureness = f" ({_share(prediction.confidence[index])} sure)" if len(classes) > 1 else ""
     odder = _share(prediction.p_value[index])
     label = prediction.label[index]
-    if p_unknown > 0.5 and rate is not None:  # with no rate, such an image is rejected
+    if not len(explained.model.conformal.scores):
+        words = [f"Taken for “{label}”{sureness}. The model has no threshold yet, so it rejects nothing."]
+    elif p_unknown > 0.5 and rate is not None:  # with no rate, such an image is rejected
         words = [
             f"Probably unknown ({_share(p_unknown)}), but accepted as “{label}”: {odder} of known images look odder, "
             f"and only the oddest {100 * rate:.3g}% are rejected."
@@ -122,7 +124,11 @@ def _of_rejected(explained: Explained, index: int) -> str:
             f"and the oddest {100 * rate:.3g}% are rejected."
         )
     parts = dict(zip(model.neck.score_names, explained.parts.mean[index].tolist(), strict=True))
-    return " ".join([f"Rejected as unknown: {why}", *([_chief_reason(parts)] if parts else [])])
+    words = [f"Rejected as unknown: {why}", *([_chief_reason(parts)] if parts else [])]
+    if model.parents is not None:
+        parent = prediction.parent[index]
+        words.append(f"It still looks like a kind of “{parent}”." if parent else "No known parent fits it.")
+    return " ".join(words)
 
 
 def _chief_reason(parts: dict[str, float]) -> str:

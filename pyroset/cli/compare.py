@@ -68,6 +68,7 @@ def compare(
 
     location = Location.of(data, **shared.take_location_options(choices))
     out = out or Path("runs", f"compare-{Path(location.data).stem}-{choices['recipe']}")
+    shared.read_words(choices)
     with shared.as_misuse():
         others = {"folder": out.resolve(), "device": device, "margin": margin}
         plan = Plan.of(location, guides or DEFAULT_GUIDES, options, choices, seeds, reference, **others)

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     "parent",
     type=shared.PATH,
     metavar="RUN",
-    help="Refit this run's heads on its encoder, with DATA as it is now, --labels or a new pool.",
+    help="Refit this run's heads on its encoder, with DATA as it is now, --labels, or a new pool or words.",
 )
 @click.option("--labels", type=shared.PATH, metavar="FILE", help="The table from `suggest`, `audit` or `review`.")
 @click.option("--out", type=shared.PATH, metavar="RUN", help="The run's folder.  [default: a new one under runs/]")
@@ -56,6 +56,7 @@ def fit(
     from pyroset.training.settings import Settings
 
     earlier = Run.open(parent) if parent else None
+    shared.read_words(choices)
     given = {name: value for name, value in choices.items() if _given(name)}
     with shared.as_misuse():
         settings = earlier.settings.for_refit(**given) if earlier else Settings.of(**choices)
@@ -84,8 +85,10 @@ def _given(name: str) -> bool:
 def _check_refit_options(
     data: str | None, parent: Path | None, labels: Path | None, where: dict[str, Any], options: tuple[str, ...]
 ) -> None:
-    if (labels and not parent) or (parent and not labels and not data and not where["unlabeled"]):
-        raise click.UsageError("--from goes together with DATA, --labels or --unlabeled")
+    if (labels and not parent) or (
+        parent and not labels and not data and not where["unlabeled"] and not _given("words")
+    ):
+        raise click.UsageError("--from goes together with DATA, --labels, --unlabeled or --words")
     if parent and (_given("encoder") or any(x.startswith("encoder.") for x in options)):
         raise click.UsageError("--from keeps the run's encoder, so give none of its settings")
     if parent and not data and any(where[name] is not None for name in ("unknown", *shared.HOW_TO_READ)):

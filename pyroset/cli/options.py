@@ -99,6 +99,12 @@ fitting = _all(
         help="auto, autoencoder, supervised, timm:NAME, hf:NAME or none. + joins pretrained ones.",
     ),
     extra_images,
+    click.option(
+        "--words",
+        type=PATH,
+        metavar="FILE",
+        help="A CSV of class,description, and perhaps parent. The class unknown describes what belongs to none.",
+    ),
     click.option("--draws", default=100, help="Posterior draws to freeze."),
     click.option(
         "--reject-rate",
@@ -122,6 +128,13 @@ fitting = _all(
 def take_location_options(choices: dict[str, Any]) -> dict[str, Any]:
     """Remove from a command's options, and return, those that are arguments of `Location.of`."""
     return {name: choices.pop(name) for name in ("unknown", "unlabeled", "data_dir", *HOW_TO_READ)}
+
+
+def read_words(choices: dict[str, Any]) -> None:
+    """Put what the file says in place of its path, among a command's options."""
+    from pyroset.training.words import Words
+
+    choices["words"] = Words.read(choices["words"]) if choices["words"] else Words()
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from pyroset.data.scale import InputScale
 from pyroset.data.scaling import find_scale
 from pyroset.data.skipped import skip
 
-_MIN_IMAGES = 5
+MIN_IMAGES = 5
 MAX_CLASSES = 1000
 SEEN_KIND, OTHER_CLASSES = "held-out negatives", "other classes"  # names of unknown test sets
 
@@ -24,7 +24,12 @@ def dataset(train: Samples, unknown_tests: Mapping[str, Samples] | None = None, 
 
 
 def clean(
-    data: Samples, scale: InputScale | None = None, known: Collection[str] = (), *, will_read: bool = True
+    data: Samples,
+    scale: InputScale | None = None,
+    known: Collection[str] = (),
+    *,
+    will_read: bool = True,
+    needs_threshold: bool = True,
 ) -> Samples:
     """Identify the images, and leave only distinct ones of known classes in "train", "val" and "test".
 
@@ -45,7 +50,7 @@ def clean(
     data = _distinct(separate_unknowns(data.moved(is_stray, "test"), classes), ("test", "val", "train", "negatives"))
     if classes and not len(data.train) and data.is_in("val", "test").any():
         raise PyrosetError("every training image is also a validation or test image; give other images for those")
-    _check_classes(data.train, classes)
+    _check_classes(data.train, classes, needs_threshold)
     return data
 
 
@@ -72,7 +77,7 @@ def _distinct(data: Samples, splits: tuple[str, ...]) -> Samples:
     return Samples.join([rows.distinct(), data[~data.is_in(*splits)]])
 
 
-def _check_classes(train: Samples, classes: list[str]) -> None:
+def _check_classes(train: Samples, classes: list[str], needs_threshold: bool) -> None:
     if not classes:
         raise PyrosetError("there is no readable training image of a known class")
     if len(classes) > MAX_CLASSES:
@@ -80,8 +85,9 @@ def _check_classes(train: Samples, classes: list[str]) -> None:
     counts = np.unique(train.labels, return_counts=True)[1]
     if gone := sorted(set(classes) - set(train.labels.tolist())):
         raise PyrosetError(f"class {gone[0]!r} has no distinct training image")
-    if (n_spare := int(counts[counts > 1].sum())) < _MIN_IMAGES:
+    needs_threshold = needs_threshold or len(classes) < 2 or len(train) < 3  # or no score could be scaled
+    if needs_threshold and (n_spare := int(counts[counts > 1].sum())) < MIN_IMAGES:
         raise PyrosetError(
-            f"a threshold needs at least {_MIN_IMAGES} distinct training images in classes of two or more; "
+            f"a threshold needs at least {MIN_IMAGES} distinct training images in classes of two or more; "
             f"there are {n_spare}"
         )

@@ -126,11 +126,11 @@ def read_table(path: Path, path_keys: Sequence[str], label_keys: Sequence[str], 
         for number, line in enumerate(lines[:_LINES_BEFORE_HEADER])
     }
     if not any(map(any, likeness.values())):
-        raise no_header(path, path_keys[0])
+        raise no_header(path, path_keys[0], label_keys[0])
     delimiter, start = max(likeness, key=likeness.__getitem__)
     (_, header), *rows = _rows(path, [*["\n"] * start, *lines[start:]], delimiter)
     if not rows and not any(likeness[delimiter, start][:-1]):
-        raise no_header(path, path_keys[0])
+        raise no_header(path, path_keys[0], label_keys[0])
     for line, cells in rows:
         if any(cells[len(header) :]):
             raise PyrosetError(
@@ -140,8 +140,8 @@ def read_table(path: Path, path_keys: Sequence[str], label_keys: Sequence[str], 
     return Table(path, columns, [line for line, _ in rows], text)
 
 
-def no_header(path: Path, path_key: str) -> PyrosetError:
-    return PyrosetError(f"{path} needs a header row with the columns {path_key} and label")
+def no_header(path: Path, path_key: str, label_key: str) -> PyrosetError:
+    return PyrosetError(f"{path} needs a header row with the columns {path_key} and {label_key}")
 
 
 def _rows(path: Path, lines: list[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:

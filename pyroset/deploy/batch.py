@@ -24,8 +24,6 @@ from pyroset.predictive.prediction import Prediction
 _SCORES = ("unknown_score", "p_value", "entropy", "mutual_information", "mc_error")
 _PREDICTED = ("label", "confidence", "p_unknown", "best_known", *_SCORES, "verdict")
 COLUMNS = ("source", *_PREDICTED, "error")
-LABEL_SET = "label_set"
-"""One more column, with a coverage."""
 _BATCH_SIZE = 1024
 
 T = TypeVar("T")
@@ -35,7 +33,8 @@ _Answer = tuple[Prediction, dict[int, str]]
 
 
 def columns(model: Model) -> tuple[str, ...]:
-    return COLUMNS if model.conformal.least_support is None else (*COLUMNS, LABEL_SET)
+    optional = {"label_set": model.conformal.least_support, "parent": model.parents}
+    return *COLUMNS, *(name for name, source in optional.items() if source is not None)
 
 
 def describe(model: Model) -> dict[str, object]:
@@ -93,7 +92,8 @@ def as_rows(names: tuple[str, ...], sources: list[str], cells: Iterable[Any], er
 
 def predicted_cells(prediction: Prediction, classes: list[str]) -> Iterator[Row]:
     derived = {"p_unknown": prediction.probs[:, -1], "best_known": np.array(classes)[prediction.known_probs.argmax(1)]}
-    names = (*_PREDICTED, LABEL_SET) if prediction.label_set is not None else _PREDICTED
+    optional = {"label_set": prediction.label_set, "parent": prediction.parent_choices}
+    names = (*_PREDICTED, *(name for name, source in optional.items() if source is not None))
     values = [(derived[name] if name in derived else getattr(prediction, name)).tolist() for name in names]
     return (dict(zip(names, cells, strict=True)) for cells in zip(*values, strict=True))
 

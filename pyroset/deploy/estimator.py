@@ -54,6 +54,9 @@ class OpenSetEstimator(ClassifierMixin, BaseEstimator):
         unknown_label: Any = "auto",
         unknown: Any = None,
         unlabeled: Any = None,
+        descriptions: Any = None,
+        unknown_descriptions: Any = None,
+        parents: Any = None,
         guide: str | Guide = "dropout",
         set_guide: str | Guide | None = None,
         recipe: str = "robust",
@@ -67,6 +70,7 @@ class OpenSetEstimator(ClassifierMixin, BaseEstimator):
         options: Mapping[str, object] | Sequence[str] | None = None,
     ) -> None:
         self.unknown_label, self.unknown, self.unlabeled = unknown_label, unknown, unlabeled
+        self.descriptions, self.unknown_descriptions, self.parents = descriptions, unknown_descriptions, parents
         self.guide, self.set_guide, self.recipe, self.encoder = guide, set_guide, recipe, encoder
         self.draws, self.reject_rate, self.seed, self.device = draws, reject_rate, seed, device
         self.per_class, self.validation, self.options = per_class, validation, options

@@ -78,6 +78,8 @@ def export(model: Model, path: Path, images: Samples, *, int8: bool = False, oth
 def require_int8_possible(model: Model) -> None:
     if not model.encoder.is_expensive:
         raise PyrosetError(f"int8 is for pretrained encoders, and this model's is {model.encoder.name!r}")
+    if not len(model.conformal.scores):
+        raise PyrosetError("int8 moves the threshold, and this model has none; calibrate it first")
     if model.conformal.class_scores is not None:
         raise PyrosetError("int8 cannot keep a reject rate for each class; export without int8")
 
@@ -109,6 +111,8 @@ def _check(session: Session, model: Model, values: np.ndarray) -> float:
     for name, right in unbounded.items():
         if not np.allclose(found[name], right, _LOOSE_TOLERANCE, _LOOSE_TOLERANCE):
             raise PyrosetError(f"the ONNX file gives another {name} than the model does; it was not kept")
+    if model.parents and (found["parent"] != expected.parent).sum() > 1:  # rounding may carry one across a threshold
+        raise PyrosetError("the ONNX file gives another parent than the model does; it was not kept")
     if not model.conformal.asks_neck:
         _require_same_rule(model, found)
     elif np.abs(found["p_value"] - expected.p_value).max() > 2 / model.conformal.n_fewest:  # the file gives no support

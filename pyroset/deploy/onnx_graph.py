@@ -44,17 +44,17 @@ class _WholeDecision(nn.Module):
         self.register_buffer("calibration_scores", model.conformal.scores.clone())
 
     def forward(self, values: Tensor) -> tuple[Tensor, ...]:
-        """`_OUTPUTS`, and any heat maps."""
-        model, scale, heat_maps = self.model, self.model.input_scale, []
+        """`_OUTPUTS`, and any heat maps and parents."""
+        model, scale, extras = self.model, self.model.input_scale, []
         if scale.unit is not None:
             values = ((values - values.new_tensor(scale.centre)) / values.new_tensor(scale.unit)).float()
         if model.neck.reads_patch_score and model.heat_scale:
             features, patches = model.encoder.with_patches(values)
             features, distances = model.locate(features, in_context(patches))
-            heat_maps.append(model.heat_scale(distances))
+            extras.append(model.heat_scale(distances))
         else:
             features = model.encoder(values)
-        class_head, set_head, _, support = model.marginals(features)
+        class_head, set_head, _, support, if_rejected = model.marginals(features)
         conformal = replace(model.conformal, scores=self.calibration_scores)
         found = decide(class_head.in_float64(), set_head.in_float64(), conformal, support.double())
         # `predict` raises an error for what is not finite, which a graph cannot. NaN would pass every threshold.
@@ -63,7 +63,11 @@ class _WholeDecision(nn.Module):
         found |= {name: torch.where(is_finite, found[name], value) for name, value in rejection.items()}
         column = torch.where(found["class_index"] < 0, len(model.classes), found["class_index"])
         found["confidence"] = found["probs"].gather(1, column[:, None])[:, 0]
-        return *(found[name] for name in _OUTPUTS), *heat_maps
+        if model.parents is not None:
+            if_rejected = torch.where(is_finite, if_rejected[:, 0], -1)
+            of_label = model.parents.of_classes[found["class_index"].clamp(min=0)]
+            extras.append(torch.where(found["class_index"] < 0, if_rejected, of_label))
+        return *(found[name] for name in _OUTPUTS), *extras
 
 
 def to_onnx(model: Model) -> onnx.ModelProto:
@@ -83,7 +87,7 @@ def to_onnx(model: Model) -> onnx.ModelProto:
                 _WholeDecision(model),
                 (example,),
                 input_names=["features" if frame is None else "pixels"],
-                output_names=[*_OUTPUTS, *[HEAT_MAPS][:has_maps]],
+                output_names=[*_OUTPUTS, *[HEAT_MAPS][:has_maps], *["parent_index"][: bool(model.parents)]],
                 dynamic_shapes=[{0: "N"}],
                 opset_version=OPSET,
                 verbose=False,
@@ -97,7 +101,10 @@ def to_onnx(model: Model) -> onnx.ModelProto:
     _keep_batch_axis(graph.graph)
     _add_words(graph, "label", "class_index", [*model.classes, UNKNOWN])  # Gather counts −1 from the end
     _add_words(graph, "verdict", "verdict_index", list(VERDICTS))
-    graph.graph.output.remove(next(x for x in graph.graph.output if x.name == "verdict_index"))
+    if model.parents is not None:
+        _add_words(graph, "parent", "parent_index", [*model.parents.names, ""])
+    for output in [x for x in graph.graph.output if x.name in ("verdict_index", "parent_index")]:
+        graph.graph.output.remove(output)
     graph.producer_name, graph.producer_version = "pyroset", __version__
     helper.set_model_props(graph, {key: json.dumps(value) for key, value in describe(model).items()})
     return graph

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from pyroset.base.errors import PyrosetError, require_count, require_positive
 from pyroset.base.messages import note, warn
 from pyroset.base.optimiser import Schedule
 from pyroset.base.torch_state import seeded
+from pyroset.data.names import counted
 from pyroset.data.pixels import Frame
 from pyroset.data.samples import Samples
 from pyroset.data.splits import class_indices, content_hash
@@ -19,9 +20,10 @@ from pyroset.encoders.base import Encoder, Identity
 from pyroset.encoders.cache import cached_training
 from pyroset.encoders.framing import TypicalShape
 from pyroset.encoders.hf_models import fetch_hf
-from pyroset.encoders.hub import why_unavailable
+from pyroset.encoders.hub import Repository, why_unavailable
 from pyroset.encoders.joined import Joined
 from pyroset.encoders.rebuilding import TRAINABLE, require_exact_twin
+from pyroset.encoders.text import embed_texts
 from pyroset.encoders.timm_models import fetch_timm
 from pyroset.encoders.trainable import Trainable
 
@@ -170,3 +172,30 @@ def fetch_automatically(shape: TypicalShape, size: int | None, *, is_training_se
     if is_size_tiny:
         warn(f"encoder.size={size} leaves a pretrained encoder too few pixels to work well; its own size is 224")
     return fetch_joined(DINOV2, shape, size)
+
+
+def embed_descriptions(
+    encoder: Encoder, settings: EncoderSettings, texts: list[str], known: dict[str, Tensor]
+) -> tuple[str, Tensor]:
+    """The view that the `texts` lie in, and their unit vectors. Those that are `known` need no network."""
+    names, views = _JOIN.split(encoder.name if settings.name == "auto" else settings.name), list(encoder.views)
+    for name, part in zip(names, encoder.parts if isinstance(encoder, Joined) else [], strict=False):
+        if name.startswith("hf:") and "siglip" in part.blueprint.architecture:
+            if new := [x for x in dict.fromkeys(texts) if x not in known]:
+                note(f"reading {counted(len(new), 'description')}")
+                known |= dict(zip(new, _embed(name.removeprefix("hf:"), part.revision, new), strict=True))
+            return views[0], torch.stack([known[x].to(encoder.device) for x in texts])
+        views = views[len(part.views) :]
+    raise PyrosetError(
+        f"descriptions need an encoder with a text network, and {encoder.name} has none; "
+        f"fit on images, with the encoder auto or {SIGLIP}"
+    )
+
+
+def _embed(model: str, revision: str | None, texts: list[str]) -> Tensor:
+    try:
+        return embed_texts(Repository(model.partition("@")[0] if revision else model, revision), texts)
+    except PyrosetError:
+        raise
+    except Exception as error:  # the hub's client raises many unrelated types
+        raise PyrosetError(f"cannot get the text network of {model} ({why_unavailable(error)})") from error

@@ -22,8 +22,8 @@ _MAX_PATCH_BYTES = 1 << 30  # on disk
 class FeatureStore:
     """For identified images. A cheap encoder's features are large, and are computed again instead of being kept."""
 
-    def __init__(self, encoder: Encoder) -> None:
-        self.encoder = encoder
+    def __init__(self, encoder: Encoder, text_vectors: dict[str, Tensor] | None = None) -> None:
+        self.encoder, self.text_vectors = encoder, text_vectors or {}
         self._rows: dict[bool, dict[int, Tensor]] = {False: {}, True: {}}  # by bfloat16, and then by digest
         self._patches: dict[tuple[bool, int], Callable[[], bytes]] = {}
         self._spool: Spool | None = None

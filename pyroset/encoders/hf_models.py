@@ -17,7 +17,7 @@ from pyroset.encoders.hub import Repository
 from pyroset.encoders.pretrained import Blueprint, Pretrained
 
 _DINOV2, _SIGLIP = ("dinov2", "dinov2_with_registers"), ("siglip", "siglip_vision_model")
-_SIGLIP_DEFAULTS = {  # which its configuration leaves out
+SIGLIP_DEFAULTS = {  # which its configuration leaves out
     "hidden_size": 768,
     "num_hidden_layers": 12,
     "num_attention_heads": 12,
@@ -55,7 +55,7 @@ def fetch_hf(name: str, model: str, shape: TypicalShape, size: int | None) -> Pr
     processor = json.loads(repository.fetch("preprocessor_config.json").read_bytes())
     own_size = processor.get("crop_size") or 224
     if kind in _SIGLIP:  # it was trained on pictures that were stretched to a square
-        config, shape = _SIGLIP_DEFAULTS | config.get("vision_config", config), shape._replace(aspect=1)
+        config, shape = SIGLIP_DEFAULTS | config.get("vision_config", config), shape._replace(aspect=1)
         own_size = config["image_size"]
     frame = shape.frame_like_square(
         size or (own_size["height"] if isinstance(own_size, dict) else own_size), config["patch_size"]
@@ -73,18 +73,13 @@ def to_timm(
     """The same function of images in `frame`. `config` and `tensors` are as transformers has them."""
     from timm.layers import resample_abs_pos_embed
 
-    for old, new in _TIMM_KEYS.items():
-        tensors = {re.sub(old, new, key): tensor for key, tensor in tensors.items()}
-    tensors = _fused({key: x.float() for key, x in tensors.items() if not key.startswith(_UNUSED)})
-    patch, width = config["patch_size"], config["hidden_size"]
+    tensors, patch = with_timm_keys(tensors), config["patch_size"]
     arguments = {
         "img_size": [frame.height, frame.width],
         "patch_size": patch,
-        "embed_dim": width,
+        "embed_dim": config["hidden_size"],
         "depth": config["num_hidden_layers"],
-        "num_heads": config["num_attention_heads"],
-        "mlp_ratio": (len(tensors["blocks.0.mlp.fc1.weight"]) + 0.5) / width,  # timm rounds down
-        "act_layer": _ACTIVATIONS.get(config["hidden_act"], config["hidden_act"]),
+        **block_arguments(config, tensors),
         "weight_init": "skip",
     }
     is_smoothed = "reg_token" in tensors
@@ -93,6 +88,14 @@ def to_timm(
     tensors["pos_embed"] = resample_abs_pos_embed(tensors["pos_embed"], grid, None, 0, antialias=is_smoothed)
     eps = {"*": config["layer_norm_eps"]}
     return Blueprint(architecture=architecture, arguments=arguments, eps=eps, mean=mean, std=std), tensors
+
+
+def block_arguments(config: dict[str, Any], tensors: dict[str, Tensor]) -> dict[str, Any]:
+    return {
+        "num_heads": config["num_attention_heads"],
+        "mlp_ratio": (len(tensors["blocks.0.mlp.fc1.weight"]) + 0.5) / config["hidden_size"],  # timm rounds down
+        "act_layer": _ACTIVATIONS.get(config["hidden_act"], config["hidden_act"]),
+    }
 
 
 def _as_dinov2(config: dict[str, Any], tensors: dict[str, Tensor], arguments: dict[str, Any]) -> str:
@@ -117,8 +120,11 @@ def _as_siglip(config: dict[str, Any], tensors: dict[str, Tensor], arguments: di
     return "vit_base_patch16_siglip_224"
 
 
-def _fused(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-    """timm makes one product of the query, key and value, and one of a gated MLP's two inputs."""
+def with_timm_keys(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    """timm also makes one product of the query, key and value, and one of a gated MLP's two inputs."""
+    for old, new in _TIMM_KEYS.items():
+        tensors = {re.sub(old, new, key): tensor for key, tensor in tensors.items()}
+    tensors = {key: x.float() for key, x in tensors.items() if not key.startswith(_UNUSED)}
     for first, (fused, *others) in _FUSED.items():
         for key in [key for key in tensors if f".{first}." in key]:
             parts = [tensors.pop(key.replace(first, part)) for part in (first, *others)]

@@ -26,6 +26,7 @@ from pyroset.data.samples import Samples
 from pyroset.data.scale import InputScale
 from pyroset.encoders.base import Encoder
 from pyroset.model.neck import Neck
+from pyroset.model.parents import Parents
 from pyroset.model.patch_bank import HeatScale, PatchBank, smoothed
 from pyroset.model.seen import Seen
 from pyroset.predictive.calibration import Calibration
@@ -35,8 +36,16 @@ from pyroset.predictive.posterior import Posterior
 from pyroset.predictive.prediction import Prediction
 
 _ENCODER_BATCHES_PER_READ = 8
-Marginals = tuple[Marginal, Marginal, Tensor, Tensor]
-"""The class head's and the set head's, the novelty scores [N, S], and any support from the neck [N, K or 0]."""
+
+
+class Marginals(NamedTuple):
+    class_head: Marginal
+    set_head: Marginal
+    novelty_scores: Tensor
+    support: Tensor
+    """[N, K or 0] From the neck, if the calibration asks for it."""
+    parent_index: Tensor
+    """[N, 1 or 0] What `Parents` gives."""
 
 
 class Inspection(NamedTuple):
@@ -70,6 +79,7 @@ class Model:
     seen: Seen
     patch_bank: PatchBank | None = None
     heat_scale: HeatScale | None = None
+    parents: Parents | None = None
     bfloat16: bool = False
     """Whether the encoder predicts in it. This and the next are not saved."""
     folder: Path | None = None
@@ -77,7 +87,7 @@ class Model:
 
     @property
     def reject_rate(self) -> float | None:
-        """The rate that `predict` uses unless given another; None for the paper's argmax rule."""
+        """The rate that `predict` uses unless given another; None for the paper's argmax rule, or no threshold."""
         return self.conformal.reject_rate
 
     @property
@@ -372,11 +382,13 @@ class Model:
         """One batch. It has no loop and never waits for the host, so it can be exported."""
         inputs, asks_neck = self.neck(features), self.conformal.asks_neck
         heads = marginalise(self.class_head, inputs.class_head), marginalise(self.set_head, inputs.set_head)
-        return *heads, inputs.novelty_scores, self.neck.class_support(features) if asks_neck else features[:, :0]
+        support = self.neck.class_support(features) if asks_neck else features[:, :0]
+        parent_index = features[:, :0] if self.parents is None else self.parents(features)[:, None]
+        return Marginals(*heads, inputs.novelty_scores, support, parent_index)
 
     def decide(self, marginals: Marginals) -> Prediction:
         """In float64, on the CPU."""
-        class_head, set_head, scores, support = marginals
+        class_head, set_head, scores, support, parent_index = marginals
         support = support.cpu().double()
         numbers: dict[str, Any] = decide(class_head.in_float64(), set_head.in_float64(), self.conformal, support)
         # Every output of both heads goes into these two. NaN compares false with any threshold, and would pass.
@@ -385,6 +397,8 @@ class Model:
         if self.conformal.least_support is not None:
             given = numbers["known_probs"], support, numbers["class_index"], self.classes
             numbers["label_set"] = self.conformal.label_sets(*given)
+        if self.parents is not None:
+            numbers["parent_choices"] = self.parents.choices(numbers["known_probs"].argmax(1), parent_index[:, 0])
         return Prediction.of(numbers | {"novelty_scores": scores.cpu()}, self.classes)
 
     def predict_features(self, features: Tensor) -> Prediction:
@@ -394,7 +408,7 @@ class Model:
 
     @property
     def batch_size(self) -> int:
-        parts = self.neck, self.class_head, self.set_head
+        parts: Any = filter(None, (self.neck, self.class_head, self.set_head, self.parents))
         return batch_size_for(self.encoder.device, max(part.floats_per_image for part in parts))
 
     @property

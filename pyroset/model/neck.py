@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from pyroset.encoders.scaler import Scaler
 from pyroset.model.allowances import Allowances
+from pyroset.model.described import Described
 from pyroset.model.scores.base import KINDS, Score, view_and_kind
 from pyroset.model.scores.class_family import ClassFamily
 from pyroset.model.scores.features import MIN_ANGLE_WIDTH, Features, Space
@@ -24,7 +25,7 @@ _TENSORS = ("score_centre", "score_scale", "feature_weights", "space_weights")
 
 class HeadInputs(NamedTuple):
     class_head: Tensor
-    """[N, width]"""
+    """[N, width], and then any prior logits from descriptions."""
     set_head: Tensor
     """[N, width]"""
     novelty_scores: Tensor
@@ -79,6 +80,7 @@ class Neck(nn.Module):
         self.scores: Any = nn.ModuleList()
         self.score_names, self.score_inputs = list[str](), list[int | str]()
         self.allowances: Allowances | None = None
+        self.described: Described | None = None
         for name in _TENSORS:
             self.register_buffer(name, None)
 
@@ -106,10 +108,17 @@ class Neck(nn.Module):
         scores = (self._raw_scores(features, scaled, embedded, views) - self.score_centre) / self.score_scale
         if self.allowances is not None:
             scores = scores - self.allowances(self._support(views))
-        return HeadInputs(self._class_inputs(scaled, embedded, views), scores, scores)
+        inputs = self._class_inputs(scaled, embedded, views)
+        if self.described is not None:
+            inputs = torch.cat([inputs, self.described(views[self.described.space].points)], 1)
+        return HeadInputs(inputs, scores, scores)
+
+    @property
+    def text_vectors(self) -> dict[str, Tensor]:
+        return {} if self.described is None else self.described.by_text()
 
     def class_inputs(self, features: Tensor) -> Tensor:
-        """`forward(features).class_head`, without the work that only the set head needs."""
+        """What the class head's weights read, without the work that only the set head needs."""
         return self._class_inputs(*self._stages(features))
 
     def raw_scores(self, features: Tensor) -> Tensor:
@@ -216,6 +225,7 @@ class Neck(nn.Module):
             "views": self.views,
             "embedder": None if self.embedder is None else self.embedder.spec(),
             "has_position": self.has_position,
+            "described": None if self.described is None else self.described.spec(),
             "are_directions": [space.are_directions for space in self.spaces],
             "scores": [{"name": name, "kind": type(score).__name__, "reads": reads} for name, score, reads in scores],
         }
@@ -233,6 +243,8 @@ class Neck(nn.Module):
             setattr(neck, name, tensors.get(name))
         if allowances := tensors_under("allowances", tensors):
             neck.allowances = Allowances(**allowances)
+        if spec.get("described"):
+            neck.described = Described(**spec["described"], **tensors_under("described", tensors))
         return neck
 
 

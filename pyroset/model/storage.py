@@ -23,6 +23,7 @@ from pyroset.legacy.format_1_neck import PooledScores
 from pyroset.legacy.models import upgrade_model
 from pyroset.model.model import Model
 from pyroset.model.neck import Neck, tensors_under
+from pyroset.model.parents import Parents
 from pyroset.model.patch_bank import HeatScale, PatchBank
 from pyroset.model.seen import Seen
 from pyroset.predictive.calibration import Calibration
@@ -57,6 +58,7 @@ def write_model(path: Path, model: Model) -> None:
         "class_head": model.class_head.spec(),
         "set_head": model.set_head.spec(),
         "heat_scale": model.heat_scale,
+        "parents": model.parents and model.parents.spec(),
         "label_sets": None if conformal.labelled is None else {"is_of_class_head": conformal.is_of_class_head},
         "provenance": model.provenance | {"settings": without_paths(model.provenance["settings"])},
     }
@@ -143,6 +145,7 @@ def _assemble(manifest: dict[str, Any], tensors: dict[str, Tensor], module: nn.M
         Seen(**{name: digests.numpy() for name, digests in tensors_under("seen", tensors).items()}),
         scale and PatchBank(**tensors_under("patch_bank", tensors)),
         scale and HeatScale(*scale),
+        Parents(**parents, **tensors_under("parents", tensors)) if (parents := manifest.get("parents")) else None,
     )
 
 

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 MAX_IMAGES = 1000
-_WEIGHTS, _OTHERS_AT_FIRST, _RIDGE = (0.01, 0.1, 0.3, 1.0, 3.0), 0.3, 0.03
+_WEIGHTS, _OTHERS_AT_FIRST, _OTHERS_UNJUDGED, _RIDGE = (0.01, 0.1, 0.3, 1.0, 3.0), 0.3, 0.05, 0.03
 
 
 def choose_shares(scaled: Tensor, labels: Tensor, view_widths: list[int]) -> Tensor:
@@ -16,6 +16,8 @@ def choose_shares(scaled: Tensor, labels: Tensor, view_widths: list[int]) -> Ten
     """
     if len(view_widths) == 1:
         return torch.ones(1)
+    if labels.bincount().max() < 2:  # no image can vouch for another
+        return F.normalize(torch.tensor([1.0] + [_OTHERS_UNJUDGED] * (len(view_widths) - 1)), 1, 0)
     distances = torch.stack([torch.cdist(x, x).square() for x in scaled.cpu().double().split(view_widths, 1)])
     spreads = distances.mean((1, 2)) + 1e-9
     weights = torch.tensor([1.0] + [_OTHERS_AT_FIRST] * (len(view_widths) - 1), dtype=torch.float64)

@@ -33,7 +33,7 @@ class Calibration:
     scores: Tensor
     """[n] float64, in rising order."""
     reject_rate: float | None = None
-    """None is the paper's rule, the argmax of Eq. 4."""
+    """None is the paper's rule, the argmax of Eq. 4. With no `scores` either, there is no threshold, and all pass."""
     labelled: Tensor | None = None
     """[n, 3] float64: each image's unknown score, top probability, and support for its class. None with no labels."""
     is_of_class_head: bool = True
@@ -84,7 +84,7 @@ class Calibration:
     @property
     def n_fewest(self) -> int:
         """The images behind a threshold, which limit the rate."""
-        return min(filter(None, [len(self.scores), *self.class_sizes.tolist()]))
+        return min(filter(None, [len(self.scores), *self.class_sizes.tolist()]), default=0)
 
     def at(self, reject_rate: float | None = None, coverage: float | None = None) -> Self:
         """At another rate, if one is given, and with label sets for a `coverage`. It refuses what it cannot honour."""
@@ -139,6 +139,7 @@ class Calibration:
             support = _log(known_probs)
         p_value, (top_prob, top_class) = self.p_values(score, support), known_probs.max(1)
         rejected = p_unknown > (1 - p_unknown) * top_prob if self.reject_rate is None else self.rejects(p_value)
+        rejected = rejected & (len(self.scores) > 0)
         unknown, unfamiliar, doubtful, ambiguous, confident = range(len(VERDICTS))
         if_rejected = torch.where(p_unknown > 0.5, unknown, unfamiliar)
         if_clearly_known = torch.where(top_prob < top_prob.new_tensor(self.ambiguous_below), ambiguous, confident)

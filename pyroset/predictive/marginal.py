@@ -42,7 +42,7 @@ class Marginal(NamedTuple):
 def marginalise(posterior: Posterior, inputs: Tensor) -> Marginal:
     """Average the head over its draws on `inputs` [N, D], without leaving their device."""
     if isinstance(last := posterior.layers[-1], Shortlisted):
-        return _marginalise_shortlist(posterior, *last.parts(posterior.hidden(inputs)))
+        return _marginalise_shortlist(posterior, *last.parts(posterior.hidden(inputs), posterior.prior_logits(inputs)))
     return _marginalise(posterior, posterior(inputs))
 
 

@@ -84,12 +84,13 @@ class Shortlisted(Masked):
     def floats_per_draw(self) -> int:
         return 3 * self.LENGTH + self.sizes["inputs"] + 4 * self.sizes["outputs"] // self.sizes["draws"]
 
-    def parts(self, hidden: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def parts(self, hidden: Tensor, prior: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
         """The mean logits [N, K], the likeliest classes [N, L], and their logits [T, N, L]."""
         kept = hidden.transpose(0, 1) * self.mask  # [N, T, inputs]
-        mean = torch.addmm(self.bias, kept.mean(1), self.weight)
+        bias = self.bias.expand(kept.shape[0], -1) if prior is None else self.bias + prior
+        mean = torch.addmm(bias, kept.mean(1), self.weight)
         likeliest = mean.topk(self.LENGTH, sorted=False).indices
-        drawn = torch.baddbmm(self.bias[likeliest][:, None], kept, self.by_class[likeliest].mT)
+        drawn = torch.baddbmm(bias.gather(1, likeliest)[:, None], kept, self.by_class[likeliest].mT)
         return mean, likeliest, drawn.transpose(0, 1)
 
     def forward(self, hidden: Tensor) -> Tensor:
@@ -254,6 +255,7 @@ _LAYERS: dict[str, type[Layer]] = {
 class Posterior(nn.Module):
     """Features [N, D] to logits [T, N, K], with no random numbers and no training mode.
 
+    Any K further columns of the features are prior logits, which every draw adds to its own.
     With `kind="chains"` the draws are ordered chain by chain.
     """
 
@@ -283,7 +285,7 @@ class Posterior(nn.Module):
 
     def hidden(self, features: Tensor) -> Tensor:
         """The last layer's input, [T or 1, N, width]."""
-        hidden = features[None]
+        hidden = features[None, :, : self.widths[0]]
         for layer in list(self.layers)[: self.n_hidden]:
             hidden = layer(hidden).relu_()
         return hidden
@@ -292,7 +294,10 @@ class Posterior(nn.Module):
         values = self.hidden(features)
         for layer in list(self.layers)[self.n_hidden :]:
             values = layer(values)
-        return values
+        return values if (prior := self.prior_logits(features)) is None else values + prior
+
+    def prior_logits(self, features: Tensor) -> Tensor | None:
+        return features[:, self.widths[0] :] if features.shape[1] > self.widths[0] else None
 
     def spec(self) -> dict[str, Any]:
         names = {layer: name for name, layer in _LAYERS.items()}

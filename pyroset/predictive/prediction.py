@@ -42,6 +42,8 @@ class Prediction:
     """[N, S] Standardised. S is 0 under the paper's recipe."""
     label_set: np.ndarray | None = None
     """[N] With a coverage, a list each: the classes that cannot be ruled out, the likeliest first."""
+    parent_choices: np.ndarray | None = None
+    """[N, 2] If the model has parents: the best known class's, and the one that the image gets if rejected."""
 
     @classmethod
     def of(cls, numbers: Mapping[str, Any], classes: list[str]) -> Self:
@@ -72,12 +74,20 @@ class Prediction:
         """[N] The probability of `label`."""
         return self.probs[np.arange(len(self)), self.class_index]
 
+    @property
+    def parent(self) -> np.ndarray:
+        """[N] That of `label`. A rejected image gets the one that it belongs to, or else an empty string."""
+        if self.parent_choices is None:
+            return np.full(len(self), "")
+        return np.where(self.class_index >= 0, *self.parent_choices.T)
+
     def to_frame(self) -> "pandas.DataFrame":
         """A row for each image, with every field that has one number or word for it, `confidence` and `p_unknown`."""
         import pandas
 
         columns = {name: values for name, values in self.arrays().items() if values.ndim == 1}
-        return pandas.DataFrame(columns | {"confidence": self.confidence, "p_unknown": self.probs[:, -1]})
+        columns |= {"confidence": self.confidence, "p_unknown": self.probs[:, -1]}
+        return pandas.DataFrame(columns if self.parent_choices is None else columns | {"parent": self.parent})
 
     def __len__(self) -> int:
         return len(self.label)

@@ -1,5 +1,6 @@
 """The steps that make a run: from data, from an earlier run with changed data or more labels, or by calibrating one."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -35,7 +36,7 @@ def write_fit(draft: Draft, location: Location, settings: Settings, device: str,
     with collect_warnings() as warnings:
         start = set_up(location.load(), settings, target, hold_out_test=True)
         _announce_images(start.samples)
-        fit = fit_model(start, settings)
+        fit = fit_model(start, _with_folder_parents(settings, location, start.samples.classes))
         return draft.write(fit, start.audit, location, {"command": command, "warnings": warnings})
 
 
@@ -52,7 +53,7 @@ def write_refit(
 ) -> Run:
     """New heads on the earlier run's encoder, for any of: the data now at `location`, `labels`, a new `pool`."""
     before, recipe = load(earlier.folder, device=device), settings.recipe
-    features = FeatureStore(before.encoder)
+    features = FeatureStore(before.encoder, before.neck.text_vectors)
     with collect_warnings() as warnings, seeded(settings.seed, features.encoder.device):
         field = find_field(earlier)
         samples = _follow_data(earlier, location, settings, features) if location else find_samples(earlier, data_dir)
@@ -70,6 +71,9 @@ def write_refit(
             samples = with_groups(samples, features) if recipe.finds_near_copies else samples
         samples = check_refit_groups(samples, may_ignore_groups="may_ignore_groups" in earlier.record)
         announce_classes(samples.classes)
+        if settings.words == earlier.settings.words:  # a class may have gone
+            settings = replace(settings, words=settings.words.among(samples.classes))
+        settings = _with_folder_parents(settings, location, samples.classes)
         samples = samples if recipe.can_cross_fit else with_calibration(samples, settings.seed)
         _announce_images(samples)
         if len(field) and (added := [x for x in samples.classes if x not in before.classes and x not in field.labels]):
@@ -122,7 +126,8 @@ def field_images(model: Model, location: Location, *, labels: bool) -> Samples:
 
 
 def _follow_data(earlier: Run, location: Location, settings: Settings, features: FeatureStore) -> Samples:
-    data, saved = clean(location.load(), earlier.samples.scale, earlier.record["classes"]), earlier.samples
+    saved, needs_threshold = earlier.samples, not settings.words.descriptions
+    data = clean(location.load(), saved.scale, earlier.record["classes"], needs_threshold=needs_threshold)
     for line in describe_changes(saved, data) or ["the images and labels are the same"]:
         note(f"since {earlier.folder}: {line}")
     data = with_groups(data, features) if settings.recipe.finds_near_copies else data
@@ -132,6 +137,11 @@ def _follow_data(earlier: Run, location: Location, settings: Settings, features:
         if changed := [name for name in names if name not in others]:
             note(f"classes that are {change}: {listed(changed, CLASSES_NAMED)}")
     return samples
+
+
+def _with_folder_parents(settings: Settings, location: Location, classes: list[str]) -> Settings:
+    words = settings.words.checked(classes)
+    return replace(settings, words=words.with_outer_folders(classes) if (location.class_depth or 1) > 1 else words)
 
 
 def _announce_images(samples: Samples) -> None:

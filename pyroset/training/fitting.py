@@ -11,6 +11,7 @@ from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import note, warn
 from pyroset.base.provenance import versions
 from pyroset.base.torch_state import seeded
+from pyroset.data.groups import evenly_by_class
 from pyroset.data.names import counted, listed
 from pyroset.data.samples import NO_SAMPLES, Samples
 from pyroset.data.splits import class_indices, count_calibrating, fair_calibration, summary
@@ -18,14 +19,16 @@ from pyroset.guides import Guide
 from pyroset.guides.base import FitInfo, isolated_pyro
 from pyroset.model.calibrating import CROSS_FITTED, EXACT, by_class, calibrate, describe, warn_of_strays
 from pyroset.model.model import Model
+from pyroset.model.parents import MAX_BANK, Parents
+from pyroset.model.parents import in_words as parents_in_words
 from pyroset.model.seen import Seen, require_enough_new
-from pyroset.predictive.calibration import Calibration, choose_rate, steady_rate
+from pyroset.predictive.calibration import Calibration, check_rate, choose_rate, images_needed, steady_rate
 from pyroset.predictive.decision import marginal_of, unknown_score
 from pyroset.predictive.posterior import Posterior
 from pyroset.training.checks import check_chains, warn_if_too_wide
 from pyroset.training.forecast import forecast
 from pyroset.training.recipes import HeadTask, TrainingData
-from pyroset.training.setting_up import SetUp
+from pyroset.training.setting_up import SetUp, described
 from pyroset.training.settings import Settings
 
 _MAX_CHECKED, _MISTAKES_NAMED = 2500, 30
@@ -44,7 +47,11 @@ class Fit:
     def point_model(self) -> Model:
         """The same fit with its mean or MAP weights for the draws, under a threshold of its own if it can."""
         model = replace(self.model, **{name: info.point for name, info in self.infos.items()})  # type: ignore[arg-type]
-        if self.samples.is_in("field").any() or model.conformal.class_scores is not None:
+        if (
+            self.samples.is_in("field").any()
+            or model.conformal.class_scores is not None
+            or not model.conformal.n_fewest
+        ):
             return model
         scores = unknown_score(marginal_of(model.set_head, self.data.calibration[1]))
         return replace(model, conformal=model.conformal.anew(scores, model.reject_rate))
@@ -69,7 +76,10 @@ def prepare_training_data(start: SetUp, settings: Settings) -> TrainingData:
     recipe.check_negatives(samples.negatives)
     settings.check_rate(count_calibrating(samples))
     mistakes = _mistakes(start, settings.images_needed) if recipe.sets_mistakes_aside else NO_SAMPLES
-    data = recipe.prepare(start.features, samples.without(mistakes.digests), settings.seed)
+    samples = samples.without(mistakes.digests)
+    data = recipe.prepare(start.features, samples, settings.seed, described(start.features, settings, samples.classes))
+    if parents := settings.words.checked(samples.classes).parents:
+        data = replace(data, parents=_fit_parents(data, parents))
     losses = {"encoder": start.encoder_losses} if start.encoder_losses else {}
     return replace(data, losses=losses | data.losses, n_set_aside=len(mistakes), encoder_choice=start.encoder_choice)
 
@@ -85,6 +95,15 @@ def _mistakes(start: SetUp, n_needed: int) -> Samples:
             f"labelled images: {listed(mistakes.names(), _MISTAKES_NAMED)}; recipe.set_aside=false keeps them"
         )
     return mistakes
+
+
+def _fit_parents(data: TrainingData, parents: dict[str, str]) -> tuple[Parents, dict[str, Any]]:
+    images, classes, encoder = evenly_by_class(data.samples.train)[:MAX_BANK], data.samples.classes, data.encoder
+    view = next(iter(encoder.split_views(data.features.for_training(images)).values()))
+    labels, unit = class_indices(images.labels, classes), None if encoder.frame else data.neck.scaler.scale
+    fitted, errors = Parents.fit([parents.get(x, "") for x in classes], view, torch.from_numpy(labels), unit)
+    (note if errors["rate"] else warn)(parents_in_words(errors))
+    return fitted, errors
 
 
 def head_seed(seed: int, head: str) -> int:
@@ -106,20 +125,22 @@ def fit_head(guide: Guide, task: HeadTask, draws: int, seed: int) -> tuple[Poste
 
 def fit_heads(data: TrainingData, samples: Samples, settings: Settings) -> Fit:
     heads, infos, seconds = {}, {}, {}
+    parents, parent_errors = data.parents or (None, None)
     with seeded(settings.seed, data.encoder.device):
         for name, guide in settings.guides.items():
             started = time.perf_counter()
             heads[name], infos[name] = fit_head(guide, data.tasks[name], settings.draws, head_seed(settings.seed, name))
             seconds[name] = time.perf_counter() - started
-        conformal, described = _calibrate(heads["class_head"], heads["set_head"], data, settings)
+        conformal, calibration = _calibrate(heads["class_head"], heads["set_head"], data, settings)
         provenance: dict[str, Any] = {
             "settings": settings.to_json(),
             "versions": versions(),
             "data": summary(samples),
-            "calibration": described,
+            "calibration": calibration,
             "set_aside": data.n_set_aside,
             "encoder_choice": data.encoder_choice,
             "pool": data.pool,
+            "parents": parent_errors,
             "forecast": forecast(data, settings.set_guide, conformal.reject_rate),
             "facts": {name: info.facts for name, info in infos.items()},
             "chains": {},
@@ -132,9 +153,8 @@ def fit_heads(data: TrainingData, samples: Samples, settings: Settings) -> Fit:
                 provenance["chains"][name] = chains
     parts = data.encoder, data.neck, heads["class_head"], heads["set_head"], conformal
     bank = data.patches.bank if data.patches else None
-    model = Model(
-        *parts, samples.classes, samples.scale, provenance, Seen.of(samples, data.encoder), bank, data.heat_scale
-    )
+    seen = Seen.of(samples, data.encoder)
+    model = Model(*parts, samples.classes, samples.scale, provenance, seen, bank, data.heat_scale, parents)
     return Fit(model, samples, data, infos, seconds)
 
 
@@ -143,6 +163,8 @@ def _calibrate(
 ) -> tuple[Calibration, dict[str, Any]]:
     """And its description."""
     (images, inputs, support), classes, is_held_out = data.calibration, data.samples.classes, not data.out_of_fold
+    if not len(images):
+        return _without_threshold(settings)
     if not (scores := unknown_score(marginal_of(set_head, inputs))).isfinite().all():
         raise PyrosetError("the fitted model's output is not finite; lower guide.learning_rate")
     truth = torch.from_numpy(class_indices(images.labels, classes))
@@ -156,6 +178,17 @@ def _calibrate(
     conformal = conformal.with_labels(scores, support, truth, is_of_class_head=is_held_out)
     conformal = by_class(conformal, truth, classes) if settings.per_class else conformal
     return conformal, describe(conformal, scores, images, classes, EXACT if is_held_out else CROSS_FITTED)
+
+
+def _without_threshold(settings: Settings) -> tuple[Calibration, dict[str, Any]]:
+    if settings.reject_rate or settings.per_class:
+        check_rate(settings.reject_rate or steady_rate(0), 0)
+    warn(
+        "too few images for a threshold, so the model has no reject rate and rejects nothing; a rate of 5% needs "
+        f"{images_needed(steady_rate(0))} images in classes of two or more, or as many other known images for calibrate"
+    )
+    conformal = Calibration(torch.zeros(0, dtype=torch.float64), ambiguous_below=settings.recipe.ambiguous_below)
+    return conformal, {"method": "none", "images": 0, "classes": {}}
 
 
 def _examples_to_check(head: str, data: TrainingData, samples: Samples) -> tuple[torch.Tensor, np.ndarray]:

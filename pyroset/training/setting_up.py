@@ -4,7 +4,7 @@ A ready-made encoder comes first, since its features find the near-copies. One t
 as does the trial of `auto`, so that neither sees what is held out.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import torch
@@ -18,9 +18,11 @@ from pyroset.data.samples import Samples
 from pyroset.data.scale import InputScale
 from pyroset.data.splits import count_calibrating, divide
 from pyroset.encoders.base import Encoder
-from pyroset.encoders.catalogue import ready_made_encoder, trained_encoder
+from pyroset.encoders.catalogue import SIGLIP, embed_descriptions, ready_made_encoder, trained_encoder
 from pyroset.encoders.features import FeatureStore
 from pyroset.labelling.audit import Audit
+from pyroset.model.described import Described
+from pyroset.model.scores.features import MIN_ANGLE_WIDTH
 from pyroset.training.choosing import choose_encoder
 from pyroset.training.near_copies import with_groups, with_new_pool
 from pyroset.training.settings import Settings
@@ -44,6 +46,18 @@ def announce_classes(classes: list[str]) -> None:
     note(f"{count}: {listed(classes, CLASSES_NAMED)}")
 
 
+def described(features: FeatureStore | None, settings: Settings, classes: list[str]) -> Described | None:
+    """Any descriptions, which are not trusted yet. With no `features`, the encoder is to be trained here."""
+    if not settings.words.descriptions:
+        return None
+    encoder = features.encoder if features else Encoder(settings.encoder.name, None)
+    texts = settings.words.checked(classes).texts(classes)
+    known = features.text_vectors if features else {}
+    view, vectors = embed_descriptions(encoder, settings.encoder, [x for each in texts for x in each], known)
+    space = [name for name, width in encoder.views.items() if width >= MIN_ANGLE_WIDTH].index(view)
+    return Described(texts, space, vectors)
+
+
 def set_up(
     data: Samples,
     settings: Settings,
@@ -58,8 +72,14 @@ def set_up(
     `module` is the caller's own network. The encoder and scale of an `earlier` fit are used in place of new ones.
     """
     (encoder, scale), has_pool = earlier or (None, None), data.is_in("unlabeled").any()
-    data, recipe, needed = clean(data, scale), settings.recipe, settings.images_needed
+    is_described, recipe, needed = bool(settings.words.descriptions), settings.recipe, settings.images_needed
+    data, is_chosen = (
+        clean(data, scale, needs_threshold=not is_described),
+        settings.encoder.name == "auto" and not earlier,
+    )
     announce_classes(data.classes)
+    settings.words.checked(data.classes)
+    wanted = replace(settings.encoder, name=SIGLIP) if is_chosen and is_described else settings.encoder
     recipe.check_negatives(data.negatives)
     hold_out = recipe.hold_out(data, encoder_learns_labels=settings.encoder.learns_labels)
 
@@ -71,14 +91,17 @@ def set_up(
     if needed > data.is_in("train", "val").sum():
         divided(data)  # which refuses, before anything is downloaded or encoded
     with seeded(settings.seed, device):
-        encoder = encoder or ready_made_encoder(settings.encoder, data, settings.seed, device, module)
+        encoder = encoder or ready_made_encoder(wanted, data, settings.seed, device, module)
         features = None if encoder is None else FeatureStore(encoder)
+        described(features, settings, data.classes)  # which refuses, before any image is encoded
         if recipe.finds_near_copies:
             data = with_groups(data, features)
         samples = divided(data)
     if has_pool:
         samples = with_new_pool(samples, finds_near_copies=recipe.finds_near_copies)
-    if features is not None and features.encoder.frame and settings.encoder.name == "auto" and not earlier:
+    if features is not None and is_chosen and is_described:
+        return SetUp(samples, features, encoder_choice="auto chose SigLIP, since it can read the descriptions")
+    if features is not None and is_chosen and features.encoder.frame:
         with seeded(settings.seed, device):
             features, choice = choose_encoder(features, samples.train, settings.encoder.size)
         note(choice)

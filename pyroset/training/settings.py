@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -14,6 +14,7 @@ from pyroset.guides import Guide
 from pyroset.guides.base import GUIDES, as_guide
 from pyroset.predictive.calibration import check_rate, images_needed
 from pyroset.training.recipes import Recipe, as_recipe
+from pyroset.training.words import Words
 
 MAX_DRAWS = 10_000
 _Part = TypeVar("_Part", bound=Guide | EncoderSettings | Recipe)
@@ -29,6 +30,7 @@ class Settings:
     reject_rate: float | None = None
     per_class: bool = False
     seed: int = 0
+    words: Words = field(default_factory=Words)
 
     def __post_init__(self) -> None:
         require_count("draws", self.draws, 2, MAX_DRAWS)
@@ -37,6 +39,8 @@ class Settings:
             raise PyrosetError(f"per_class must be True or False; got {self.per_class!r}")
         if self.reject_rate is not None:
             check_rate(self.reject_rate)
+        if self.words.descriptions and not self.recipe.reads_descriptions:
+            raise PyrosetError(f"the {self.recipe.name} recipe reads no descriptions; use the robust one")
 
     @classmethod
     def of(
@@ -67,7 +71,7 @@ class Settings:
     def for_refit(self, **changes: Any) -> Self:
         """These settings but for `changes`, which are arguments of `of`. The encoder stays."""
         kept: dict[str, Any] = {name: getattr(self, name) for name in ("guide", "draws", "reject_rate", "seed")}
-        kept |= {"recipe": self.recipe, "per_class": self.per_class}
+        kept |= {"recipe": self.recipe, "per_class": self.per_class, "words": self.words}
         if "guide" not in changes and self.set_guide != _for_set_head(self.guide):  # it was chosen apart
             kept["set_guide"] = self.set_guide
         return replace(self.of(**kept | changes), encoder=self.encoder)
@@ -91,8 +95,8 @@ class Settings:
     def to_json(self) -> dict[str, Any]:
         saved = vars(self) | {"guide": self.guide.to_json(), "set_guide": self.set_guide.to_json()}
         saved |= {"recipe": self.recipe.name, "encoder": asdict(self.encoder)}
-        if not self.per_class:
-            del saved["per_class"]
+        saved["words"] = self.words != Words() and asdict(self.words)
+        saved = {key: x for key, x in saved.items() if x is not False}
         if changed := {key: x for key, x in asdict(self.recipe).items() if x != getattr(type(self.recipe), key)}:
             saved["recipe_options"] = changed
         return json.loads(json.dumps(saved))
@@ -102,6 +106,7 @@ class Settings:
         values: dict[str, Any] = saved | {
             "recipe": saved_recipe(saved),
             "encoder": EncoderSettings(**saved["encoder"]),
+            "words": Words(**saved.get("words", {})),
         }
         values.pop("recipe_options", None)
         for key in ("guide", "set_guide"):

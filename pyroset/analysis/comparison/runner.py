@@ -28,6 +28,7 @@ from pyroset.data.splits import divide, summary
 from pyroset.guides import MAP, NUTS, Laplace
 from pyroset.legacy.runs import comparable_plan
 from pyroset.training.settings import Settings
+from pyroset.training.words import Words
 
 _BASELINES, _SUBSAMPLED, _FIDELITY = "baselines", "laplace on nuts subsample", "nuts reference"
 _PLAN = layouts.PROGRESS.marker
@@ -41,6 +42,8 @@ def compare(plan: Plan, command: str, *, force: bool = False, client: Any = None
     samples = divide(clean(data), plan.seeds[0], hold_out_test=True)  # identifies the data; each trial makes its own
     note("every row is calibrated on the same held-out images, so none cross-fits its threshold as fit may")
     base.recipe.check_negatives(samples.negatives)
+    words = base.words.checked(samples.classes)
+    plan = replace(plan, entries={name: replace(x, words=words) for name, x in plan.entries.items()})
     base.check_rate(len(samples.part("tuning", "calibration")))
     if plan.folder:
         shared = {key: x for key, x in base.to_json().items() if key not in ("guide", "set_guide", "seed")}
@@ -135,7 +138,8 @@ def _run_seed(plan: Plan, left_out: dict[int, list[str]], seed: int, device: tor
     @cache
     def trial() -> Trial:
         data = without_classes(plan.load(), left_out[seed]) if left_out else plan.load()
-        return Trial(data, base, device, plan.module, base.reject_rate)
+        words = Words(base.words.among(data.classes).descriptions)
+        return Trial(data, replace(base, words=words), device, plan.module, base.reject_rate)
 
     def resume_or_run(name: str, behind: dict[str, Any], work: Callable[..., Any], *arguments: Any) -> None:
         """A saved cell serves only if the same code made it, with the same settings `behind` it."""

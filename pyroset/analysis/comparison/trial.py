@@ -105,8 +105,9 @@ class Trial:
 
     def baseline_rows(self, guide: MAP) -> list[Row]:
         seed = self.settings.seed
-        if self.data.neck.has_learnt_pool:
-            warn("the guides' set heads have learnt from the pool, which the baselines cannot use")
+        for hint, is_used in (("pool", self.data.neck.has_learnt_pool), ("descriptions", self.data.neck.described)):
+            if is_used:
+                warn(f"the guides have learnt from the {hint}, which the baselines cannot use")
         fit = partial(fit_head, guide, self.data.class_task, 2, head_seed(seed, "class_head"))
         (class_head, _), head_seconds = _timed(fit)
         probs = [self._class_marginal(class_head, x).in_float64().probs.numpy() for x in self.features]

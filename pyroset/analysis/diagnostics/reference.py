@@ -54,7 +54,9 @@ def measure(
     """
     settings, device, numbers, infos = _settings(model), model.encoder.device, {}, {}
     with seeded(settings.seed, device):
-        data = prepare_training_data(SetUp(samples, FeatureStore(model.encoder)), settings.at_default_rate())
+        data = prepare_training_data(
+            SetUp(samples, FeatureStore(model.encoder, model.neck.text_vectors)), settings.at_default_rate()
+        )
         for name, features in (("class_head", probes[0]), ("set_head", torch.cat(probes))):
             if (task := data.tasks[name]).head.widths[-1] > 1:
                 note(f"sampling the {HEAD_TITLES[name]} with NUTS")

@@ -42,6 +42,7 @@ class _Decision(BaseModel):
     mc_error: float | None
     verdict: str | None
     error: str | None = Field(description="Why the image could not be read. All but source is then null.")
+    parent: str | None = Field(None, description='Only if the model has parents; "" where none can be given.')
 
 
 class Prediction(_Decision):

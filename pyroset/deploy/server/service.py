@@ -15,7 +15,7 @@ from pyroset.base.threads import n_threads
 from pyroset.data.pixels import TooManyPixels
 from pyroset.data.rows import Array, Content, decode_row
 from pyroset.data.samples import Samples
-from pyroset.deploy.batch import COLUMNS, Row, as_rows, columns, predicted_cells
+from pyroset.deploy.batch import Row, as_rows, columns, predicted_cells
 from pyroset.deploy.server.batcher import Batcher
 from pyroset.deploy.server.limits import Limits
 from pyroset.deploy.server.monitoring import DriftMonitor, Metrics
@@ -54,7 +54,7 @@ class Service:
         answers = await asyncio.wrap_future(
             self._batcher.in_turn(lambda: self._explain(pixels, model) if pixels else [])
         )
-        return list(as_rows((*COLUMNS, *_EXPLAINED), [name for name, _ in files], answers, errors))
+        return list(as_rows((*columns(model), *_EXPLAINED), [name for name, _ in files], answers, errors))
 
     async def _decode(self, files: Files) -> tuple[list[np.ndarray], dict[int, str]]:
         """The readable images in the model's frame, and by position, why each other one is not."""

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import prod
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 from torch import Tensor
 
@@ -17,7 +17,9 @@ from pyroset.encoders.base import Encoder
 from pyroset.encoders.features import FeatureStore
 from pyroset.encoders.scaler import Scaler
 from pyroset.guides.head import Head
+from pyroset.model.described import Described
 from pyroset.model.neck import Neck
+from pyroset.model.parents import Parents
 from pyroset.model.patch_bank import HeatScale
 from pyroset.training.recipes.cross_fitting import Rehearsal
 from pyroset.training.recipes.patch_scores import FittedBank
@@ -64,6 +66,8 @@ class TrainingData:
     encoder_choice: str | None = None
     pool: str | None = None
     """What became of any unlabelled pool, in words."""
+    parents: tuple[Parents, dict[str, Any]] | None = None
+    """And their errors."""
     out_of_fold: tuple[Samples, Tensor, Tensor] | None = None
     """Where cross-fitting calibrates: its images, their inputs to the set head, and each class's support [n, K]."""
 
@@ -97,6 +101,7 @@ class Recipe(ABC):
     """Whether it has a reject rate by default. Otherwise it rejects by the argmax of Eq. 4."""
 
     ambiguous_below: ClassVar[float] = 0.8
+    reads_descriptions: ClassVar[bool] = False
 
     heteroscedastic: bool = False
     """Whether the class head learns a noise on its logits."""
@@ -128,7 +133,9 @@ class Recipe(ABC):
         """Whether the set head reads a patch score. Heat maps need none."""
         return False
 
-    def prepare(self, features: FeatureStore, samples: Samples, seed: int) -> TrainingData:
+    def prepare(
+        self, features: FeatureStore, samples: Samples, seed: int, described: Described | None = None
+    ) -> TrainingData:
         """Fit the neck and the patch bank, and make each head's training set."""
         encoder = features.encoder
         with seeded(seed, encoder.device):
@@ -139,11 +146,16 @@ class Recipe(ABC):
             for_scores, patches = self.scores_patches(samples.classes, encoder), None
             if encoder.sees_whole_picture:
                 patches = FittedBank.fit(features, samples.train, seed, for_scores=for_scores)
-            data = self._prepare(features, scaler, samples, patches if for_scores else None)
+            data = self._prepare(features, scaler, samples, patches if for_scores else None, described)
             return replace(data, patches=patches, heat_scale=patches.heat_scale() if patches else None)
 
     @abstractmethod
     def _prepare(
-        self, features: FeatureStore, scaler: Scaler, samples: Samples, patches: FittedBank | None
+        self,
+        features: FeatureStore,
+        scaler: Scaler,
+        samples: Samples,
+        patches: FittedBank | None,
+        described: Described | None,
     ) -> TrainingData:
         """`patches` is given if the set head is to read their score."""

@@ -1,6 +1,6 @@
 """Fitting the novelty scores again and again without some images, to see how new images and new classes score."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,9 +13,11 @@ from pyroset.base.batches import in_batches
 from pyroset.data.samples import Samples
 from pyroset.data.synthesis import Synthesiser
 from pyroset.encoders.scaler import Scaler
+from pyroset.model.described import Described
 from pyroset.model.neck import ALL_VIEWS, POSITION, Neck
 from pyroset.model.scores import JOINED_SCORES, VIEW_SCORES
 from pyroset.model.scores.features import Features, Space
+from pyroset.model.scores.named_unknowns import NamedUnknowns
 from pyroset.model.scores.neighbours import PlainNeighbour
 from pyroset.model.scores.plain import DistanceFromMean, OddestPlace
 from pyroset.training.recipes.embedder import Components, fit_embedder
@@ -65,13 +67,21 @@ class CrossFitting:
     """Where the set head reads a patch score."""
     makes_flaws: bool
     keeps_fits: bool = False
+    described: Described | None = None
+    scores_lone_images: bool = False
+    """Whether an image stands in for known ones although the fit lacks its class. Such scores set no threshold."""
 
     @property
     def n_classes(self) -> int:
         return self.synthesiser.n_classes
 
-    def fit_scores(self, examples: Examples, *, thorough: bool = False) -> tuple[Neck, list[float]]:
-        """A neck that lacks its standardisation, and the losses of any embedder."""
+    def fit_scores(
+        self, examples: Examples, *, thorough: bool = False, named: Sequence[int] = ()
+    ) -> tuple[Neck, list[float]]:
+        """A neck that lacks its standardisation, and the losses of any embedder.
+
+        The descriptions of the `named` classes join those of any unknowns.
+        """
         encoder, scaler = examples.train_set.features.encoder, examples.scaler
         embedder, losses = None, list[float]()
         if self.components is not None:
@@ -105,6 +115,14 @@ class CrossFitting:
             joined = neck.joined(neck.in_spaces(of_joined.features))
             for kind in JOINED_SCORES:
                 neck.add(ALL_VIEWS, kind.fit(joined, of_joined.targets), "joined")
+            if (words := self.described) is not None and len(words.of_unknowns):
+                of_unknowns = torch.cat([words.of_unknowns, words.of_classes[list(named)]])
+                points = neck.in_spaces(of_joined.features)[words.space].points
+                neck.add(
+                    "words",
+                    NamedUnknowns.against(of_unknowns, words.of_classes, points, of_joined.targets),
+                    words.space,
+                )
             if embedder is not None:
                 neck.add("features", PlainNeighbour.fit(Features(originals.features), originals.targets), "raw")
         if self.patches is not None:
@@ -117,7 +135,9 @@ class CrossFitting:
         is_hidden = torch.from_numpy((self.folds == fold) | is_left_out)
         fitted_on = examples[~is_hidden[examples.sources] & ~is_hidden[examples.partners]]
         classes = np.intersect1d(fitted_on.targets.cpu().numpy(), np.arange(self.n_classes))
-        is_known = torch.from_numpy((self.folds == fold) & np.isin(self.targets, classes))
+        is_known = torch.from_numpy(
+            (self.folds == fold) & np.isin(self.targets, range(self.n_classes) if self.scores_lone_images else classes)
+        )
         originals = examples[examples.kinds == ORIGINAL]
         if not len(known := originals[is_known[originals.sources]]):
             return None
@@ -126,7 +146,8 @@ class CrossFitting:
             # An embedder knows by sight the kinds of negative that it has learnt, which real unknowns are not of.
             fitted_on = fitted_on[~self.synthesiser.is_mix(fitted_on.targets).cpu()]
             synthetic, share = synthetic[self.synthesiser.is_mix(synthetic.targets).cpu()], 1
-        neck, _ = self.fit_scores(fitted_on)
+        # Nobody names every unknown, and the set head must not count on it.
+        neck, _ = self.fit_scores(fitted_on, named=left_out[left_out % 2 == 0].tolist())
         labelled = self._labelled_negatives(originals[is_hidden[originals.sources]])
         others = originals[torch.from_numpy(is_left_out)[originals.sources]]
         unscored = Rehearsal(

@@ -11,6 +11,7 @@ from pyroset.data.splits import class_indices
 from pyroset.encoders.features import FeatureStore
 from pyroset.encoders.scaler import Scaler
 from pyroset.guides.head import NetworkHead
+from pyroset.model.described import Described
 from pyroset.model.neck import Neck
 from pyroset.training.recipes.base import HeadTask, Recipe, TrainingData
 from pyroset.training.recipes.examples import TrainSet
@@ -28,7 +29,12 @@ class Paper(Recipe):
             )
 
     def _prepare(
-        self, features: FeatureStore, scaler: Scaler, samples: Samples, patches: FittedBank | None
+        self,
+        features: FeatureStore,
+        scaler: Scaler,
+        samples: Samples,
+        patches: FittedBank | None,
+        described: Described | None,
     ) -> TrainingData:
         if samples.is_in("unlabeled").any() and (features.encoder.is_ready_made or features.encoder.learns_labels):
             warn("the unlabelled images are not used: under the paper's recipe, only the autoencoder learns from them")

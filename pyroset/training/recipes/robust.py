@@ -9,21 +9,23 @@ import torch
 
 from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import progress
+from pyroset.data.dataset import MIN_IMAGES
 from pyroset.data.groups import assign_folds
 from pyroset.data.samples import NO_SAMPLES, Samples
-from pyroset.data.splits import HoldOut, class_indices, default_hold_out
+from pyroset.data.splits import HoldOut, class_indices, count_calibrating, default_hold_out
 from pyroset.encoders.base import Encoder
 from pyroset.encoders.features import FeatureStore
 from pyroset.encoders.scaler import Scaler
 from pyroset.guides import MAP
 from pyroset.model.allowances import Allowances
+from pyroset.model.described import Described
 from pyroset.model.neck import Neck
 from pyroset.model.scores.standardisation import Standardisation
 from pyroset.model.view_weights import MAX_IMAGES, choose_shares
 from pyroset.training.recipes.base import Recipe, TrainingData
 from pyroset.training.recipes.cross_fitting import CrossFitting, Rehearsal, class_support, raw_scores
 from pyroset.training.recipes.embedder import Components
-from pyroset.training.recipes.examples import SYNTHETIC, Examples, fit_synthesiser, make_examples
+from pyroset.training.recipes.examples import ORIGINAL, SYNTHETIC, Examples, fit_synthesiser, make_examples
 from pyroset.training.recipes.head_tasks import class_head_task, set_head_mode, set_head_task, with_pool
 from pyroset.training.recipes.patch_scores import FittedBank
 from pyroset.training.recipes.pool import MAX_POOL, describe_lesson, learn_from_pool
@@ -38,7 +40,7 @@ _MIN_CLASSES_TO_LEAVE_OUT = 3
 @dataclass(frozen=True)
 class Robust(Recipe):
     name = "robust"
-    is_conformal = True
+    is_conformal = reads_descriptions = True
     ambiguous_below = 0.9
 
     base_rate: float = 0.1
@@ -89,16 +91,29 @@ class Robust(Recipe):
         return encoder.sees_whole_picture and (len(classes) == 1 if self.patch_scores is None else self.patch_scores)
 
     def _prepare(
-        self, features: FeatureStore, scaler: Scaler, samples: Samples, patches: FittedBank | None
+        self,
+        features: FeatureStore,
+        scaler: Scaler,
+        samples: Samples,
+        patches: FittedBank | None,
+        described: Described | None,
     ) -> TrainingData:
         encoder, classes, random = features.encoder, samples.classes, np.random.default_rng(torch.initial_seed())
         if not encoder.learns_labels and len(samples.part("tuning")) < _ENOUGH_TUNING:
             samples = samples.moved(samples.is_in("tuning"), "train")
         pool = samples.part("unlabeled").distinct().without(samples.digests[~samples.is_in("unlabeled")])
         pool = pool[pool.random_order[:MAX_POOL]]
-        fitting = replace(self._cross_fitting(features, scaler, samples, patches, random), keeps_fits=len(pool) > 0)
+        lacks_threshold = (
+            described is not None and not samples.is_in("calibration").any() and count_calibrating(samples) < MIN_IMAGES
+        )
+        fitting = self._cross_fitting(features, scaler, samples, patches, random)
+        fitting = replace(fitting, keeps_fits=len(pool) > 0, described=described, scores_lone_images=lacks_threshold)
         neck, losses = fitting.fit_scores(fitting.examples, thorough=len(samples.part("tuning")) > 0)
         names = list(neck.score_names)
+        if described is not None:
+            photos = fitting.subsample()
+            photos = photos[(photos.kinds == ORIGINAL) & (photos.targets < len(classes)).cpu()]
+            neck.described = described.weighed(neck.in_spaces(photos.features)[described.space].points, photos.targets)
         class_task = class_head_task(
             neck, fitting.examples, samples.part("tuning"), classes, heteroscedastic=self.heteroscedastic
         )
@@ -114,12 +129,14 @@ class Robust(Recipe):
         neck.score_centre, neck.score_scale = standardisation = Standardisation.of(unseen)
         scored = samples.part("tuning") or samples.train[np.concatenate([x.known_indices for x in rehearsals])]
         support, truth = torch.cat([x.class_support for x in rehearsals]), class_indices(scored.labels, classes)
-        neck.allowances, unseen = fit_allowances(
-            fitting, names, standardisation, standardisation(unseen), support, torch.from_numpy(truth)
-        )
+        unseen = standardisation(unseen)
+        if not lacks_threshold:
+            neck.allowances, unseen = fit_allowances(
+                fitting, names, standardisation, unseen, support, torch.from_numpy(truth)
+            )
         folds = [x.fitted for x in rehearsals if x.fitted]
 
-        if len(classes) >= _MIN_CLASSES_TO_LEAVE_OUT and not encoder.learns_labels:
+        if len(classes) >= _MIN_CLASSES_TO_LEAVE_OUT and not encoder.learns_labels and not lacks_threshold:
             left_out = np.array_split(random.permutation(len(classes)), min(_N_FOLDS, len(classes)))
             fitting = replace(fitting, folds=fitting.folds % _N_FOLDS)
             rehearsals = _rehearse(fitting, left_out, names, fitting.subsample(), "leaving classes out")
@@ -129,13 +146,17 @@ class Robust(Recipe):
         if samples.is_in("unlabeled").any():
             features.prepare(NO_SAMPLES, pool, "of the pool")
             of_pool = (patches or features).exact(pool) if len(pool) else unseen[:0]
-            taught = learn_from_pool(neck, of_pool, folds, unseen, set_head_mode(set_task, MAP()))
+            taught = (
+                "the labelled images are too few"
+                if lacks_threshold
+                else learn_from_pool(neck, of_pool, folds, unseen, set_head_mode(set_task, MAP()))
+            )
             lesson = describe_lesson(
                 taught, len(pool), is_used_anyway=not encoder.is_ready_made and not encoder.learns_labels
             )
             if not isinstance(taught, str):
                 set_task, unseen = with_pool(set_task, neck.score_names, *taught), taught.unseen
-        out_of_fold, is_fair = None, torch.from_numpy(~scored.is_picked)
+        out_of_fold, is_fair = None, torch.from_numpy(~scored.is_picked & (not lacks_threshold))
         if not len(samples.part("calibration")):
             out_of_fold = scored[is_fair.numpy()], unseen[is_fair], support[is_fair]
         all_losses = {"embedder": losses} if losses else {}
