@@ -70,6 +70,12 @@ def varieties(split: str) -> Files:
     return _shuffled({f"{x.parent.name}/{x.name}": list(x.glob("*.jpg")) for x in folders})
 
 
+def other_groceries(count: int) -> list[Path]:
+    """Test photos of each kind that has no varieties."""
+    kinds = sorted(x for x in _root().glob("GroceryStoreDataset/dataset/test/*/*") if any(x.glob("*.jpg")))
+    return [path for x in kinds for path in groceries(f"{x.parent.name}/{x.name}", "test")[:count]]
+
+
 def products(seed: int, fitted: slice = PRODUCTS_FITTED, tested: slice = PRODUCTS_TESTED) -> Samples:
     names = list(varieties("train"))
     unknown = [names[index] for index in np.random.default_rng(seed).permutation(len(names))[:PRODUCTS_UNKNOWN]]

@@ -45,6 +45,7 @@ def metrics_table(metrics: dict[str, Any]) -> str:
 
     rate, known, unknown = metrics["reject_rate"], metrics["known"], metrics["unknown"]
     rule = "the argmax of Eq. 4" if rate is None else f"set for a reject rate of {100 * rate:.3g}%"
+    rule = "not set, so it rejects nothing" if metrics.get("lacks_threshold") else rule
     blocks, notes = [], [f"Shares in percent; the model's own threshold is {rule}."]
     if unknown:
         titles = {name: shortened(name, 18) + "*" * x["seen_in_training"] for name, x in unknown.items()}
@@ -132,12 +133,10 @@ def run_tables(record: dict[str, Any], metrics: dict[str, Any]) -> str:
     """All that a new run has to say."""
     measured, rate = record.get("before_and_after"), metrics["reject_rate"]
     blocks = [before_and_after(measured), rates_table(metrics)] if measured else [metrics_table(metrics)]
-    if choice := record.get("encoder_choice"):
-        blocks.append(wrapped([f"Encoder: {choice}."]))
-    if pool := record.get("pool"):
-        blocks.append(wrapped([f"Pool: {pool}."]))
+    titles = {"encoder_choice": "Encoder", "pool": "Pool", "descriptions": "Descriptions", "parents": "Parents"}
+    blocks.append(wrapped([f"{title}: {record[key]}." for key, title in titles.items() if record.get(key)]))
     blocks.append(calibration_lines(record["calibration"], rate, 0 if "field" in record else record["set_aside"]))
-    if len(record["classes"]) > 1:
+    if len(record["classes"]) > 1 and not metrics.get("lacks_threshold"):
         blocks.append(forecast_table(record["forecast"], rate))
     return "\n\n".join(filter(None, blocks))
 

@@ -176,6 +176,9 @@ def _hold_out(
         raise PyrosetError(
             f"the images lie in too few groups to spare one to {purpose} on, and a group is never split; add images "
             "from other occasions, or if they are not near-copies, give finer groups or recipe.near_copies=false"
+            if len(set(images.group_ids)) < len(images)
+            else f"no class has enough images to spare one to {purpose} on; one of {groups_left + 1} would, "
+            "or give a split of other images"
         )
     return taken, rest
 

@@ -50,6 +50,7 @@ def upgrade_model(manifest: dict[str, Any], tensors: Tensors, path: Path) -> tup
         tensors |= {f"seen.{name}": torch.from_numpy(digests) for name, digests in seen._asdict().items()}
     return manifest | {
         "ambiguous_below": 0.8,
+        "parents": None,
         "neck": _neck(manifest["neck"], tensors),
         "provenance": provenance,
     }, tensors

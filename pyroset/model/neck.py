@@ -243,8 +243,8 @@ class Neck(nn.Module):
             setattr(neck, name, tensors.get(name))
         if allowances := tensors_under("allowances", tensors):
             neck.allowances = Allowances(**allowances)
-        if spec.get("described"):
-            neck.described = Described(**spec["described"], **tensors_under("described", tensors))
+        if words := spec.get("described"):
+            neck.described = Described(words["texts"], words["space"], **tensors_under("described", tensors))
         return neck
 
 

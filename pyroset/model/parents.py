@@ -35,10 +35,8 @@ class Parents(nn.Module):
             self.register_buffer(name, tensors[name].contiguous())
 
     @classmethod
-    def fit(
-        cls, of_classes: list[str], view: Tensor, labels: Tensor, unit: Tensor | None
-    ) -> tuple[Self, dict[str, Any]]:
-        """And its errors. A class's parent may be "". Features that were given as such have a `unit`."""
+    def fit(cls, of_classes: list[str], view: Tensor, labels: Tensor, unit: Tensor | None) -> tuple[Self, str]:
+        """And its errors, in words. A class's parent may be "". Features that were given as such have a `unit`."""
         names = sorted(set(of_classes) - {""})
         indices, labels = torch.tensor([names.index(x) if x else -1 for x in of_classes]), labels.cpu()
         by_angle = unit is None and view.shape[1] >= MIN_ANGLE_WIDTH
@@ -54,11 +52,17 @@ class Parents(nn.Module):
 
         has_sibling = ((truth[:, None] == truth) & (labels[:, None] != labels)).any(1) & (truth >= 0)
         (support, best), least = left_out[has_sibling].max(1), torch.tensor(torch.finfo().max)
-        errors: dict[str, Any] = {"parents": len(names), "rate": None, "images": len(support)}
+        errors = (
+            f"no rejected image gets a parent, since that needs {images_needed(RATE)} images of classes that share "
+            f"theirs with another, and there are {len(support)}"
+        )
         if len(support) >= images_needed(RATE):
             least = torch.tensor(-(Calibration.of(-support, RATE).threshold or 0))
-            is_wrong = (support >= least) & (best != truth[has_sibling])
-            errors |= {"rate": RATE, "wrong": is_wrong.float().mean().item()}
+            wrong = ((support >= least) & (best != truth[has_sibling])).float().mean()
+            errors = (
+                f"about {RATE:.0%} of a new variety's images get no parent, and {wrong:.0%} the wrong one, "
+                f"judged on {len(support):,} images with each class left out in turn"
+            )
         tensors = {"centre": centre, "scale": scale, "bank": bank, "coefficients": coefficients}
         return cls(names, by_angle, of_classes=indices, least_support=least, **tensors).to(view.device), errors
 
@@ -76,23 +80,15 @@ class Parents(nn.Module):
         ]
 
     @property
+    def has_threshold(self) -> bool:
+        return bool(self.least_support < torch.finfo().max)
+
+    @property
     def floats_per_image(self) -> int:
         return 3 * len(self.bank)
 
     def spec(self) -> dict[str, Any]:
         return {"names": self.names, "by_angle": self.by_angle}
-
-
-def in_words(errors: dict[str, Any]) -> str:
-    if errors["rate"] is None:
-        return (
-            f"no rejected image gets a parent: its threshold needs {images_needed(RATE)} images of classes that share "
-            f"a parent with another, and there are {errors['images']}"
-        )
-    return (
-        f"of a new variety's images, about {errors['rate']:.0%} get no parent and {errors['wrong']:.0%} the wrong one, "
-        f"judged on {errors['images']:,} images with each class left out in turn"
-    )
 
 
 def _kernel(points: Tensor, bank: Tensor) -> Tensor:

@@ -132,7 +132,7 @@ def _assemble(manifest: dict[str, Any], tensors: dict[str, Tensor], module: nn.M
     )
     scale, of_labels = manifest["heat_scale"], manifest["label_sets"] or {}
     of_labels |= {"labelled": tensors.get("label_calibration"), "class_scores": tensors.get("class_calibration")}
-    of_labels["ambiguous_below"] = manifest["ambiguous_below"]
+    of_labels["ambiguous_below"], parents = manifest["ambiguous_below"], manifest["parents"]
     return Model(
         encoder,
         neck,
@@ -145,7 +145,7 @@ def _assemble(manifest: dict[str, Any], tensors: dict[str, Tensor], module: nn.M
         Seen(**{name: digests.numpy() for name, digests in tensors_under("seen", tensors).items()}),
         scale and PatchBank(**tensors_under("patch_bank", tensors)),
         scale and HeatScale(*scale),
-        Parents(**parents, **tensors_under("parents", tensors)) if (parents := manifest.get("parents")) else None,
+        parents and Parents(parents["names"], parents["by_angle"], **tensors_under("parents", tensors)),
     )
 
 

@@ -20,7 +20,6 @@ from pyroset.guides.base import FitInfo, isolated_pyro
 from pyroset.model.calibrating import CROSS_FITTED, EXACT, by_class, calibrate, describe, warn_of_strays
 from pyroset.model.model import Model
 from pyroset.model.parents import MAX_BANK, Parents
-from pyroset.model.parents import in_words as parents_in_words
 from pyroset.model.seen import Seen, require_enough_new
 from pyroset.predictive.calibration import Calibration, check_rate, choose_rate, images_needed, steady_rate
 from pyroset.predictive.decision import marginal_of, unknown_score
@@ -97,12 +96,12 @@ def _mistakes(start: SetUp, n_needed: int) -> Samples:
     return mistakes
 
 
-def _fit_parents(data: TrainingData, parents: dict[str, str]) -> tuple[Parents, dict[str, Any]]:
+def _fit_parents(data: TrainingData, parents: dict[str, str]) -> tuple[Parents, str]:
     images, classes, encoder = evenly_by_class(data.samples.train)[:MAX_BANK], data.samples.classes, data.encoder
     view = next(iter(encoder.split_views(data.features.for_training(images)).values()))
     labels, unit = class_indices(images.labels, classes), None if encoder.frame else data.neck.scaler.scale
     fitted, errors = Parents.fit([parents.get(x, "") for x in classes], view, torch.from_numpy(labels), unit)
-    (note if errors["rate"] else warn)(parents_in_words(errors))
+    (note if fitted.has_threshold else warn)(errors)
     return fitted, errors
 
 
@@ -140,6 +139,7 @@ def fit_heads(data: TrainingData, samples: Samples, settings: Settings) -> Fit:
             "set_aside": data.n_set_aside,
             "encoder_choice": data.encoder_choice,
             "pool": data.pool,
+            "descriptions": data.neck.described and data.neck.described.in_words(),
             "parents": parent_errors,
             "forecast": forecast(data, settings.set_guide, conformal.reject_rate),
             "facts": {name: info.facts for name, info in infos.items()},

@@ -86,7 +86,8 @@ class Words:
     def among(self, classes: list[str]) -> Self:
         """Without the words of other classes."""
         kept = {*classes, UNKNOWN}
-        return type(self)(*({k: v for k, v in x.items() if k in kept} for x in (self.descriptions, self.parents)))
+        descriptions = {name: x for name, x in self.descriptions.items() if name in kept}
+        return type(self)(descriptions, {name: x for name, x in self.parents.items() if name in kept})
 
     def with_outer_folders(self, classes: list[str]) -> Self:
         """As the parents of classes such as Birds/Robin, where they have no other."""

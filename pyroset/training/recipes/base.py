@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import prod
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 from torch import Tensor
 
@@ -66,8 +66,8 @@ class TrainingData:
     encoder_choice: str | None = None
     pool: str | None = None
     """What became of any unlabelled pool, in words."""
-    parents: tuple[Parents, dict[str, Any]] | None = None
-    """And their errors."""
+    parents: tuple[Parents, str] | None = None
+    """And their errors, in words."""
     out_of_fold: tuple[Samples, Tensor, Tensor] | None = None
     """Where cross-fitting calibrates: its images, their inputs to the set head, and each class's support [n, K]."""
 
