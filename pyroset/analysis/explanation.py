@@ -125,7 +125,7 @@ def _of_rejected(explained: Explained, index: int) -> str:
         )
     parts = dict(zip(model.neck.score_names, explained.parts.mean[index].tolist(), strict=True))
     words = [f"Rejected as unknown: {why}", *([_chief_reason(parts)] if parts else [])]
-    if model.parents is not None:
+    if model.parents is not None and model.parents.has_threshold:
         parent = prediction.parent[index]
         words.append(f"It still looks like a kind of “{parent}”." if parent else "No known parent fits it.")
     return " ".join(words)

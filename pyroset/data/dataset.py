@@ -85,7 +85,9 @@ def _check_classes(train: Samples, classes: list[str], needs_threshold: bool) ->
     counts = np.unique(train.labels, return_counts=True)[1]
     if gone := sorted(set(classes) - set(train.labels.tolist())):
         raise PyrosetError(f"class {gone[0]!r} has no distinct training image")
-    needs_threshold = needs_threshold or len(classes) < 2 or len(train) < 3  # or no score could be scaled
+    if not needs_threshold and len(classes) > 1 and len(train) < 3:
+        raise PyrosetError("even with descriptions, a fit needs three distinct training images; there are two")
+    needs_threshold = needs_threshold or len(classes) < 2
     if needs_threshold and (n_spare := int(counts[counts > 1].sum())) < MIN_IMAGES:
         raise PyrosetError(
             f"a threshold needs at least {MIN_IMAGES} distinct training images in classes of two or more; "

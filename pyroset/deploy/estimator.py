@@ -107,6 +107,9 @@ class OpenSetEstimator(ClassifierMixin, BaseEstimator):
                 )
             if isinstance(self.validation, tuple | list) and len(self.validation) == 2:
                 arguments["validation"] = self.validation[0], _as_names(self.validation[1], unknown_label)
+            for key in ("descriptions", "parents"):  # a fold may lack a class
+                if isinstance(given := arguments[key], Mapping):
+                    arguments[key] = {x: given[x] for x in given if as_labels([x])[0] in (*names, UNKNOWN)} or given
             self.model_ = fit(X, _as_names(labels, unknown_label), groups=groups, **arguments)
         if originals is not None:  # whoever renumbered them expects numbers back
             unknown_label = next((n for n, x in enumerate(originals.tolist()) if x == unknown_label), -1)

@@ -187,7 +187,7 @@ def embed_descriptions(
             return views[0], torch.stack([known[x].to(encoder.device) for x in texts])
         views = views[len(part.views) :]
     raise PyrosetError(
-        f"descriptions need an encoder with a text network, and {encoder.name} has none; "
+        f"descriptions need an encoder with a text network, and {encoder.name!r} lacks one; "
         f"fit on images, with the encoder auto or {SIGLIP}"
     )
 

@@ -24,7 +24,7 @@ def embed_texts(repository: Repository, texts: list[str]) -> Tensor:
     weights = repository.weights().items()
     tensors = with_timm_keys({key.removeprefix(_PREFIX): x for key, x in weights if key.startswith(_PREFIX)})
     if not tensors:
-        raise PyrosetError(f"descriptions need a text network, and {repository.name} has none")
+        raise PyrosetError(f"descriptions need a text network, and {repository.name} lacks one")
     config = SIGLIP_DEFAULTS | json.loads(repository.fetch("config.json").read_bytes())["text_config"]
     tokens, width = _tokens(repository, texts, len(tensors["pos_embed"])), config["hidden_size"]
     norm = partial(nn.LayerNorm, eps=config["layer_norm_eps"])

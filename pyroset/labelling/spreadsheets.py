@@ -33,7 +33,7 @@ def as_meant(label: str, classes: set[str]) -> str:
         raise PyrosetError(f"the label {label!r} could be the class {matches[0]!r} or {matches[1]!r}")
     if matches:
         return matches[0]
-    if label in MAYBE_MISSING or re.fullmatch(r"#[A-Z/0]+[!?]|Err:[0-9]+", label):
+    if label in MAYBE_MISSING or is_error_value(label):
         raise PyrosetError(f"{label!r} could be a new class or no label; clear it, or give the class another name")
     if old := sorted(name for name in classes if _is_rewritten(name, label)):
         raise PyrosetError(
@@ -42,6 +42,10 @@ def as_meant(label: str, classes: set[str]) -> str:
         )
     check_spellings([label], classes)
     return label
+
+
+def is_error_value(cell: str) -> bool:
+    return bool(re.fullmatch(r"#[A-Z/0]+[!?]|Err:[0-9]+", cell))
 
 
 def _is_rewritten(name: str, label: str) -> bool:

@@ -11,11 +11,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from pyroset.base.messages import warn
+from pyroset.data.names import listed
 from pyroset.model.scores.features import MIN_ANGLE_WIDTH, squared_distances
 from pyroset.predictive.calibration import Calibration, images_needed
 
 MAX_BANK, RATE = 2048, 0.05
 _SHARPNESS, _NOISE = 1.5, 0.3
+_LIKE_ITS_SIBLINGS = 0.15  # a class's median support for its own parent
 
 
 class Parents(nn.Module):
@@ -35,10 +38,13 @@ class Parents(nn.Module):
             self.register_buffer(name, tensors[name].contiguous())
 
     @classmethod
-    def fit(cls, of_classes: list[str], view: Tensor, labels: Tensor, unit: Tensor | None) -> tuple[Self, str]:
-        """And its errors, in words. A class's parent may be "". Features that were given as such have a `unit`."""
-        names = sorted(set(of_classes) - {""})
-        indices, labels = torch.tensor([names.index(x) if x else -1 for x in of_classes]), labels.cpu()
+    def fit(cls, parents: dict[str, str], view: Tensor, labels: Tensor, unit: Tensor | None) -> tuple[Self, str]:
+        """And its errors, in words. `parents` has every class, in order, and "" for none.
+
+        Features that were given as such have a `unit`.
+        """
+        names = sorted(set(parents.values()) - {""})
+        indices, labels = torch.tensor([names.index(x) if x else -1 for x in parents.values()]), labels.cpu()
         by_angle = unit is None and view.shape[1] >= MIN_ANGLE_WIDTH
         points, unit = (F.normalize(view) if by_angle else view).cpu(), torch.ones(1) if unit is None else unit.cpu()
         centre, spread = points.mean(0), 2 * (points / unit).var(0, correction=0).sum() + 1e-12
@@ -51,20 +57,10 @@ class Parents(nn.Module):
             left_out[own] -= torch.linalg.solve(inverse[own][:, own], coefficients[own])
 
         has_sibling = ((truth[:, None] == truth) & (labels[:, None] != labels)).any(1) & (truth >= 0)
-        (support, best), least = left_out[has_sibling].max(1), torch.tensor(torch.finfo().max)
-        errors = (
-            f"no rejected image gets a parent, since that needs {images_needed(RATE)} images of classes that share "
-            f"theirs with another, and there are {len(support)}"
-        )
-        if len(support) >= images_needed(RATE):
-            least = torch.tensor(-(Calibration.of(-support, RATE).threshold or 0))
-            wrong = ((support >= least) & (best != truth[has_sibling])).float().mean()
-            errors = (
-                f"about {RATE:.0%} of a new variety's images get no parent, and {wrong:.0%} the wrong one, "
-                f"judged on {len(support):,} images with each class left out in turn"
-            )
+        least, errors = _threshold(*(x[has_sibling] for x in (left_out, truth, labels)), list(parents))
         tensors = {"centre": centre, "scale": scale, "bank": bank, "coefficients": coefficients}
-        return cls(names, by_angle, of_classes=indices, least_support=least, **tensors).to(view.device), errors
+        fitted = cls(names, by_angle, of_classes=indices, least_support=torch.tensor(least), **tensors)
+        return fitted.to(view.device), errors
 
     def forward(self, features: Tensor) -> Tensor:
         """[N] The parent that each image gets if it is rejected."""
@@ -89,6 +85,30 @@ class Parents(nn.Module):
 
     def spec(self) -> dict[str, Any]:
         return {"names": self.names, "by_angle": self.by_angle}
+
+
+def _threshold(left_out: Tensor, truth: Tensor, labels: Tensor, classes: list[str]) -> tuple[float, str]:
+    """From the supports [n, P] of images whose class was left out, with their parents and classes."""
+    (support, best), own = left_out.max(1), left_out.gather(1, truth[:, None])[:, 0]
+    misfits = [x for x in labels.unique().tolist() if own[labels == x].median() < _LIKE_ITS_SIBLINGS]
+    is_misfit = torch.from_numpy(np.isin(labels, misfits))
+    if is_misfit.sum() > RATE * len(labels):  # they would set a threshold that every stranger passes
+        unlike = listed([repr(classes[x]) for x in misfits])
+        warn(f"these classes look unlike the others of their parent, so they do not set its threshold: {unlike}")
+        scores = -support[~is_misfit]
+    else:
+        scores = -support
+    if len(scores) < images_needed(RATE):
+        return torch.finfo().max, (
+            f"no rejected image gets a parent, since that needs {images_needed(RATE)} images of classes that are like "
+            f"another of their parent, and there are {len(scores)}"
+        )
+    least = -(Calibration.of(scores, RATE).threshold or 0)
+    none, wrong = (x.float().mean() for x in (support < least, (support >= least) & (best != truth)))
+    return least, (
+        f"about {none:.0%} of a new variety's images get no parent, and {wrong:.0%} the wrong one, "
+        f"judged on {len(support):,} images with each class left out in turn"
+    )
 
 
 def _kernel(points: Tensor, bank: Tensor) -> Tensor:

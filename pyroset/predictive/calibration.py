@@ -232,10 +232,11 @@ def check_rate(rate: float, n_calibration: int | None = None, *, of_a_class: boo
         raise PyrosetError(f"the reject rate must lie between 0 and 1, such as 0.01 for 1%; got {rate!r}")
     if n_calibration is not None and least_rate(n_calibration) > rate:
         needed = f"{images_needed(rate):,}" if rate > 1e-9 else "over a billion"
+        least = math.ceil(1e4 * least_rate(n_calibration)) / 1e4
+        advice = f"use a rate of {least:g} or more" if n_calibration else "calibrate on known images"
         raise PyrosetError(
             f"a reject rate of {rate:g} needs {needed} calibration images and "
-            f"{'one class has' if of_a_class else 'there are'} {n_calibration:,}; "
-            f"use a rate of {math.ceil(1e4 * least_rate(n_calibration)) / 1e4:g} or more, or fit on more images"
+            f"{'one class has' if of_a_class else 'there are'} {n_calibration:,}; {advice}, or fit on more images"
         )
 
 

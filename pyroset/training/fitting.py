@@ -21,7 +21,7 @@ from pyroset.model.calibrating import CROSS_FITTED, EXACT, by_class, calibrate, 
 from pyroset.model.model import Model
 from pyroset.model.parents import MAX_BANK, Parents
 from pyroset.model.seen import Seen, require_enough_new
-from pyroset.predictive.calibration import Calibration, check_rate, choose_rate, images_needed, steady_rate
+from pyroset.predictive.calibration import Calibration, choose_rate, images_needed, steady_rate
 from pyroset.predictive.decision import marginal_of, unknown_score
 from pyroset.predictive.posterior import Posterior
 from pyroset.training.checks import check_chains, warn_if_too_wide
@@ -100,7 +100,7 @@ def _fit_parents(data: TrainingData, parents: dict[str, str]) -> tuple[Parents, 
     images, classes, encoder = evenly_by_class(data.samples.train)[:MAX_BANK], data.samples.classes, data.encoder
     view = next(iter(encoder.split_views(data.features.for_training(images)).values()))
     labels, unit = class_indices(images.labels, classes), None if encoder.frame else data.neck.scaler.scale
-    fitted, errors = Parents.fit([parents.get(x, "") for x in classes], view, torch.from_numpy(labels), unit)
+    fitted, errors = Parents.fit({x: parents.get(x, "") for x in classes}, view, torch.from_numpy(labels), unit)
     (note if fitted.has_threshold else warn)(errors)
     return fitted, errors
 
@@ -164,7 +164,7 @@ def _calibrate(
     """And its description."""
     (images, inputs, support), classes, is_held_out = data.calibration, data.samples.classes, not data.out_of_fold
     if not len(images):
-        return _without_threshold(settings)
+        return _without_threshold(settings, has_field=data.samples.is_in("field").any())
     if not (scores := unknown_score(marginal_of(set_head, inputs))).isfinite().all():
         raise PyrosetError("the fitted model's output is not finite; lower guide.learning_rate")
     truth = torch.from_numpy(class_indices(images.labels, classes))
@@ -180,13 +180,15 @@ def _calibrate(
     return conformal, describe(conformal, scores, images, classes, EXACT if is_held_out else CROSS_FITTED)
 
 
-def _without_threshold(settings: Settings) -> tuple[Calibration, dict[str, Any]]:
-    if settings.reject_rate or settings.per_class:
-        check_rate(settings.reject_rate or steady_rate(0), 0)
-    warn(
-        "too few images for a threshold, so the model has no reject rate and rejects nothing; a rate of 5% needs "
-        f"{images_needed(steady_rate(0))} images in classes of two or more, or as many other known images for calibrate"
+def _without_threshold(settings: Settings, *, has_field: bool) -> tuple[Calibration, dict[str, Any]]:
+    needed = (
+        f"a rate of 5% needs {images_needed(steady_rate(0))} images to hold out, in classes of two or more that are "
+        "neither one group nor labelled in a table; or calibrate on as many other known images"
     )
+    if settings.reject_rate or settings.per_class:
+        raise PyrosetError(f"no image can be held out, so there can be no reject rate; {needed}")
+    if not has_field:
+        warn(f"no image can be held out, so the model has no reject rate and rejects nothing; {needed}")
     conformal = Calibration(torch.zeros(0, dtype=torch.float64), ambiguous_below=settings.recipe.ambiguous_below)
     return conformal, {"method": "none", "images": 0, "classes": {}}
 

@@ -78,7 +78,7 @@ def set_up(
         settings.encoder.name == "auto" and not earlier,
     )
     announce_classes(data.classes)
-    settings.words.checked(data.classes)
+    settings.words.checked(data.classes).tell_of_undescribed(data.classes)
     wanted = replace(settings.encoder, name=SIGLIP) if is_chosen and is_described else settings.encoder
     recipe.check_negatives(data.negatives)
     hold_out = recipe.hold_out(data, encoder_learns_labels=settings.encoder.learns_labels)

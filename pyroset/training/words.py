@@ -7,14 +7,17 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
+import pandas as pd
+
 from pyroset.base.errors import PyrosetError
+from pyroset.base.messages import note, warn
 from pyroset.data.inputs import as_plain
-from pyroset.data.names import UNKNOWN, class_name
-from pyroset.data.tables import MISSING, no_header, read_table
-from pyroset.labelling.spreadsheets import as_meant
+from pyroset.data.names import UNKNOWN, check_spellings, class_name, listed, normal_form
+from pyroset.data.tables import MAYBE_MISSING, MISSING, no_header, read_table
+from pyroset.labelling.spreadsheets import as_meant, is_error_value
 
 MAX_DESCRIPTIONS = 20_000
-_CLASS_KEYS, _DESCRIPTION_KEYS = ("class", "label", "classname"), ("description", "descriptions", "text")
+_CLASS_KEYS = ("class", "label", "classname")
 
 
 @dataclass(frozen=True)
@@ -33,26 +36,28 @@ class Words:
         described = _items(descriptions, "descriptions", "text")
         described += [] if unknown_descriptions is None else [(UNKNOWN, unknown_descriptions)]
         texts = [(name, text) for name, given in described for text in _texts(name, given)]
-        if wrong := [
-            x for x in _items(parents, "parents", "parent") if not isinstance(as_plain(x[1]), str | int | None)
-        ]:
+        pairs = _items(parents, "parents", "parent")
+        if wrong := [x for x in pairs if not isinstance(x[1], str | int | float)]:
             raise PyrosetError(f"the parent of {wrong[0][0]!r} must be a name; got {wrong[0][1]!r}")
-        return cls._of_pairs(texts, [(x, str(y)) for x, y in _items(parents, "parents", "parent") if y is not None])
+        return cls._of_pairs(texts, [(name, str(parent)) for name, parent in pairs])
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        """A row gives its class a description, a parent, or both."""
-        table = read_table(path, _CLASS_KEYS, (*_DESCRIPTION_KEYS, "parent"))
-        names, texts = (next((x.cells for x in table.find(keys)), []) for keys in (_CLASS_KEYS, _DESCRIPTION_KEYS))
-        if table.lines and (not names or not (texts or table.find(["parent"]))):
+        """A row gives its class descriptions, a parent, or both."""
+        table = read_table(path, _CLASS_KEYS, ("description", "descriptions", "text", "parent", "parents"))
+        kinds = ("description", "text"), ("parent",)
+        columns = [[x for x in table.columns if x.key.startswith(starts)] for starts in kinds]
+        if not table.find(_CLASS_KEYS) or not any(columns):
             raise no_header(path, "class", "description")
-        if "" in names:
-            raise PyrosetError(f"{path}, line {table.lines[names.index('')]}: the class is missing")
-        columns = texts, table.cells("parent")
-        words = cls._of_pairs(
-            *([x for x in zip(names, cells, strict=False) if x[1] not in MISSING] for cells in columns)
-        )
-        if words == cls():
+        names = table.find(_CLASS_KEYS)[0].cells
+        texts, parents = ([x for y in some for x in zip(table.lines, names, y.cells, strict=True)] for some in columns)
+        for line, name, cell in [*texts, *parents]:
+            if not name:
+                raise PyrosetError(f"{path}, line {line}: the class is missing")
+            if is_error_value(cell) or (cell in MAYBE_MISSING and (line, name, cell) in parents):
+                raise PyrosetError(f"{path}, line {line}: {cell!r} could be a name or no value; clear it, or reword it")
+        pairs = ([(name, x) for _, name, x in some if x not in MISSING | MAYBE_MISSING] for some in (texts, parents))
+        if (words := cls._of_pairs(*pairs)) == cls():
             raise PyrosetError(f"{path} holds no description and no parent")
         return words
 
@@ -61,12 +66,13 @@ class Words:
         words = cls()
         for name, text in dict.fromkeys((class_name(x), " ".join(y.split())) for x, y in texts):
             words.descriptions.setdefault(name, []).append(text)
-        for name, parent in ((class_name(x), class_name(y)) for x, y in parents if class_name(y)):
+        for name, parent in ((class_name(x), normal_form(y)) for x, y in parents if class_name(y)):
             if UNKNOWN in (name, parent):
                 raise PyrosetError(f'"unknown" neither has a parent nor is one; got {name!r} under {parent!r}')
             if words.parents.setdefault(name, parent) != parent:
                 raise PyrosetError(f"{name!r} has two parents, {words.parents[name]!r} and {parent!r}; give it one")
-        return replace(words)
+        check_spellings(set(words.parents.values()))
+        return replace(words)  # which checks the limit
 
     def checked(self, classes: list[str]) -> Self:
         """With each class spelt as in `classes`. One that is not among them is refused."""
@@ -76,7 +82,7 @@ class Words:
             with suppress(PyrosetError):
                 if (meant := as_meant(name, known)) in known or meant == UNKNOWN:
                     return meant
-            forms = {form.casefold(): x for x in classes for form in (x.rpartition("/")[2], x)}
+            forms = {form.casefold(): x for x in (*classes, UNKNOWN) for form in (x.rpartition("/")[2], x)}
             (nearest,) = difflib.get_close_matches(name.casefold(), forms, 1, cutoff=0)
             raise PyrosetError(f"{name!r} has a {what}, but is no class; the nearest is {forms[nearest]!r}")
 
@@ -93,6 +99,13 @@ class Words:
         """As the parents of classes such as Birds/Robin, where they have no other."""
         return replace(self, parents={x: x.rpartition("/")[0] for x in classes if "/" in x} | self.parents)
 
+    def tell_of_undescribed(self, classes: list[str]) -> None:
+        if self.descriptions and (lacking := [x for x in classes if x not in self.descriptions]):
+            if numbers := [x for x in lacking if not any(map(str.isalpha, x))]:
+                warn(f"these classes have no description, and their names say nothing: {listed(numbers)}")
+            else:
+                note(f"these classes are described by their names: {listed(lacking)}")
+
     def texts(self, classes: list[str]) -> list[list[str]]:
         """Of each class, whose name serves if it has none, and last of the unknowns."""
         return [*(self.descriptions.get(name, [name]) for name in classes), self.descriptions.get(UNKNOWN, [])]
@@ -101,11 +114,14 @@ class Words:
 def _items(given: Any, argument: str, value: str) -> list[tuple[str, Any]]:
     if given is not None and not hasattr(given, "items"):
         raise PyrosetError(f"{argument} must be a dictionary, {{class: {value}}}; got a {type(given).__name__}")
-    return [] if given is None else [(str(as_plain(name)), x) for name, x in given.items()]
+    items = [] if given is None else given.items()
+    return [(str(as_plain(name)), as_plain(x)) for name, x in items if pd.isna(x) is not True]
 
 
 def _texts(name: str, given: Any) -> list[str]:
-    texts = list(given) if isinstance(given, Iterable) and not isinstance(given, str | bytes | dict) else [given]
+    if isinstance(given, dict | pd.DataFrame):
+        raise PyrosetError(f"the descriptions of {name!r} must be a text or a list; got a {type(given).__name__}")
+    texts = list(given) if isinstance(given, Iterable) and not isinstance(given, str | bytes) else [given]
     if wrong := [x for x in texts if not isinstance(x, str) or not x.strip()]:
         raise PyrosetError(f"a description of {name!r} must be a text, and not empty; got {wrong[0]!r}")
     return texts

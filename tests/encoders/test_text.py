@@ -47,8 +47,8 @@ def test_a_text_is_never_cut_short(folder):
 def test_networks_that_read_no_text_are_refused(tiny_dinov2, tiny_siglip, tmp_path):
     save_siglip(tmp_path, vision_alone=True)
     for name, cause in (
-        (tiny_dinov2, "has none"),
-        (f"hf:{tmp_path}", "has none"),
+        (tiny_dinov2, "lacks one"),
+        (f"hf:{tmp_path}", "lacks one"),
         (tiny_siglip, "cannot get the text"),
     ):
         with pytest.raises(PyrosetError, match=cause):

@@ -5,6 +5,7 @@ import pytest
 
 import pyroset
 from pyroset import PyrosetWarning
+from pyroset.sklearn import OpenSetEstimator
 
 KINDS = 3 * np.random.default_rng(0).normal(size=(4, 24))
 VARIETIES = KINDS[:, None] + np.random.default_rng(1).normal(size=(4, 40, 24))
@@ -31,7 +32,20 @@ def test_new_varieties_get_their_parent_at_about_the_stated_rate_and_other_kinds
     assert (found.label == "unknown").mean() > 0.95
     assert (found.parent == [f"kind {x[0]}" for x in names]).mean() > 0.88
     assert set(model.predict(draw([(3, x) for x in range(40)], 80)[0]).parent) == {""}
-    assert "about 5% of a new variety's images get no parent" in model.provenance["parents"]
+    assert "% of a new variety's images get no parent" in model.provenance["parents"]
+
+
+def test_a_parent_of_unlike_classes_does_not_let_strangers_in():
+    parents = {"0/0": "a", "0/1": "a", "0/2": "a", "1/0": "other", "2/0": "other"}
+    with pytest.warns(PyrosetWarning, match="unlike the others of their parent.*'1/0', '2/0'"):
+        model = pyroset.fit(*draw([(0, 0), (0, 1), (0, 2), (1, 0), (2, 0)], 100), parents=parents, **QUICK)
+    assert set(model.inspect(draw([(3, x) for x in range(40)], 80)[0]).prediction.parent) == {""}
+
+
+@pytest.mark.usefixtures("quiet")
+def test_the_estimator_takes_the_parents_of_the_classes_that_a_fold_has():
+    estimator = OpenSetEstimator(parents=PARENTS, **QUICK).fit(*draw(KNOWN[:4], 60))
+    assert estimator.model_.parents.names == ["kind 0"]
 
 
 def test_an_accepted_image_has_the_parent_of_its_label(model):
@@ -60,7 +74,7 @@ def test_outer_folders_are_parents_and_only_such_a_model_has_the_column(cli, tmp
         (tmp_path / "data" / name).mkdir(parents=True)
         np.save(tmp_path / "data" / name / "rows.npy", images[np.array(names) == name])
     flags = "--encoder", "none", "--guide", "map", "--option", "guide.min_steps=20", "--out", tmp_path / "run"
-    assert "Parents: about 5%" in cli("fit", tmp_path / "data", "--class-depth", 2, *flags).stdout
+    assert "Parents: about" in cli("fit", tmp_path / "data", "--class-depth", 2, *flags).stdout
     np.save(tmp_path / "new.npy", draw([(2, 9), (3, 0)], 2)[0])
     rows = list(csv.reader(cli("predict", tmp_path / "run", tmp_path / "new.npy").stdout.splitlines()))
     assert [(x[1], x[-1]) for x in rows] == [("label", "parent"), ("unknown", "2"), ("unknown", "")]

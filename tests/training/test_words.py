@@ -3,12 +3,14 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch.nn.functional as F
 
 import pyroset
 from pyroset import PyrosetError, PyrosetWarning
 from pyroset.data.inputs import as_samples
+from pyroset.deploy.server.monitoring import DriftMonitor
 from pyroset.encoders import catalogue
 from pyroset.encoders.framing import TypicalShape
 from pyroset.training.words import Words
@@ -95,7 +97,25 @@ def test_one_photo_a_class_gives_classes_and_no_rate_until_it_is_calibrated(sigl
     assert "no threshold" in model.explain(images[:1]).sentences[0]
     with pytest.raises(PyrosetError, match="needs 19 calibration images and there are 0"):
         model.predict(images, reject_rate=0.05)
+    (drift := DriftMonitor(model.conformal)).add(model.predict(images).p_value)
+    assert (drift.share, drift.alarm) == (0, False)
     assert model.calibrate(images).reject_rate == 0.05
+
+
+@pytest.mark.usefixtures("quiet")
+def test_validation_images_set_the_threshold_of_one_photo_a_class(siglip):
+    model = pyroset.fit(*cartons(CLASSES, 3), descriptions=NAMED, validation=cartons(CLASSES, 27, 1), **QUICK)
+    assert (model.reject_rate, model.calibration["method"], model.calibration["images"]) == (0.05, "exact", 27)
+
+
+def test_numbers_are_no_descriptions():
+    with pytest.warns(PyrosetWarning, match="names say nothing: 0, 1"):
+        Words.of(None, ["rose"], None).tell_of_undescribed(["0", "1"])
+
+
+def test_gaps_in_pandas_are_no_words():
+    frame = pd.DataFrame({"description": ["red", None], "parent": [np.nan, 1]}, [7, 8])
+    assert Words.of(frame.description, None, frame.parent) == Words({"7": ["red"]}, {"8": "1"})
 
 
 @pytest.mark.usefixtures("quiet")
@@ -128,11 +148,12 @@ def test_a_comparison_drops_the_words_of_the_classes_that_it_leaves_out(siglip):
     [
         ({"descriptions": {"gren": "x"}}, "'gren' has a description, but is no class; the nearest is 'green'"),
         ({"parents": {"bleu": "x"}}, "'bleu' has a parent.*'blue'"),
-        ({"descriptions": NAMED, "encoder": "autoencoder"}, "text network, and autoencoder has none"),
+        ({"descriptions": NAMED, "encoder": "autoencoder"}, "text network, and 'autoencoder' lacks one"),
         ({"descriptions": NAMED, "recipe": "paper"}, "paper recipe reads no descriptions"),
         ({"descriptions": ["red"]}, "must be a dictionary"),
         ({"descriptions": {"red": " "}}, "not empty"),
         ({"unknown_descriptions": [3]}, "must be a text"),
+        ({"unknown_descriptions": pd.DataFrame({"description": ["rose"]})}, "got a DataFrame"),
         ({"parents": {"red": "unknown"}}, "neither has a parent nor is one"),
     ],
 )
@@ -142,7 +163,9 @@ def test_refusals(arguments, cause):
 
 
 def test_a_table_as_a_spreadsheet_saves_it(tmp_path):
-    (path := tmp_path / "words.csv").write_text("My words\n\nclass,description,parent\n7,seven,odd\n7,VII,\n8,,even\n")
+    (path := tmp_path / "words.csv").write_text(
+        "My words\n\nclass,description,Parents,description 2\n7,seven,odd,VII\n8,NA,even\n"
+    )
     assert Words.read(path).checked(["07", "08"]) == Words({"07": ["seven", "VII"]}, {"07": "odd", "08": "even"})
 
 
@@ -154,6 +177,9 @@ def test_a_table_as_a_spreadsheet_saves_it(tmp_path):
         ("class,description\n,red\n", "line 2: the class is missing"),
         ("class,description\nred,red, and glossy\n", "put quotes"),
         ("class,parent\nred,a\nred,b\n", "two parents"),
+        ("class,parent\nred,NA\n", "line 2: 'NA' could be a name or no value"),
+        ("class,description\nred,#REF!\n", "could be a name or no value"),
+        ("class,parent\nred,Warm\nrose,warm\n", "differ only in how they are written"),
     ],
 )
 def test_a_bad_table_is_refused(tmp_path, text, cause):

@@ -6,6 +6,7 @@ Known images have uniform p-values, so the share rejected should stay near the r
 import math
 from collections import deque
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from scipy.stats import betabinom
@@ -24,8 +25,8 @@ class DriftMonitor:
     """
 
     def __init__(self, calibration: Calibration, window: int = WINDOW) -> None:
-        self.rate = calibration.reject_rate or default_rate(len(calibration.scores))
-        self._rule, self._is_rejected = calibration.at(self.rate), deque[bool](maxlen=window)
+        self.rate = calibration.reject_rate or (default_rate(n) if (n := len(calibration.scores)) else 0.0)
+        self._rule, self._is_rejected = replace(calibration, reject_rate=self.rate), deque[bool](maxlen=window)
         n_scores = calibration.n_fewest  # the stream may be of the one class whose own threshold rests on the fewest
         self._beta = (rank := self._rule.rank_among(n_scores)), n_scores + 1 - rank
         self.n_rejected, self.alarm = 0, False

@@ -103,11 +103,9 @@ class Robust(Recipe):
             samples = samples.moved(samples.is_in("tuning"), "train")
         pool = samples.part("unlabeled").distinct().without(samples.digests[~samples.is_in("unlabeled")])
         pool = pool[pool.random_order[:MAX_POOL]]
-        lacks_threshold = (
-            described is not None and not samples.is_in("calibration").any() and count_calibrating(samples) < MIN_IMAGES
-        )
+        has_lone_images = described is not None and count_calibrating(samples.train) < MIN_IMAGES
         fitting = self._cross_fitting(features, scaler, samples, patches, random)
-        fitting = replace(fitting, keeps_fits=len(pool) > 0, described=described, scores_lone_images=lacks_threshold)
+        fitting = replace(fitting, keeps_fits=len(pool) > 0, described=described, scores_lone_images=has_lone_images)
         neck, losses = fitting.fit_scores(fitting.examples, thorough=len(samples.part("tuning")) > 0)
         names = list(neck.score_names)
         if described is not None:
@@ -130,13 +128,13 @@ class Robust(Recipe):
         scored = samples.part("tuning") or samples.train[np.concatenate([x.known_indices for x in rehearsals])]
         support, truth = torch.cat([x.class_support for x in rehearsals]), class_indices(scored.labels, classes)
         unseen = standardisation(unseen)
-        if not lacks_threshold:
+        if not has_lone_images:
             neck.allowances, unseen = fit_allowances(
                 fitting, names, standardisation, unseen, support, torch.from_numpy(truth)
             )
         folds = [x.fitted for x in rehearsals if x.fitted]
 
-        if len(classes) >= _MIN_CLASSES_TO_LEAVE_OUT and not encoder.learns_labels and not lacks_threshold:
+        if len(classes) >= _MIN_CLASSES_TO_LEAVE_OUT and not encoder.learns_labels and not has_lone_images:
             left_out = np.array_split(random.permutation(len(classes)), min(_N_FOLDS, len(classes)))
             fitting = replace(fitting, folds=fitting.folds % _N_FOLDS)
             rehearsals = _rehearse(fitting, left_out, names, fitting.subsample(), "leaving classes out")
@@ -148,7 +146,7 @@ class Robust(Recipe):
             of_pool = (patches or features).exact(pool) if len(pool) else unseen[:0]
             taught = (
                 "the labelled images are too few"
-                if lacks_threshold
+                if has_lone_images
                 else learn_from_pool(neck, of_pool, folds, unseen, set_head_mode(set_task, MAP()))
             )
             lesson = describe_lesson(
@@ -156,7 +154,7 @@ class Robust(Recipe):
             )
             if not isinstance(taught, str):
                 set_task, unseen = with_pool(set_task, neck.score_names, *taught), taught.unseen
-        out_of_fold, is_fair = None, torch.from_numpy(~scored.is_picked & (not lacks_threshold))
+        out_of_fold, is_fair = None, torch.from_numpy(~scored.is_picked & (not has_lone_images))
         if not len(samples.part("calibration")):
             out_of_fold = scored[is_fair.numpy()], unseen[is_fair], support[is_fair]
         all_losses = {"embedder": losses} if losses else {}
@@ -216,7 +214,7 @@ def _rehearse(
     ]
     if not (rehearsals := [x for x in found if x is not None]):
         raise PyrosetError(
-            "no class has images in two groups, so none can be held out; add images, or give finer groups"
+            "no class has images in two groups, so none can be held out; add images, or give finer groups or descriptions"
         )
     return rehearsals
 
