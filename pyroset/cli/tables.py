@@ -89,9 +89,7 @@ def forecast_table(forecast: dict[str, Any] | None, rate: float | None) -> str:
 
     if forecast is None:
         return wrapped(
-            [
-                "No forecast: it needs the robust recipe, three classes of several images, and an encoder that is not supervised."
-            ]
+            ["No forecast: it needs the robust recipe, three classes of several images, and no supervised encoder."]
         )
     keys = ["mean", "lowest", "highest"]
     rows = [[title, *(f"{100 * x[key]:.1f}" for key in keys)] for title, x in forecast_measures(forecast).items()]

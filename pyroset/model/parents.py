@@ -57,7 +57,7 @@ class Parents(nn.Module):
             left_out[own] -= torch.linalg.solve(inverse[own][:, own], coefficients[own])
 
         has_sibling = ((truth[:, None] == truth) & (labels[:, None] != labels)).any(1) & (truth >= 0)
-        least, errors = _threshold(*(x[has_sibling] for x in (left_out, truth, labels)), list(parents))
+        least, errors = _threshold(left_out[has_sibling], truth[has_sibling], labels[has_sibling], list(parents))
         tensors = {"centre": centre, "scale": scale, "bank": bank, "coefficients": coefficients}
         fitted = cls(names, by_angle, of_classes=indices, least_support=torch.tensor(least), **tensors)
         return fitted.to(view.device), errors

@@ -164,7 +164,7 @@ def _calibrate(
     """And its description."""
     (images, inputs, support), classes, is_held_out = data.calibration, data.samples.classes, not data.out_of_fold
     if not len(images):
-        return _without_threshold(settings, has_field=data.samples.is_in("field").any())
+        return _without_threshold(settings, has_field="field" in data.samples.splits)
     if not (scores := unknown_score(marginal_of(set_head, inputs))).isfinite().all():
         raise PyrosetError("the fitted model's output is not finite; lower guide.learning_rate")
     truth = torch.from_numpy(class_indices(images.labels, classes))

@@ -52,7 +52,8 @@ def siglip(tmp_path_factory):
 def described(siglip):
     parents = {"red": MARKUP, "green": "cool", "blue": "cool"}
     words = {"descriptions": NAMED, "unknown_descriptions": ["a rose carton"], "parents": parents}
-    return pyroset.fit(*cartons(CLASSES, 90), **words, **QUICK)
+    with pytest.warns(PyrosetWarning, match="unlike the others of their parent"):
+        return pyroset.fit(*cartons(CLASSES, 90), **words, **QUICK)
 
 
 def test_auto_takes_the_encoder_that_reads_and_the_words_are_a_score(described, siglip):

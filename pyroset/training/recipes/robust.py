@@ -214,7 +214,7 @@ def _rehearse(
     ]
     if not (rehearsals := [x for x in found if x is not None]):
         raise PyrosetError(
-            "no class has images in two groups, so none can be held out; add images, or give finer groups or descriptions"
+            "no class has images in two groups, so none can be held out; add images, finer groups or descriptions"
         )
     return rehearsals
 
