@@ -105,6 +105,12 @@ def test_only_the_places_that_read_files_know_of_old_formats():
 
 
 def test_a_command_takes_no_step_of_a_fit_or_a_measurement_itself():
-    parsing = ("training.settings", "analysis.comparison.plan", "analysis.comparison.record", "runs.run")
+    parsing = (
+        "training.settings",
+        "training.words",
+        "analysis.comparison.plan",
+        "analysis.comparison.record",
+        "runs.run",
+    )
     steps = {b for a, b in OWN if package(a) == "cli" and package(b) in ("training", "runs", "analysis", "guides")}
     assert {x for x in steps if not x.startswith(parsing)} == {"analysis.comparison.runner.require_a_guide"}

@@ -49,7 +49,7 @@ def test_prediction_stays_on_the_device_and_never_waits_for_it(run, request):
     model.networks.to(META)
     pixels = model.encoder.on_device(bars(5)[0][..., None])
     with OneDevice():  # a meta tensor has no values, so any host synchronisation would raise
-        class_head, set_head, scores, _ = model.marginals(model.encoder.encode(pixels))
+        class_head, set_head, scores, *_ = model.marginals(model.encoder.encode(pixels))
         decision = decide(class_head, set_head, Calibration(torch.zeros(9, device=META), 0.1))
     assert {x.device for x in (*decision.values(), scores)} == {META}
 

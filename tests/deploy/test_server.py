@@ -105,7 +105,7 @@ def test_answers_are_the_commands_and_a_bad_image_gets_its_own_error(serve, cli,
         cli("predict", robust_run, *(name for name, _ in files), "--out", out, *options)
         answer = client(f"/predict{query}", **form(*files))
         schemas.Predictions.model_validate(answer)
-        assert set(answer["predictions"][0]) | {"label_set"} == set(schemas.Prediction.model_fields)
+        assert set(answer["predictions"][0]) | {"label_set", "parent"} == set(schemas.Prediction.model_fields)
         assert_same(answer["predictions"], list(map(json.loads, out.read_text().splitlines())))
     assert [bool(x["error"]) for x in answer["predictions"]] == [False, True, True, True, False, False, False, False]
     as_field = client("/predict", **form(*files, reject_rate=0.6))["predictions"]
@@ -161,7 +161,7 @@ def test_explain(serve, robust_run):
     answer = client("/explain", **form(("a", FILES[0]), ("b", b"bad"), ("c", FILES[7])))
     schemas.Explanations.model_validate(answer)
     first, bad, last = answer["explanations"]
-    assert list(first) == list(bad) == list(schemas.Explanation.model_fields)
+    assert list(first) == list(bad) == [x for x in schemas.Explanation.model_fields if x != "parent"]
     assert [first["sentence"], last["sentence"]] == expected.sentences
     np.testing.assert_allclose([first["heat_map"], last["heat_map"]], expected.heat_maps, atol=1e-3)
     assert {name: x["part"] for name, x in last["scores"].items()} == pytest.approx(
