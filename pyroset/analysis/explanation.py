@@ -90,7 +90,7 @@ def sentence(explained: Explained, index: int) -> str:
     sureness = f" ({_share(prediction.confidence[index])} sure)" if len(classes) > 1 else ""
     odder = _share(prediction.p_value[index])
     label = prediction.label[index]
-    if not len(explained.model.conformal.scores):
+    if explained.model.conformal.lacks_threshold:
         words = [f"Taken for “{label}”{sureness}. The model has no threshold yet, so it rejects nothing."]
     elif p_unknown > 0.5 and rate is not None:  # with no rate, such an image is rejected
         words = [

@@ -78,7 +78,7 @@ def export(model: Model, path: Path, images: Samples, *, int8: bool = False, oth
 def require_int8_possible(model: Model) -> None:
     if not model.encoder.is_expensive:
         raise PyrosetError(f"int8 is for pretrained encoders, and this model's is {model.encoder.name!r}")
-    if not len(model.conformal.scores):
+    if model.conformal.lacks_threshold:
         raise PyrosetError("int8 moves the threshold, and this model has none; calibrate it first")
     if model.conformal.class_scores is not None:
         raise PyrosetError("int8 cannot keep a reject rate for each class; export without int8")

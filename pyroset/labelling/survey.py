@@ -136,7 +136,7 @@ def score_batch(model: Model, batch: Samples) -> Scored:
 def survey(model: Model, pool: Samples, fdr: float, batches: Iterable[Scored] | None = None) -> Survey:
     """`batches` are `score_batch` of the pool's, where workers make them."""
     check_survey(pool, fdr)
-    if not len(model.conformal.scores):
+    if model.conformal.lacks_threshold:
         raise PyrosetError("a survey needs a model with a threshold; calibrate this one on known images first")
     warn_if_it_cannot_tell(model.seen)
     batches = batches or (score_batch(model, x) for x in pool.batches(BATCH_SIZE))

@@ -45,7 +45,7 @@ def calibrate(model: Model, images: Samples, reject_rate: float | None) -> tuple
     warn_of_seen(n_given - len(images))
     scores = torch.from_numpy(prediction.unknown_score)
     conformal = model.conformal.anew(scores, choose_rate(reject_rate, len(images), _kept_rate(model, len(images))))
-    if len(model.conformal.scores):
+    if not model.conformal.lacks_threshold:
         _check_familiarity(prediction.p_value, knows_its_images=len(model.seen.trained) > 0)
     warn_of_strays(conformal, scores, images)
     if has_labels:  # any earlier label sets were for other images, and would not cover these

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from pyroset.base.messages import warn
 from pyroset.data.names import listed
-from pyroset.model.scores.features import MIN_ANGLE_WIDTH, squared_distances
+from pyroset.model.scores.features import MIN_ANGLE_WIDTH, rbf, squared_distances
 from pyroset.predictive.calibration import Calibration, images_needed
 
 MAX_BANK, RATE = 2048, 0.05
@@ -50,7 +50,8 @@ class Parents(nn.Module):
         centre, spread = points.mean(0), 2 * (points / unit).var(0, correction=0).sum() + 1e-12
         scale = (unit * (spread / _SHARPNESS).sqrt()).expand_as(centre)
         bank, truth = (points - centre) / scale, indices[labels]
-        inverse = torch.cholesky_inverse(torch.linalg.cholesky(_kernel(bank, bank) + _NOISE * torch.eye(len(bank))))
+        kernel = rbf(squared_distances(bank, bank))
+        inverse = torch.cholesky_inverse(torch.linalg.cholesky(kernel + _NOISE * torch.eye(len(bank))))
         targets = F.one_hot(truth + 1, len(names) + 1)[:, 1:].float()
         coefficients, left_out = inverse @ targets, targets.clone()
         for own in (labels == label for label in labels.unique()):
@@ -66,7 +67,7 @@ class Parents(nn.Module):
         """[N] The parent that each image gets if it is rejected."""
         view = features[:, : len(self.centre)]
         points = ((F.normalize(view) if self.by_angle else view) - self.centre) / self.scale
-        support, best = (_kernel(points, self.bank) @ self.coefficients).max(1)
+        support, best = (rbf(squared_distances(points, self.bank)) @ self.coefficients).max(1)
         return torch.where(support >= self.least_support, best, -1)
 
     def choices(self, best_known: Tensor, if_rejected: Tensor) -> np.ndarray:
@@ -109,7 +110,3 @@ def _threshold(left_out: Tensor, truth: Tensor, labels: Tensor, classes: list[st
         f"about {none:.0%} of a new variety's images get no parent, and {wrong:.0%} the wrong one, "
         f"judged on {len(support):,} images with each class left out in turn"
     )
-
-
-def _kernel(points: Tensor, bank: Tensor) -> Tensor:
-    return (-squared_distances(points, bank).clamp(max=60)).exp()  # denormal numbers would be slow

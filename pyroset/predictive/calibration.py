@@ -33,7 +33,7 @@ class Calibration:
     scores: Tensor
     """[n] float64, in rising order."""
     reject_rate: float | None = None
-    """None is the paper's rule, the argmax of Eq. 4. With no `scores` either, there is no threshold, and all pass."""
+    """None is the paper's rule, the argmax of Eq. 4, unless it `lacks_threshold`."""
     labelled: Tensor | None = None
     """[n, 3] float64: each image's unknown score, top probability, and support for its class. None with no labels."""
     is_of_class_head: bool = True
@@ -70,6 +70,11 @@ class Calibration:
         rows = [row if len(row) >= needed else row[:0] for row in rows]
         width = max(1, *map(len, rows))
         return replace(self, class_scores=torch.stack([F.pad(x, (width - len(x), 0), value=-math.inf) for x in rows]))
+
+    @property
+    def lacks_threshold(self) -> bool:
+        """No image could be held out to set one, so every image passes."""
+        return not len(self.scores)
 
     @property
     def asks_neck(self) -> bool:
@@ -139,7 +144,7 @@ class Calibration:
             support = _log(known_probs)
         p_value, (top_prob, top_class) = self.p_values(score, support), known_probs.max(1)
         rejected = p_unknown > (1 - p_unknown) * top_prob if self.reject_rate is None else self.rejects(p_value)
-        rejected = rejected & (len(self.scores) > 0)
+        rejected = rejected & (not self.lacks_threshold)
         unknown, unfamiliar, doubtful, ambiguous, confident = range(len(VERDICTS))
         if_rejected = torch.where(p_unknown > 0.5, unknown, unfamiliar)
         if_clearly_known = torch.where(top_prob < top_prob.new_tensor(self.ambiguous_below), ambiguous, confident)

@@ -93,7 +93,7 @@ def measure(
     )
     return {
         "reject_rate": model.reject_rate,
-        **({} if len(model.conformal.scores) else {"lacks_threshold": True}),
+        **({"lacks_threshold": True} if model.conformal.lacks_threshold else {}),
         **measures,
         "by_rate": by_rate,
         "left_out": left_out,

@@ -46,14 +46,11 @@ class Fit:
     def point_model(self) -> Model:
         """The same fit with its mean or MAP weights for the draws, under a threshold of its own if it can."""
         model = replace(self.model, **{name: info.point for name, info in self.infos.items()})  # type: ignore[arg-type]
-        if (
-            self.samples.is_in("field").any()
-            or model.conformal.class_scores is not None
-            or not model.conformal.n_fewest
-        ):
+        conformal = model.conformal
+        if self.samples.is_in("field").any() or conformal.class_scores is not None or conformal.lacks_threshold:
             return model
         scores = unknown_score(marginal_of(model.set_head, self.data.calibration[1]))
-        return replace(model, conformal=model.conformal.anew(scores, model.reject_rate))
+        return replace(model, conformal=conformal.anew(scores, model.reject_rate))
 
 
 def fit_model(start: SetUp, settings: Settings) -> Fit:

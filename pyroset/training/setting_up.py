@@ -73,10 +73,8 @@ def set_up(
     """
     (encoder, scale), has_pool = earlier or (None, None), data.is_in("unlabeled").any()
     is_described, recipe, needed = bool(settings.words.descriptions), settings.recipe, settings.images_needed
-    data, is_chosen = (
-        clean(data, scale, needs_threshold=not is_described),
-        settings.encoder.name == "auto" and not earlier,
-    )
+    is_chosen = settings.encoder.name == "auto" and not earlier
+    data = clean(data, scale, needs_threshold=not is_described)
     announce_classes(data.classes)
     settings.words.checked(data.classes).tell_of_undescribed(data.classes)
     wanted = replace(settings.encoder, name=SIGLIP) if is_chosen and is_described else settings.encoder

@@ -95,8 +95,11 @@ class Settings:
     def to_json(self) -> dict[str, Any]:
         saved = vars(self) | {"guide": self.guide.to_json(), "set_guide": self.set_guide.to_json()}
         saved |= {"recipe": self.recipe.name, "encoder": asdict(self.encoder)}
-        saved["words"] = self.words != Words() and asdict(self.words)
-        saved = {key: x for key, x in saved.items() if x is not False}
+        saved["words"] = asdict(self.words)
+        if not self.per_class:
+            del saved["per_class"]
+        if self.words == Words():
+            del saved["words"]
         if changed := {key: x for key, x in asdict(self.recipe).items() if x != getattr(type(self.recipe), key)}:
             saved["recipe_options"] = changed
         return json.loads(json.dumps(saved))

@@ -94,9 +94,8 @@ def _with_findings(
         inputs = in_batches(model.neck, torch.cat(probes), model.batch_size)
         errors = {name: HeadErrors.of(getattr(model, name), getattr(inputs, name)) for name in HEAD_TITLES}
     heads = {name: _describe_head(model, name, errors[name]) for name in HEAD_TITLES}
-    joint = Errors.of(
-        errors["class_head"], errors["set_head"], model.conformal.threshold if len(model.conformal.scores) else 1e9
-    )
+    threshold = 1e9 if model.conformal.lacks_threshold else model.conformal.threshold  # which no score reaches
+    joint = Errors.of(errors["class_head"], errors["set_head"], threshold)
     draws = max(model.class_head.draws, model.set_head.draws)
     known, *unknown = (joint.summary(slice(*ends), draws) for ends in pairwise(np.cumsum([0, *map(len, probes)])))
     by_set = {

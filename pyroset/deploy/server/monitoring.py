@@ -25,7 +25,9 @@ class DriftMonitor:
     """
 
     def __init__(self, calibration: Calibration, window: int = WINDOW) -> None:
-        self.rate = calibration.reject_rate or (default_rate(n) if (n := len(calibration.scores)) else 0.0)
+        self.rate = (
+            0.0 if calibration.lacks_threshold else calibration.reject_rate or default_rate(len(calibration.scores))
+        )
         self._rule, self._is_rejected = replace(calibration, reject_rate=self.rate), deque[bool](maxlen=window)
         n_scores = calibration.n_fewest  # the stream may be of the one class whose own threshold rests on the fewest
         self._beta = (rank := self._rule.rank_among(n_scores)), n_scores + 1 - rank

@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pyroset.model.scores.base import Score
-from pyroset.model.scores.features import Features
+from pyroset.model.scores.features import Features, class_means
 
 _SHRINKAGE = 3.0  # added to every variance, in mean variances
 _PRIOR_IMAGES = 200  # that the common spread counts for, in each class's own
@@ -35,7 +35,7 @@ class ClassFamily(Score):
         points, labels = features.points.cpu(), labels.cpu().unique(return_inverse=True)[1]
         if len(counts := labels.bincount()[:, None]) < 2:
             return None
-        means = points.new_zeros(len(counts), points.shape[1]).index_add_(0, labels, points) / counts
+        means = class_means(points, labels)
         residuals, centre = points - means[labels], means.mean(0)
         axes = _discriminants(residuals, means - centre)
         squares = points.new_zeros(len(counts)).index_add_(0, labels, (residuals @ axes).square().mean(1))[:, None]

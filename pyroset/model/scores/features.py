@@ -82,13 +82,11 @@ class Space(nn.Module):
     def fit(cls, known: Tensor, labels: Tensor, bank: Tensor, negatives: Tensor, *, are_directions: bool) -> Self:
         """The `known` points [N, D] give the means and the covariance. `bank` and `negatives` may be empty."""
         device, points = known.device, known.cpu()
-        classes, labels = labels.cpu().unique(return_inverse=True)
+        labels = labels.cpu().unique(return_inverse=True)[1]
         centre, width = points.mean(0), points.shape[1]
         basis = torch.eye(width) if width <= _MAX_AXES else principal_axes(points - centre, _MAX_AXES)
         inside, outside = _project(points - centre, basis).double().split(basis.shape[1], 1)[:2]
-        means = (
-            inside.new_zeros(len(classes), basis.shape[1]).index_add_(0, labels, inside) / labels.bincount()[:, None]
-        )
+        means = class_means(inside, labels)
         variances, rotation = torch.linalg.eigh((inside - means[labels]).T @ (inside - means[labels]) / len(points))
         left_over = outside.square().mean()
         typical = (variances.sum() + left_over) / width + 1e-6 * inside.square().mean() + 1e-12
@@ -128,6 +126,17 @@ def squared_distances(points: Tensor, others: Tensor, products: Tensor | None = 
     """[N, M], from the `products` [N, M] of the two if the caller has them."""
     products = points @ others.T if products is None else products
     return (points.square().sum(1, keepdim=True) + others.square().sum(1)).sub_(products, alpha=2).clamp_(min=0)
+
+
+def rbf(squared: Tensor) -> Tensor:
+    """The kernel, of squared distances."""
+    return (-squared.clamp(max=60)).exp()  # denormal numbers would be slow
+
+
+def class_means(points: Tensor, labels: Tensor) -> Tensor:
+    """[K, D] Every label below the largest must occur."""
+    counts = labels.bincount()[:, None]
+    return points.new_zeros(len(counts), points.shape[1]).index_add_(0, labels, points) / counts
 
 
 def _project(points: Tensor, axes: Tensor) -> Tensor:

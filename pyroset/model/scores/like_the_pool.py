@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pyroset.model.scores.base import Score
-from pyroset.model.scores.features import Features, principal_axes, squared_distances
+from pyroset.model.scores.features import Features, principal_axes, rbf, squared_distances
 
 _AXES, _SHARPNESS, _NOISE = 256, 1.5, 0.3
 _SAME = 1e-3  # a squared distance, where the mean one is `_SHARPNESS`
@@ -33,7 +33,7 @@ class LikeThePool(Score):
         axes = principal_axes(points - points.mean(0), _AXES)
         axes *= (_SHARPNESS / (2 * (points @ axes).var(0, correction=0).sum() + 1e-12)).sqrt()
         points = points @ axes
-        kernel = _kernel(squared_distances(points, points))
+        kernel = rbf(squared_distances(points, points))
         inverse = torch.cholesky_inverse(torch.linalg.cholesky(kernel + _NOISE * torch.eye(len(kernel))))
         coefficients = inverse @ targets
         own_parts = coefficients * (1 / inverse.diagonal()[:, None] - _NOISE)
@@ -44,12 +44,8 @@ class LikeThePool(Score):
     def predictions(self, points: Tensor) -> Tensor:
         """[N, targets]"""
         distances = squared_distances(points @ self.axes, self.points)
-        is_same = _kernel((distances[:, : len(self.own_parts)] / _SAME).square())
-        return _kernel(distances) @ self.coefficients - is_same @ self.own_parts / is_same.sum(1, True).clamp(min=1)
+        is_same = rbf((distances[:, : len(self.own_parts)] / _SAME).square())
+        return rbf(distances) @ self.coefficients - is_same @ self.own_parts / is_same.sum(1, True).clamp(min=1)
 
     def forward(self, features: Features) -> Tensor:
         return self.predictions(features.points)[:, 0]
-
-
-def _kernel(squared: Tensor) -> Tensor:
-    return (-squared.clamp(max=60)).exp()  # denormal numbers would be slow

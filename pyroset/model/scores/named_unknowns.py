@@ -7,7 +7,7 @@ from torch import Tensor
 
 from pyroset.model.described import SHARPNESS
 from pyroset.model.scores.base import Score
-from pyroset.model.scores.features import Features, squared_distances
+from pyroset.model.scores.features import Features, class_means, squared_distances
 
 
 class NamedUnknowns(Score):
@@ -21,8 +21,7 @@ class NamedUnknowns(Score):
     def against(cls, of_unknowns: Tensor, of_classes: Tensor, points: Tensor, labels: Tensor) -> Self:
         """Of those classes that have some of the `points`."""
         classes, labels = labels.unique(return_inverse=True)
-        sums = points.new_zeros(len(classes), points.shape[1]).index_add_(0, labels, points)
-        return cls(of_unknowns=of_unknowns, of_classes=of_classes[classes], means=sums / labels.bincount()[:, None])
+        return cls(of_unknowns=of_unknowns, of_classes=of_classes[classes], means=class_means(points, labels))
 
     def forward(self, features: Features) -> Tensor:
         points = features.points

@@ -112,17 +112,14 @@ class CrossFitting:
                 neck.spaces.append(space)
                 weights.append(shares.get(view, 1.0) ** 0.5)
             neck.space_weights = scaler.mean.new_tensor(weights)
-            joined = neck.joined(neck.in_spaces(of_joined.features))
+            joined = neck.joined(in_spaces := neck.in_spaces(of_joined.features))
             for kind in JOINED_SCORES:
                 neck.add(ALL_VIEWS, kind.fit(joined, of_joined.targets), "joined")
             if (words := self.described) is not None and len(words.of_unknowns):
                 of_unknowns = torch.cat([words.of_unknowns, words.of_classes[list(named)]])
-                points = neck.in_spaces(of_joined.features)[words.space].points
-                neck.add(
-                    "words",
-                    NamedUnknowns.against(of_unknowns, words.of_classes, points, of_joined.targets),
-                    words.space,
-                )
+                points = in_spaces[words.space].points
+                score = NamedUnknowns.against(of_unknowns, words.of_classes, points, of_joined.targets)
+                neck.add("words", score, words.space)
             if embedder is not None:
                 neck.add("features", PlainNeighbour.fit(Features(originals.features), originals.targets), "raw")
         if self.patches is not None:
