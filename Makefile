@@ -19,7 +19,7 @@ newest:
 	url=git+$$($(PYTHON) -c 'import pathlib; print(pathlib.Path.cwd().as_uri())')@$$(git rev-parse HEAD); \
 	$(PYTHON) -m venv "$$folder/venv"; cd "$$folder"; \
 	venv/bin/python -m pip install --quiet uv; \
-	venv/bin/uv pip install --python venv --upgrade "pyroset[heic,cluster,serve] @ $$url"; \
+	venv/bin/uv pip install --python venv --upgrade "pyroset[heic,cluster,detect,serve] @ $$url"; \
 	PYROSET_CACHE="$$folder/cache" venv/bin/pyroset fit --guide dropout
 
 $(BIN)/pip:

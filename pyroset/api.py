@@ -26,8 +26,11 @@ from pyroset.base.errors import PyrosetError, first_line, require_count
 from pyroset.base.messages import note, warn
 from pyroset.base.ownership import NamedFile
 from pyroset.base.torch_state import seeded
+from pyroset.data.boxes.crops import with_boxes
 from pyroset.data.dataset import dataset
 from pyroset.data.inputs import (
+    BoxInput,
+    HeldOutInput,
     ImageInput,
     LabelInput,
     as_groups,
@@ -67,7 +70,7 @@ if TYPE_CHECKING:  # and otherwise only when needed, since they import matplotli
     from pyroset.report.notebook import Comparison, Diagnosis, Evaluation
 
 _MAX_EXPORT_TESTS = 1000  # of known images, and of unknown ones
-_DATA_ARGUMENTS = ("unknown", "unlabeled", "validation", "groups")
+_DATA_ARGUMENTS = ("unknown", "unlabeled", "validation", "groups", "boxes")
 _WORD_ARGUMENTS = ("descriptions", "unknown_descriptions", "parents")
 
 
@@ -75,6 +78,7 @@ def fit(
     images: ImageInput,
     labels: "LabelInput | None" = None,
     *,
+    boxes: "BoxInput | None" = None,
     unknown: "ImageInput | None" = None,
     unlabeled: "ImageInput | None" = None,
     descriptions: Mapping[Any, str | Sequence[str]] | None = None,
@@ -89,7 +93,7 @@ def fit(
     per_class: bool = False,
     seed: int = 0,
     device: str = "auto",
-    validation: "tuple[ImageInput, LabelInput] | ImageInput | None" = None,
+    validation: "HeldOutInput | None" = None,
     groups: "LabelInput | None" = None,
     options: Mapping[str, object] | Sequence[str] | None = None,
 ) -> Model:
@@ -101,6 +105,8 @@ def fit(
             Features [N,D] come as a DataFrame, or as an array with `encoder="none"`.
         labels: Integers or strings, with none missing. Images labelled "unknown" are negatives. None takes them
             from the items of `images`, which are then pairs `(image, label)` or dictionaries.
+        boxes: Floats [N,4]: left, top, right and bottom, in pixels of the upright image. Each of `images` is then cut
+            to its box, so an image with three objects is listed three times. No split parts an image's boxes.
         unknown: Negatives: images that belong to no class. Only the paper's recipe needs them.
         unlabeled: A pool of images as the model will meet them, known or not. The set head learns its unknowns.
         descriptions: By class, a text or several, such as "a Granny Smith apple". They count most where photos are
@@ -119,7 +125,7 @@ def fit(
         seed: The same seed and data give the same model on the same machine.
         device: "auto", "cpu", "cuda", "cuda:N" or "mps".
         validation: `(images, labels)`, or a labelled data set, that set the threshold and are not trained on: best
-            from another occasion.
+            from another occasion. Objects come as `(images, labels, boxes)`.
         groups: A name for each of `images`, such as its day or its patient. Images that share one are never
             split between training and calibration. None or "" is in no group.
         options: Finer settings, by the keys of `pyroset fit --option`, such as `{"encoder.size": 448}`.
@@ -167,6 +173,7 @@ def calibrate_saved(
     rate: float | None,
     *,
     labels: bool,
+    detector: str | None,
     force: bool,
     device: str,
     command: str,
@@ -175,16 +182,15 @@ def calibrate_saved(
     if out.resolve() == path.resolve():
         raise PyrosetError("calibrate leaves RUN as it is; name another place with --out")
     model = load(path, device=device)
+    calibrate = partial(creating.calibrate_on, model, location, rate, labels=labels, detector=detector)
     if not path.is_file():
-        write = partial(
-            creating.write_calibration, model=model, location=location, rate=rate, labels=labels, command=command
-        )
+        write = partial(creating.write_calibration, calibrate=calibrate, location=location, command=command)
         _published(partial(write, earlier=Run.open(path)), out, force, device)
         return load(out, device="cpu")
     file = NamedFile(out, force=force)
     if out.exists():
         load(out, device="cpu")  # nothing but a model is replaced
-    model = model.calibrate(creating.field_images(model, location, labels=labels), reject_rate=rate)
+    model, _ = calibrate()
     with file.writing() as scratch:
         model.save(scratch)
     return model
@@ -195,6 +201,7 @@ def evaluate(
     images: ImageInput,
     labels: "LabelInput | None" = None,
     *,
+    boxes: "BoxInput | None" = None,
     unknown: "ImageInput | Mapping[str, ImageInput] | None" = None,
     masks: "str | os.PathLike[str] | Sequence[Mask | None] | None" = None,
 ) -> "Evaluation":
@@ -204,6 +211,7 @@ def evaluate(
         model: From `pyroset.fit` or `pyroset.load`.
         images: In any form that `pyroset.fit` takes. Those that the model was fitted on are left out.
         labels: An image whose label is not one of the model's classes is unknown.
+        boxes: As for `pyroset.fit`.
         unknown: More images that belong to no class, or a dictionary of such sets by name.
         masks: Of the unknown images' flaws, for the `pixel_auroc`: a folder, or an array or file for each of `images`.
 
@@ -218,7 +226,7 @@ def evaluate(
     if masks is not None and not isinstance(masks, str | os.PathLike):
         require_order(images, "images", "masks")
         masks = [None if pd.isna(mask) is True else mask for mask in masks]
-    given = _require_model(model).labelled(images, labels)
+    given = _require_model(model).labelled(images, labels, boxes=boxes)
     named = unknown if isinstance(unknown, Mapping) else {} if unknown is None else {"unknown": unknown}
     sets = {str(name): model.samples(x, any_order=True) for name, x in named.items()}
     samples, by_name = evaluation.as_test_sets(model, given, sets), None
@@ -239,7 +247,7 @@ def evaluate_saved(
     """`evaluate`, where with no `location`, the run's own test images are used."""
     model = load(path, device=device)
     return evaluation.evaluate_saved(
-        model, path, location, {source: read_unknowns(source) for source in unknown}, masks
+        model, path, location, {source: read_unknowns(source, boxes=model.has_boxes) for source in unknown}, masks
     )
 
 
@@ -277,7 +285,7 @@ def compare(
     images: ImageInput,
     labels: "LabelInput | None" = None,
     *,
-    test: "tuple[ImageInput, LabelInput] | ImageInput | None" = None,
+    test: "HeldOutInput | None" = None,
     guides: Guides | None = None,
     seeds: int = 3,
     reference: str | None = None,
@@ -427,18 +435,18 @@ def _as_fit_takes(
     images: ImageInput,
     labels: "LabelInput | None",
     fit_arguments: dict[str, Any],
-    test: "tuple[ImageInput, LabelInput] | ImageInput | None" = None,
+    test: "HeldOutInput | None" = None,
 ) -> tuple[Samples, dict[str, Any], nn.Module | None]:
     """The data; the device and the arguments of `Settings.of`; and any network of the caller's own."""
     defaults = fit.__kwdefaults__ or {}
     if stray := [name for name in fit_arguments if name not in defaults]:
         raise PyrosetError(f"{caller} has no argument {stray[0]!r}, nor has fit, which takes {', '.join(defaults)}")
     settings = defaults | {name: as_plain(value) for name, value in fit_arguments.items()}
-    unknown, unlabeled, validation, groups = map(settings.pop, _DATA_ARGUMENTS)
+    unknown, unlabeled, validation, groups, boxes = map(settings.pop, _DATA_ARGUMENTS)
     settings["words"] = Words.of(*map(settings.pop, _WORD_ARGUMENTS))
-    if groups is not None:
-        require_order(images, "images", "groups")
-    known = as_labelled(images, labels)
+    if groups is not None or boxes is not None:
+        require_order(images, "images", "boxes" if groups is None else "groups")
+    known = with_boxes(as_labelled(images, labels), boxes)
     data = dataset(
         known if groups is None else known.in_groups(as_groups(groups, len(known))),
         val=as_held_out(validation, "validation"),
@@ -446,6 +454,9 @@ def _as_fit_takes(
         negatives=as_samples([] if unknown is None else unknown, "unknown", any_order=True),
         unlabeled=as_samples([] if unlabeled is None else unlabeled, "unlabeled", any_order=True),
     )
+    for name, split in (("validation", "val"), ("test", "test")):
+        if known.has_boxes and data.is_in(split).any() and not data.part(split).has_boxes:
+            raise PyrosetError(f"with boxes, {name} needs its own: give (images, labels, boxes)")
     if unlabeled is not None and not data.is_in("unlabeled").any():
         raise PyrosetError("unlabeled holds no images")
     module = settings["encoder"] if isinstance(settings["encoder"], nn.Module) else None

@@ -130,7 +130,7 @@ def evaluate_saved(
 
 def _test_sets_at(model: Model, location: Location) -> tuple[Samples, list[str]]:
     """Its test split if it has one, and else all of it; and the unknown sets that are like the model's negatives."""
-    data = location.as_deep_as(model.classes).load()
+    data = location.as_deep_as(model.classes, has_boxes=model.has_boxes).load()
     images = data.part("test") or data.part("train", "val")
     if (
         len(model.classes) == len(data.classes) == 1

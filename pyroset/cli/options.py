@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
@@ -14,6 +14,7 @@ from pyroset.base.errors import PyrosetError
 
 if TYPE_CHECKING:
     from pyroset.base.ownership import NamedFile
+    from pyroset.data.samples import Samples
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -89,6 +90,12 @@ cluster = _all(
     click.option("--workers", type=click.IntRange(1, 256), metavar="N", help="Use this many local Dask workers."),
     click.option("--scheduler", metavar="ADDRESS", help="Use a running Dask cluster."),
 )
+boxes = click.option(
+    "--boxes", metavar="PATH", help="The objects in the images, as COCO, YOLO, Pascal VOC or a CSV gives them."
+)
+detector = click.option(
+    "--detector", metavar="NAME", help="Find the objects first: detr, or a detector of transformers by its name."
+)
 fitting = _all(
     click.option("--set-guide", metavar="G", help="Another guide for the set head."),
     click.option("--recipe", default="robust", type=click.Choice(["robust", "paper"]), help="paper needs negatives."),
@@ -146,6 +153,24 @@ def as_misuse() -> Iterator[None]:
         failure = click.ClickException(str(error))
         failure.exit_code = 2  # type: ignore[misc]
         raise failure from error
+
+
+def read_objects(
+    run: Path, inputs: Sequence[str], boxes: str | None, detector: str | None, path_column: str | None = None
+) -> tuple["Samples", "Samples"]:
+    """The images; and the rows to predict on, which are any boxes in them. A `detector` has yet to find its own."""
+    if boxes is not None and detector is not None:
+        raise click.UsageError("give --boxes or --detector, not both")
+    from pyroset.base.messages import note
+    from pyroset.data.boxes.sets import boxes_in
+    from pyroset.data.sources import read_inputs
+    from pyroset.model.storage import has_boxes
+
+    needs_boxes = boxes is None and detector is None and has_boxes(run)
+    images = read_inputs(inputs, path_column, boxes=needs_boxes)
+    if needs_boxes and not images.has_boxes:
+        note("the model is of boxes, so each image is taken as one object; for scenes, give --boxes or --detector")
+    return images.whole(), images if boxes is None else boxes_in(boxes, images)
 
 
 def require_one_cluster(workers: int | None, scheduler: str | None) -> None:

@@ -1,6 +1,7 @@
 """pyroset predict."""
 
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +17,11 @@ from pyroset.cli import options as shared
     "--out",
     type=shared.PATH,
     metavar="FILE",
-    help="A .csv, .tsv, .json or .jsonl file.  [default: standard output]",
+    help="A .csv, .tsv, .json or .jsonl file, or for objects, .coco.json.  [default: standard output]",
 )
 @click.option("--force", is_flag=True, help="Replace the file in --out, even if it was edited.")
+@shared.boxes
+@shared.detector
 @shared.rate
 @click.option(
     "--coverage",
@@ -41,6 +44,8 @@ def predict(
     inputs: tuple[str, ...],
     out: Path | None,
     force: bool,
+    boxes: str | None,
+    detector: str | None,
     path_column: str | None,
     workers: int | None,
     scheduler: str | None,
@@ -53,17 +58,24 @@ def predict(
     or a .npz, .npy, IDX or CSV file.
     """
     shared.require_one_cluster(workers, scheduler)
+    scenes, images = shared.read_objects(run, inputs, boxes, detector, path_column)
     from pyroset.base.cluster import connect
-    from pyroset.data.sources import read_inputs
+    from pyroset.deploy import coco_file
     from pyroset.deploy.batch import predict_rows
     from pyroset.deploy.table_file import table_beside, write_csv, write_rows
+    from pyroset.model.storage import read_manifest
 
-    images = read_inputs(inputs, path_column)
-    table = table_beside(out, force, run, inputs, images) if out else None
+    write = None
+    if out and out.name.lower().endswith(coco_file.SUFFIX):
+        if not (boxes or detector or images.has_boxes):
+            raise click.UsageError("a .coco.json file holds boxes; give --boxes or --detector")
+        write = partial(
+            coco_file.write_coco, scenes=scenes, classes=read_manifest(run).get("classes", []), folder=out.parent
+        )
+    table = table_beside(out, force, run, [*inputs, *filter(None, [boxes])], scenes) if out else None
     with connect(workers, scheduler) as client:
-        rows = predict_rows(run, images, device, client, **options)
+        rows = predict_rows(run, images, device, client, detector, **options)
         if table is None:
             write_csv(sys.stdout, rows)
         else:
-            write_rows(table, rows)
-            click.echo(f"wrote {len(images):,} rows to {out}", err=True)
+            click.echo(f"wrote {write_rows(table, rows, write):,} rows to {out}", err=True)

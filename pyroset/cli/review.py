@@ -33,13 +33,16 @@ def review(run: Path, pool: str | None, port: int, no_browser: bool, data_dir: s
     from pyroset.deploy.server import listening
     from pyroset.labelling.review.app import make_app
     from pyroset.labelling.review.desk import Desk
+    from pyroset.model.storage import has_boxes
 
     if run.is_dir() and not os.access(run, os.W_OK):
         raise PyrosetError(f"cannot save labels in {run}; copy the run to a folder that can be written to")
     logger.setLevel(logging.WARNING)  # the page shows the progress
     with (
         listening.listen("127.0.0.1", port) as listener,
-        closing(Desk(run, read_inputs([pool]) if pool else NO_SAMPLES, device, data_dir, pool)) as desk,
+        closing(
+            Desk(run, read_inputs([pool], boxes=has_boxes(run)) if pool else NO_SAMPLES, device, data_dir, pool)
+        ) as desk,
     ):
         if later := desk.current.later_run:
             warn(f"there is a later refit, {later}; review that to go on from it")

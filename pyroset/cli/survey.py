@@ -47,8 +47,9 @@ def survey(
     from pyroset.base.cluster import connect
     from pyroset.data.sources import read_inputs
     from pyroset.deploy.table_file import table_beside, write_rows
+    from pyroset.model.storage import has_boxes
 
-    images = read_inputs([pool], path_column)
+    images = read_inputs([pool], path_column, boxes=has_boxes(run))
     table = table_beside(out, force, run, [pool], images) if out else None
     with connect(workers, scheduler) as client:
         found = api.survey_saved(run, images, fdr, device, client)

@@ -106,6 +106,8 @@ def calibration_lines(calibration: dict[str, Any], rate: float | None, set_aside
         return ""
     how = {"exact": "held-out images, so it is exact", "cross-fitted": "out-of-fold scores, so it is approximate"}
     notes = [f"The threshold for {100 * rate:.3g}% rests on {calibration['images']:,} {how[calibration['method']]}."]
+    if "detector" in calibration:
+        notes.append(f"The rate is of the known objects that {calibration['detector']} finds.")
     if "own_rate" in calibration:
         notes.append(f"Of the classes, {len(calibration['own_rate']) or 'none'} have enough images for their own.")
     if set_aside:

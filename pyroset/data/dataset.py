@@ -6,6 +6,7 @@ import numpy as np
 
 from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import note, warn
+from pyroset.data.groups import with_scenes_whole
 from pyroset.data.names import UNKNOWN, check_spellings, counted, listed, natural_order, unified
 from pyroset.data.samples import NO_SAMPLES, UNKNOWN_TEST, Samples
 from pyroset.data.scale import InputScale
@@ -39,6 +40,7 @@ def clean(
     scale = scale or find_scale(data.part("train", "val"), data[~data.is_in("train", "val")])
     data = data.labelled(unified(data.labels, known))
     data = data.with_scale(scale).identified(will_read=will_read)
+    data = with_scenes_whole(data) if data.has_boxes else data
     if (is_marked := data.is_in("train", "val") & (data.labels == UNKNOWN)).any():
         note(f"the class 'unknown' holds negatives, not a class to learn: {is_marked.sum():,} images")
     data = data.moved(is_marked, "negatives")

@@ -4,9 +4,9 @@ import io
 import logging
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from typing import IO, Any, NamedTuple, TypeAlias
 
 import imagecodecs
@@ -65,6 +65,26 @@ class Decoded(NamedTuple):
     """Its width and height before it was shrunk."""
     deep_pixels: np.ndarray | None = None
     """Its colours as stored, if they were read between levels."""
+
+
+class Header(NamedTuple):
+    size: tuple[int, int]
+    """The upright width and height."""
+    orientation: int = 1
+    """EXIF's."""
+
+
+def read_header(source: ImageFile) -> Header:
+    """Without decoding the pixels, as a PNG's own `getexif` would."""
+    with _opened(source) as picture:
+        if not isinstance(picture, Image.Image):
+            size, orientation = (picture.imagewidth, picture.imagelength), picture.tags.valueof("Orientation", 1)
+        elif picture.format == "TIFF" and getattr(picture, "tile", None):
+            size, orientation = (picture.tag_v2[256], picture.tag_v2[257]), _orientation(picture.getexif)  # type: ignore[attr-defined]
+        else:
+            read = partial(Image.Image.getexif, picture) if picture.format == "PNG" else picture.getexif
+            size, orientation = picture.size, _orientation(read)
+        return Header(size[::-1] if orientation in (5, 6, 7, 8) else size, orientation)
 
 
 def decode(
@@ -218,10 +238,14 @@ def _check_pages(picture: Any, remark: Remark) -> None:
 
 def _transposition(picture: Image.Image) -> Image.Transpose | None:
     """From the orientation tag alone: `ImageOps.exif_transpose` writes every tag again, and fails on a mistyped one."""
+    return _UPRIGHT.get(_orientation(picture.getexif))
+
+
+def _orientation(read_exif: Callable[[], Image.Exif]) -> int:
     try:
-        return _UPRIGHT.get(int(picture.getexif().get(ExifTags.Base.Orientation, 1)))
+        return int(read_exif().get(ExifTags.Base.Orientation, 1))
     except (SyntaxError, ValueError, TypeError, OSError):  # the EXIF block is damaged, which viewers pass over too
-        return None
+        return 1
 
 
 def _is_16_bit_colour(picture: Any) -> bool:

@@ -41,6 +41,12 @@ def joined_groups(images: Samples, pairs: np.ndarray) -> Samples:
     return replace(images, groups=names[np.unique(joined, return_index=True)[1]][joined[old]])
 
 
+def with_scenes_whole(images: Samples) -> Samples:
+    """Groups that the user gave may part the boxes of one scene, and are then joined."""
+    scenes = [x for x in by_value(images.scene_digests) if images.crops[x[0]]]
+    return joined_groups(images, np.concatenate([np.column_stack([x, np.roll(x, 1)]) for x in scenes]))
+
+
 def by_value(values: np.ndarray) -> list[np.ndarray]:
     """The positions of each distinct value."""
     order = values.argsort(kind="stable")

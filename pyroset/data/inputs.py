@@ -15,6 +15,7 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from pyroset.base.errors import PyrosetError, first_line
 from pyroset.base.torch_state import seeded
+from pyroset.data.boxes.crops import with_boxes
 from pyroset.data.items import BYTES, is_collection, is_file, items_of, require_order
 from pyroset.data.names import class_name
 from pyroset.data.pixels import require_within_limit, to_bytes
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
 
 OneFile: TypeAlias = "Image.Image | bytes | IO[bytes]"
 ImageInput: TypeAlias = "np.ndarray | torch.Tensor | pandas.DataFrame | OneFile | Iterable[Any] | Dataset | Samples"
+BoxInput: TypeAlias = "np.ndarray | torch.Tensor | pandas.DataFrame | Iterable[Any]"
+HeldOutInput: TypeAlias = "tuple[ImageInput, LabelInput] | tuple[ImageInput, LabelInput, BoxInput] | ImageInput"
 LabelInput: TypeAlias = "np.ndarray | torch.Tensor | pandas.Series | Iterable[int | str]"
 
 _MISSING_AS_TEXT = ("nan", "NaN", "<NA>", "NaT")  # what `astype(str)` makes of a missing value
@@ -73,9 +76,11 @@ def as_labelled(
     return found
 
 
-def as_held_out(pair: "tuple[ImageInput, LabelInput] | ImageInput | None", name: str) -> Samples:
+def as_held_out(pair: "HeldOutInput | None", name: str) -> Samples:
     if isinstance(pair, tuple | list) and len(pair) == 2:
         return as_labelled(pair[0], pair[1], name)
+    if isinstance(pair, tuple) and len(pair) == 3:
+        return with_boxes(as_labelled(pair[0], pair[1], name), pair[2], f"{name} boxes")
     if pair is None:
         return NO_SAMPLES
     if ((found := as_labelled(pair, None, name, required=False)).labels == "").any():

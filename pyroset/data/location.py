@@ -67,9 +67,9 @@ class Location(Reading):
                 return self
         return replace(self, unlabeled=pool and os.path.abspath(pool))
 
-    def as_deep_as(self, classes: list[str]) -> Self:
-        """Classes such as Birds/Robin come from folders two deep."""
-        depth = max(1 + name.count("/") for name in classes)
+    def as_deep_as(self, classes: list[str], *, has_boxes: bool) -> Self:
+        """Classes such as Birds/Robin come from folders two deep, unless they are those of boxes."""
+        depth = 1 if has_boxes else max(1 + name.count("/") for name in classes)
         return replace(self, class_depth=depth) if depth > (self.class_depth or 1) else self
 
     @property
@@ -90,8 +90,8 @@ class Location(Reading):
 
     def load(self) -> Samples:
         data = self._load_built_in() if self.data in BUILT_IN else self._load_path()
-        negatives = read_unknowns(self.unknown) if self.unknown else NO_SAMPLES
-        unlabeled = read_inputs([self.unlabeled]) if self.unlabeled else NO_SAMPLES
+        negatives = read_unknowns(self.unknown, boxes=data.has_boxes) if self.unknown else NO_SAMPLES
+        unlabeled = read_inputs([self.unlabeled], boxes=data.has_boxes) if self.unlabeled else NO_SAMPLES
         return Samples.join([data, negatives.in_split("negatives"), unlabeled.in_split("unlabeled")])
 
     def load_everything(self) -> Samples:

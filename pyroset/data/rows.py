@@ -5,17 +5,18 @@ Reading raises `PyrosetError` with the cause alone, and callers add the image's 
 
 import hashlib
 import threading
+import weakref
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
-from functools import partial
-from typing import Self, TypeAlias
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 from PIL import Image
 
 from pyroset.base.errors import PyrosetError
-from pyroset.data.decoding import Decoded, decode, read_quantiles, refuse_raw_name, shrink_factor
+from pyroset.data.decoding import Decoded, Header, decode, read_header, read_quantiles, refuse_raw_name, shrink_factor
 from pyroset.data.pixels import (
     Frame,
     Remark,
@@ -35,6 +36,7 @@ _CHANNELS = (1, 3, 4)
 _ALPHA_SAMPLE = 64  # images, by which a fourth channel is judged
 _LARGEST_FEATURE = 1e15  # its square must fit in float32
 _CALLERS_PICTURES = threading.Lock()  # one may be listed twice, and Pillow loads it in place
+_THIS_THREAD = threading.local()
 
 
 @dataclass(frozen=True)
@@ -104,7 +106,82 @@ class Kept:
     full_size: tuple[int, int]
 
 
-Source: TypeAlias = str | Content | Image.Image | Array | Kept
+class Scene:
+    """An image that holds objects. Their rows share it, so that it is decoded once for them all.
+
+    Each thread keeps the last that it read, and the others can read any that is kept.
+    """
+
+    def __init__(self, source: "Source", index: int = 0) -> None:
+        self.source, self.index, self.name = source, index, name_of(source, index)
+        self.digest = 0
+        """A hash of its content, once it has been decoded."""
+        self._lock, self._decoded = threading.Lock(), weakref.WeakValueDictionary[Any, Image.Image]()
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        return Scene, (self.source, self.index)
+
+    @cached_property
+    def header(self) -> Header:
+        if holds_features(source := self.source):
+            raise PyrosetError("boxes need images, and this is a row of features")
+        if isinstance(source, Array):
+            return Header((source.values.shape[2], source.values.shape[1]))
+        with _CALLERS_PICTURES if isinstance(source, Image.Image) else nullcontext():
+            return read_header(_as_file(source))  # type: ignore[arg-type]
+
+    @cached_property
+    def quantiles(self) -> np.ndarray | None:
+        return quantiles_of_row(self.source, self.index)
+
+    def picture(self, scale: InputScale, remark: Remark | None = None) -> Image.Image:
+        """At its full size."""
+        with self._lock:
+            if (picture := self._decoded.get(scale.levels)) is None:
+                picture = decode_row(self.source, self.index, replace(scale, min_side=None), None, remark).picture
+                if picture.size != self.header.size:
+                    raise PyrosetError("its header does not say that it is turned; save it again")
+                self.digest = _identity(np.asarray(picture.reduce(shrink_factor(min(picture.size), 256))))[0]
+                self._decoded[scale.levels] = picture
+        _THIS_THREAD.kept = weakref.WeakKeyDictionary({self: picture})
+        return picture
+
+
+@dataclass(frozen=True, eq=False)
+class Crop:
+    """One object. It is read as its box would be, had that been cut out and saved."""
+
+    EMPTY: ClassVar[str] = "the box is empty, or lies outside its image"
+    scene: Scene
+    box: tuple[float, ...]
+    """Left, top, right and bottom, within the upright scene."""
+
+    @property
+    def pixels(self) -> tuple[int, int, int, int]:
+        left, top, right, bottom = map(round, self.box)
+        return left, top, right, bottom
+
+    @property
+    def size(self) -> tuple[int, int]:
+        left, top, right, bottom = self.pixels
+        return right - left, bottom - top
+
+    @property
+    def is_empty(self) -> bool:
+        return min(self.size) < 1
+
+    @property
+    def name(self) -> str:
+        """As a web address names a part of a picture."""
+        return "{}#xywh={},{},{},{}".format(self.scene.name, *self.pixels[:2], *self.size)
+
+
+Source: TypeAlias = str | Content | Image.Image | Array | Crop | Kept
+
+
+def crop_of(source: Source) -> Crop | None:
+    source = source.file if isinstance(source, Kept) else source
+    return source if isinstance(source, Crop) else None
 
 
 def name_of(source: Source, index: int) -> str:
@@ -115,7 +192,7 @@ def name_of(source: Source, index: int) -> str:
             return source.framed_from[index]
         case Array():
             return f"{source.origin}:{source.key}[{index}]" if source.key else f"{source.origin}[{index}]"
-        case Content():
+        case Content() | Crop():
             return source.name
     return source if isinstance(source, str) else f"image {index}"
 
@@ -132,6 +209,11 @@ def decode_row(source: Source, index: int, scale: InputScale, frame: Frame | Non
         if source.scale == scale and len(set(shrunk_by)) == 1:
             return Decoded(source.picture(), source.full_size)
         return decode_row(source.file, index, scale, frame, remark)
+    if isinstance(source, Crop):
+        if source.is_empty:
+            raise PyrosetError(source.EMPTY)
+        factor = shrink_factor(min(source.size), min_side)
+        return Decoded(source.scene.picture(scale, remark).reduce(factor, source.pixels), source.size)
     if isinstance(source, Array):
         if holds_features(source):
             shape = list(source.values.shape)
@@ -153,6 +235,8 @@ def quantiles_of_row(source: Source, index: int) -> np.ndarray | None:
     """Of a deep image's values, as `pixels.quantiles` gives them; None for any other image."""
     if isinstance(source, Kept):
         return quantiles_of_row(source.file, index)
+    if isinstance(source, Crop):
+        return source.scene.quantiles
     if isinstance(source, Array):
         is_deep = is_16_bit(source.values) and not holds_features(source)
         return quantiles(Stored.of_16_bit(source.values[index]).visible) if is_deep else None

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from itertools import islice, pairwise
+from itertools import pairwise
 from math import ceil
 from typing import Any, NamedTuple, Self
 
@@ -15,9 +15,9 @@ from PIL import Image
 from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import progress, warn
 from pyroset.base.threads import map_in_threads, n_threads
-from pyroset.data.names import UNKNOWN, natural_order
+from pyroset.data.names import UNKNOWN, counted, natural_order
 from pyroset.data.pixels import Frame, Remark, is_16_bit
-from pyroset.data.rows import Array, Source, decode_row, holds_features, identify_row, name_of
+from pyroset.data.rows import Array, Crop, Source, crop_of, decode_row, holds_features, identify_row, name_of
 from pyroset.data.scale import InputScale
 from pyroset.data.skipped import skip
 
@@ -131,6 +131,43 @@ class Samples:
         """Whether these are ready-made features [N, D], and not pictures."""
         return holds_features(self.sources[0])
 
+    # Objects in scenes
+
+    @cached_property
+    def crops(self) -> list[Crop | None]:
+        return list(map(crop_of, self.sources))
+
+    @property
+    def has_boxes(self) -> bool:
+        return any(self.crops)
+
+    @property
+    def boxes(self) -> np.ndarray:
+        """[N, 4] NaN for a whole image."""
+        return np.array([x.box if x else (np.nan,) * 4 for x in self.crops], np.float64).reshape(-1, 4)
+
+    @property
+    def scene_numbers(self) -> np.ndarray:
+        """[N] Equal for the rows that are decoded as one."""
+        return np.array([id(x.scene) if x else -1 - n for n, x in enumerate(self.crops)], np.int64)
+
+    @property
+    def scene_digests(self) -> np.ndarray:
+        """[N] Of identified boxes, and zero for a whole image."""
+        return np.array([x.scene.digest if x else 0 for x in self.crops], np.int64)
+
+    def shares_scene(self, others: Self) -> np.ndarray:
+        return np.isin(digests := self.scene_digests, others.scene_digests) & (digests != 0)
+
+    def whole(self) -> Self:
+        """With its scene in place of each box."""
+        if not self.has_boxes:
+            return self
+        rows = zip(self.crops, self.sources, self.indices, strict=True)
+        scenes = [(x.scene.source, x.scene.index) if x else (source, index) for x, source, index in rows]
+        table = self.of([source for source, _ in scenes]).with_scale(self.scale)
+        return replace(table, indices=np.array([index for _, index in scenes], np.int64))
+
     # Labels and groups
 
     def labelled(self, labels: np.ndarray | str) -> Self:
@@ -228,7 +265,7 @@ class Samples:
     def picture(self, position: int, frame: Frame | None = None) -> Image.Image:
         """At its own shape, and large enough for `frame`."""
         source, index = self.sources[position], self.indices[position]
-        return decode_row(source, index, self.scale, frame, self._remark_on(position)).picture
+        return decode_row(source, index, self.scale, frame, self.remark_on(position)).picture
 
     def pictures(self) -> Iterator[Image.Image]:
         return map(self.picture, range(len(self)))
@@ -258,7 +295,7 @@ class Samples:
 
     def _read_row(self, position: int, frame: Frame | None) -> np.ndarray:
         if _is_read_at_once(source := self.sources[position], frame):
-            return source.read(self.indices[[position]], self.scale, self._remark_on(position))
+            return source.read(self.indices[[position]], self.scale, self.remark_on(position))
         if frame is None:
             raise PyrosetError("with encoder 'none' the input must be an array of features [N, D], not images")
         return frame.fit(self.picture(position, frame))[None]
@@ -273,15 +310,24 @@ class Samples:
             yield from (batch.read_what_can_be(frame) for batch in self.batches(batch_size))
             return
         size = ceil(min(batch_size, len(self)) / n_threads())
-        tasks = (task for batch in self.batches(batch_size) for task in batch.batches(size))
+        tasks = (batch[rows] for batch in self.batches(batch_size) for rows in batch._tasks(size))  # noqa: SLF001
         with closing(map_in_threads(partial(Samples.read_what_can_be, frame=frame), tasks)) as done:
             for batch in self.batches(batch_size):
-                parts = list(islice(done, ceil(len(batch) / size)))
-                errors = {n * size + at: cause for n, part in enumerate(parts) for at, cause in part.errors.items()}
-                yield Batch(batch, _stacked([part.values for part in parts if len(part.values)], frame), errors)
+                parts = {rows.start: next(done) for rows in batch._tasks(size)}  # noqa: SLF001
+                errors = {start + at: cause for start, part in parts.items() for at, cause in part.errors.items()}
+                yield Batch(batch, _stacked([x.values for x in parts.values() if len(x.values)], frame), errors)
+
+    def _tasks(self, size: int) -> list[slice]:
+        """For a thread each. None has two scenes, or one thread would let go of what another has yet to read."""
+        starts = np.flatnonzero(np.diff(self.scene_numbers.clip(min=0), prepend=-1)).tolist()
+        return [
+            slice(x, min(x + size, end))
+            for start, end in pairwise([*starts, len(self)])
+            for x in range(start, end, size)
+        ]
 
     def identified(self, *, will_read: bool = True, checked: bool = True) -> Self:
-        """Decode each image for its digest and shape. Unreadable files are named and left out.
+        """Decode each image for its digest and shape. Unreadable files are named and left out. A scene is a group.
 
         If the caller `will_read` the images, what is decoded is kept for that. Unless `checked`, an image is taken
         whatever the scale makes of it, as when a run's own are found again.
@@ -295,7 +341,7 @@ class Samples:
 
         def identify(positions: np.ndarray) -> None:
             for at in positions.tolist():
-                row = sources[at], self.indices[at], self.scale, self._remark_on(at) if checked else None
+                row = sources[at], self.indices[at], self.scale, self.remark_on(at) if checked else None
                 try:
                     sources[at], digests[at], shapes[at] = identify_row(*row, will_read=will_read)
                 except PyrosetError as error:
@@ -304,19 +350,24 @@ class Samples:
                     errors[at] = str(error)
 
         new = np.flatnonzero(~shapes.any(1))
-        tasks = np.array_split(new, max(ceil(len(new) / _IDENTIFIED_PER_TASK), n_threads()))
+        new = new[self[new].scene_numbers.clip(min=0).argsort(kind="stable")]
+        tasks = [new[rows] for rows in self[new]._tasks(min(_IDENTIFIED_PER_TASK, 1 + len(new) // n_threads()))]  # noqa: SLF001
         are_arrays = all(isinstance(source, Array) for source in sources[new])  # which threads would only slow down
         for _ in progress((map if are_arrays else map_in_threads)(identify, tasks), "reading", len(tasks)):
             pass
+        if empty := [sources[at].name for at, cause in sorted(errors.items()) if cause == Crop.EMPTY]:
+            tell_of_empty_boxes(empty)
+        errors = {at: cause for at, cause in errors.items() if cause != Crop.EMPTY}
         for number, (at, cause) in enumerate(sorted(errors.items())):
             skip([name := name_of(sources[at], self.indices[at])], cause)
             if number < _NAMED_IN_WARNINGS:
                 warn(f"skipped {name}: {cause}")
         if len(errors) > _NAMED_IN_WARNINGS:
             warn(f"skipped {len(errors) - _NAMED_IN_WARNINGS:,} more unreadable images")
-        return replace(self, sources=sources, digests=digests, shapes=shapes)[shapes[:, 0] > 0]
+        groups = np.where(self.groups == 0, self.scene_digests, self.groups)
+        return replace(self, sources=sources, digests=digests, shapes=shapes, groups=groups)[shapes[:, 0] > 0]
 
-    def _remark_on(self, position: int) -> Remark | None:
+    def remark_on(self, position: int) -> Remark | None:
         """Warns of the first few images only. An image that is identified has been checked already."""
 
         def remark(text: str) -> None:
@@ -327,6 +378,11 @@ class Samples:
                 warn(f"{name} {text}{' (any further such images go unnamed)' * is_last}")
 
         return None if self.shapes[position, 0] else remark
+
+
+def tell_of_empty_boxes(names: list[str]) -> None:
+    skip(names, Crop.EMPTY)
+    warn(f"left out {counted(len(names), 'empty box', 'empty boxes')}, such as {names[0]}")
 
 
 def one_label_each(labels: np.ndarray, count: int, name: str = "images") -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import warn
 from pyroset.data.archives import is_archive
 from pyroset.data.arrays import NotImagesError, is_array_file, load_arrays
+from pyroset.data.boxes.sets import names_annotations, read_named_set, read_set_in
 from pyroset.data.exports import read_export
 from pyroset.data.folder_names import UNUSED, role, splits_of, words
 from pyroset.data.globs import expand, place_matches
@@ -31,7 +32,7 @@ from pyroset.data.listing import (
 )
 from pyroset.data.names import counted, listed
 from pyroset.data.reading import NO_SPLITS, Reading
-from pyroset.data.rows import Content
+from pyroset.data.rows import Content, Source
 from pyroset.data.samples import NO_SAMPLES, Samples
 from pyroset.data.skipped import skip
 from pyroset.data.stacks import MANY, read_array_file, stem_of
@@ -62,14 +63,16 @@ def read_labelled(source: str, reading: Reading) -> Samples:
     return data.labelled(np.where(np.isin(data.labels, no_class), "", data.labels))
 
 
-def _labelled_rows(source: str, reading: Reading) -> Iterable[tuple[Place, File]]:
+def _labelled_rows(source: str, reading: Reading) -> Iterable[tuple[Place, Source]]:
     is_glob = not os.path.lexists(source)
     if os.path.isdir(source) or (is_archive(source) and not is_glob):
         return _place_listing(list_images(source), reading)
     if is_table(source):
         paths = _matches(source) if is_glob else [source]
         return read_image_tables([open_image_table(path, reading) for path in paths], reading)
-    if source.lower().endswith((".json", ".jsonl", ".xml")) and not _reader_of(source):
+    if (names_annotations(source) or source.lower().endswith(".txt")) and not _reader_of(source):
+        return read_named_set(source, reading)
+    if source.lower().endswith(".jsonl") and not _reader_of(source):
         raise PyrosetError(f"{source} is in a format that is not read; export the labels as CSV, or as class folders")
     if not is_glob:
         return [(Place(), source)]
@@ -80,7 +83,9 @@ def _labelled_rows(source: str, reading: Reading) -> Iterable[tuple[Place, File]
     return zip(place_matches(source, list(map(name_of_file, files)), reading), files, strict=True)
 
 
-def _place_listing(listing: Listing, reading: Reading) -> list[tuple[Place, File]]:
+def _place_listing(listing: Listing, reading: Reading) -> Sequence[tuple[Place, Source]]:
+    if (objects := read_set_in(listing, reading)) is not None:
+        return objects
     rows = read_export(listing, reading)
     listing.report_other_files()
     if rows is None:
@@ -104,9 +109,9 @@ def _names_of_no_class(labels: set[str]) -> list[str]:
     return names
 
 
-def read_unknowns(source: str) -> Samples:
+def read_unknowns(source: str, *, boxes: bool = False) -> Samples:
     """Images to train or test on as unknown, whatever their layout."""
-    images = read_inputs([source])
+    images = read_inputs([source], boxes=boxes)
     if os.path.isdir(source) or is_archive(source):
         _refuse_masks(images.names())
     return images
@@ -126,17 +131,27 @@ def _refuse_masks(names: list[str]) -> None:
             )
 
 
-def read_inputs(sources: Iterable[str], path_column: str | None = None) -> Samples:
-    """Every image in `sources`, in order, whatever their layout. A file named outright is there even if it is none."""
-    sources, parts = list(sources), []
+def read_inputs(sources: Iterable[str], path_column: str | None = None, *, boxes: bool = False) -> Samples:
+    """Every image in `sources`, in order, whatever their layout. A file named outright is there even if it is none.
+
+    For a model of `boxes`, a detection set gives its objects.
+    """
+    sources, parts, reading = list(sources), [], Reading(path_column=path_column)
+    if boxes and len(sources) == 1 and (objects := _objects_in(sources[0])) is not None:
+        return Samples.of([source for _, source in objects])
     for is_single, group in groupby(sources, _is_single_image):
         if is_single:
             parts.append(Samples.of(list(group)))
         else:
-            parts += [
-                _read_input(source, Reading(path_column=path_column), is_alone=len(sources) == 1) for source in group
-            ]
+            parts += [_read_input(source, reading, is_alone=len(sources) == 1) for source in group]
     return Samples.join(parts)
+
+
+def _objects_in(source: str) -> list[tuple[Place, Source]] | None:
+    if names_annotations(source):
+        return read_named_set(source, Reading(split_by=NO_SPLITS))
+    is_folder = os.path.isdir(source) or (is_archive(source) and os.path.isfile(source))
+    return read_set_in(list_images(source), Reading(split_by=NO_SPLITS), needs_labels=False) if is_folder else None
 
 
 def _is_single_image(source: str) -> bool:
@@ -197,11 +212,11 @@ def _matches(pattern: str) -> list[str]:
     return wanted
 
 
-def _reader_of(file: File) -> Callable[[Path, Reading | None], Samples] | None:
+def _reader_of(file: Source) -> Callable[[Path, Reading | None], Samples] | None:
     return next((read for is_its, read in READERS.items() if isinstance(file, str) and is_its(file)), None)
 
 
-def _as_table(rows: Iterable[tuple[Place, File]], reading: Reading | None) -> Samples:
+def _as_table(rows: Iterable[tuple[Place, Source]], reading: Reading | None) -> Samples:
     """A file of many images may bring labels, splits and groups of its own. A few that hold none are left out."""
     parts, strays, place_of = list[_Part](), dict[str, str](), dict[str, Place]()
     for read, group in groupby(rows, lambda row: _reader_of(row[1])):

@@ -90,7 +90,9 @@ def divide(
         note(f"no {'usable ' * bool(len(test))}test split was given, so {len(taken):,} images are held out as one")
         test = Samples.join([test, taken])
     if hold_out_test and not data.is_unknown_test.any() and len(negatives := data.negatives) >= 1 / _SHARE:
-        taken, _ = stratified_sample(negatives, round(_SHARE * len(negatives)), random, 1)
+        free = negatives[~negatives.shares_scene(Samples.join([train, val, test]))]
+        taken = stratified_sample(free, round(_SHARE * len(free)), random, 1)[0] if len(free) else free
+        taken = Samples.join([taken, negatives[negatives.shares_scene(test)]])
         data = data.moved(data.is_in("negatives") & data.is_among(taken.digests), UNKNOWN_TEST + SEEN_KIND)
     enough = min(
         _n_held_out(len(val) + len(train)), _ENOUGH_TO_CALIBRATE * (1 + (hold_out is HoldOut.TUNING_AND_CALIBRATION))
@@ -223,10 +225,17 @@ def _top_up(val: Samples, train: Samples, shortfall: str, random: np.random.Gene
 
 
 def without_leaks(samples: Samples) -> Samples:
-    """Nothing held out is also a negative or unlabelled, and no unknown test image is also a known one."""
-    held_out = samples.digests[samples.is_in("tuning", "calibration", "test") | samples.is_unknown_test]
-    is_leak = samples.is_in("negatives", "unlabeled") & samples.is_among(held_out)
-    return samples[~(is_leak | (samples.is_unknown_test & samples.is_among(samples.fitted_on.digests)))]
+    """Nothing held out is also a negative or unlabelled, and no unknown test image is also a known one.
+
+    Nor do they share a scene.
+    """
+    is_tested, known = samples.is_unknown_test, samples.fitted_on
+    if n_beside := int((is_beside := is_tested & samples.shares_scene(known)).sum()):
+        note(f"{n_beside:,} unknown boxes lie in scenes that are fitted on, so they are not tested")
+    is_held_out = samples.is_in("tuning", "calibration", "test") | is_tested
+    is_near = samples.is_among(samples.digests[is_held_out]) | samples.shares_scene(samples[is_held_out & ~is_beside])
+    is_leak = (samples.is_in("negatives", "unlabeled") & is_near) | (is_tested & samples.is_among(known.digests))
+    return samples[~(is_leak | is_beside)]
 
 
 def stratified_sample(

@@ -23,10 +23,11 @@ _STANDING_OUT = 0.5  # the share of a visit's photos that an image's cosines sho
 
 def pairs_of_one_visit(images: Samples, describe: Callable[[Samples], Tensor]) -> np.ndarray:
     """[P, 2] Indices that link each visit's groups; none if they look independent. `describe` gives points [N, D]."""
+    own = np.sort(np.concatenate([_of_commonest(x, images.labels[x]) for x in by_value(images.group_ids)]))
 
     def each_block() -> Iterator[tuple[np.ndarray, Tensor]]:
         """An image of each of some groups of one class, and the means of those groups."""
-        for members in by_value(images.labels):
+        for members in (own[x] for x in by_value(images.labels[own])):
             points, groups = describe(images[members]).cpu(), by_value(images.group_ids[members])
             means, leaders = torch.stack([points[x].mean(0) for x in groups]), members[[x[0] for x in groups]]
             yield from ((leaders[block], means[block]) for block in blocks(means))
@@ -38,6 +39,11 @@ def pairs_of_one_visit(images: Samples, describe: Callable[[Samples], Tensor]) -
             visits = fcluster(tree, max(_MIN_VISITS, math.ceil(len(leaders) / size)), "maxclust")
             pairs += [leaders[np.column_stack([x[:-1], x[1:]])] for x in by_value(visits)]
     return np.concatenate(pairs)
+
+
+def _of_commonest(members: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """A group of several classes, as a scene is, counts for one. Or the visits of each would chain all into one."""
+    return members[max(by_value(labels), key=len)]
 
 
 def _visit_size(sets: Iterable[Tensor]) -> float:

@@ -4,7 +4,7 @@ import csv
 import json
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, count, islice
 from pathlib import Path
 from typing import TextIO
 
@@ -17,6 +17,7 @@ from pyroset.data.samples import Samples
 from pyroset.data.tables import as_text
 from pyroset.deploy.batch import COLUMNS, Row
 
+Writer = Callable[[TextIO, Iterable[Row]], None]
 _OTHER_FORMATS = {".xlsx", ".xls", ".ods", ".parquet", ".feather", ".npy", ".npz", ".h5", ".pkl", ".safetensors"}
 _OTHER_FORMATS |= {".html", ".xml", ".yaml", ".yml", ".pdf", ".db", ".sqlite", ".gz", ".bz2", ".xz", ".zip"}
 
@@ -49,7 +50,7 @@ def _write_json(file: TextIO, rows: Iterable[Row]) -> None:
     file.write("]\n")
 
 
-_WRITERS: dict[str, Callable[[TextIO, Iterable[Row]], None]] = {
+_WRITERS: dict[str, Writer] = {
     ".tsv": partial(write_csv, delimiter="\t"),
     ".json": _write_json,
     ".jsonl": _write_json_lines,
@@ -66,7 +67,10 @@ def table_beside(path: Path, force: bool, run: Path, inputs: Sequence[str], imag
     return NamedFile(path, force=force, kind="a table of predictions", inputs=kept)
 
 
-def write_rows(table: NamedFile, rows: Iterable[Row]) -> None:
-    """A byte of a name that is not UTF-8 is written as an escape such as \\udce9, which our tables read back."""
+def write_rows(table: NamedFile, rows: Iterable[Row], write: Writer | None = None) -> int:
+    """How many. A byte of a name that is not UTF-8 is written as an escape, \\udce9, which our tables read back."""
+    counter = count()
     with table.writing() as scratch, scratch.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
-        _WRITERS.get(table.path.suffix.lower(), write_csv)(file, rows)
+        write = write or _WRITERS.get(table.path.suffix.lower(), write_csv)
+        write(file, (row for row, _ in zip(rows, counter, strict=False)))
+    return next(counter)

@@ -10,7 +10,9 @@ import numpy as np
 from pyroset.base.errors import PyrosetError
 from pyroset.data.archives import is_archive
 from pyroset.data.arrays import is_array_file
+from pyroset.data.boxes.crops import cut
 from pyroset.data.names import class_name
+from pyroset.data.rows import Scene
 from pyroset.data.samples import NO_SAMPLES, Samples
 from pyroset.data.scale import InputScale
 from pyroset.data.sources import read_inputs
@@ -22,6 +24,7 @@ from pyroset.predictive.prediction import Prediction
 
 SOURCE_KEYS = ("source", "path")
 _IMAGE_OF_ARRAY = re.compile(r"(.+?)(?::[^:/\\]+)?\[\d+\]")
+_BOX_OF_IMAGE = re.compile(r"(.+)#xywh=(\d+),(\d+),(\d+),(\d+)")
 
 
 def fingerprint(digest: int) -> str:
@@ -98,6 +101,7 @@ class _ImageFinder:
         self._folder, self._scale, self._own = folder, scale, own
         self._own_positions = {fingerprint(digest): position for position, digest in enumerate(own.digests.tolist())}
         self._containers: dict[str, tuple[Samples, dict[str, int]]] = {}
+        self._scenes: dict[str, Scene] = {}
 
     def is_own(self, mark: str) -> bool:
         return mark in self._own_positions
@@ -115,6 +119,11 @@ class _ImageFinder:
         return image
 
     def _by_name(self, source: str) -> Samples:
+        if match := _BOX_OF_IMAGE.fullmatch(source):
+            if (name := match[1]) not in self._scenes:
+                self._scenes[name] = Scene((image := self._by_name(name)).sources[0], int(image.indices[0]))
+            left, top, width, height = map(float, match.groups()[1:])
+            return Samples.of(cut(self._scenes[name], np.array([[left, top, left + width, top + height]])))
         paths = [*spellings(source, self._folder), *spellings(source, Path())]
         if file := next(filter(os.path.isfile, paths), None):
             return Samples.of([file])

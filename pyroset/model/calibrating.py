@@ -13,6 +13,7 @@ from pyroset.base.messages import warn
 from pyroset.data.names import CLASSES_NAMED, check_spellings, counted, listed, unified
 from pyroset.data.samples import Samples
 from pyroset.data.splits import class_indices
+from pyroset.model.detecting import Detector, FindBoxes
 from pyroset.model.model import Inspection, Model
 from pyroset.model.patch_bank import HeatScale
 from pyroset.model.seen import is_near_copy, require_enough_new, sketch, warn_if_it_cannot_tell, warn_of_seen
@@ -31,8 +32,14 @@ _TOO_FAMILIAR = 0.7  # a mean p-value
 _TIMES_THE_RATE, _SIGNIFICANCE = 2.5, 0.01  # of a class that suffers
 
 
-def calibrate(model: Model, images: Samples, reject_rate: float | None) -> tuple[Model, Samples]:
-    """On those of the `images` that are known, and new to it, which come back too."""
+def calibrate(
+    model: Model, images: Samples, reject_rate: float | None, detector: str | FindBoxes | None = None
+) -> tuple[Model, Samples]:
+    """On those of the `images` that are known, and new to it, which come back too; or on what a `detector` finds."""
+    of_boxes = {}
+    if detector is not None:
+        finder = Detector.of(detector, model.encoder.device)
+        images, of_boxes = finder.known_objects(model.samples(images)), {"detector": finder.name}
     if not (n_given := len(images := known_among(model, images))):
         raise PyrosetError("there is no image of a known class to calibrate on")
     images = images.labelled(model.classes[0]) if len(model.classes) == 1 else images
@@ -54,8 +61,9 @@ def calibrate(model: Model, images: Samples, reject_rate: float | None) -> tuple
         )
         conformal = conformal.with_labels(scores, known_probs, truth, is_of_class_head=True)
         conformal = by_class(conformal, truth, model.classes) if per_class else conformal
+    described = describe(conformal, scores, images, model.classes, EXACT) | of_boxes
     changes: dict[str, Any] = {
-        "provenance": model.provenance | {"calibration": describe(conformal, scores, images, model.classes, EXACT)},
+        "provenance": model.provenance | {"calibration": described},
         "heat_scale": model.heat_scale and HeatScale.of(distances),
         "seen": model.seen._replace(calibrated=np.unique(images.digests)),
     }
@@ -89,7 +97,7 @@ def inspect_new(model: Model, images: Samples, seen: np.ndarray, *, locate: bool
     """The identified images that are neither among the digests `seen`, nor near-copies of training images."""
     if len(images):
         warn_if_it_cannot_tell(model.seen)
-    require_enough_new(len(new := images.without(seen)), len(images))
+    require_enough_new(len(new := images[~np.isin(images.scene_digests, seen)].without(seen)), len(images))
     found = model.inspect(new, locate=locate, describe=model.neck.is_near_copy)
     sketches = (torch.from_numpy(x) for x in (sketch(new, model.encoder.frame), model.seen.sketches))
     require_enough_new((is_new := ~(found.descriptions | is_near_copy(*sketches)).numpy()).sum(), len(images))

@@ -21,7 +21,9 @@ from pyroset.base.devices import batch_size_for
 from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import warn
 from pyroset.base.torch_state import isolated
-from pyroset.data.inputs import ImageInput, LabelInput, as_labelled, as_plain, as_samples
+from pyroset.data.boxes.crops import with_boxes
+from pyroset.data.inputs import BoxInput, ImageInput, LabelInput, as_labelled, as_plain, as_samples
+from pyroset.data.items import require_order
 from pyroset.data.samples import Samples
 from pyroset.data.scale import InputScale
 from pyroset.encoders.base import Encoder
@@ -104,6 +106,7 @@ class Model:
         self,
         images: ImageInput,
         *,
+        boxes: "BoxInput | None" = None,
         reject_rate: float | None = None,
         coverage: float | None = None,
         precision: str = "float32",
@@ -112,6 +115,7 @@ class Model:
 
         Args:
             images: In any form that `pyroset.fit` takes. An unreadable one raises `PyrosetError`.
+            boxes: Floats [N,4], as for `pyroset.fit`. One that holds no pixel of its image raises `PyrosetError`.
             reject_rate: The most that may be rejected of known images, on average. None is the model's own rule.
             coverage: Such as 0.95. It adds `label_set`, the classes that cannot be ruled out. For that share of the
                 known images that are accepted, on average, the true class is among them. An unknown's is empty.
@@ -126,15 +130,51 @@ class Model:
             array(['cat', 'unknown'], dtype='<U7')
         """
         model = self.at(reject_rate, coverage, precision)
-        prediction = model.inspect(self.samples(images)).prediction
+        rows = self.samples(images, boxes=boxes)
+        if boxes is None:
+            prediction = model.inspect(rows).prediction
+        else:  # a scene's boxes may lie anywhere in the list
+            order = rows.scene_numbers.argsort(kind="stable")
+            prediction = model.inspect(rows[order]).prediction.select(order.argsort())
         model.conformal.warn_of_excess(int((prediction.class_index < 0).sum()), len(prediction))
         return prediction
 
-    def features(self, images: ImageInput) -> dict[str, np.ndarray]:
+    def detect(
+        self,
+        images: ImageInput,
+        *,
+        detector: "str | Callable[[Any], BoxInput]" = "detr",
+        reject_rate: float | None = None,
+        coverage: float | None = None,
+        precision: str = "float32",
+    ) -> Any:
+        """Find the objects in each image, and give each a class or "unknown".
+
+        Args:
+            images: In any form that `pyroset.fit` takes. An unreadable one raises `PyrosetError`.
+            detector: "detr", or another detector of transformers, by its name on the Hub or its folder; those need the
+                extra `detect`. Or any function from an upright PIL image to boxes [n,4], as `fit` takes them.
+            reject_rate: As for `predict`. It holds for a detector's boxes once `calibrate` has had that detector.
+            coverage: As for `predict`.
+            precision: As for `predict`.
+
+        Returns:
+            A DataFrame with a row for each object: its `source`; `left`, `top`, `right` and `bottom`; and the columns
+            of `Prediction.to_frame`.
+
+        Example:
+            >>> model.detect(["street.jpg"])[["label", "left", "top", "right", "bottom"]]
+        """
+        from pyroset.deploy.batch import detect
+
+        return detect(self.at(reject_rate, coverage, precision), self.samples(images), detector)
+
+    def features(self, images: ImageInput, *, boxes: "BoxInput | None" = None) -> dict[str, np.ndarray]:
         """Run the encoder alone.
 
         Args:
             images: In any form that `pyroset.fit` takes. An unreadable one raises `PyrosetError`.
+            boxes: As for `predict`.
 
         Returns:
             By the name of each view, floats [N, D], before any scaling that the fit learnt.
@@ -143,14 +183,15 @@ class Model:
             >>> {view: x.shape for view, x in model.features(["cat.jpg"]).items()}
         """
         with isolated(self.encoder.device), torch.inference_mode():
-            features = self.encoder.features(self.samples(images)).cpu()
+            features = self.encoder.features(self.samples(images, boxes=boxes)).cpu()
         return {name: view.numpy().copy() for name, view in self.encoder.split_views(features).items()}
 
-    def explain(self, images: ImageInput, *, reject_rate: float | None = None) -> Any:
+    def explain(self, images: ImageInput, *, boxes: "BoxInput | None" = None, reject_rate: float | None = None) -> Any:
         """Say why each image gets its decision, and where it is odd.
 
         Args:
             images: In any form that `pyroset.fit` takes. An unreadable one raises `PyrosetError`.
+            boxes: As for `predict`.
             reject_rate: As for `predict`.
 
         Returns:
@@ -163,10 +204,16 @@ class Model:
         """
         from pyroset.report.explanation import explain
 
-        return explain(self.at(reject_rate), self.samples(images))
+        return explain(self.at(reject_rate), self.samples(images, boxes=boxes))
 
     def calibrate(
-        self, images: ImageInput, labels: "LabelInput | None" = None, *, reject_rate: float | None = None
+        self,
+        images: ImageInput,
+        labels: "LabelInput | None" = None,
+        *,
+        boxes: "BoxInput | None" = None,
+        detector: "str | Callable[[Any], BoxInput] | None" = None,
+        reject_rate: float | None = None,
     ) -> "Model":
         """Set a new, exact threshold from known images, with no refit.
 
@@ -174,6 +221,9 @@ class Model:
             images: Known images as the model will meet them. Any that it was fitted on are left out.
             labels: With these, images of no known class are left out, a class that suffers is named, and label sets
                 are calibrated too. Without them, here or in the items, a model of several classes gives no label sets.
+            boxes: As for `pyroset.fit`.
+            detector: As for `detect`, whose boxes then set the threshold. With `boxes`, those count that match one.
+                Without, every object that it finds is taken as known.
             reject_rate: None keeps the model's own, as far as this many images allow.
 
         Returns:
@@ -184,14 +234,17 @@ class Model:
         """
         from pyroset.model.calibrating import calibrate
 
-        return calibrate(self, self.labelled(images, labels, required=False), as_plain(reject_rate))[0]
+        return calibrate(
+            self, self.labelled(images, labels, boxes=boxes, required=False), as_plain(reject_rate), detector
+        )[0]
 
-    def suggest(self, pool: ImageInput, *, count: int = 50) -> np.ndarray:
+    def suggest(self, pool: ImageInput, *, boxes: "BoxInput | None" = None, count: int = 50) -> np.ndarray:
         """Pick the images whose labels would teach the model most.
 
         Args:
             pool: Unlabelled images, in any form that `pyroset.fit` takes. Copies, and any that the model has been
                 fitted or tested on, are passed over.
+            boxes: As for `predict`.
             count: How many to pick, 1,000 at most.
 
         Returns:
@@ -202,14 +255,15 @@ class Model:
         """
         from pyroset.labelling.pool import suggest
 
-        return suggest(self, self.samples(pool), as_plain(count))
+        return suggest(self, self.samples(pool, boxes=boxes), as_plain(count))
 
-    def group_unknowns(self, pool: ImageInput) -> list[np.ndarray]:
+    def group_unknowns(self, pool: ImageInput, *, boxes: "BoxInput | None" = None) -> list[np.ndarray]:
         """Group the images that look unknown, with those that are like them. A large group may be a new class.
 
         Args:
             pool: Unlabelled images, in any form that `pyroset.fit` takes. Copies, and any that the model has been
                 fitted or tested on, are passed over.
+            boxes: As for `predict`.
 
         Returns:
             Each group's indices into `pool`, from its most typical image. The largest group comes first. An image
@@ -220,14 +274,15 @@ class Model:
         """
         from pyroset.labelling.pool import group_unknowns
 
-        return group_unknowns(self, self.samples(pool))
+        return group_unknowns(self, self.samples(pool, boxes=boxes))
 
-    def survey(self, pool: ImageInput, *, fdr: float = 0.1) -> Any:
+    def survey(self, pool: ImageInput, *, boxes: "BoxInput | None" = None, fdr: float = 0.1) -> Any:
         """Say what share of a pool is unknown, which of its images are, and which groups they form.
 
         Args:
             pool: Unlabelled images, in any form that `pyroset.fit` takes. Unreadable ones, and any that the model was
                 fitted on with their labels, are left out.
+            boxes: As for `predict`.
             fdr: The false discovery rate: the share of the flagged images that may be known, on average.
 
         Returns:
@@ -238,7 +293,7 @@ class Model:
         """
         from pyroset.labelling.survey import survey
 
-        return survey(self, self.samples(pool), as_plain(fdr))
+        return survey(self, self.samples(pool, boxes=boxes), as_plain(fdr))
 
     def to_arviz(
         self, images: ImageInput, labels: "LabelInput | None" = None, *, head: str = "class", all_layers: bool = False
@@ -310,13 +365,23 @@ class Model:
             warn(f"float32 is used in place of bfloat16, since {cause}")
         return replace(self, conformal=conformal, bfloat16=precision == "bfloat16" and encoder.can_use_bfloat16)
 
-    def samples(self, images: ImageInput, *, any_order: bool = False) -> Samples:
-        """`as_samples`, on the model's scale."""
-        return as_samples(self._unambiguous(images), any_order=any_order).with_scale(self.input_scale)
+    @property
+    def has_boxes(self) -> bool:
+        """Whether it was fitted on objects in scenes."""
+        return self.provenance.get("has_boxes", False)
 
-    def labelled(self, images: ImageInput, labels: "LabelInput | None", *, required: bool = True) -> Samples:
+    def samples(self, images: ImageInput, *, boxes: "BoxInput | None" = None, any_order: bool = False) -> Samples:
+        """`as_samples`, on the model's scale."""
+        rows = as_samples(self._unambiguous(images), any_order=any_order)
+        return with_boxes(rows, boxes).with_scale(self.input_scale)
+
+    def labelled(
+        self, images: ImageInput, labels: "LabelInput | None", *, boxes: "BoxInput | None" = None, required: bool = True
+    ) -> Samples:
         """`as_labelled`, on the model's scale."""
-        return self.samples(as_labelled(self._unambiguous(images), labels, required=required))
+        if boxes is not None:
+            require_order(images, "images", "boxes")
+        return self.samples(as_labelled(self._unambiguous(images), labels, required=required), boxes=boxes)
 
     def _unambiguous(self, images: ImageInput) -> ImageInput:
         frame, shape = self.encoder.frame, list(getattr(images, "shape", ()))

@@ -26,7 +26,7 @@ class Seen(NamedTuple):
     """Digests in rising order, and sketches. All are empty if the model file does not say."""
 
     trained: np.ndarray = np.zeros(0, np.int64)
-    """Of the images that trained or tuned it, and of their near-copies among the test images."""
+    """Of the images that trained or tuned it, their scenes if they are boxes, and their near-copies among the tests."""
     calibrated: np.ndarray = np.zeros(0, np.int64)
     """Of the held-out images that set its threshold."""
     labelled: np.ndarray = np.zeros(0, np.int64)
@@ -40,6 +40,7 @@ class Seen(NamedTuple):
         """With no `encoder`, the images are not read, and there are no sketches."""
         near_copies = samples.part("test").without(fair_test(samples).digests)
         trained = np.union1d(samples.part("train", "tuning", "negatives").digests, near_copies.digests)
+        trained = np.union1d(trained, np.setdiff1d(samples.part("train", "tuning").scene_digests, [0]))
         calibrated = np.unique((samples.part("field") or samples.part("calibration")).digests)
         seen = cls(trained, calibrated, np.setdiff1d(samples.digests[~samples.is_in("unlabeled")], trained))
         return seen._replace(sketches=sketch(samples.part("train", "tuning"), encoder.frame)) if encoder else seen

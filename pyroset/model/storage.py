@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -100,6 +101,20 @@ def load(
             raise PyrosetError(f"{path} is damaged or inconsistent: {cause}") from None
         model.networks.to(target).requires_grad_(False)
     return replace(model, folder=folder)
+
+
+def read_manifest(path: Path) -> dict[str, Any]:
+    """Without the tensors, for a command that must know something of the model before it reads the images."""
+    with (
+        suppress(SafetensorError, OSError, TypeError, LookupError, ValueError),
+        safe_open(model_file(path), "pt") as file,
+    ):
+        return json.loads(file.metadata()["pyroset"])
+    return {}  # `load` says why
+
+
+def has_boxes(path: Path) -> bool:
+    return read_manifest(path).get("provenance", {}).get("has_boxes", False)
 
 
 def _read_safetensors(path: Path) -> tuple[str, dict[str, Tensor]]:

@@ -171,6 +171,7 @@ class Explanation:
                 "verdict": prediction.verdict[index],
                 "is_rejected": prediction.class_index[index] < 0,
                 "sentence": self.sentences[index],
+                "scene": heat.in_scene(self._explained.images[index : index + 1], _SIDE),
                 "pixels": pixels,
                 "overlay": drawn,
                 "map": "" if drawn is None else f"{_MAPS_FOLDER}/{row + 1:04}-{stem}.png",

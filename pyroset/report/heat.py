@@ -5,12 +5,14 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.colors import to_hex
-from PIL import Image
+from PIL import Image, ImageDraw
 from scipy.ndimage import binary_dilation, binary_erosion
 
+from pyroset.data.samples import Samples
 from pyroset.model.model import Model
 
 _COLOURS, _OUTLINE, _OPACITY = colormaps["autumn_r"], (0, 255, 255), 0.55
+_DIMMED = 0.7  # the brightness of a scene outside the box
 
 
 class Palette(NamedTuple):
@@ -44,7 +46,21 @@ def at_side(picture: Image.Image, side: int) -> np.ndarray:
     scale = side / max(picture.size)
     size = max(1, round(scale * picture.width)), max(1, round(scale * picture.height))
     resample = Image.Resampling.NEAREST if scale > 3 else Image.Resampling.BICUBIC
-    return np.asarray(picture.convert("RGB").resize(size, resample))
+    return np.asarray(picture.resize(size, resample, reducing_gap=3).convert("RGB"))
+
+
+def in_scene(image: Samples, side: int) -> np.ndarray | None:
+    """[H, W, 3] The scene of one row that is a box, dimmed around the box and with its outline."""
+    if (crop := image.crops[0]) is None:
+        return None
+    pixels = at_side(crop.scene.picture(image.scale), side)
+    left, top, right, bottom = (round(x * side / max(crop.scene.header.size)) for x in crop.box)
+    drawn = Image.fromarray((_DIMMED * pixels).astype(np.uint8))
+    drawn.paste(Image.fromarray(pixels).crop((left, top, right, bottom)), (left, top))
+    for colour, margin in (("black", 3), (_OUTLINE, 2)):
+        corners = max(left - margin, 0), max(top - margin, 0), right + margin - 1, bottom + margin - 1
+        ImageDraw.Draw(drawn).rectangle(corners, outline=colour, width=margin)
+    return np.asarray(drawn)
 
 
 def overlay(pixels: np.ndarray, heat: np.ndarray, palette: Palette) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The steps that make a run: from data, from an earlier run with changed data or more labels, or by calibrating one."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -59,7 +60,7 @@ def write_refit(
         samples = _follow_data(earlier, location, settings, features) if location else find_samples(earlier, data_dir)
         location = (location or earlier.location(data_dir)).with_pool(pool)
         if location.unlabeled:  # as it is now
-            now = read_inputs([location.unlabeled]).with_scale(samples.scale).identified()
+            now = read_inputs([location.unlabeled], boxes=before.has_boxes).with_scale(samples.scale).identified()
             samples = without_leaks(samples.with_parts(unlabeled=now))
             samples = with_new_pool(samples, finds_near_copies=recipe.finds_near_copies)
         elif gone := earlier.location().unlabeled:
@@ -83,6 +84,8 @@ def write_refit(
             )
         choice = before.provenance.get("encoder_choice")
         fit = fit_model(start := SetUp(samples.with_parts(field=field), features, encoder_choice=choice), settings)
+    if len(field) and (detector := before.calibration.get("detector")):
+        fit.model.provenance["calibration"]["detector"] = detector
     compared = before_and_after(before, fit.model, start, settings)
     record = {"command": command, "warnings": warnings, "before_and_after": compared}
     if len(field):
@@ -91,26 +94,28 @@ def write_refit(
 
 
 def write_calibration(
-    draft: Draft, earlier: Run, model: Model, location: Location, rate: float | None, command: str, *, labels: bool
+    draft: Draft, earlier: Run, calibrate: Callable[[], tuple[Model, Samples]], location: Location, command: str
 ) -> Run:
-    """`model` is the earlier run's."""
+    """`calibrate` is `calibrate_on`, with the earlier run's model."""
     with collect_warnings() as warnings:
-        model, field = calibrate(model, field_images(model, location, labels=labels), rate)
+        model, field = calibrate()
         if n_tested := int(field.is_among(earlier.samples.part("test").digests).sum()):
             warn(f"{n_tested:,} of these are the run's test images, so its test no longer checks the reject rate")
     record = {"field": {"command": command, "data": location.data, "warnings": warnings}}
     return draft.write_calibrated(earlier, model, field, record)
 
 
-def field_images(model: Model, location: Location, *, labels: bool) -> Samples:
-    """Of every split. Without `labels`, every image is known."""
+def calibrate_on(
+    model: Model, location: Location, rate: float | None, *, labels: bool, detector: str | None
+) -> tuple[Model, Samples]:
+    """On the images of every split. Without `labels`, every one is known."""
     if location.data in BUILT_IN:
         images = location.load().part("test")
     elif labels:
-        images = read_labelled(location.data, location.as_deep_as(model.classes))
+        images = read_labelled(location.data, location.as_deep_as(model.classes, has_boxes=model.has_boxes))
         images = images.labelled(unified(images.labels, model.classes))
     else:
-        images = read_inputs([location.data], location.path_column)
+        images = read_inputs([location.data], location.path_column, boxes=model.has_boxes)
     others = set(images.labels.tolist()) - {"", UNKNOWN}
     if not labels:
         images = images.labelled("")
@@ -121,8 +126,8 @@ def field_images(model: Model, location: Location, *, labels: bool) -> Samples:
                 "folder of known images alone, or --no-labels if every image is known"
             )
         images = images.labelled(np.where(images.labels == UNKNOWN, UNKNOWN, ""))
-    note(f"calibrating on {counted(len(images), 'image')}")
-    return images
+    note(f"calibrating on {counted(len(images), *(['box', 'boxes'] if images.has_boxes else ['image']))}")
+    return calibrate(model, images, rate, detector)
 
 
 def _follow_data(earlier: Run, location: Location, settings: Settings, features: FeatureStore) -> Samples:

@@ -132,6 +132,7 @@ def fit_heads(data: TrainingData, samples: Samples, settings: Settings) -> Fit:
             "settings": settings.to_json(),
             "versions": versions(),
             "data": summary(samples),
+            "has_boxes": samples.train.has_boxes,
             "calibration": calibration,
             "set_aside": data.n_set_aside,
             "encoder_choice": data.encoder_choice,

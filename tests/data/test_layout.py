@@ -98,11 +98,11 @@ REFUSED = [
     ("trainA trainB testA testB", "have no labels"),
     ("seg_train seg_test", "have no labels"),
     ("train test/good test/crack", "have no labels"),
-    ("train/images train/labels/1.txt valid/images", "have no labels"),
+    ("train/images train/labels/1.txt valid/images", "as YOLO"),
     ("train/images", "have no labels"),
     ("train/images test/images previews", "have no labels"),
     ("train/images train/masks val/images val/masks", "have no labels"),
-    ("images/train images/val labels/train/1.txt", "have no labels"),
+    ("images/train images/val labels/train/1.txt", "as YOLO"),
     ("images masks", "have no labels"),
     ("JPEGImages SegmentationClass SegmentationObject", "have no labels"),
     (

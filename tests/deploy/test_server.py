@@ -21,6 +21,7 @@ from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 
 import pyroset
+from pyroset.data.boxes.crops import SIDES
 from pyroset.deploy.server import listening, schemas, uploads
 from pyroset.deploy.server.app import make_app
 from pyroset.deploy.server.limits import Limits
@@ -105,13 +106,40 @@ def test_answers_are_the_commands_and_a_bad_image_gets_its_own_error(serve, cli,
         cli("predict", robust_run, *(name for name, _ in files), "--out", out, *options)
         answer = client(f"/predict{query}", **form(*files))
         schemas.Predictions.model_validate(answer)
-        assert set(answer["predictions"][0]) | {"label_set", "parent"} == set(schemas.Prediction.model_fields)
+        assert set(answer["predictions"][0]) | {"label_set", "parent", *SIDES} == set(schemas.Prediction.model_fields)
         assert_same(answer["predictions"], list(map(json.loads, out.read_text().splitlines())))
     assert [bool(x["error"]) for x in answer["predictions"]] == [False, True, True, True, False, False, False, False]
     as_field = client("/predict", **form(*files, reject_rate=0.6))["predictions"]
     assert [x["label"] for x in as_field] == [x["label"] for x in answer["predictions"]]
     (alone,) = client("/predict", FILES[0], {"Content-Type": "application/x-www-form-urlencoded"})["predictions"]
     assert (alone["source"], alone["p_value"]) == ("body", as_field[0]["p_value"])
+
+
+def test_each_box_is_answered_as_its_crop(serve):
+    client, scene = serve(queue=9), encoded(np.hstack(IMAGES[:3]))
+    boxes, alone = (
+        [[0, 0, 12, 12], [24, -5, 50, 12], [5, 5, 5, 9]],
+        client("/predict", **form(*zip("abc", FILES, strict=False))),
+    )
+    for path, key in (("/predict", "predictions"), ("/explain", "explanations")):
+        first, last, empty = client(f"{path}?boxes={json.dumps(boxes).replace(' ', '')}", scene)[key]
+        assert [first["p_value"], last["p_value"]] == [x["p_value"] for x in alone["predictions"][::2]]
+        assert [last[side] for side in SIDES] == [24, 0, 36, 12]
+        assert "empty" in empty["error"]
+    files = ("a", scene), ("b", scene), ("c", b"no image")
+    rows = client("/predict", **form(*files, boxes=[[], boxes[:2], boxes[:1]]))["predictions"]
+    assert [(x["source"], bool(x["error"])) for x in rows] == [("b", False), ("b", False), ("c", True)]
+    assert client("/predict?boxes=[]", scene) == {"predictions": []}
+    for given, status, cause in [
+        ("left", 422, "must be JSON"),
+        (7, 422, "must be JSON"),
+        ([[1, 2, 3]], 422, "shape [N, 4]"),
+        ([[0.1, 0.1, 0.5, 0.5]], 422, "shares of the image"),
+        ([boxes, boxes], 422, "a list for each of the 1 files"),
+        (boxes[:1] * 10, 413, "9 boxes at most"),
+    ]:
+        assert cause in client("/predict", **form(files[0], boxes=given), status=status)["error"]
+    assert client.service.intake.n_images == 0
 
 
 def test_deep_files_are_read_as_their_twin_and_a_raw_one_is_refused(serve):

@@ -18,7 +18,8 @@ from pyroset.deploy.batch import Row, describe
 from pyroset.deploy.server import schemas
 from pyroset.deploy.server.answers import Json, new_app
 from pyroset.deploy.server.monitoring import Metrics
-from pyroset.deploy.server.service import Files, Service
+from pyroset.deploy.server.service import Received, Service
+from pyroset.deploy.server.uploads import boxes_of
 from pyroset.model.model import Model
 
 _FOLDERS = re.compile(r"(?<=:)([A-Za-z]:)?[/\\].*[/\\](?=.)")  # those above an encoder's own, as in hf:/home/me/dinov2
@@ -31,11 +32,13 @@ def make_app(service: Service, token: str | None) -> FastAPI:
     guarded = APIRouter(dependencies=[Depends(_bearer_check(token))] if token else [])
 
     async def answer(
-        request: Request, options: schemas.ExplainOptions, work: Callable[[Files, Model], Awaitable[list[Row]]]
+        request: Request, options: schemas.ExplainOptions, work: Callable[[Received, Model], Awaitable[list[Row]]]
     ) -> list[Row]:
-        async with service.intake.receive(request) as (files, fields):
-            chosen = type(options).model_validate(options.model_dump() | fields).model_dump()
-            return await work(files, service.at(*chosen.values()))
+        async with service.intake.receive(request) as upload:
+            chosen = type(options).model_validate(options.model_dump() | upload.fields).model_dump()
+            boxes = boxes_of(upload, chosen.pop("boxes"), service.limits.queue)
+            model = service.at(*chosen.values())
+            return await work(await service.decode(upload.files, boxes), model)
 
     @guarded.post("/predict", openapi_extra=schemas.IMAGES_BODY, responses=schemas.responses(schemas.Predictions))
     async def predict(request: Request, options: Annotated[schemas.PredictOptions, Query()]) -> Json:

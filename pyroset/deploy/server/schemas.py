@@ -23,6 +23,11 @@ class ExplainOptions(BaseModel):
     model_config = ConfigDict(extra="forbid")  # a misspelt option must not pass for the default
 
     reject_rate: float | None = Field(None, description="The share of known images that may be rejected.")
+    boxes: str | None = Field(
+        None,
+        description="JSON: for each file, its objects' [left, top, right, bottom], in pixels of the upright image. "
+        "With one file, its list alone will do. There is then an answer for each box.",
+    )
 
 
 class PredictOptions(ExplainOptions):
@@ -43,6 +48,10 @@ class _Decision(BaseModel):
     verdict: str | None
     error: str | None = Field(description="Why the image could not be read. All but source is then null.")
     parent: str | None = Field(None, description='Only if the model has parents; "" where none can be given.')
+    left: float | None = Field(None, description="This and the next three only with boxes, clipped to the image.")
+    top: float | None = None
+    right: float | None = None
+    bottom: float | None = None
 
 
 class Prediction(_Decision):
@@ -72,7 +81,7 @@ def responses(answer: type[BaseModel]) -> dict[int | str, dict[str, Any]]:
     refusals = {
         400: "The body holds no image.",
         401: "The bearer token is missing or wrong.",
-        413: "The body, its files or their pixels are past a limit.",
+        413: "The body, its files, their pixels or their boxes are past a limit.",
         422: "An option is wrong, or the model cannot honour it.",
         503: "The queue is full.",
     }

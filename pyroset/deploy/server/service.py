@@ -4,7 +4,7 @@ import asyncio
 import re
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,8 +12,9 @@ from pyroset.analysis.explanation import Explained, sentence
 from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import logger
 from pyroset.base.threads import n_threads
+from pyroset.data.boxes.crops import with_boxes
 from pyroset.data.pixels import TooManyPixels
-from pyroset.data.rows import Array, Content, decode_row
+from pyroset.data.rows import Array, Content, Source, decode_row
 from pyroset.data.samples import Samples
 from pyroset.deploy.batch import Row, as_rows, columns, predicted_cells
 from pyroset.deploy.server.batcher import Batcher
@@ -23,8 +24,21 @@ from pyroset.deploy.server.uploads import Intake
 from pyroset.model.model import Model
 from pyroset.runs.training_images import TrainingImages
 
-Files = list[tuple[str, bytes]]
 _EXPLAINED = ("sentence", "scores", "heat_map", "nearest")
+
+
+class Received(NamedTuple):
+    """A request's images, or its objects."""
+
+    sources: list[str]
+    boxes: np.ndarray | None
+    pixels: list[np.ndarray]
+    """Of those that have no error, in the model's frame."""
+    errors: dict[int, str]
+
+    def rows(self, model: Model, answers: list[Any], more: tuple[str, ...] = ()) -> list[Row]:
+        names = *columns(model, has_boxes=self.boxes is not None), *more
+        return list(as_rows(names, self.sources, answers, self.errors, self.boxes))
 
 
 class Service:
@@ -39,35 +53,43 @@ class Service:
         self._batcher = Batcher(self.metrics.batch_size.observe)
         self._decoders = ThreadPoolExecutor(n_threads(), "pyroset-decoder")
 
-    async def predict(self, files: Files, model: Model) -> list[Row]:
-        pixels, errors = await self._decode(files)
+    async def predict(self, received: Received, model: Model) -> list[Row]:
+        pixels = received.pixels
         answers: list[Any] = await asyncio.wrap_future(self._batcher.predict(pixels, model)) if pixels else []
         self._watch([x["p_value"] for x in answers])
-        rows = list(as_rows(columns(model), [name for name, _ in files], answers, errors))
+        rows = received.rows(model, answers)
         for row in rows:
             self.metrics.images.labels(row["verdict"] or "error").inc()
         return rows
 
-    async def explain(self, files: Files, model: Model) -> list[Row]:
+    async def explain(self, received: Received, model: Model) -> list[Row]:
         """Drift does not count these, since people ask about the odd ones."""
-        pixels, errors = await self._decode(files)
-        answers = await asyncio.wrap_future(
-            self._batcher.in_turn(lambda: self._explain(pixels, model) if pixels else [])
+        job = self._batcher.in_turn(lambda: self._explain(received.pixels, model) if received.pixels else [])
+        return received.rows(model, await asyncio.wrap_future(job), _EXPLAINED)
+
+    async def decode(self, files: list[tuple[str, bytes]], boxes: list[np.ndarray] | None) -> Received:
+        jobs = (
+            self._decoders.submit(self._decode_file, Content.of(*file), None if boxes is None else boxes[number])
+            for number, file in enumerate(files)
         )
-        return list(as_rows((*columns(model), *_EXPLAINED), [name for name, _ in files], answers, errors))
+        found = [row for rows in await asyncio.gather(*map(asyncio.wrap_future, jobs)) for row in rows]
+        if found and all(isinstance(x, TooManyPixels) for *_, x in found):
+            raise TooManyPixels(str(found[0][2]))
+        return Received(
+            sources=[name for name, *_ in found],
+            boxes=None if boxes is None else np.array([box for _, box, _ in found]),
+            pixels=[x for *_, x in found if isinstance(x, np.ndarray)],
+            errors={position: str(x) for position, (*_, x) in enumerate(found) if isinstance(x, PyrosetError)},
+        )
 
-    async def _decode(self, files: Files) -> tuple[list[np.ndarray], dict[int, str]]:
-        """The readable images in the model's frame, and by position, why each other one is not."""
-        jobs = (asyncio.wrap_future(self._decoders.submit(self._decode_one, Content.of(*file))) for file in files)
-        found = await asyncio.gather(*jobs)
-        if all(isinstance(x, TooManyPixels) for x in found):
-            raise TooManyPixels(str(found[0]))
-        errors = {position: str(x) for position, x in enumerate(found) if isinstance(x, PyrosetError)}
-        return [x for x in found if isinstance(x, np.ndarray)], errors
+    def _decode_file(self, file: Content, boxes: np.ndarray | None) -> list[tuple[str, Any, np.ndarray | PyrosetError]]:
+        """The name, the box and the pixels of each of its rows."""
+        rows = Samples.of([file]) if boxes is None else with_boxes(Samples.of([file] * len(boxes)), boxes)
+        return [(file.name, box, self._decode_one(x)) for x, box in zip(rows.sources, rows.boxes, strict=True)]
 
-    def _decode_one(self, file: Content) -> np.ndarray | PyrosetError:
+    def _decode_one(self, source: Source) -> np.ndarray | PyrosetError:
         try:
-            return self._frame.fit(decode_row(file, 0, self.model.input_scale, self._frame, lambda _: None).picture)
+            return self._frame.fit(decode_row(source, 0, self.model.input_scale, self._frame, lambda _: None).picture)
         except PyrosetError as error:
             return type(error)(str(error))  # its traceback would keep the file alive
 

@@ -1,15 +1,19 @@
 """From a request to its files' names and contents, within the limits. A name is only ever text."""
 
 import asyncio
+import json
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import NamedTuple
 
+import numpy as np
 from fastapi import HTTPException, Request
 from python_multipart.exceptions import FormParserError
 from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import ClientDisconnect
 
+from pyroset.base.errors import PyrosetError
+from pyroset.data.boxes.crops import as_boxes
 from pyroset.deploy.server.limits import BODIES_HELD, SECONDS_TO_SEND, Limits
 
 _MAX_FIELDS = 8
@@ -19,6 +23,26 @@ class Upload(NamedTuple):
     files: list[tuple[str, bytes]]
     fields: dict[str, str]
     """A form's parts that are text."""
+    take: Callable[[int, int], None]
+    """Claims room for so many more images and bytes."""
+
+
+def boxes_of(upload: Upload, text: str | None, limit: int) -> list[np.ndarray] | None:
+    """[n, 4] for each file. Every box takes a place in the queue, whose length is the `limit`."""
+    if text is None:
+        return None
+    try:
+        given = json.loads(text)
+        is_one_list = len(upload.files) == 1 and (not given or (np.ndim(given[0]) == 1 and len(given[0]) > 0))
+        boxes = [as_boxes(x) for x in ([given] if is_one_list else list(given))]
+    except (ValueError, TypeError, LookupError, RecursionError):
+        raise PyrosetError("boxes must be JSON: for each file, a list of [left, top, right, bottom]") from None
+    if len(boxes) != len(upload.files):
+        raise PyrosetError(f"boxes needs a list for each of the {len(upload.files)} files; it has {len(boxes):,}")
+    if (count := sum(map(len, boxes))) > limit:
+        raise HTTPException(413, f"a request may hold {limit:,} boxes at most")
+    upload.take(max(count - len(boxes), 0), 0)
+    return boxes
 
 
 class _FormParser(MultiPartParser):
@@ -71,14 +95,16 @@ class Intake:
         try:
             async with asyncio.timeout(SECONDS_TO_SEND):
                 if request.headers.get("content-type", "").lower().startswith("multipart/"):
-                    return await self._read_form(request, chunks())
+                    return Upload(*await self._read_form(request, chunks()), take)
                 if not (body := b"".join([chunk async for chunk in chunks()])):
                     raise HTTPException(400, "the body is empty; send an image, or several as multipart files")
-                return Upload([("body", body)], {})
+                return Upload([("body", body)], {}, take)
         except (TimeoutError, ClientDisconnect):
             raise HTTPException(408, f"the body did not arrive within {SECONDS_TO_SEND} seconds") from None
 
-    async def _read_form(self, request: Request, chunks: AsyncGenerator[bytes, None]) -> Upload:
+    async def _read_form(
+        self, request: Request, chunks: AsyncGenerator[bytes, None]
+    ) -> tuple[list[tuple[str, bytes]], dict[str, str]]:
         parser = _FormParser(request.headers, chunks, max_files=self._limits.files, max_fields=_MAX_FIELDS)
         parser.spool_max_size = self._limits.body_bytes  # so that nothing is written to disk
         try:
@@ -93,4 +119,4 @@ class Intake:
             raise HTTPException(400, "the multipart body is cut short")
         if not files:
             raise HTTPException(400, "the form holds no file; each part needs a filename, as curl -F file=@a.jpg gives")
-        return Upload(files, {key: x for key, x in parts if isinstance(x, str)})
+        return files, {key: x for key, x in parts if isinstance(x, str)}

@@ -26,6 +26,7 @@ def explanation(current: UnderReview, card: Card) -> dict[str, Any]:
     maps, likeliest = explained.heat_maps, np.argsort(-probs)[: _CLASSES_SHOWN if len(probs) > 1 else 0]
     return {
         "sentence": sentence(explained, 0),
+        "scene": None if (scene := heat.in_scene(card.image, _LARGE_SIDE)) is None else inline(as_file(scene)),
         "picture": inline(as_file(pixels)),
         "heat_map": None if maps is None else inline(as_file(heat.overlay(pixels, maps[0], heat.palette_for(model)))),
         "classes": [(model.classes[index], probs[index]) for index in likeliest],

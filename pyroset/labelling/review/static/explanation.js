@@ -35,13 +35,13 @@ export async function drawExplanation() {
 const figure = (src, caption, title = "") =>
   element("figure", { title }, element("img", { src, alt: "" }), element("figcaption", {}, caption));
 
-function explained(card, { sentence, picture, heat_map, classes, nearest }) {
+function explained(card, { sentence, scene, picture, heat_map, classes, nearest }) {
   const asSuspect = () => [
     "It is labelled ", element("b", {}, name(card.given)), `, but to a model that never saw it, it ${card.reason}.`,
   ];
   const likeliest = classes.flatMap(([label, share], index) => [index ? ", " : "Likeliest, if it is known: ", name(label), ` ${percent(share)}`]);
   return [
-    figure(picture, "The image"),
+    scene ? figure(scene, "The box in its scene") : figure(picture, "The image"),
     heat_map ? figure(heat_map, "Heat: red is oddest") : element("p", {}, "This model has no heat maps."),
     element("div", {},
       element("p", {}, element("small", {}, name(card.source))),

@@ -1,0 +1,1 @@
+"""Objects in a scene: the files that list their boxes, and the rows of `Samples` that those become."""

@@ -1,0 +1,177 @@
+"""COCO, YOLO, Pascal VOC and tables of boxes, each from a file's content to the same record.
+
+globox reads each box. Its readers of whole files are not used: they drop COCO's crowd flag, decode by the locale, and
+cannot read from an archive.
+"""
+
+import json
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+import numpy as np
+from globox import BoundingBox, BoxFormat, ParsingError
+
+from pyroset.base.errors import PyrosetError, first_line
+from pyroset.data.boxes.crops import SIDES
+from pyroset.data.folder_names import is_annotation
+from pyroset.data.names import class_name
+from pyroset.data.table_paths import PATH_KEYS, path_columns
+from pyroset.data.tables import read_table
+
+OUR_COCO = "Predictions of pyroset"
+"""The description in a COCO file that `predict` wrote."""
+_EMPTY = (0.0, 0.0, 0.0, 0.0)
+_CORNER_KEYS = (SIDES, ("xmin", "ymin", "xmax", "ymax"), ("x1", "y1", "x2", "y2"))
+
+
+@dataclass(eq=False)
+class Annotated:
+    """What one file says of one image."""
+
+    origin: str
+    names: list[str]
+    """What the image may be called, the likeliest first. A name may lack its folders and its extension."""
+    size: tuple[int, int] | None = None
+    """The width and height that the file gives it."""
+    is_relative: bool = False
+    """Whether the boxes are in shares of the image, and not in pixels."""
+    labels: list[str] = field(default_factory=list)
+    boxes: list[tuple[float, ...]] = field(default_factory=list)
+    n_crowds: int = 0
+
+    def add(self, label: object, box: tuple[float, ...]) -> None:
+        self.labels.append(class_name(str(label)))
+        self.boxes.append(box)
+
+
+def read_coco(path: str, content: bytes) -> list[Annotated]:
+    """A data set, or a detector's list of results, whose images are known by their ids alone."""
+    with _reading(path, "COCO", "; labels of whole images come as CSV, or as class folders" * (b"bbox" not in content)):
+        if isinstance(found := json.loads(content), list):
+            entries, classes = found, defaultdict[str, str](str)
+            images = {str(x["image_id"]): Annotated(path, [x.get("file_name") or str(x["image_id"])]) for x in found}
+        else:
+            entries, classes = found["annotations"], defaultdict(None, _by_id(found["categories"], "name"))
+            images = {
+                str(x["id"]): Annotated(path, [*_beside(path, x.get("path")), x["file_name"]], _size(x.get))
+                for x in found["images"]
+            }
+            if len(images) < len(found["images"]):
+                raise ValueError("two images have the same id")
+        for entry in entries:
+            if (image := images.get(str(entry["image_id"]))) is None:
+                raise ValueError(f"no image has the id {entry['image_id']}")
+            if classes.default_factory is None and str(entry["category_id"]) not in classes:
+                raise ValueError(f"no category has the id {entry['category_id']}")
+            if int(entry.get("iscrowd") or 0):
+                image.n_crowds += 1
+            else:
+                image.add(classes[str(entry.get("category_id"))], _coco_box(entry))
+        return list(images.values())
+
+
+def _by_id(entries: list[dict[str, Any]], key: str) -> dict[str, Any]:
+    return {str(entry["id"]): entry[key] for entry in entries}
+
+
+def _beside(path: str, name: str | None) -> list[str]:
+    return [os.path.abspath(os.path.join(os.path.dirname(path), name))] if name else []
+
+
+def _coco_box(entry: dict[str, Any]) -> tuple[float, ...]:
+    coordinates: Any = _numbers(entry.get("bbox") or ())
+    if not any(coordinates) and isinstance(polygons := entry.get("segmentation"), list) and polygons:
+        points = np.reshape(_numbers(np.hstack(polygons)), (-1, 2))
+        return *points.min(0), *points.max(0)
+    if len(coordinates) != 4:
+        raise ValueError(f"an annotation of the image {entry['image_id']} has no bbox of four numbers")
+    return _corners(partial(BoundingBox.create, label="", coords=coordinates, box_format=BoxFormat.LTWH))
+
+
+def read_voc(path: str, content: bytes) -> list[Annotated]:
+    """Its pixels count from 1, and a box includes its last. People rename the two files, and not `filename`."""
+    with _reading(path, "Pascal VOC"):
+        if (root := ElementTree.fromstring(content)).tag != "annotation":
+            raise ValueError(f"its root is <{root.tag}>, and not <annotation>")
+        stated = (root.findtext("filename") or "").strip()
+        names = [_image_of(path, "JPEGImages") + os.path.splitext(stated)[1], stated]
+        image = Annotated(path, names, _size(lambda side: root.findtext(f"size/{side}")))
+        for node in root.findall("object"):
+            left, top, right, bottom = _corners(partial(BoundingBox.from_xml, node))
+            is_a_click = left == right or top == bottom
+            image.add(node.findtext("name"), _EMPTY if is_a_click else (left - 1, top - 1, right, bottom))
+        return [image]
+
+
+def read_yolo(path: str, content: bytes, classes: Mapping[str, str] | None, has_keypoints: bool) -> list[Annotated]:
+    """A line is a class and then a box or a polygon, perhaps with a confidence. No `classes` leaves their numbers."""
+    image = Annotated(path, [_image_of(path, "images")], is_relative=True)
+    with _reading(path, "YOLO"):
+        for values in filter(None, map(str.split, content.decode("utf-8-sig").splitlines())):
+            if len(values) < 5:
+                raise ValueError(f"the line {' '.join(values)!r} is not a class and four numbers")
+            is_box = len(values) <= 6 or has_keypoints
+            parse = BoundingBox.from_yolo_v5 if is_box else BoundingBox.from_yolo_seg
+            values = values[: 5 if is_box else len(values) - 1 + len(values) % 2]
+            if max(map(abs, _numbers(values[1:]))) > 2:
+                raise PyrosetError(f"{path}: the coordinates look like pixels, and YOLO's are shares of the image")
+            number = values[0].removesuffix(".0")
+            if classes is not None and number not in classes:
+                raise ValueError(f"the class {number} is not among the {len(classes):,} that are named")
+            label = number if classes is None else classes[number]
+            image.add(label, _corners(partial(parse, " ".join(values), image_size=(1, 1))))
+    return [image]
+
+
+def read_box_table(path: str) -> list[Annotated]:
+    """A row for each box, as `predict` writes them. A row with no coordinates is an image with no box."""
+    table, images = read_table(Path(path), PATH_KEYS, [keys[0] for keys in _CORNER_KEYS]), dict[str, Annotated]()
+    if not (columns := next((found for keys in _CORNER_KEYS if len(found := table.find(keys)) == 4), None)):
+        raise PyrosetError(f"{path} needs the columns left, top, right and bottom; or xmin to ymax; or x1 to y2")
+    with _reading(path, "a table of boxes"):
+        for name, *cells in zip(path_columns(table, None)[-1].cells, *(x.cells for x in columns), strict=True):
+            image = images.setdefault(name, Annotated(path, [name]))
+            if any(cells):
+                image.add("", _numbers(cell.replace(",", ".") for cell in cells))
+    return list(images.values())
+
+
+def _numbers(values: Iterable[Any]) -> tuple[float, ...]:
+    if not np.isfinite(numbers := tuple(map(float, values))).all():
+        raise ValueError("a coordinate is not finite")
+    return numbers
+
+
+def _corners(parse: Callable[[], BoundingBox]) -> tuple[float, ...]:
+    try:
+        return _numbers(parse().ltrb)
+    except AssertionError:  # how globox says that it ends before it starts
+        return _EMPTY
+
+
+def _size(get: Callable[[str], Any]) -> tuple[int, int] | None:
+    width, height = (round(float(get(side) or 0)) for side in ("width", "height"))
+    return (width, height) if width > 0 and height > 0 else None
+
+
+def _image_of(path: str, folder: str) -> str:
+    """Without an extension. `folder` stands where the annotations have theirs."""
+    *above, name = Path(os.path.abspath(path)).with_suffix("").parts
+    return os.path.join(*(folder if is_annotation(part) else part for part in above), name)
+
+
+@contextmanager
+def _reading(path: str, kind: str, advice: str = "") -> Iterator[None]:
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError, SyntaxError, ParsingError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else getattr(error, "reason", first_line(error))
+        cause = "it is not UTF-8 text" if isinstance(error, UnicodeDecodeError) else cause
+        raise PyrosetError(f"cannot read {path} as {kind}: {cause}{advice}") from None
