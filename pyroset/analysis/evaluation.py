@@ -15,6 +15,7 @@ from pyroset.data.location import Location
 from pyroset.data.masks import Mask, masks_in, mvtec_masks
 from pyroset.data.names import UNKNOWN, check_spellings, listed, unified
 from pyroset.data.samples import NO_SAMPLES, UNKNOWN_TEST, Samples
+from pyroset.data.sources import warn_if_whole
 from pyroset.data.splits import class_indices
 from pyroset.model.calibrating import inspect_new
 from pyroset.model.model import Model
@@ -73,7 +74,7 @@ def evaluate(
 ) -> Evaluated:
     """On those of `as_test_sets` that are new to the model. `masks` are of unknown images, by name."""
     known, seen, locate = samples.part("test"), model.seen.fitted_on, masks is not None
-    others = samples[samples.is_unknown_test].without(seen)
+    others = samples[samples.is_unknown_test].apart_from(seen)
     if len(samples) and not len(known) and not len(others):
         raise PyrosetError("the model was fitted on every one of these images; give images that are new to it")
     if locate and not has_heat_maps(model):
@@ -132,6 +133,7 @@ def _test_sets_at(model: Model, location: Location) -> tuple[Samples, list[str]]
     """Its test split if it has one, and else all of it; and the unknown sets that are like the model's negatives."""
     data = location.as_deep_as(model.classes, has_boxes=model.has_boxes).load()
     images = data.part("test") or data.part("train", "val")
+    images = warn_if_whole(images) if model.has_boxes else images
     if (
         len(model.classes) == len(data.classes) == 1
         and model.classes[0] not in images.labels

@@ -161,15 +161,11 @@ def read_objects(
     """The images; and the rows to predict on, which are any boxes in them. A `detector` has yet to find its own."""
     if boxes is not None and detector is not None:
         raise click.UsageError("give --boxes or --detector, not both")
-    from pyroset.base.messages import note
     from pyroset.data.boxes.sets import boxes_in
     from pyroset.data.sources import read_inputs
     from pyroset.model.storage import has_boxes
 
-    needs_boxes = boxes is None and detector is None and has_boxes(run)
-    images = read_inputs(inputs, path_column, boxes=needs_boxes)
-    if needs_boxes and not images.has_boxes:
-        note("the model is of boxes, so each image is taken as one object; for scenes, give --boxes or --detector")
+    images = read_inputs(inputs, path_column, boxes=boxes is None and detector is None and has_boxes(run))
     return images.whole(), images if boxes is None else boxes_in(boxes, images)
 
 

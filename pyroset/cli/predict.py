@@ -60,14 +60,16 @@ def predict(
     shared.require_one_cluster(workers, scheduler)
     scenes, images = shared.read_objects(run, inputs, boxes, detector, path_column)
     from pyroset.base.cluster import connect
+    from pyroset.data.boxes.crops import SIDES
     from pyroset.deploy import coco_file
-    from pyroset.deploy.batch import predict_rows
-    from pyroset.deploy.table_file import table_beside, write_csv, write_rows
+    from pyroset.deploy.batch import COLUMNS, predict_rows
+    from pyroset.deploy.table_file import table_beside, write_rows, writer_for
     from pyroset.model.storage import read_manifest
 
-    write = None
+    has_boxes = bool(boxes or detector or images.has_boxes)
+    write = writer_for(out or Path(), COLUMNS + SIDES * has_boxes)
     if out and out.name.lower().endswith(coco_file.SUFFIX):
-        if not (boxes or detector or images.has_boxes):
+        if not has_boxes:
             raise click.UsageError("a .coco.json file holds boxes; give --boxes or --detector")
         write = partial(
             coco_file.write_coco, scenes=scenes, classes=read_manifest(run).get("classes", []), folder=out.parent
@@ -76,6 +78,6 @@ def predict(
     with connect(workers, scheduler) as client:
         rows = predict_rows(run, images, device, client, detector, **options)
         if table is None:
-            write_csv(sys.stdout, rows)
+            write(sys.stdout, rows)
         else:
             click.echo(f"wrote {write_rows(table, rows, write):,} rows to {out}", err=True)

@@ -30,6 +30,10 @@ def name_of_file(file: File) -> str:
     return file if isinstance(file, str) else file.name
 
 
+def is_folder_or_archive(path: str) -> bool:
+    return os.path.isdir(path) or (is_archive(path) and os.path.lexists(path))
+
+
 def is_clutter(name: str) -> bool:
     """`.22 LR` is a calibre."""
     return name != ".." and (bool(re.match(r"\.\D", name)) or name.casefold() in _CLUTTER_NAMES)

@@ -1,6 +1,7 @@
 """The one table of images. A folder, an archive, a CSV, an array, a run's splits and a pool are all rows of it."""
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
@@ -122,9 +123,11 @@ class Samples:
         return list(map(name_of, self.sources, self.indices.tolist()))
 
     def positions_in(self, whole: "Samples") -> np.ndarray:
-        """[N] Of these rows in the table that they were selected from."""
-        positions = {name: position for position, name in reversed(list(enumerate(whole.names())))}
-        return np.array([positions[name] for name in self.names()], np.int64)
+        """[N] Of these rows in the table that they were selected from. Namesakes come in their order."""
+        positions = defaultdict[str, list[int]](list)
+        for position, name in reversed(list(enumerate(whole.names()))):
+            positions[name].append(position)
+        return np.array([positions[name].pop() for name in self.names()], np.int64)
 
     @property
     def holds_features(self) -> bool:
@@ -248,6 +251,10 @@ class Samples:
 
     def without(self, digests: np.ndarray) -> Self:
         return self[~self.is_among(digests)]
+
+    def apart_from(self, digests: np.ndarray) -> Self:
+        """`without` those, and without the boxes of any that is a scene."""
+        return self[~np.isin(self.scene_digests, digests)].without(digests)
 
     def find(self, digests: np.ndarray) -> Self:
         """The first row with each of `digests`, which must all be there."""

@@ -13,7 +13,8 @@ from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import warn
 from pyroset.data.archives import is_archive
 from pyroset.data.arrays import NotImagesError, is_array_file, load_arrays
-from pyroset.data.boxes.sets import names_annotations, read_named_set, read_set_in
+from pyroset.data.boxes.formats import read_box_table
+from pyroset.data.boxes.sets import boxes_in, names_annotations, read_named_set, read_set_in
 from pyroset.data.exports import read_export
 from pyroset.data.folder_names import UNUSED, role, splits_of, words
 from pyroset.data.globs import expand, place_matches
@@ -23,6 +24,7 @@ from pyroset.data.listing import (
     File,
     Listing,
     is_clutter,
+    is_folder_or_archive,
     is_image_or_array,
     list_images,
     name_of_file,
@@ -65,7 +67,7 @@ def read_labelled(source: str, reading: Reading) -> Samples:
 
 def _labelled_rows(source: str, reading: Reading) -> Iterable[tuple[Place, Source]]:
     is_glob = not os.path.lexists(source)
-    if os.path.isdir(source) or (is_archive(source) and not is_glob):
+    if is_folder_or_archive(source):
         return _place_listing(list_images(source), reading)
     if is_table(source):
         paths = _matches(source) if is_glob else [source]
@@ -137,8 +139,12 @@ def read_inputs(sources: Iterable[str], path_column: str | None = None, *, boxes
     For a model of `boxes`, a detection set gives its objects.
     """
     sources, parts, reading = list(sources), [], Reading(path_column=path_column)
-    if boxes and len(sources) == 1 and (objects := _objects_in(sources[0])) is not None:
-        return Samples.of([source for _, source in objects])
+    if boxes:
+        each = ((source, _objects_in(source)) for source in sources)
+        for are_whole, alike in groupby(each, lambda pair: pair[1] is None):
+            own, objects = zip(*alike, strict=True)
+            parts += [warn_if_whole(read_inputs(own, path_column))] if are_whole else objects
+        return Samples.join(parts)
     for is_single, group in groupby(sources, _is_single_image):
         if is_single:
             parts.append(Samples.of(list(group)))
@@ -147,11 +153,22 @@ def read_inputs(sources: Iterable[str], path_column: str | None = None, *, boxes
     return Samples.join(parts)
 
 
-def _objects_in(source: str) -> list[tuple[Place, Source]] | None:
+def _objects_in(source: str) -> Samples | None:
+    rows, reading = None, Reading(split_by=NO_SPLITS)
     if names_annotations(source):
-        return read_named_set(source, Reading(split_by=NO_SPLITS))
-    is_folder = os.path.isdir(source) or (is_archive(source) and os.path.isfile(source))
-    return read_set_in(list_images(source), Reading(split_by=NO_SPLITS), needs_labels=False) if is_folder else None
+        rows = read_named_set(source, reading)
+    elif is_folder_or_archive(source):
+        rows = read_set_in(list_images(source), reading, needs_labels=False)
+    elif is_table(source) and os.path.isfile(source) and read_box_table(source):
+        return boxes_in(source, Samples.of(list(dict.fromkeys(files_of_table(source, reading)))))
+    return None if rows is None else Samples.of([row for _, row in rows])
+
+
+def warn_if_whole(images: Samples) -> Samples:
+    """For a model of boxes."""
+    if len(images) and not images.has_boxes:
+        warn("the model is of boxes, so each image is taken as one object; scenes need their boxes, or a detector")
+    return images
 
 
 def _is_single_image(source: str) -> bool:

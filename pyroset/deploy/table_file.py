@@ -22,10 +22,11 @@ _OTHER_FORMATS = {".xlsx", ".xls", ".ods", ".parquet", ".feather", ".npy", ".npz
 _OTHER_FORMATS |= {".html", ".xml", ".yaml", ".yml", ".pdf", ".db", ".sqlite", ".gz", ".bz2", ".xz", ".zip"}
 
 
-def write_csv(file: TextIO, rows: Iterable[Row], delimiter: str = ",") -> None:
+def write_csv(file: TextIO, rows: Iterable[Row], delimiter: str = ",", columns: Sequence[str] = COLUMNS) -> None:
+    """`columns` are the header if there is no row."""
     writer = csv.writer(file, delimiter=delimiter, lineterminator="\n")
     first = list(islice(rows := iter(rows), 1))
-    writer.writerow(first[0] if first else COLUMNS)
+    writer.writerow(first[0] if first else columns)
     writer.writerows(map(_as_cell, row.values()) for row in chain(first, rows))
 
 
@@ -50,12 +51,10 @@ def _write_json(file: TextIO, rows: Iterable[Row]) -> None:
     file.write("]\n")
 
 
-_WRITERS: dict[str, Writer] = {
-    ".tsv": partial(write_csv, delimiter="\t"),
-    ".json": _write_json,
-    ".jsonl": _write_json_lines,
-    ".ndjson": _write_json_lines,
-}
+def writer_for(path: Path, columns: Sequence[str] = COLUMNS) -> Writer:
+    as_json = {".json": _write_json, ".jsonl": _write_json_lines, ".ndjson": _write_json_lines}
+    delimiter = "\t" if (suffix := path.suffix.lower()) == ".tsv" else ","
+    return as_json.get(suffix) or partial(write_csv, delimiter=delimiter, columns=columns)
 
 
 def table_beside(path: Path, force: bool, run: Path, inputs: Sequence[str], images: Samples) -> NamedFile:
@@ -71,6 +70,5 @@ def write_rows(table: NamedFile, rows: Iterable[Row], write: Writer | None = Non
     """How many. A byte of a name that is not UTF-8 is written as an escape, \\udce9, which our tables read back."""
     counter = count()
     with table.writing() as scratch, scratch.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
-        write = write or _WRITERS.get(table.path.suffix.lower(), write_csv)
-        write(file, (row for row, _ in zip(rows, counter, strict=False)))
+        (write or writer_for(table.path))(file, (row for row, _ in zip(rows, counter, strict=False)))
     return next(counter)

@@ -97,7 +97,7 @@ def inspect_new(model: Model, images: Samples, seen: np.ndarray, *, locate: bool
     """The identified images that are neither among the digests `seen`, nor near-copies of training images."""
     if len(images):
         warn_if_it_cannot_tell(model.seen)
-    require_enough_new(len(new := images[~np.isin(images.scene_digests, seen)].without(seen)), len(images))
+    require_enough_new(len(new := images.apart_from(seen)), len(images))
     found = model.inspect(new, locate=locate, describe=model.neck.is_near_copy)
     sketches = (torch.from_numpy(x) for x in (sketch(new, model.encoder.frame), model.seen.sketches))
     require_enough_new((is_new := ~(found.descriptions | is_near_copy(*sketches)).numpy()).sum(), len(images))

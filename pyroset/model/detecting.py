@@ -17,7 +17,7 @@ from pyroset.data.boxes.crops import as_boxes, cut, require_pixels
 from pyroset.data.groups import by_value
 from pyroset.data.names import counted
 from pyroset.data.rows import Content, Scene
-from pyroset.data.samples import NO_SAMPLES, Samples
+from pyroset.data.samples import NO_SAMPLES, Samples, tell_of_empty_boxes
 from pyroset.encoders.hub import Repository, why_unavailable
 
 DETR = "facebook/detr-resnet-50"
@@ -43,6 +43,7 @@ class Detector:
 
     def objects(self, images: Samples) -> Iterator[Samples]:
         """Those of each image, while it is still decoded. An unreadable image has one row, which says why."""
+        empty = list[str]()
         for position, (source, index) in enumerate(zip(images.sources, images.indices.tolist(), strict=True)):
             scene = Scene(source, index)
             try:
@@ -52,7 +53,10 @@ class Detector:
                 continue
             boxes = as_boxes(self.find(picture.convert("RGB")), name := f"the boxes that {self.name} finds")
             require_pixels(boxes, np.array([picture.size]), f"{name} in {scene.name}")
+            empty += [x.name for x in cut(scene, boxes) if x.is_empty]
             yield Samples.of([x for x in cut(scene, boxes) if not x.is_empty]).with_scale(images.scale)
+        if empty:
+            tell_of_empty_boxes(empty)
 
     def known_objects(self, images: Samples) -> Samples:
         """Identified. Where `images` are annotated boxes, the detections that match one, each with its label."""

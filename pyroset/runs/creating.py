@@ -14,7 +14,7 @@ from pyroset.data.dataset import clean
 from pyroset.data.location import BUILT_IN, Location
 from pyroset.data.names import CLASSES_NAMED, UNKNOWN, counted, listed, unified
 from pyroset.data.samples import NO_SAMPLES, Samples
-from pyroset.data.sources import read_inputs, read_labelled
+from pyroset.data.sources import read_inputs, read_labelled, warn_if_whole
 from pyroset.data.splits import PARTS, check_refit_groups, with_calibration, without_leaks
 from pyroset.encoders.features import FeatureStore
 from pyroset.labelling.table import read_labels
@@ -109,13 +109,14 @@ def calibrate_on(
     model: Model, location: Location, rate: float | None, *, labels: bool, detector: str | None
 ) -> tuple[Model, Samples]:
     """On the images of every split. Without `labels`, every one is known."""
+    needs_boxes = model.has_boxes and detector is None
     if location.data in BUILT_IN:
         images = location.load().part("test")
     elif labels:
         images = read_labelled(location.data, location.as_deep_as(model.classes, has_boxes=model.has_boxes))
-        images = images.labelled(unified(images.labels, model.classes))
+        images = (warn_if_whole(images) if needs_boxes else images).labelled(unified(images.labels, model.classes))
     else:
-        images = read_inputs([location.data], location.path_column, boxes=model.has_boxes)
+        images = read_inputs([location.data], location.path_column, boxes=needs_boxes)
     others = set(images.labels.tolist()) - {"", UNKNOWN}
     if not labels:
         images = images.labelled("")

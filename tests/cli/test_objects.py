@@ -108,6 +108,14 @@ def test_scenes_with_no_boxes_are_told_of(cli, run, new):
     assert "not both" in cli("predict", run, new[0], "--boxes", new[1], "--detector", "detr", code=2).stderr
 
 
+def test_a_table_of_predictions_is_a_pool_and_a_row_may_repeat(cli, run, new, tmp_path):
+    cli("predict", run, new[0], "--boxes", new[1], "--out", table := tmp_path / "a.csv")
+    assert cli("predict", run, table).stdout == table.read_text(encoding="utf-8")
+    images, _, boxes = listed(NEW)
+    assert len(pyroset.load(run).survey(images + images[:1], boxes=boxes + boxes[:1]).to_frame()) == 49
+    assert cli("predict", run, new[0] / "zero.png", "--boxes", new[1]).stdout.strip().endswith("right,bottom")
+
+
 def test_detect_gives_a_row_for_each_object(run):
     model, images = pyroset.load(run), [EMPTY.pixels, NEW[0].pixels]
     found = model.detect(images, detector=shifted)
@@ -116,7 +124,12 @@ def test_detect_gives_a_row_for_each_object(run):
     assert found[list(SIDES)].to_numpy().tolist() == boxes.tolist()
     np.testing.assert_allclose(found.p_value, model.predict(images[1:] * 5, boxes=boxes).p_value)
     assert list(model.detect(images[:1], detector=shifted)) == list(found)
-    for detector, cause in [(lambda _: [[0.1, 0.1, 0.9, 0.9]], "shares"), (lambda _: [[1] * 6], "shape"), (3, "name")]:
+    for detector, cause in [
+        (lambda _: [[0.1, 0.1, 0.9, 0.9]], "shares"),
+        (lambda _: [[1] * 6], "shape"),
+        (lambda _: [[30, 20, 9, 9]], "widths"),
+        (3, "name"),
+    ]:
         with pytest.raises(PyrosetError, match=cause):
             model.detect(images, detector=detector)
 

@@ -318,11 +318,88 @@ def test_any_detectors_output_gives_the_same_boxes(tmp_path):
         coco(tmp_path / "coco.json", drawn),
         write(tmp_path / "results.json", json.dumps(results)),
         yolo(tmp_path / "runs/labels", drawn, after=" 0.93"),
+        yolo(tmp_path / "tracks", drawn, after=" 0.93 17"),
         yolo(tmp_path / "polygons", drawn, as_polygons=True, after=" 0.93"),
         voc(tmp_path / "xml", drawn),
         write(tmp_path / "boxes.csv", "filename;xmin;ymin;xmax;ymax\n" + "".join(lines)),
     ):
         assert_holds(boxes_in(str(output), images).labelled(np.array(listed(drawn)[1])), drawn)
-        assert not len(boxes_in(str(output), images[:1]))
+        with pytest.warns(PyrosetWarning, match="boxes for these images"):
+            assert not len(boxes_in(str(output), images[:1]))
     with pytest.raises(PyrosetError, match=r"no COCO, YOLO or Pascal VOC boxes for these images"):
         boxes_in(str(voc(tmp_path / "others", ALL)), images)
+
+
+def test_a_detectors_output_in_the_set_is_not_its_annotations(tmp_path):
+    ultralytics(tmp_path)
+    write(
+        tmp_path / "predictions.json", json.dumps([x | {"image_id": "s0_0"} for x in as_coco(ALL * 2)["annotations"]])
+    )
+    yolo(tmp_path / "runs/detect/labels", ALL, after=" 0.5")
+    assert_holds(load(tmp_path).train, TRAIN)
+    with pytest.raises(PyrosetError, match="give it as --boxes"):
+        load(tmp_path / "predictions.json")
+
+
+def test_each_folder_has_its_own_list_of_classes_and_each_image_its_own_format(tmp_path):
+    val = SPLITS["val"]
+    write(yolo(save(tmp_path / "train", TRAIN), TRAIN[:1]) / "classes.txt", "\n".join(CLASSES))
+    voc(tmp_path / "train", TRAIN[1:])
+    write(yolo(save(tmp_path / "val", val), val) / "classes.txt", "\n".join(CLASSES[::-1]))
+    assert_holds((found := load(tmp_path)).train, TRAIN)
+    assert found.part("val").labels[:3].tolist() == CLASSES[::-1]
+
+
+@pytest.mark.parametrize("above", ["train", "test_project"])
+def test_frames_of_one_name_keep_their_own_boxes_wherever_the_set_lies(tmp_path, above):
+    frames = {split: [x._replace(name=f"frame_{n}") for n, x in enumerate(own)] for split, own in SPLITS.items()}
+    for number, (split, drawn) in enumerate(frames.items()):
+        root = tmp_path / above
+        coco(save(root / "beside" / split, drawn) / "_annotations.coco.json", drawn)
+        coco(root / f"tasks/task{number}/annotations/instances_default.json", drawn)
+        save(root / f"tasks/task{number}/images/default", drawn)
+        coco(root / f"named/annotations/{'instances_' * (not number)}{split}.json", drawn)
+        save(root / "named" / split, drawn)
+        yolo(save(root / "yolo" / split, drawn), drawn)
+    write(root / "yolo/data.yaml", f"train: train\nval: val\ntest: test\nnames: {CLASSES}")
+    assert_holds(load(root / "tasks"), ALL)
+    for name in ("beside", "named", "yolo"):
+        assert_holds(load(root / name).part("val"), SPLITS["val"])
+
+
+def test_boxes_never_go_to_a_namesake(tmp_path):
+    roboflow_yolo(tmp_path / "set")
+    (tmp_path / "set/train/images/s0_1.png").rename(tmp_path / "set/val/images/s0_1.png")
+    with pytest.warns(PyrosetWarning, match="cannot be found"):
+        assert_holds(load(tmp_path / "set").part("val"), SPLITS["val"])
+    table = write(tmp_path / "boxes.csv", "file,x1,y1,x2,y2\nfirst/s0_0.png,0,0,9,9\n")
+    save(tmp_path / "first", TRAIN)
+    assert len(boxes_in(str(table), read_inputs([str(save(tmp_path / "copy", TRAIN))]))) == 1
+    second = save(tmp_path / "second", [x._replace(pixels=~x.pixels) for x in TRAIN])
+    with pytest.raises(PyrosetError, match="boxes for these images"):
+        boxes_in(str(table), read_inputs([str(second)]))
+
+
+def test_poses_need_to_be_called_so(tmp_path):
+    images = read_inputs([str(save(tmp_path / "photos", TRAIN))])
+    folder = yolo(tmp_path / "found", TRAIN, after=" 0.5 0.5 2" * 4)
+    with pytest.raises(PyrosetError, match="poses or polygons"):
+        boxes_in(str(folder), images)
+    write(folder / "data.yaml", "names: [a]\nkpt_shape: [4, 3]")
+    np.testing.assert_allclose(boxes_in(str(folder), images).boxes, listed(TRAIN)[2], atol=1e-6)
+
+
+def test_class_folders_stay_so_beside_files_that_only_resemble_boxes(tmp_path):
+    for name in ("cat", "dog"):
+        write(save(tmp_path / name, TRAIN) / "s0_0.txt", "A pet on a mat, asleep.")
+    write(tmp_path / "labels.txt", "cat\ndog")
+    write(tmp_path / "data.yaml", "camera: 2")
+    write(tmp_path / "about.json", '{"categories": [], "image_id": 1, "category_id": 1, "bbox": null}')
+    with pytest.warns(PyrosetWarning, match="passed over"):
+        assert load(tmp_path).classes == ["cat", "dog"]
+
+
+def test_roboflows_copies_of_a_photo_are_a_group(tmp_path):
+    copies = [x._replace(name=f"p{n // 2}_jpg.rf.{n}") for n, x in enumerate(ALL[:4])]
+    voc(save(tmp_path, copies), copies)
+    assert np.unique(clean(load(tmp_path)).group_ids, return_counts=True)[1].tolist() == [8, 8]

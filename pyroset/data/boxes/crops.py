@@ -44,8 +44,9 @@ def require_pixels(boxes: np.ndarray, sizes: np.ndarray, name: str) -> None:
             np.maximum(-boxes[:, :2], boxes[:, 2:] - sizes) > _STICKING_OUT * np.abs(extents)
         ),
     }
+    enough = len(boxes) if len(boxes) and (extents < 0).any(1).all() else max(_ENOUGH_TO_JUDGE, len(boxes) / 2)
     for cause, is_so in causes.items():
-        if (count := int(is_so.any(1).sum())) >= max(_ENOUGH_TO_JUDGE, len(boxes) / 2):
+        if (count := int(is_so.any(1).sum())) >= enough:
             raise PyrosetError(f"{name}: {count:,} of the {len(boxes):,} boxes {cause}")
 
 

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 from xml.etree import ElementTree
 
 import numpy as np
@@ -27,6 +27,7 @@ from pyroset.data.tables import read_table
 
 OUR_COCO = "Predictions of pyroset"
 """The description in a COCO file that `predict` wrote."""
+_FEW_VALUES, _HUMAN_POSE = 12, (56, 57, 58)  # in a line: a closed rectangle's; 17 keypoints'
 _EMPTY = (0.0, 0.0, 0.0, 0.0)
 _CORNER_KEYS = (SIDES, ("xmin", "ymin", "xmax", "ymax"), ("x1", "y1", "x2", "y2"))
 
@@ -45,6 +46,20 @@ class Annotated:
     labels: list[str] = field(default_factory=list)
     boxes: list[tuple[float, ...]] = field(default_factory=list)
     n_crowds: int = 0
+    file: str | None = None
+    """The image itself, if the annotation gives a path that leads to a file."""
+
+    @classmethod
+    def at(cls, origin: str, *paths: str | None, size: tuple[int, int] | None = None) -> Self:
+        """`paths` are from the annotation's folder, or from the present one."""
+        places = (os.path.join(x, y) for y in paths if y and os.path.dirname(y) for x in (os.path.dirname(origin), ""))
+        file = next((os.path.abspath(x) for x in places if os.path.isfile(x)), None)
+        return cls(origin, list(filter(None, [file, paths[-1]])), size, file=file)
+
+    @property
+    def is_of_many(self) -> bool:
+        """Whether its file annotates many images, and so may be named after their folder."""
+        return not self.origin.lower().endswith((".txt", ".xml"))
 
     def add(self, label: object, box: tuple[float, ...]) -> None:
         self.labels.append(class_name(str(label)))
@@ -60,7 +75,7 @@ def read_coco(path: str, content: bytes) -> list[Annotated]:
         else:
             entries, classes = found["annotations"], defaultdict(None, _by_id(found["categories"], "name"))
             images = {
-                str(x["id"]): Annotated(path, [*_beside(path, x.get("path")), x["file_name"]], _size(x.get))
+                str(x["id"]): Annotated.at(path, x.get("path"), x["file_name"], size=_size(x.get))
                 for x in found["images"]
             }
             if len(images) < len(found["images"]):
@@ -79,10 +94,6 @@ def read_coco(path: str, content: bytes) -> list[Annotated]:
 
 def _by_id(entries: list[dict[str, Any]], key: str) -> dict[str, Any]:
     return {str(entry["id"]): entry[key] for entry in entries}
-
-
-def _beside(path: str, name: str | None) -> list[str]:
-    return [os.path.abspath(os.path.join(os.path.dirname(path), name))] if name else []
 
 
 def _coco_box(entry: dict[str, Any]) -> tuple[float, ...]:
@@ -110,14 +121,24 @@ def read_voc(path: str, content: bytes) -> list[Annotated]:
         return [image]
 
 
+def require_no_poses(files: Mapping[str, bytes]) -> None:
+    """Keypoints could pass for a polygon, but are as many in every line."""
+    lengths = [len(line.split()) for content in files.values() for line in content.splitlines() if line.strip()]
+    if len(set(lengths)) == 1 and lengths[0] > _FEW_VALUES and (len(lengths) > 1 or lengths[0] in _HUMAN_POSE):
+        raise PyrosetError(
+            f"the lines of {next(iter(files))} could be poses or polygons; for poses, put a data.yaml with names and "
+            "kpt_shape beside them, or give the boxes in another format"
+        )
+
+
 def read_yolo(path: str, content: bytes, classes: Mapping[str, str] | None, has_keypoints: bool) -> list[Annotated]:
-    """A line is a class and then a box or a polygon, perhaps with a confidence. No `classes` leaves their numbers."""
+    """A line is a class, a box or polygon, and any confidence and track. No `classes` leaves their numbers."""
     image = Annotated(path, [_image_of(path, "images")], is_relative=True)
     with _reading(path, "YOLO"):
         for values in filter(None, map(str.split, content.decode("utf-8-sig").splitlines())):
             if len(values) < 5:
                 raise ValueError(f"the line {' '.join(values)!r} is not a class and four numbers")
-            is_box = len(values) <= 6 or has_keypoints
+            is_box = len(values) <= 6 + values[-1].isdigit() or has_keypoints
             parse = BoundingBox.from_yolo_v5 if is_box else BoundingBox.from_yolo_seg
             values = values[: 5 if is_box else len(values) - 1 + len(values) % 2]
             if max(map(abs, _numbers(values[1:]))) > 2:
@@ -130,14 +151,14 @@ def read_yolo(path: str, content: bytes, classes: Mapping[str, str] | None, has_
     return [image]
 
 
-def read_box_table(path: str) -> list[Annotated]:
-    """A row for each box, as `predict` writes them. A row with no coordinates is an image with no box."""
+def read_box_table(path: str) -> list[Annotated] | None:
+    """A row for each box, as `predict` writes them, or None. A row with no coordinates is an image with no box."""
     table, images = read_table(Path(path), PATH_KEYS, [keys[0] for keys in _CORNER_KEYS]), dict[str, Annotated]()
     if not (columns := next((found for keys in _CORNER_KEYS if len(found := table.find(keys)) == 4), None)):
-        raise PyrosetError(f"{path} needs the columns left, top, right and bottom; or xmin to ymax; or x1 to y2")
+        return None
     with _reading(path, "a table of boxes"):
         for name, *cells in zip(path_columns(table, None)[-1].cells, *(x.cells for x in columns), strict=True):
-            image = images.setdefault(name, Annotated(path, [name]))
+            image = images[name] = images.get(name) or Annotated.at(path, name)
             if any(cells):
                 image.add("", _numbers(cell.replace(",", ".") for cell in cells))
     return list(images.values())

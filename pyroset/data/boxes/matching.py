@@ -1,10 +1,14 @@
 """Which image an annotation is of, and where in the upright picture its boxes lie."""
 
+import filecmp
 import os
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import takewhile
+from functools import cache, partial
+from itertools import groupby, takewhile
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +17,7 @@ from pyroset.base.messages import note, progress
 from pyroset.data.boxes.crops import cut, require_pixels
 from pyroset.data.boxes.formats import Annotated
 from pyroset.data.decoding import Header, has_image_suffix
-from pyroset.data.folder_names import is_container, words
+from pyroset.data.folder_names import is_container
 from pyroset.data.names import counted
 from pyroset.data.rows import Content, Crop, Scene
 from pyroset.data.samples import tell_of_empty_boxes
@@ -21,40 +25,64 @@ from pyroset.data.table_paths import local_path
 
 # By EXIF orientation, after any swap of the axes: whether the stored picture is mirrored across, and down.
 _MIRRORED = {5: (False, False), 6: (True, False), 7: (True, True), 8: (False, True)}
-_Likeness = tuple[int, bool, int]  # folders in common at the end; the same extension; words in common
+_WORD = re.compile(r"[^\W\d_]+|\d+")
+_Parts = tuple[str, ...]
 
 
 def match(annotated: Sequence[Annotated], names: Sequence[str]) -> dict[int, Annotated]:
-    """By position among the images' `names`. Of namesakes, the one whose path is most like the annotation's."""
-    paths = [_parts(os.path.abspath(name)) for name in names]
-    folders, index = {x[-3] for x in paths if not is_container(x[-3])}, defaultdict[tuple[str, ...], list[int]](list)
-    for position, (*_, folder, stem, _) in enumerate(paths):
-        for key in ((folder, stem), (stem,), (_as_number(stem),)):
-            index[key].append(position)
+    """By position among the images' `names`. Of namesakes, the one whose folder is most like the annotation's."""
+    paths, claims = [_split(os.path.abspath(name)) for name in names], defaultdict[int, list[Any]](list)
+    index = defaultdict[_Parts, defaultdict[str, list[int]]](lambda: defaultdict(list))
+    for position, (folder, stem, _) in enumerate(paths):
+        for key in (stem, _as_number(stem)):
+            index[folder][key].append(position)
+    ranked = cache(partial(_ranked_folders, list(index)))
 
-    def candidates(name: str) -> list[int]:
-        """An image that is missing from its folder must not get another folder's namesake."""
-        *_, folder, stem, _ = _parts(name)
-        return index[folder, stem] or ([] if folder in folders else index[stem,] or index[_as_number(stem),])
+    def best(image: Annotated, name: str) -> list[tuple[tuple[int, ...], int]]:
+        (folder, stem, extension), (origin, title, _) = _split(name), _split(os.path.abspath(image.origin))
+        ranks = [((len(folder),), [folder])] if folder in index else ranked(folder, origin, title * image.is_of_many)
+        for key in (stem, _as_number(stem)):
+            for likeness, folders in ranks:
+                if found := [x for own in folders for x in index[own].get(key, ())]:
+                    return sorted(((*likeness, paths[x][2] == extension), x) for x in found)
+        return []
 
-    def likeness(image: Annotated, name: str, position: int) -> _Likeness:
-        given, own = _parts(name), paths[position]
-        n_alike = len(list(takewhile(bool, map(str.__eq__, given[-2::-1], own[-2::-1]))))
-        return n_alike, given[-1] == own[-1], len({"images", *words(image.origin)} & {*words(" ".join(own[:-2]))})
-
-    claims = defaultdict[int, list[tuple[_Likeness, Annotated]]](list)
     for image in annotated:
-        if name := next(filter(candidates, image.names), None):
-            *others, (best, position) = sorted((likeness(image, name, x), x) for x in set(candidates(name)))
-            rivals = [x for own, x in others if own == best]
-            if differing := [names[x] for x in rivals if paths[x] != paths[position]]:
-                raise PyrosetError(f"{image.origin} could mean {differing[0]} or {names[position]}; give only one")
-            for each in (*rivals, position):  # an image may be given twice
-                claims[each].append((best, image))
+        found = next(filter(None, (best(image, name) for name in image.names)), [])
+        found = [(likeness, x) for likeness, x in found if likeness == found[-1][0] and _could_be(image, names[x])]
+        if len({paths[x] for _, x in found}) > 1:  # but an image may be given twice
+            raise PyrosetError(f"{image.origin} could mean {names[found[0][1]]} or {names[found[-1][1]]}; give one")
+        for likeness, position in found:
+            claims[position].append((likeness, image))
     return {position: _strongest(own, names[position]) for position, own in sorted(claims.items())}
 
 
-def _strongest(claims: list[tuple[_Likeness, Annotated]], name: str) -> Annotated:
+def _ranked_folders(folders: list[_Parts], given: _Parts, origin: _Parts, title: str) -> list[Any]:
+    """Groups of equal likeness, the best first: by how they end, how near they lie to the file, and shared words.
+
+    Where some end as the `given` one does, no others count: a missing image must not get their namesake.
+    """
+
+    def likeness(folder: _Parts) -> tuple[int, int, int]:
+        n_last, n_first = _n_alike(given[::-1], folder[::-1]), _n_alike(origin, folder)
+        own, others = (_WORD.findall(" ".join(x).casefold()) for x in (folder[n_first:], [*origin[n_first:], title]))
+        return n_last, n_first, len({"images", "jpegimages", *others} & {*own})
+
+    groups = [(key, list(x)) for key, x in groupby(sorted(folders, key=likeness, reverse=True), likeness)]
+    n_last = groups[0][0][0] if groups else 0
+    return [x for x in groups if x[0][0] == n_last or (n_last == 1 and is_container(given[-1]))]
+
+
+def _n_alike(first: _Parts, second: _Parts) -> int:
+    return sum(takewhile(bool, map(str.__eq__, first, second)))
+
+
+def _could_be(image: Annotated, name: str) -> bool:
+    """Not if it names a file that is there, and is another."""
+    return not (image.file and os.path.isfile(name)) or filecmp.cmp(image.file, name)
+
+
+def _strongest(claims: list[tuple[tuple[int, ...], Annotated]], name: str) -> Annotated:
     best = max(likeness for likeness, _ in claims)
     first, *others = [image for likeness, image in claims if likeness == best]
     if others:
@@ -62,11 +90,11 @@ def _strongest(claims: list[tuple[_Likeness, Annotated]], name: str) -> Annotate
     return first
 
 
-def _parts(name: str) -> list[str]:
-    """At least one folder, the stem, and the extension."""
-    name = unicodedata.normalize("NFC", local_path(name)).replace("\\", "/")
-    stem, extension = os.path.splitext(name) if has_image_suffix(name) else (name, "")
-    return ["", *stem.split("/"), extension.casefold()]
+def _split(name: str) -> tuple[_Parts, str, str]:
+    """The folders, the stem, and any extension of an image."""
+    *folders, file = unicodedata.normalize("NFC", local_path(name)).replace("\\", "/").split("/")
+    stem, extension = os.path.splitext(file) if has_image_suffix(file) else (file, "")
+    return tuple(folders), stem, extension.casefold()
 
 
 def _as_number(stem: str) -> str:

@@ -1,10 +1,11 @@
 """Detection sets as their tools export them: which files hold the boxes, where the images are, and the splits."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,6 @@ import yaml
 
 from pyroset.base.errors import PyrosetError, first_line
 from pyroset.base.messages import note, warn
-from pyroset.data.archives import is_archive
 from pyroset.data.boxes import formats
 from pyroset.data.boxes.formats import Annotated
 from pyroset.data.boxes.matching import match, objects
@@ -20,7 +20,7 @@ from pyroset.data.decoding import has_image_suffix
 from pyroset.data.folder_names import UNUSED, is_annotation, is_container, is_extra, role, splits_in_paths
 from pyroset.data.globs import expand
 from pyroset.data.layout import Place
-from pyroset.data.listing import File, Listing, list_images, name_of_file
+from pyroset.data.listing import File, Listing, is_folder_or_archive, list_images, name_of_file
 from pyroset.data.names import counted, listed
 from pyroset.data.reading import Reading
 from pyroset.data.rows import Scene, Source
@@ -30,6 +30,7 @@ from pyroset.data.tables import is_table
 
 Rows = list[tuple[Place, Source]]
 _YAML, _LISTS_OF_CLASSES = (".yaml", ".yml"), ("classes.txt", ".names", "_darknet.labels", "labels.txt")
+_HAS_SHAPES, _OURS = re.compile(rb'"(bbox|segmentation)"\s*:\s*\['), formats.OUR_COCO.encode()
 
 
 def names_annotations(source: str) -> bool:
@@ -37,7 +38,7 @@ def names_annotations(source: str) -> bool:
     return source.lower().endswith((".json", ".xml", *_YAML)) and not os.path.isdir(source)
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class _Files:
     """Those that are not images, in the folders or the archive that a set lies in."""
 
@@ -45,10 +46,20 @@ class _Files:
     named: Sequence[str] = ()
     """Those that the user gave. Any other of their kind is passed over."""
 
+    def around(self, top: str) -> "_Files":
+        """With the files of the folders that a data.yaml names, or else of `top`."""
+        return _Files(list(map(list_images, _folders_of(self.config, top) or [top])), self.named)
+
     def ending(self, *suffixes: str) -> list[str]:
-        listed = [path for listing in self.listings for path in listing.other_files]
-        given, others = ([x for x in paths if x.lower().endswith(suffixes)] for paths in (self.named, listed))
+        given, others = ([x for x in paths if x.lower().endswith(suffixes)] for paths in (self.named, self._listed))
         return given or others
+
+    @cached_property
+    def _listed(self) -> list[str]:
+        """But for those in `runs`, where Ultralytics leaves its predictions."""
+        return [
+            x for own in self.listings for x in own.other_files if "runs" not in Path(x[len(own.root.path) :]).parts
+        ]
 
     def read(self, path: str) -> bytes:
         try:
@@ -58,10 +69,11 @@ class _Files:
 
     def holding(self, suffix: str, *marks: bytes) -> Iterable[tuple[str, bytes]]:
         """The paths and contents of those that were named, or else of those that have all the `marks`."""
+        named = set(self.named)
         for path in self.ending(suffix):
-            if path in self.named or os.path.isfile(path) or any(path in x.members for x in self.listings):
+            if path in named or os.path.isfile(path) or any(path in x.members for x in self.listings):
                 content = self.read(path)
-                yield from [(path, content)] if path in self.named or all(x in content for x in marks) else []
+                yield from [(path, content)] if path in named or all(x in content for x in marks) else []
 
     def lines(self, path: str) -> list[str]:
         try:
@@ -86,14 +98,17 @@ class _Files:
             raise PyrosetError(f"{listed(list(found))} each describe a YOLO set; give one of them")
         return next(iter(found.values()), {})
 
-    def coco(self) -> list[Annotated]:
-        """COCO's own folder also has the same images' captions and keypoints."""
+    def coco(self, *, is_meant: bool) -> list[Annotated]:
+        """COCO's own folder also has the same images' captions and keypoints. A list of results has no classes."""
         files = dict(self.holding(".json", b'"image_id"', b'"category_id"'))
         if not self.named:
-            ours, panoptic = formats.OUR_COCO.encode(), b'"segments_info"'
-            files = {path: x for path, x in files.items() if ours not in x and panoptic not in x}
-            files = {path: x for path, x in files.items() if b'"bbox"' in x or b'"segmentation"' in x}
-            files = {path: x for path, x in files.items() if Path(path).name.startswith("instances")} or files
+            files = {path: x for path, x in files.items() if _HAS_SHAPES.search(x) and b'"segments_info"' not in x}
+            if not is_meant:
+                files = {path: x for path, x in files.items() if b'"categories"' in x and _OURS not in x}
+            if any(Path(path).name.startswith("instances") for path in files):
+                files = {
+                    path: x for path, x in files.items() if not Path(path).name.startswith(("person_key", "stuff"))
+                }
         return [image for path, content in files.items() for image in formats.read_coco(path, content)]
 
     def voc(self) -> list[Annotated]:
@@ -102,27 +117,40 @@ class _Files:
 
     def yolo(self, stems: set[str], *, is_meant: bool) -> list[Annotated]:
         """A text file with an image's stem could be its caption, unless YOLO `is_meant`, or something else says so."""
-        lists = [x for end in _LISTS_OF_CLASSES for x in self.ending(end)]
-        is_yolo, texts = is_meant or lists or self.config, [x for x in self.ending(".txt") if x not in lists]
-        folders = {os.path.dirname(x) for x in texts if Path(x).stem in stems}
-        kept_apart = {x for x in folders if "labels" in Path(x).parts[-2:]}  # so one with no image is missed aloud
-        paths = [x for x in texts if os.path.dirname(x) in kept_apart or (is_yolo and Path(x).stem in stems)]
-        if not paths:
+        lists = {os.path.dirname(x): x for end in _LISTS_OF_CLASSES[::-1] for x in self.ending(end)}
+        texts = [x for x in self.ending(".txt") if not x.lower().endswith(_LISTS_OF_CLASSES)]
+        if not (folders := {os.path.dirname(x) for x in texts if Path(x).stem in stems}):
             return []
-        names = None if is_meant else self.config.get("names") or (self.lines(lists[0]) if lists else None)
-        classes = {str(number): x for number, x in enumerate(names)} if isinstance(names, list) else names
-        return [y for x in paths for y in formats.read_yolo(x, self.read(x), classes, "kpt_shape" in self.config)]
+        is_yolo = is_meant or lists or self.config
+        kept_apart = {x for x in folders if "labels" in Path(x).parts[-2:]}  # where one with no image is told of
+        paths = [x for x in texts if os.path.dirname(x) in kept_apart or (is_yolo and Path(x).stem in stems)]
+        files, has_keypoints = {path: self.read(path) for path in paths}, "kpt_shape" in self.config
+        if not has_keypoints:
+            formats.require_no_poses(files)
+        classes = {x: None if is_meant else self._yolo_classes(x, lists) for x in set(map(os.path.dirname, paths))}
+        return [y for x in paths for y in formats.read_yolo(x, files[x], classes[os.path.dirname(x)], has_keypoints)]
+
+    def _yolo_classes(self, folder: str, lists: dict[str, str]) -> dict[str, str] | None:
+        """By their numbers. labelImg keeps a list in each folder, in the order in which it met the classes there."""
+        own = [lists[folder]] if folder in lists else list(lists.values())
+        first, *others = [self.config["names"]] if self.config else list(map(self.lines, own)) or [None]
+        if any(x != first for x in others):
+            raise PyrosetError(f"{listed(own)} list the classes in different ways; keep one")
+        return {str(number): x for number, x in enumerate(first)} if isinstance(first, list) else first
 
     def annotations(self, names: list[str], *, is_meant: bool = False) -> list[Annotated]:
-        """A set is often kept in several formats. That which has most boxes is read."""
-        stems = {Path(name).stem for name in names}
+        """A set may be kept in several formats. That with most boxes comes first; others add the images it lacks."""
         readers: dict[tuple[str, ...], Callable[[], list[Annotated]]] = {
-            (".json",): self.coco,
+            (".json",): partial(self.coco, is_meant=is_meant),
             (".xml",): self.voc,
-            (".txt", *_YAML): lambda: self.yolo(stems, is_meant=is_meant),
+            (".txt", *_YAML): partial(self.yolo, {Path(name).stem for name in names}, is_meant=is_meant),
         }
-        found = [read() for ends, read in readers.items() if all(x.lower().endswith(ends) for x in self.named[:1])]
-        return max(found, key=lambda images: sum(len(x.boxes) for x in images), default=[])
+        each = [read() for ends, read in readers.items() if not self.named or self.named[0].lower().endswith(ends)]
+        found = list[Annotated]()
+        for images in sorted(each, key=lambda images: -sum(len(x.boxes) for x in images)):
+            covered = {_stem(name) for x in found for name in x.names}
+            found += [x for x in images if _stem(x.names[0]) not in covered]
+        return found
 
 
 def read_set_in(listing: Listing, reading: Reading, *, needs_labels: bool = True) -> Rows | None:
@@ -140,7 +168,9 @@ def read_set_in(listing: Listing, reading: Reading, *, needs_labels: bool = True
     try:
         annotated = files.annotations(names)
     except PyrosetError as error:
-        raise PyrosetError(f"{error}{'; --class-depth 1 takes the folders as classes' * could_be_classes}") from None
+        if could_be_classes:  # whose other files may be about anything
+            return None
+        raise PyrosetError(f"{error}; or give --class-depth 1 for whole images") from None
     if not annotated or not any(x.boxes for x in match(annotated, names).values()):
         return None
     if needs_labels and could_be_classes and not files.config:
@@ -157,9 +187,15 @@ def read_named_set(source: str, reading: Reading) -> Rows:
     files = _Files([], named)
     top = _top(os.path.commonpath([os.path.dirname(os.path.abspath(path)) for path in named]))
     annotated = files.annotations([])
-    if all(paths := [_file_beside(x) for x in annotated]) and paths:  # which spares a search of what may be anything
+    if annotated and annotated[0].boxes and not annotated[0].labels[0]:
+        raise PyrosetError(
+            f"{source} is a detector's list of results, which names no images or classes; give it as --boxes"
+        )
+    if (
+        all(paths := [x.file or _file_beside(x) for x in annotated]) and paths
+    ):  # which spares a search of what may be anything
         return _rows(files, list(dict.fromkeys(filter(None, paths))), annotated, source, reading)
-    files.listings = list(map(list_images, _folders_of(files.config, top) or [top]))
+    files = files.around(top)
     images = [file for listing in files.listings for _, file in listing.files]
     return _rows(files, images, annotated or files.annotations(list(map(name_of_file, images))), source, reading)
 
@@ -168,15 +204,18 @@ def boxes_in(source: str, images: Samples) -> Samples:
     """The objects that a detector's output finds in `images`, in their order. Its classes are passed over."""
     names = images.names()
     if is_table(source):
-        annotated = formats.read_box_table(source)
+        if (annotated := formats.read_box_table(source)) is None:
+            raise PyrosetError(f"{source} needs the columns left, top, right and bottom; or xmin to ymax; or x1 to y2")
     else:
-        is_folder = os.path.isdir(source) or (is_archive(source) and os.path.isfile(source))
-        files = _Files([list_images(source)]) if is_folder else _Files([], _existing(source))
+        files = _Files([list_images(source)]) if is_folder_or_archive(source) else _Files([], _existing(source))
         if source.lower().endswith(_YAML):
-            files.listings = list(map(list_images, _folders_of(files.config, top := os.path.dirname(source)) or [top]))
+            files = files.around(os.path.dirname(os.path.abspath(source)))
         annotated = files.annotations(names, is_meant=True)
-    if not (matched := match(annotated, names)) and len(names) > 1:
-        raise PyrosetError(f"{source} has no COCO, YOLO or Pascal VOC boxes for these images, such as {names[0]}")
+    if not (matched := match(annotated, names)):
+        cause = f"{source} has no COCO, YOLO or Pascal VOC boxes for these images, such as {next(iter(names), '')}"
+        if len(names) > 1:
+            raise PyrosetError(cause)
+        warn(cause)  # a detector writes nothing for an image with no objects
     scenes = [Scene(images.sources[x], int(images.indices[x])) for x in matched]
     found = objects(list(zip(scenes, matched.values(), strict=True)), source)
     if n_without := len(names) - sum(map(bool, found)):
@@ -196,8 +235,7 @@ def _top(folder: str) -> str:
 
 
 def _file_beside(image: Annotated) -> str | None:
-    paths = (os.path.normpath(os.path.join(os.path.dirname(image.origin), name)) for name in image.names[:1])
-    return next(filter(os.path.isfile, paths), None)
+    return path if os.path.isfile(path := os.path.join(os.path.dirname(image.origin), image.names[0])) else None
 
 
 def _entries(config: dict[str, Any], split: str) -> list[str]:
@@ -240,7 +278,10 @@ def _rows(files: _Files, images: list[File], annotated: list[Annotated], source:
     splits = _splits(files, [names[position] for position in matched], list(matched.values()))
     if len(set(splits)) > 1:
         reading.note_splits("the set itself")
-    return [(Place(split, label), row) for split, rows in zip(splits, found, strict=True) for label, row in rows]
+    # Roboflow's augmented copies of a photo have its name, and then .rf. and a hash.
+    copies = [Path(names[position]).name.rpartition(".rf.")[0] for position in matched]
+    each = zip(splits, copies, found, strict=True)
+    return [(Place(split, label, copy and split + copy), row) for split, copy, rows in each for label, row in rows]
 
 
 def _splits(files: _Files, names: list[str], annotated: list[Annotated]) -> list[str]:
@@ -260,7 +301,8 @@ def _splits(files: _Files, names: list[str], annotated: list[Annotated]) -> list
 
 def _splits_of_config(files: _Files, names: list[str]) -> list[str]:
     """A folder is known by as much of the end of its path as some image has. One that is named twice is trained on."""
-    paths, splits = [f"/{Path(name).as_posix()}" for name in names], [""] * len(names)
+    top = os.path.commonpath([os.path.abspath(x.root.path) for x in files.listings])
+    paths, splits = [f"/{Path(os.path.relpath(name, top)).as_posix()}" for name in names], [""] * len(names)
     for split in ("test", "val", "train"):
         for entry in _entries(files.config, split):
             parts = [x for x in entry.split("/") if x not in ("", ".", "..")]
