@@ -138,7 +138,7 @@ def read_inputs(sources: Iterable[str], path_column: str | None = None, *, boxes
 
     For a model of `boxes`, a detection set gives its objects.
     """
-    sources, parts, reading = list(sources), [], Reading(path_column=path_column)
+    sources, parts, reading = list(sources), list[Samples](), Reading(path_column=path_column)
     if boxes:
         each = ((source, _objects_in(source)) for source in sources)
         for are_whole, alike in groupby(each, lambda pair: pair[1] is None):

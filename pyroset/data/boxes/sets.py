@@ -133,7 +133,9 @@ class _Files:
     def _yolo_classes(self, folder: str, lists: dict[str, str]) -> dict[str, str] | None:
         """By their numbers. labelImg keeps a list in each folder, in the order in which it met the classes there."""
         own = [lists[folder]] if folder in lists else list(lists.values())
-        first, *others = [self.config["names"]] if self.config else list(map(self.lines, own)) or [None]
+        if not (found := [self.config["names"]] if self.config else list(map(self.lines, own))):
+            return None
+        first, *others = found
         if any(x != first for x in others):
             raise PyrosetError(f"{listed(own)} list the classes in different ways; keep one")
         return {str(number): x for number, x in enumerate(first)} if isinstance(first, list) else first
