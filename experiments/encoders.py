@@ -1,4 +1,4 @@
-"""Each encoder on the photo benchmarks."""
+"""Each encoder on three kinds of photos: look-alike products, everyday objects and textures."""
 
 import warnings
 from dataclasses import replace
@@ -55,7 +55,7 @@ def cells(row: dict[str, Scores], measure: str) -> list[str]:
 
 def main() -> None:
     warnings.simplefilter("ignore", PyrosetWarning)
-    benchmarks = photos.benchmarks()
+    benchmarks = {name: x for name, x in photos.benchmarks().items() if not name.startswith("EuroSAT")}
     results = {
         title: {
             name: resumable(f"encoders-{row}-{column}", partial(score, cases, encoder))
@@ -64,13 +64,13 @@ def main() -> None:
         for row, (title, encoder) in enumerate(ENCODERS.items())
     }
     sections = [
-        "The default recipe and guide, with no negatives, on the benchmarks of [the default's results](photos.md). Figures "
+        "The default recipe and guide, with no negatives, on three of the [photo benchmarks](photos.md). Figures "
         "are percent: the mean and standard deviation over the class splits, where split *i* has seed *i*.",
         *(
             table([title, *benchmarks, "Mean"], [[name, *cells(row, measure)] for name, row in results.items()])
             for measure, title in MEASURES.items()
         ),
-        photos.CREDITS,
+        "Data: groceries (Klasson, Zhang and Kjellström), CIFAR-10 (Krizhevsky), coffee leaves (Esgario, Krohling and Ventura).",
     ]
     publish("encoders", "Encoders on photos", sections, results)
 

@@ -1,7 +1,6 @@
 """Frozen networks that timm builds, and the views that they give in one pass.
 
 The last layer tells objects apart. Earlier ones keep the colour and texture that it has learnt to ignore.
-reports/encoders.md measures what each view adds.
 """
 
 import hashlib
