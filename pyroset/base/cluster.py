@@ -1,12 +1,14 @@
 """Work spread over a Dask cluster, with results in order. Workers must see the same files as the client."""
 
 import logging
+import os
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
+from unittest.mock import patch
 
 from pyroset.base.errors import PyrosetError, PyrosetWarning, first_line
 from pyroset.base.messages import collect_warnings, warn
@@ -32,6 +34,7 @@ def connect(workers: int | None, scheduler: str | None) -> Iterator[Any]:
     with ExitStack() as stack:
         stack.enter_context(silence_logging_cmgr(logging.CRITICAL))  # Dask logs a traceback for what we say in a line
         if workers is not None:
+            stack.enter_context(patch.dict(os.environ))  # Dask sets its workers' variables in this process
             keys = (f"distributed.nanny.pre-spawn-environ.{name}_NUM_THREADS" for name in ("OMP", "MKL"))
             stack.enter_context(dask.config.set(dict.fromkeys(keys, max(1, CPU_COUNT // workers))))
             options = {"threads_per_worker": 1, "memory_limit": None, "silence_logs": logging.CRITICAL}

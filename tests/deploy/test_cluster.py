@@ -35,11 +35,10 @@ def one_thread():
 
 @pytest.fixture(scope="module")
 def client(one_thread):
-    with pytest.MonkeyPatch.context() as patch:
-        for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS"):  # Dask sets these here, for its workers to inherit
-            patch.setenv(name, "1")
-        with cluster.connect(2, None) as client:
-            yield client
+    before = dict(os.environ)
+    with cluster.connect(2, None) as client:
+        yield client
+    assert {name for name, _ in before.items() ^ os.environ.items()} <= {"PYTEST_CURRENT_TEST"}
 
 
 @pytest.fixture

@@ -47,7 +47,7 @@ def test_what_the_exceptions_leave_unchecked():
 def test_it_takes_what_fit_takes():
     theirs = {name: x.default for name, x in inspect.signature(pyroset.fit).parameters.items()}
     assert OpenSetEstimator().get_params() == {"unknown_label": "auto"} | {
-        name: default for name, default in theirs.items() if name not in ("images", "labels", "groups")
+        name: default for name, default in theirs.items() if name not in ("images", "labels", "groups", "boxes")
     }
 
 

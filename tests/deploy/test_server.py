@@ -188,8 +188,8 @@ def test_explain(serve, robust_run):
     client = serve()
     answer = client("/explain", **form(("a", FILES[0]), ("b", b"bad"), ("c", FILES[7])))
     schemas.Explanations.model_validate(answer)
-    first, bad, last = answer["explanations"]
-    assert list(first) == list(bad) == [x for x in schemas.Explanation.model_fields if x != "parent"]
+    (first, bad, last), optional = answer["explanations"], ("parent", "left", "top", "right", "bottom")
+    assert list(first) == list(bad) == [x for x in schemas.Explanation.model_fields if x not in optional]
     assert [first["sentence"], last["sentence"]] == expected.sentences
     np.testing.assert_allclose([first["heat_map"], last["heat_map"]], expected.heat_maps, atol=1e-3)
     assert {name: x["part"] for name, x in last["scores"].items()} == pytest.approx(
@@ -322,7 +322,7 @@ def test_the_token_guards_all_but_health_and_the_interface(serve):
     assert client("/health") == {"status": "ok", "drift_alarm": False}
     paths = client("/openapi.json")["paths"]
     assert set(paths) == {"/predict", "/explain", "/model", "/metrics", "/health"}
-    assert [x["name"] for x in paths["/predict"]["post"]["parameters"]] == ["reject_rate", "coverage"]
+    assert [x["name"] for x in paths["/predict"]["post"]["parameters"]] == ["reject_rate", "boxes", "coverage"]
 
 
 def test_drift_is_counted_at_the_promised_rate_whatever_a_request_asks(serve, model, caplog):
