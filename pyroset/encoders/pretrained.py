@@ -6,7 +6,7 @@ The last layer tells objects apart. Earlier ones keep the colour and texture tha
 import hashlib
 from dataclasses import asdict, dataclass, field, replace
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cached_property, reduce
 from importlib.metadata import version
 from typing import Any, Self
 
@@ -72,10 +72,10 @@ class Blueprint:
         """Each view [N, width] of normalised `images`, and the feature maps [N, C, h, w] of `map_layers`."""
         if not (layers := sorted({*self.mean_layers, *self.spread_layers, *map_layers})):
             return [network(images).float()], []
-        last, outputs = network.forward_intermediates(images, indices=layers, norm=True)
+        last, outputs = _with_maps(network, images, layers)
         maps = {layer: output.float() for layer, output in zip(layers, outputs, strict=True)}
         means = [maps[layer].mean((2, 3)) for layer in self.mean_layers]
-        spreads = [maps[layer].std((2, 3), correction=0) for layer in self.spread_layers]
+        spreads = [_spread(maps[layer]) for layer in self.spread_layers]
         return [network.forward_head(last).float(), *means, *spreads], [maps[layer] for layer in map_layers]
 
     def spare_unread_tokens(self, network: Any) -> None:
@@ -137,12 +137,29 @@ class Pretrained(Encoder):
         return self.blueprint.read(self.network, (as_float(pixels) - self.mean) / self.std, map_layers)
 
 
+def _with_maps(network: Any, images: Tensor, layers: list[int]) -> tuple[Tensor, list[Tensor]]:
+    """A plain transformer's maps stay channels-last, which spares timm's slow copies."""
+    from timm.models.vision_transformer import VisionTransformer
+
+    if type(network) is not VisionTransformer:
+        return network.forward_intermediates(images, indices=layers, norm=True)
+    last, tokens = network.forward_intermediates(images, indices=layers, norm=True, output_fmt="NLC")
+    grid = network.patch_embed.dynamic_feat_size(images.shape[2:])
+    return last, [x.unflatten(1, grid).permute(0, 3, 1, 2) for x in tokens]
+
+
+def _spread(maps: Tensor) -> Tensor:
+    """The standard deviation over the places. torch's own is eight times slower."""
+    return (maps - maps.mean((2, 3), keepdim=True)).square().mean((2, 3)).sqrt()
+
+
 def _class_token(_: nn.Module, inputs: tuple[Tensor]) -> Tensor:
     return inputs[0][:, :1]
 
 
 def _as_patches(maps: list[Tensor]) -> Tensor:
     """[N, h, w, P] at the finest map's size. Each layer counts alike: its unit vectors are averaged or joined."""
-    units = [F.normalize(F.interpolate(x, maps[0].shape[2:], mode="bilinear")) for x in maps]
-    joined = torch.stack(units).mean(0) if len({x.shape[1] for x in maps}) == 1 else torch.cat(units, 1)
-    return joined.permute(0, 2, 3, 1)
+    size = maps[0].shape[2:]
+    resized = (x if x.shape[2:] == size else F.interpolate(x, size, mode="bilinear") for x in maps)
+    units = [F.normalize(x.permute(0, 2, 3, 1), dim=3) for x in resized]
+    return reduce(torch.add, units) / len(units) if len({x.shape[3] for x in units}) == 1 else torch.cat(units, 3)

@@ -119,7 +119,12 @@ class Space(nn.Module):
 
 def principal_axes(points: Tensor, count: int) -> Tensor:
     """[width, count at most], about the origin."""
-    return torch.svd_lowrank(points.cpu(), min(count, *points.shape))[2].contiguous().to(points.device)
+    values, count = points.cpu(), min(count, *points.shape)
+    if count < len(values) and values.shape[1] <= 2 * count:  # where the exact way is the faster
+        axes = torch.linalg.eigh(values.T @ values).eigenvectors[:, -count:].flip(1)
+    else:
+        axes = torch.svd_lowrank(values, count)[2]
+    return axes.contiguous().to(points.device)
 
 
 def squared_distances(points: Tensor, others: Tensor, products: Tensor | None = None) -> Tensor:
