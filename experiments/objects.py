@@ -121,7 +121,7 @@ def everyday_objects(seed: int) -> dict[str, Any]:
 def costs() -> dict[str, float]:
     """Each time is the least of three, taken in turns."""
     model, test = fit_cells("WBC"), load("BCCD_Dataset/BCCD").part("test")[:N_TIMED]
-    pixels, (files, boxes) = torch.from_numpy(test.read(model.encoder.frame)), (test.whole().names(), test.boxes)
+    pixels, (files, boxes) = torch.from_numpy(test.read(model.encoder.frame)), (test.uncropped().names(), test.boxes)
     with empty_cache(), tempfile.TemporaryDirectory() as folder:
         jobs = partial(model.encoder.encode, pixels), partial(model.predict, files, boxes=boxes)
         encoding, predicting = np.min([[timed(job)[1] for job in jobs] for _ in range(3)], 0)

@@ -166,7 +166,7 @@ def read_objects(
     from pyroset.model.storage import has_boxes
 
     images = read_inputs(inputs, path_column, boxes=boxes is None and detector is None and has_boxes(run))
-    return images.whole(), images if boxes is None else boxes_in(boxes, images)
+    return images.uncropped(), images if boxes is None else boxes_in(boxes, images)
 
 
 def require_one_cluster(workers: int | None, scheduler: str | None) -> None:

@@ -162,7 +162,7 @@ class Samples:
     def shares_scene(self, others: Self) -> np.ndarray:
         return np.isin(digests := self.scene_digests, others.scene_digests) & (digests != 0)
 
-    def whole(self) -> Self:
+    def uncropped(self) -> Self:
         """With its scene in place of each box."""
         if not self.has_boxes:
             return self

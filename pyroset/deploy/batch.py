@@ -129,7 +129,7 @@ def _detected(model: Model, images: Samples, detector: Detector, *, skip_unreada
 def _rows(batches: list[Samples], model: Model, answers: Iterable[_Answer], has_boxes: bool) -> Iterator[Row]:
     n_rejected = n_read = n_unread = 0
     for batch, found in progress(zip(batches, answers, strict=True), "predicting", len(batches)):
-        names, cells = (batch.whole() if has_boxes else batch).names(), predicted_cells(found.prediction, model.classes)
+        names, cells = batch.uncropped().names(), predicted_cells(found.prediction, model.classes)
         sources = [names[position] for position in found.positions.tolist()]
         yield from as_rows(
             columns(model, has_boxes=has_boxes), sources, cells, found.errors, found.boxes if has_boxes else None

@@ -53,8 +53,9 @@ class Detector:
                 continue
             boxes = as_boxes(self.find(picture.convert("RGB")), name := f"the boxes that {self.name} finds")
             require_pixels(boxes, np.array([picture.size]), f"{name} in {scene.name}")
-            empty += [x.name for x in cut(scene, boxes) if x.is_empty]
-            yield Samples.of([x for x in cut(scene, boxes) if not x.is_empty]).with_scale(images.scale)
+            crops = cut(scene, boxes)
+            empty += [x.name for x in crops if x.is_empty]
+            yield Samples.of([x for x in crops if not x.is_empty]).with_scale(images.scale)
         if empty:
             tell_of_empty_boxes(empty)
 
@@ -67,7 +68,7 @@ class Detector:
 
         found, n_detected = [NO_SAMPLES], 0
         for rows in progress(by_value(images.scene_numbers), "detecting"):
-            for objects in self.objects(images[rows[:1]].whole()):
+            for objects in self.objects(images[rows[:1]].uncropped()):
                 if objects.has_boxes:
                     overlaps, nearest = box_iou(*map(torch.from_numpy, (objects.boxes, images[rows].boxes))).max(1)
                     labelled = objects.labelled(images.labels[rows][nearest.numpy()])

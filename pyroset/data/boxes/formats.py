@@ -6,7 +6,6 @@ cannot read from an archive.
 
 import json
 import os
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -70,10 +69,10 @@ def read_coco(path: str, content: bytes) -> list[Annotated]:
     """A data set, or a detector's list of results, whose images are known by their ids alone."""
     with _reading(path, "COCO", "; labels of whole images come as CSV, or as class folders" * (b"bbox" not in content)):
         if isinstance(found := json.loads(content), list):
-            entries, classes = found, defaultdict[str, str](str)
+            entries, classes = found, None
             images = {str(x["image_id"]): Annotated(path, [x.get("file_name") or str(x["image_id"])]) for x in found}
         else:
-            entries, classes = found["annotations"], defaultdict(None, _by_id(found["categories"], "name"))
+            entries, classes = found["annotations"], {str(x["id"]): x["name"] for x in found["categories"]}
             images = {
                 str(x["id"]): Annotated.at(path, x.get("path"), x["file_name"], size=_size(x.get))
                 for x in found["images"]
@@ -83,17 +82,13 @@ def read_coco(path: str, content: bytes) -> list[Annotated]:
         for entry in entries:
             if (image := images.get(str(entry["image_id"]))) is None:
                 raise ValueError(f"no image has the id {entry['image_id']}")
-            if classes.default_factory is None and str(entry["category_id"]) not in classes:
+            if classes is not None and str(entry["category_id"]) not in classes:
                 raise ValueError(f"no category has the id {entry['category_id']}")
             if int(entry.get("iscrowd") or 0):
                 image.n_crowds += 1
             else:
-                image.add(classes[str(entry.get("category_id"))], _coco_box(entry))
+                image.add("" if classes is None else classes[str(entry["category_id"])], _coco_box(entry))
         return list(images.values())
-
-
-def _by_id(entries: list[dict[str, Any]], key: str) -> dict[str, Any]:
-    return {str(entry["id"]): entry[key] for entry in entries}
 
 
 def _coco_box(entry: dict[str, Any]) -> tuple[float, ...]:

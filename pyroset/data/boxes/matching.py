@@ -93,8 +93,13 @@ def _strongest(claims: list[tuple[tuple[int, ...], Annotated]], name: str) -> An
 def _split(name: str) -> tuple[_Parts, str, str]:
     """The folders, the stem, and any extension of an image."""
     *folders, file = unicodedata.normalize("NFC", local_path(name)).replace("\\", "/").split("/")
-    stem, extension = os.path.splitext(file) if has_image_suffix(file) else (file, "")
-    return tuple(folders), stem, extension.casefold()
+    return tuple(folders), (stem := stem_of(file)), file[len(stem) :].casefold()
+
+
+def stem_of(name: str) -> str:
+    """Only an image's extension is one: an annotation may call a.b.jpg a.b."""
+    file = name.replace("\\", "/").rpartition("/")[2]
+    return os.path.splitext(file)[0] if has_image_suffix(file) else file
 
 
 def _as_number(stem: str) -> str:

@@ -95,7 +95,7 @@ class Intake:
         try:
             async with asyncio.timeout(SECONDS_TO_SEND):
                 if request.headers.get("content-type", "").lower().startswith("multipart/"):
-                    return Upload(*await self._read_form(request, chunks()), take)
+                    return await self._read_form(request, chunks(), take)
                 if not (body := b"".join([chunk async for chunk in chunks()])):
                     raise HTTPException(400, "the body is empty; send an image, or several as multipart files")
                 return Upload([("body", body)], {}, take)
@@ -103,8 +103,8 @@ class Intake:
             raise HTTPException(408, f"the body did not arrive within {SECONDS_TO_SEND} seconds") from None
 
     async def _read_form(
-        self, request: Request, chunks: AsyncGenerator[bytes, None]
-    ) -> tuple[list[tuple[str, bytes]], dict[str, str]]:
+        self, request: Request, chunks: AsyncGenerator[bytes, None], take: Callable[[int, int], None]
+    ) -> Upload:
         parser = _FormParser(request.headers, chunks, max_files=self._limits.files, max_fields=_MAX_FIELDS)
         parser.spool_max_size = self._limits.body_bytes  # so that nothing is written to disk
         try:
@@ -119,4 +119,4 @@ class Intake:
             raise HTTPException(400, "the multipart body is cut short")
         if not files:
             raise HTTPException(400, "the form holds no file; each part needs a filename, as curl -F file=@a.jpg gives")
-        return files, {key: x for key, x in parts if isinstance(x, str)}
+        return Upload(files, {key: x for key, x in parts if isinstance(x, str)}, take)
