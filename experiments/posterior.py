@@ -37,7 +37,8 @@ def measure(case: Case, per_class: int, seed: int) -> dict[str, Any]:
 
     def oscr_with(picks: np.ndarray) -> float:
         """Every refit is a point, so that only the picks differ."""
-        model = fit_model(replace(start, samples=add_labels(samples, pool[picks])), settings["map"]).model
+        more = add_labels(samples, pool[picks]) if len(picks) else samples
+        model = fit_model(replace(start, samples=more), settings["map"]).model
         known, unknown = map(model.predict_features, tests)
         return separation(known.unknown_score, known.known_probs.argmax(1) == truth, unknown.unknown_score)["oscr"]
 
