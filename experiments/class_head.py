@@ -1,4 +1,4 @@
-"""Two questions of the class head: does learnt noise on the logits help under occlusion, and is Laplace calibrated on few rows?"""
+"""Three questions of the class head: does dropout narrow, does noise on the logits help, and is Laplace calibrated?"""
 
 import warnings
 from collections.abc import Mapping
@@ -14,21 +14,25 @@ from experiments.output import percent, publish, resumable, table
 from pyroset import PyrosetWarning
 from pyroset.base.devices import resolve_device
 from pyroset.data.dataset import dataset
+from pyroset.data.groups import evenly_by_class
 from pyroset.data.inputs import as_samples
 from pyroset.data.pixels import Frame
 from pyroset.data.samples import Samples
 from pyroset.data.splits import class_indices, fair_test
+from pyroset.encoders.catalogue import DINOV2
 from pyroset.guides import MAP, Dropout, Guide, Laplace
 from pyroset.guides.head import NetworkHead
 from pyroset.predictive.marginal import marginalise
 from pyroset.predictive.metrics import auroc, probability_scores
-from pyroset.training.fitting import fit_head, prepare_training_data
+from pyroset.training.fitting import fit_head, fit_heads, prepare_training_data
 from pyroset.training.setting_up import set_up
 from pyroset.training.settings import Settings
 
 SEEDS, N_FITTED, N_TESTED, SQUARE, SIDE = range(3), 4000, 4000, 14, 28
 WIDTH, ROWS, CLASSES = 64, (10, 50), (10, 100)
 LAPLACES = {"MAP": MAP(), "Laplace": Laplace(), "Textbook Laplace": Laplace(recentre=False, temperature=1.0)}
+N_IMAGES = 100, 1300
+RATES: dict[str, dict[str, Any]] = {"Learnt": {}, "Fixed": {"guide.hidden_rate": 0.25, "guide.input_rate": 0.5}}
 Scores = dict[str, dict[str, float]]
 
 
@@ -92,14 +96,37 @@ def on_few_rows(n_classes: int, n_rows: int, seed: int) -> Scores:
     return {name: scores(x, truth) for name, x in probs.items()}
 
 
+def narrowing(seed: int) -> Scores:
+    data, found = material.eurosat(material.EUROSAT_UNKNOWNS[seed]), {}
+    for count in N_IMAGES:
+        fewer, settings = (
+            dataset(evenly_by_class(data.train)[:count], test=data.part("test")),
+            Settings.of(encoder=DINOV2, seed=seed),
+        )
+        start = set_up(fewer, settings, resolve_device("auto"), hold_out_test=True)
+        prepared, test = prepare_training_data(start, settings), fair_test(start.samples)
+        for name, options in RATES.items():
+            model = fit_heads(prepared, start.samples, Settings.of(encoder=DINOV2, seed=seed, options=options)).model
+            known = model.predict_features(start.features.exact(test))
+            found[f"{name} rates, {count:,} images"] = scores(
+                known.known_probs, class_indices(test.labels, model.classes)
+            ) | {"information": float(known.mutual_information.mean())}
+    return dict(sorted(found.items(), key=lambda x: x[0][0]))
+
+
 def row(title: str, seeds: list[Scores], name: str) -> list[str]:
     nll = [x[name]["nll"] for x in seeds]
-    shares = (percent((x[name][key] for x in seeds), 1) for key in seeds[0][name] if key not in ("nll", "brier"))
+    shares = (
+        percent((x[name][key] for x in seeds), 1)
+        for key in seeds[0][name]
+        if key not in ("nll", "brier", "information")
+    )
     return [title, f"{np.mean(nll):.3f} ± {np.std(nll, ddof=1):.3f}", *shares]
 
 
 def main() -> None:
     warnings.simplefilter("ignore", PyrosetWarning)
+    rates = [resumable(f"rates-{seed}", partial(narrowing, seed)) for seed in SEEDS]
     occlusion = [resumable(f"occlusion-{seed}", partial(under_occlusion, seed)) for seed in SEEDS]
     few: dict[str, Any] = {
         f"{k} classes of {n} rows": [
@@ -110,6 +137,12 @@ def main() -> None:
     }
     sections = [
         f"Figures are the mean and standard deviation over {len(SEEDS)} seeds, in percent but for NLL.",
+        "## Dropout that narrows",
+        "On the known test images of EuroSAT 7/3, with DINOv2-small. The fixed rates are 0.5 on the input and 0.25 on the hidden layer.",
+        table(
+            ["", "NLL", "Accuracy", "ECE", "Mutual information, nats"],
+            [[*row(name, rates, name), f"{np.mean([x[name]['information'] for x in rates]):.4f}"] for name in rates[0]],
+        ),
         "## Learnt noise on the logits",
         f"The paper's recipe on {N_FITTED:,} MNIST digits, tested on {N_TESTED:,}. Half of each have a grey square of {SQUARE} pixels over "
         "them. The last column is how well low confidence marks the wrong answers.",
@@ -120,9 +153,9 @@ def main() -> None:
             ["", "NLL", "Accuracy", "ECE"],
             [row(f"{case}: {name}", seeds, name) for case, seeds in few.items() for name in LAPLACES],
         ),
-        "Data: MNIST (LeCun, Cortes and Burges), notMNIST (Bulatov).",
+        "Data: MNIST (LeCun, Cortes and Burges), notMNIST (Bulatov), EuroSAT (Helber et al.; Copernicus Sentinel data).",
     ]
-    publish("class-head", "The class head", sections, {"occlusion": occlusion, "few rows": few})
+    publish("class-head", "The class head", sections, {"rates": rates, "occlusion": occlusion, "few rows": few})
 
 
 if __name__ == "__main__":
