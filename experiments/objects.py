@@ -1,9 +1,6 @@
 """Objects in scenes: blood cells in annotated boxes, everyday objects in a detector's boxes, and what boxes cost."""
 
 import os
-import resource
-import subprocess
-import sys
 import tempfile
 import warnings
 from functools import cache, partial
@@ -18,7 +15,7 @@ from torchvision.ops import box_convert, box_iou, nms
 import pyroset
 from experiments.measuring import caught_at_5
 from experiments.output import percent, publish, resumable, table
-from experiments.photo_speed import empty_cache, timed
+from experiments.photo_speed import empty_cache, peak_gigabytes, timed
 from pyroset.base.devices import CPU
 from pyroset.data.boxes.crops import cut
 from pyroset.data.groups import by_value
@@ -130,11 +127,8 @@ def costs() -> dict[str, float]:
         corners = np.random.default_rng(0).random((N_MANY, 2)) * np.subtract(LARGE, 1000)
         lines = (f"large.jpg,{x:.0f},{y:.0f},{x + 1000:.0f},{y + 1000:.0f}\n" for x, y in corners)
         (listed := Path(folder, "boxes.csv")).write_text("source,left,top,right,bottom\n" + "".join(lines))
-        command = [sys.executable, "-m", "pyroset", "predict", saved, large, "--boxes", listed]
-        # A child's peak starts at its parent's size, so a small shell stands between.
-        measure = f"import resource as r, subprocess as s; s.run({list(map(str, command))}, stdout=s.DEVNULL, check=True); print(r.getrusage({resource.RUSAGE_CHILDREN}).ru_maxrss)"
-        peak = subprocess.run([sys.executable, "-c", measure], stdout=subprocess.PIPE, check=True).stdout
-    return {"over_encoder": float(predicting / encoding), "gigabytes": int(peak) * 1024 / 1e9}
+        peak = peak_gigabytes("predict", saved, large, "--boxes", listed)
+    return {"over_encoder": float(predicting / encoding), "gigabytes": peak}
 
 
 def main() -> None:

@@ -1,39 +1,36 @@
-"""The baseline for inspection: anomalib's PatchCore on the magnetic tiles. It needs `pip install anomalib`."""
+"""The baseline for inspection: anomalib's PatchCore, and its AUPRO beside ours. It needs `pip install anomalib`."""
 
 import os
 from functools import partial
 from importlib.metadata import version
-from pathlib import Path
 
 # PatchCore allocates a gigabyte for each patch that it chooses. With huge pages, torch does that four times as fast.
 os.environ["THP_MEM_ALLOC_ENABLE"] = "1"
 
+import numpy as np
 import torch
+import torch.nn.functional as F
+from anomalib.metrics.aupro import _AUPRO
 from anomalib.models import Patchcore
-from PIL import Image
 from torchvision.transforms.functional import to_tensor
 
-from experiments import tiles
-from experiments.inspection import CASES, N_TIMED
-from experiments.output import publish, resumable, table
+from experiments.flaws import BOARDS, BY_TILE, CASES, MARKS, Product
+from experiments.output import percent, publish, resumable, table
 from experiments.photo_speed import timed
-from pyroset.data.inputs import as_samples
-from pyroset.encoders.catalogue import DINOV2, fetch_pretrained
-from pyroset.encoders.framing import TypicalShape
+from pyroset.analysis.localisation import pixel_metrics
+from pyroset.data.samples import Samples
 
-CORESET_SHARE, BATCH_SIZE = 0.01, 8
+CORESET_SHARE, BATCH_SIZE, N_CHECKED = 0.01, 8, 20
 
 
 @torch.no_grad()
-def measure(product: tiles.Product) -> dict[str, float]:
+def measure(product: Product) -> dict[str, float]:
     torch.manual_seed(0)
     model, transform = Patchcore().model, Patchcore.configure_pre_processor().transform
 
-    def run(files: list[Path]) -> list:
-        batches = (files[start : start + BATCH_SIZE] for start in range(0, len(files), BATCH_SIZE))
-        return [
-            model(torch.stack([transform(to_tensor(Image.open(x).convert("RGB"))) for x in batch])) for batch in batches
-        ]
+    def run(images: Samples) -> list:
+        batches = (batch.pictures() for batch in images.batches(BATCH_SIZE))
+        return [model(torch.stack([transform(to_tensor(x.convert("RGB"))) for x in batch])) for batch in batches]
 
     def fit() -> None:
         model.train().feature_extractor.eval()
@@ -41,45 +38,46 @@ def measure(product: tiles.Product) -> dict[str, float]:
         model.subsample_embedding(CORESET_SHARE)
         model.eval()
 
-    fit_seconds, outputs = timed(fit)[1], run(product.good + product.defective)
-    scores, maps = (torch.cat([getattr(x, name) for x in outputs]).numpy() for name in ("pred_score", "anomaly_map"))
-    images = as_samples(files := product.good[:N_TIMED]).identified()
-    encoder = fetch_pretrained(DINOV2, TypicalShape.of(images), None)
-    pixels = torch.from_numpy(images.read(encoder.frame))
-    rounds = [[timed(x)[1] for x in (partial(encoder.encode, pixels), partial(run, files))] for _ in range(2)]
-    encoding, predicting = map(min, zip(*rounds, strict=True))
-    return product.aurocs(scores, maps[:, 0]) | {
+    fit_seconds, (outputs, seconds) = timed(fit)[1], timed(partial(run, product.tested))
+    scores, maps = (torch.cat([getattr(x, name) for x in outputs]) for name in ("pred_score", "anomaly_map"))
+    return product.measure(scores.numpy(), maps[:, 0].numpy()) | {
         "fit_seconds": fit_seconds,
-        "predict_seconds": predicting / N_TIMED,
-        "over_our_encoder": predicting / encoding,
+        "predict_seconds": seconds / len(scores),
         "megabytes": sum(x.nbytes for x in model.state_dict().values()) / 1e6,
+        **both_aupros(maps[-N_CHECKED:], product.flaws[-N_CHECKED:]),
+    }
+
+
+def both_aupros(maps: torch.Tensor, flaws: list[np.ndarray]) -> dict[str, float]:
+    masks = torch.cat([F.adaptive_max_pool2d(torch.tensor(x)[None].float(), maps.shape[2:]) for x in flaws])
+    (theirs := _AUPRO()).update(maps[:, 0], masks)
+    return {
+        "our_aupro": pixel_metrics(maps[:, 0].numpy(), masks.bool().numpy())["aupro"],
+        "their_aupro": float(theirs.compute()),
     }
 
 
 def main() -> None:
-    results = {
-        name: resumable(f"patchcore-{number}", partial(measure, load(0)))
-        for number, (name, load) in enumerate(CASES.items())
-        if name.startswith("Tiles") and "by tile" not in name
-    }
+    results = {x: resumable(f"patchcore-{x}", partial(measure, CASES[x](0))) for x in (BOARDS, MARKS, BY_TILE)}
     rows = [
         [
             name,
             f"{x['fit_seconds']:,.0f}",
             f"{1000 * x['predict_seconds']:.0f}",
-            f"{x['over_our_encoder']:.2f}",
             f"{x['megabytes']:.0f}",
+            *(percent([x[key]], 2) for key in ("their_aupro", "our_aupro")),
         ]
         for name, x in results.items()
     ]
     sections = [
         f"anomalib {version('anomalib')}'s PatchCore at its defaults, Wide ResNet-50 at 256×256, but with a coreset "
-        f"of {CORESET_SHARE:.0%}: its default of 10% takes ten times as long to choose. torch's huge pages are on. [Inspection](inspection.md#beside-patchcore) has "
-        "its AUROC beside ours.",
-        table(["", "Fit, s", "Predict, ms a file", "Over one pass of our encoder", "MB"], rows),
-        "Data: magnetic tiles (Huang, Qiu and Yuan).",
+        f"of {CORESET_SHARE:.0%}: its default of 10% takes ten times as long to choose. torch's huge pages are on. "
+        "[Inspection](inspection.md#without-tiles-and-beside-patchcore) has its results beside ours. The last two columns check our "
+        f"AUPRO, on the same {N_CHECKED} maps and masks.",
+        table(["", "Fit, s", "Predict, ms a file", "MB", "AUPRO by anomalib", "By pyroset"], rows),
+        "Data: magnetic tiles (Huang, Qiu and Yuan), DeepPCB (Tang et al.).",
     ]
-    publish("patchcore", "The cost of PatchCore", sections, results)
+    publish("patchcore", "PatchCore", sections, results)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """What fitting and predicting on photos cost, in plain float32 passes of the chosen encoder over the same images."""
 
 import os
-import resource
 import subprocess
 import sys
 import tempfile
@@ -119,19 +118,21 @@ def each_encoder(folder: Path) -> dict[str, dict[str, float]]:
     return results
 
 
-def peak_gigabytes(folder: Path) -> float:
-    """Of the whole command, with its report."""
-    write_photos(folder / "photos", N_MANY, SMALL)
+def peak_gigabytes(*arguments: object) -> float:
+    """Of a whole command. A child's peak starts at its parent's size, so a small process stands between."""
+    command = [sys.executable, "-m", "pyroset", *map(str, arguments), "--device", "cpu"]
+    script = f"import resource as r, subprocess as s; s.run({command}, stdout=s.DEVNULL, check=True); print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
     with empty_cache():
-        command = ["fit", str(folder / "photos"), "--out", str(folder / "run"), "--device", "cpu"]
-        subprocess.run([sys.executable, "-m", "pyroset", *command], check=True)
-    return resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e9
+        return (
+            int(subprocess.run([sys.executable, "-c", script], stdout=subprocess.PIPE, check=True).stdout) * 1024 / 1e9
+        )
 
 
 def main() -> None:
     warnings.simplefilter("ignore", pyroset.PyrosetWarning)
     with tempfile.TemporaryDirectory() as folder:
-        memory = peak_gigabytes(Path(folder, "many"))  # first: a child's peak starts at its parent's size
+        write_photos(many := Path(folder, "many"), N_MANY, SMALL)
+        memory = peak_gigabytes("fit", many, "--out", Path(folder, "run"))
         plain = {name: against_the_plain_pass(Path(folder, name), x) for name, x in (("DINOv2", 1), ("SigLIP", -1))}
         sizes = large_against_small(Path(folder, "sizes"))
         encoders = each_encoder(Path(folder, "encoders"))

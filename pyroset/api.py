@@ -213,7 +213,7 @@ def evaluate(
         labels: An image whose label is not one of the model's classes is unknown.
         boxes: As for `pyroset.fit`.
         unknown: More images that belong to no class, or a dictionary of such sets by name.
-        masks: Of the unknown images' flaws, for the `pixel_auroc`: a folder, or an array or file for each of `images`.
+        masks: Of the unknown images' flaws, for `pixel_auroc` and `aupro`: a folder, or an array or file an image.
 
     Returns:
         A dictionary, as in a run's metrics.json, that also has a `table` and `figures`.

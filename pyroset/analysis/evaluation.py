@@ -1,6 +1,7 @@
 """A model's results on test images: its run's own, or new ones."""
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -94,7 +95,7 @@ def evaluate(
         has_mask = np.array([name in masks for name in others.names()])
         located = (known, of_known.distances), (others[has_mask], of_others.distances[has_mask])
         maps = np.concatenate([heat_maps(model, images, distances) for images, distances in located if len(images)])
-        metrics["pixel_auroc"] = localisation.pixel_auroc(maps, [None] * len(known) + flaws)
+        metrics |= localisation.pixel_metrics(maps, chain((np.zeros(x[:2], bool) for x in known.shapes), flaws))
     return metrics, results, unknown
 
 

@@ -38,7 +38,7 @@ PROGRESS = Layout("progress", ("progress/plan.json", "progress/seed-*.json"), "p
 COMPARISON = Layout("comparison", ("comparison.json", "comparison.csv"), "comparison.json", b'"headline_sets"')
 EXPLANATION = Layout(
     "explanation",
-    ("explanation.html", "explanation.csv", "heat_maps.npy", "maps/[0-9][0-9][0-9][0-9]-*.png"),
+    ("explanation.html", "explanation.csv", "heat_maps.npy", "regions.csv", "maps/[0-9][0-9][0-9][0-9]-*.png"),
     "explanation.html",
     "· pyroset</title>".encode(),
 )

@@ -19,9 +19,13 @@ TOKEN_VARIABLE = "PYROSET_TOKEN"
 @shared.port
 @click.option("--max-body-mb", default=Limits.body_mb, type=click.IntRange(1), help="The size of one request.")
 @click.option("--max-files", default=Limits.files, type=click.IntRange(1), help="The images in one request.")
-@click.option("--max-queue", default=Limits.queue, type=click.IntRange(1), help="The images waiting for an answer.")
+@click.option(
+    "--max-queue", type=click.IntRange(1), help=f"The images waiting for an answer: {Limits.queue}, or fewer in tiles."
+)
 @shared.device
-def serve(run: Path, host: str, port: int, max_body_mb: int, max_files: int, max_queue: int, device: str) -> None:
+def serve(
+    run: Path, host: str, port: int, max_body_mb: int, max_files: int, max_queue: int | None, device: str
+) -> None:
     """Answer POST /predict and /explain, and GET /model, /health, /metrics and /docs.
 
     RUN is a run's folder or its model file. If PYROSET_TOKEN is set, requests must give it as a bearer token.
@@ -37,7 +41,9 @@ def serve(run: Path, host: str, port: int, max_body_mb: int, max_files: int, max
     from pyroset.model.storage import load
     from pyroset.runs.run import training_images_of
 
-    model, limits = load(run, device=device), Limits(max_body_mb, min(max_files, max_queue), max_queue)
+    model = load(run, device=device)
+    max_queue = max_queue or max(Limits.files, Limits.queue // model.encoder.n_tiles)
+    limits = Limits(max_body_mb, min(max_files, max_queue), max_queue)
     app = make_app(Service(model, training_images_of(model), limits), token)
     listener = listening.listen(host, port)
     if not token and not listening.is_loopback(listener):

@@ -63,7 +63,7 @@ def metrics_table(metrics: dict[str, Any]) -> str:
         header = ["Known", "images", *own, "accuracy", "closed-set", "ECE", "NLL", "Brier"]
         blocks.append(table(header, [row("test", known, *own, "accuracy", "closed_set_accuracy", "ece")]))
     if "pixel_auroc" in metrics:
-        blocks.append(f"Pixel AUROC: {percent(metrics['pixel_auroc'])}")
+        blocks.append(f"Pixel AUROC: {percent(metrics['pixel_auroc'])}; AUPRO: {percent(metrics['aupro'])}")
     blocks += filter(None, [rates_table(metrics)])
     if count := metrics["left_out"]:
         notes.append(f"Not counted: {count:,} that the model was fitted on, or near-copies of those.")

@@ -2,6 +2,7 @@
 
 import os
 from collections import defaultdict
+from collections.abc import Sequence
 from itertools import takewhile
 from pathlib import Path
 
@@ -75,12 +76,12 @@ def _folders_in_common(first: Path, second: Path) -> int:
     return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
 
 
-def read_mask(mask: Mask, image_name: str, image_size: tuple[int, int], side: int) -> np.ndarray:
-    """[side, side] True on a flaw: where it is brighter than half, or in a mask of small labels, not zero."""
+def read_mask(mask: Mask, image_name: str, image_size: Sequence[int]) -> np.ndarray:
+    """[H, W] as its image is. True on a flaw: brighter than half, or in a mask of small labels, not zero."""
     if isinstance(mask, str | os.PathLike) and os.path.isdir(mask):
         if not (files := list(filter(_is_mask_file, Path(mask).iterdir()))):
             raise PyrosetError(f"{os.fspath(mask)} holds no mask of {image_name}")
-        return np.any([read_mask(file, image_name, image_size, side) for file in files], 0)
+        return np.any([read_mask(file, image_name, image_size) for file in files], 0)
     values = np.asarray(mask) if not isinstance(mask, str | os.PathLike) else _read_file(mask)
     if values.ndim == 3:
         values = values.max(0 if values.shape[0] in (1, 3) and values.shape[2] > 4 else 2)
@@ -95,7 +96,7 @@ def read_mask(mask: Mask, image_name: str, image_size: tuple[int, int], side: in
             f"the mask of {image_name} is {values.shape[1]}×{values.shape[0]}, and the image {width}×{height}"
         )
     is_flaw = values > (peak / 2 if peak > 127 or values.dtype.kind == "f" else 0)
-    return np.asarray(Image.fromarray(is_flaw).resize((side, side), Image.Resampling.NEAREST))
+    return np.asarray(Image.fromarray(is_flaw).resize((width, height), Image.Resampling.NEAREST))
 
 
 def _read_file(path: str | os.PathLike[str]) -> np.ndarray:

@@ -9,7 +9,7 @@ from PIL import Image
 
 from pyroset.base.errors import PyrosetError
 
-MAX_PIXELS = 80_000_000
+MAX_PIXELS, MAX_FRAME_SIDE = 80_000_000, 4096
 FULL_SCALE = 65535
 _FAINT = 4096  # of 65535: under 16 grey levels
 _ROUNDING = 1e-4  # how far outside 0..1 a float pixel may stray
@@ -44,8 +44,11 @@ class Frame:
     def __post_init__(self) -> None:
         sides = (self.height, self.width, self.short_side or 1)
         known_filter = self.resample.upper() in Image.Resampling.__members__
-        if self.channels not in (1, 3) or not all(0 < side <= 4096 for side in sides) or not known_filter:
-            raise ValueError(f"{self} is not a frame")
+        if self.channels not in (1, 3) or not all(0 < side <= MAX_FRAME_SIDE for side in sides) or not known_filter:
+            raise ValueError(f"{self!r} is not a frame")
+
+    def __str__(self) -> str:
+        return f"{self.width}×{self.height}"
 
     @property
     def shape(self) -> tuple[int, int, int]:

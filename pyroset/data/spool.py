@@ -22,6 +22,10 @@ class Spool:
         self.n_bytes = 0
         weakref.finalize(self, self._file.close)
 
+    def has_room(self, limit: int) -> bool:
+        """It takes no more of the disk than it leaves free."""
+        return self.n_bytes < min(limit, shutil.disk_usage(tempfile.gettempdir()).free)
+
     def add(self, content: IO[bytes]) -> Callable[[], bytes]:
         """A function that reads it back."""
         with self._lock:
@@ -48,7 +52,7 @@ def keep(picture: Image.Image) -> Callable[[], Image.Image] | None:
     with suppress(OSError):
         with _lock:
             _spools.add(spool := next(iter(_spools), None) or Spool())
-        if spool.n_bytes < min(_MAX_KEPT_BYTES, shutil.disk_usage(tempfile.gettempdir()).free):
+        if spool.has_room(_MAX_KEPT_BYTES):
             read = spool.add(io.BytesIO(picture.tobytes()))
             return lambda: Image.frombytes(mode, size, read())
     return None

@@ -87,7 +87,7 @@ def require_int8_possible(model: Model) -> None:
 def _inputs_to_check(model: Model, images: Samples) -> np.ndarray:
     """As the graph takes them: some of `images`, and made-up ones."""
     random, frame, scale = np.random.default_rng(0), model.encoder.frame, model.input_scale
-    images = images[:: 1 + max(0, len(images) - 1) // _MAX_CHECKED]
+    images = images[:: 1 + max(0, len(images) - 1) // max(2, _MAX_CHECKED // model.encoder.n_tiles)]
     if frame is not None:
         grids = (random.integers(0, 256, (side, side, 3), np.uint8) for side in (1, 2, 3, 5, 9, 30))
         return np.concatenate([images.read(frame), [frame.fit(Image.fromarray(x)) for x in grids]])
@@ -101,7 +101,8 @@ def _check(session: Session, model: Model, values: np.ndarray) -> float:
     """The largest difference from `predict` in a probability, with the first input in a batch of its own."""
     source = Array(values, "inputs", framed_from=["an input"] * len(values) if model.encoder.frame else None)
     expected, _, distances, _ = model.inspect(Samples.of(source), locate=model.neck.reads_patch_score)
-    found = _joined([session(values[:1]), session(values[1:])])
+    size = max(2, len(values) // model.encoder.n_tiles)
+    found = _joined([session(x) for x in np.split(values, range(1, len(values), size))])
     difference = max(np.abs(found[name] - getattr(expected, name)).max() for name in ("probs", "known_probs"))
     if not difference <= TOLERANCE:
         raise PyrosetError(f"the ONNX file's probabilities differ from predict's by {difference:.2g}; it was not kept")
@@ -136,14 +137,15 @@ def _recalibrate(graph: onnx.ModelProto, model: Model, images: Samples, n_known:
     """On the first `n_known` of the `images`. It returns the share of all whose label is then as it was."""
     note(f"running {len(images):,} images in float32 and in int8")
     before, frame, session = model.inspect(images).prediction, model.encoder.frame, Session(graph)
-    after = _joined([session(batch.whole()) for batch in images.read_ahead(frame, _BATCH_SIZE, "checking int8")])
+    size = max(2, _BATCH_SIZE // model.encoder.n_tiles)
+    after = _joined([session(batch.whole()) for batch in images.read_ahead(frame, size, "checking int8")])
     scores = moved(model.conformal.scores.numpy(), before.unknown_score[:n_known], after["unknown_score"][:n_known])
     onnx_graph.set_calibration_scores(graph, scores)
 
     model, session = replace(model, conformal=replace(model.conformal, scores=torch.from_numpy(scores))), Session(graph)
-    alone = _joined([session(image.read(frame)) for image in images[:_BATCH_SIZE].batches(1)])
+    alone = _joined([session(image.read(frame)) for image in images[:size].batches(1)])
     _require_same_rule(model, alone)
-    if not np.abs(alone["probs"] - after["probs"][:_BATCH_SIZE]).max() <= TOLERANCE:
+    if not np.abs(alone["probs"] - after["probs"][:size]).max() <= TOLERANCE:
         raise PyrosetError("in int8 an image's answer would depend on its batch; export without int8")
     if (unchanged := float((_decided_again(model, after)["class_index"] == before.class_index).mean())) < MIN_UNCHANGED:
         raise PyrosetError(

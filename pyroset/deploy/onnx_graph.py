@@ -23,7 +23,6 @@ from pyroset.base.errors import PyrosetError, first_line
 from pyroset.base.torch_state import seeded
 from pyroset.data.names import UNKNOWN
 from pyroset.deploy.batch import describe
-from pyroset.encoders.base import in_context
 from pyroset.model.model import Model
 from pyroset.predictive.calibration import VERDICTS
 from pyroset.predictive.decision import decide
@@ -49,8 +48,7 @@ class _WholeDecision(nn.Module):
         if scale.unit is not None:
             values = ((values - values.new_tensor(scale.centre)) / values.new_tensor(scale.unit)).float()
         if model.neck.reads_patch_score and model.heat_scale:
-            features, patches = model.encoder.with_patches(values)
-            features, distances = model.locate(features, in_context(patches))
+            features, distances = model.locate(*model.encoder.with_patches_in_context(values))
             extras.append(model.heat_scale(distances))
         else:
             features = model.encoder(values)

@@ -52,6 +52,8 @@ class Encoder(nn.Module):
     anchor: Tensor
     revision: str | None = None
     """The commit on the Hugging Face Hub that its weights came from, if that is known."""
+    n_tiles: int = 1
+    """How many tiles of the frame its patches come from."""
 
     def __init__(
         self, name: str, frame: Frame | None, views: dict[str, int] | None = None, floats_per_image: int = 0
@@ -62,6 +64,8 @@ class Encoder(nn.Module):
         """
         super().__init__()
         self.name, self.frame, self.views, self.floats_per_image = name, frame, views or {}, floats_per_image
+        self.overview = frame
+        """The frame in which it sees the picture as a whole. Only tiles make `frame` larger."""
         self.register_buffer("anchor", torch.empty(0), persistent=False)  # tells the device, even with no weights
 
     @property
@@ -79,7 +83,7 @@ class Encoder(nn.Module):
     @property
     def images_per_read(self) -> int:
         if self.is_expensive:
-            return self.batch_size * ceil(_EXPENSIVE_IMAGES_PER_READ / self.batch_size)
+            return self.batch_size * ceil(_EXPENSIVE_IMAGES_PER_READ / (self.batch_size * self.n_tiles))
         return _IMAGES_PER_READ
 
     @property
@@ -100,6 +104,10 @@ class Encoder(nn.Module):
         """All that `rebuild` needs besides the tensors."""
         return {"name": self.name, "frame": self.frame and asdict(self.frame), "width": self.width, "views": self.views}
 
+    def in_words(self) -> str:
+        tiles = f", in {self.n_tiles} tiles, which take {self.n_tiles + 1} times as long as one" * (self.n_tiles > 1)
+        return f"{self.frame} pixels{tiles}"
+
     def on_device(self, values: np.ndarray) -> Tensor:
         return to_device(values, self.device)
 
@@ -114,14 +122,9 @@ class Encoder(nn.Module):
 
     @torch.no_grad()
     def encode_with_patches(self, pixels: Tensor, *, bfloat16: bool = False) -> Encoded:
-        """`with_patches`, in batches that suit the device, and with each patch in its context."""
-
-        def of_batch(batch: Tensor) -> Encoded:
-            with mixed_precision(self.device) if bfloat16 else nullcontext():
-                features, patches = self.with_patches(batch)
-            return Encoded(features, in_context(patches))
-
-        return in_batches(of_batch, pixels, self.batch_size)
+        """`with_patches_in_context`, in batches that suit the device."""
+        with mixed_precision(self.device) if bfloat16 else nullcontext():
+            return in_batches(self.with_patches_in_context, pixels, self.batch_size)
 
     def recall(self, values: np.ndarray, *, bfloat16: bool = False, cached: bool = True) -> Tensor:
         """`encode`, but for the images whose features a fit has left in the cache. It adds none to it."""
@@ -159,6 +162,10 @@ class Encoder(nn.Module):
         """`forward` and the patch features, in one pass."""
         return Encoded(self(pixels), cell_statistics(as_float(pixels)))
 
+    def with_patches_in_context(self, pixels: Tensor) -> Encoded:
+        features, patches = self.with_patches(pixels)
+        return Encoded(features, in_context(patches))
+
     def reconstruct(self, pixels: Tensor) -> Tensor:
         """Pixels to pixels, by way of the features. Only if `can_reconstruct`."""
         raise NotImplementedError(f"the {self.name} encoder has no decoder")
@@ -192,10 +199,10 @@ def cell_statistics(images: Tensor) -> Tensor:
     return torch.cat([mean, (square - mean.square() + 1e-4).sqrt(), down, across], 1).permute(0, 2, 3, 1)
 
 
-def in_context(patches: Tensor) -> Tensor:
-    """Each patch, half and half with the mean of the 3×3 about it. A very fine grid is coarsened first."""
+def in_context(patches: Tensor, share: float = 0.5) -> Tensor:
+    """Each patch, mixed with this `share` of the mean of the 3×3 about it. A very fine grid is coarsened first."""
     maps = patches.permute(0, 3, 1, 2).float()
     if (factor := math.ceil(math.sqrt(maps.shape[2] * maps.shape[3] / _MAX_PLACES))) > 1:
         maps = F.avg_pool2d(maps, [min(factor, side) for side in maps.shape[2:]], ceil_mode=True)
     around = F.avg_pool2d(F.pad(maps, (1, 1, 1, 1), mode="replicate"), 3, 1)
-    return ((maps + around) / 2).permute(0, 2, 3, 1).contiguous()
+    return torch.lerp(maps, around, share).permute(0, 2, 3, 1).contiguous()

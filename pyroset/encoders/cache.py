@@ -69,7 +69,7 @@ def cached_rows(
 
     `compute` is given the positions of those that the cache lacks.
     """
-    code = [f"encoders/{name}.py" for name in ("base", "pretrained", "joined", "colour")]
+    code = [f"encoders/{name}.py" for name in ("base", "pretrained", "joined", "tiled", "colour")]
     prefix = _hash(key, device, *code, "data/pixels.py", "base/devices.py")
     keys = [hashlib.sha256(prefix + content.tobytes()).digest() for content in contents]
     rows = {key: load(content)["row"] for key, content in read_entries(keys).items()}

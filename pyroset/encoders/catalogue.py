@@ -12,7 +12,7 @@ from pyroset.base.messages import note, warn
 from pyroset.base.optimiser import Schedule
 from pyroset.base.torch_state import seeded
 from pyroset.data.names import counted
-from pyroset.data.pixels import Frame
+from pyroset.data.pixels import MAX_FRAME_SIDE, Frame
 from pyroset.data.samples import Samples
 from pyroset.data.splits import class_indices, content_hash
 from pyroset.encoders import own
@@ -22,12 +22,14 @@ from pyroset.encoders.framing import TypicalShape
 from pyroset.encoders.hf_models import fetch_hf
 from pyroset.encoders.hub import Repository, why_unavailable
 from pyroset.encoders.joined import Joined
+from pyroset.encoders.pretrained import Pretrained
 from pyroset.encoders.rebuilding import TRAINABLE, require_exact_twin
 from pyroset.encoders.text import embed_texts
+from pyroset.encoders.tiled import Tiled
 from pyroset.encoders.timm_models import fetch_timm
 from pyroset.encoders.trainable import Trainable
 
-_TRAINED_SIZE, _MAX_TRAINED_SIZE, _MAX_SIZE = 32, 128, 1024
+_TRAINED_SIZE, _MAX_TRAINED_SIZE, _MAX_SIZE, _MAX_TILE_SIZE = 32, 128, 1024, 512
 _MIN_STEPS, _MAX_EPOCHS = 600, 60  # a small data set gets more epochs than the default, to reach the steps
 DINOV2, SIGLIP = "hf:facebook/dinov2-small", "hf:google/siglip-base-patch16-224"
 SOURCES = {"timm": fetch_timm, "hf": fetch_hf}  # by what comes before the colon
@@ -55,7 +57,7 @@ class EncoderSettings:
                 f"none or a torch.nn.Module; got {self.name!r}"
             )
         if self.size is not None:
-            require_count("size", self.size, 8, _MAX_TRAINED_SIZE if self.name in TRAINABLE else _MAX_SIZE)
+            require_count("size", self.size, 8, _MAX_TRAINED_SIZE if self.name in TRAINABLE else MAX_FRAME_SIDE)
         require_count("epochs", 1 if self.epochs is None else self.epochs)
         require_count("batch_size", self.batch_size, 2)
         require_positive("learning_rate", self.learning_rate)
@@ -70,7 +72,13 @@ class EncoderSettings:
 
 
 def ready_made_encoder(
-    settings: EncoderSettings, data: Samples, seed: int, device: torch.device, module: nn.Module | None = None
+    settings: EncoderSettings,
+    data: Samples,
+    seed: int,
+    device: torch.device,
+    module: nn.Module | None = None,
+    *,
+    for_flaws: bool = False,
 ) -> Encoder | None:
     """For clean `data`. `module` is the caller's own network. None if the encoder is to be trained here."""
     if settings.name == "none" or data.train.holds_features:
@@ -78,7 +86,7 @@ def ready_made_encoder(
         example = data.train[:1].read(None if settings.name == "none" else Frame(8, 8, 1))
         return Identity(example.shape[1]).to(device)
     with seeded(seed, device):
-        if (encoder := _ready_made(settings, shape := TypicalShape.of(data.train), module)) is None:
+        if (encoder := _ready_made(settings, shape := TypicalShape.of(data.train), module, for_flaws)) is None:
             return None
     _announce(encoder, shape)
     return encoder.to(device).requires_grad_(False)
@@ -97,17 +105,21 @@ def trained_encoder(
     return encoder.requires_grad_(False), losses
 
 
-def _ready_made(settings: EncoderSettings, shape: TypicalShape, module: nn.Module | None) -> Encoder | None:
+def _ready_made(
+    settings: EncoderSettings, shape: TypicalShape, module: nn.Module | None, for_flaws: bool
+) -> Encoder | None:
     if settings.name in TRAINABLE:
         return None
+    if settings.size and (settings.name == own.NAME or not for_flaws):  # which only tiles may pass
+        require_count("size", settings.size, 8, _MAX_SIZE)
     if settings.name == own.NAME:
         if module is None:
             raise PyrosetError("your own network is given in Python, as pyroset.fit(..., encoder=network)")
         return own.Own.for_data(module, shape, settings.size)
     if settings.name == "auto":
-        encoder = fetch_automatically(shape, settings.size, is_training_set_up=settings.sets_up_training)
+        encoder = fetch_automatically(shape, settings.size, for_flaws, is_training_set_up=settings.sets_up_training)
     else:
-        encoder = fetch_joined(settings.name, shape, settings.size)
+        encoder = fetch_joined(settings.name, shape, settings.size, for_flaws)
     if encoder is not None:
         require_exact_twin(encoder)
         if settings.sets_up_training:
@@ -116,9 +128,8 @@ def _ready_made(settings: EncoderSettings, shape: TypicalShape, module: nn.Modul
 
 
 def _announce(encoder: Encoder, shape: TypicalShape) -> None:
-    assert encoder.frame is not None
     images = f"{'colour' if shape.is_mostly_colour else 'grey'} images of about {shape.width:.0f}×{shape.height:.0f}"
-    note(f"encoder: {encoder.name}, at {encoder.frame.width}×{encoder.frame.height} pixels, for {images}")
+    note(f"encoder: {encoder.name}, at {encoder.in_words()}, for {images}")
     if encoder.name == own.NAME:
         note("its views: " + ", ".join(f"{name} ({width:,} features)" for name, width in encoder.views.items()))
 
@@ -144,12 +155,16 @@ def _schedule(settings: EncoderSettings, n_images: int, default_epochs: int) -> 
     return Schedule(steps, settings.batch_size, settings.learning_rate)
 
 
-def fetch_joined(name: str, shape: TypicalShape, size: int | None) -> Encoder:
-    networks = [fetch_pretrained(part, shape, size) for part in _JOIN.split(name)]
-    return Joined(name, networks, has_colour=shape.is_mostly_colour)
+def fetch_joined(name: str, shape: TypicalShape, size: int | None, for_flaws: bool = False) -> Encoder:
+    large = size if for_flaws and size and size > _MAX_TILE_SIZE else None
+    first, *others = (fetch_pretrained(part, shape, None if large else size) for part in _JOIN.split(name))
+    if not for_flaws:
+        return Joined(name, [first, *others], has_colour=shape.is_mostly_colour)
+    encoder = Tiled(name, [first.for_flaws(), *others], has_colour=shape.is_mostly_colour)
+    return encoder.at_size(shape, large) if large else encoder
 
 
-def fetch_pretrained(name: str, shape: TypicalShape, size: int | None) -> Encoder:
+def fetch_pretrained(name: str, shape: TypicalShape, size: int | None) -> Pretrained:
     source, _, model = name.partition(":")
     try:
         return SOURCES[source](name, model, shape, size)
@@ -162,7 +177,9 @@ def fetch_pretrained(name: str, shape: TypicalShape, size: int | None) -> Encode
         ) from error
 
 
-def fetch_automatically(shape: TypicalShape, size: int | None, *, is_training_set_up: bool) -> Encoder | None:
+def fetch_automatically(
+    shape: TypicalShape, size: int | None, for_flaws: bool, *, is_training_set_up: bool
+) -> Encoder | None:
     """None if the autoencoder is to take these images. What can be downloaded never changes the choice."""
     longest_side = max(shape.height, shape.width)
     is_small = longest_side <= (_SMALL_COLOUR if shape.is_mostly_colour else _SMALL_GREY)
@@ -171,7 +188,7 @@ def fetch_automatically(shape: TypicalShape, size: int | None, *, is_training_se
         return None
     if is_size_tiny:
         warn(f"encoder.size={size} leaves a pretrained encoder too few pixels to work well; its own size is 224")
-    return fetch_joined(DINOV2, shape, size)
+    return fetch_joined(DINOV2, shape, size, for_flaws)
 
 
 def embed_descriptions(

@@ -16,7 +16,7 @@ from pyroset.data.spool import Spool
 from pyroset.encoders.base import Encoder
 from pyroset.encoders.cache import cached_rows
 
-_MAX_PATCH_BYTES = 1 << 30  # on disk
+_MAX_PATCH_BYTES = 1 << 30  # on disk, for each tile
 
 
 class FeatureStore:
@@ -83,7 +83,7 @@ class FeatureStore:
         with suppress(OSError):
             self._spool = self._spool or Spool()
             for digest, row in zip(images.digests.tolist(), patches.bfloat16().cpu(), strict=True):
-                if self._spool.n_bytes < _MAX_PATCH_BYTES:
+                if self._spool.has_room(_MAX_PATCH_BYTES * self.encoder.n_tiles):
                     self._patches[bfloat16, digest] = self._spool.add(io.BytesIO(save({"row": row})))
 
     def _kept_or_new(self, bfloat16: bool, images: Samples, which: np.ndarray | slice) -> Tensor:

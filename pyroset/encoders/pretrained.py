@@ -6,7 +6,7 @@ The last layer tells objects apart. Earlier ones keep the colour and texture tha
 import hashlib
 from dataclasses import asdict, dataclass, field, replace
 from fnmatch import fnmatchcase
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from importlib.metadata import version
 from typing import Any, Self
 
@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from pyroset.data.pixels import Frame
 from pyroset.encoders.base import Encoded, Encoder, as_float
-from pyroset.encoders.probing import measure
+from pyroset.encoders.probing import measure, probe_pixels
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,9 +42,7 @@ class Blueprint:
     def reading_blocks(self, n_blocks: int, output: str) -> Self:
         """For a network whose blocks all work at one resolution, as a vision transformer's do."""
 
-        def at_depths(*depths: float) -> list[int]:
-            return sorted({max(round(depth * n_blocks), 1) - 1 for depth in depths})
-
+        at_depths = partial(_at_depths, n_blocks)
         means, spreads, patches = at_depths(1 / 2, 3 / 4), at_depths(1 / 4), at_depths(1 / 3, 1 / 2, 2 / 3, 5 / 6)
         names = [output, *(f"block {x + 1} mean" for x in means), *(f"block {x + 1} spread" for x in spreads)]
         return replace(self, mean_layers=means, spread_layers=spreads, patch_layers=patches, view_names=names)
@@ -118,6 +116,18 @@ class Pretrained(Encoder):
             weights.update(tensor.cpu().numpy().tobytes())
         return weights.hexdigest(), version("timm"), self.spec()
 
+    @torch.no_grad()
+    def for_flaws(self) -> Self:
+        """With patches from the last block too, which shows a flaw best, and is otherwise not run on them."""
+        if not self.blueprint.spread_layers:  # it has no blocks
+            return self
+        assert self.frame is not None
+        images = as_float(probe_pixels(self.frame)[:1]).to(self.device)
+        n_blocks = len(self.network.forward_intermediates(images, intermediates_only=True))
+        blueprint = replace(self.blueprint, patch_layers=_at_depths(n_blocks, 1 / 3, 2 / 3, 1))
+        (network := blueprint.build()).load_state_dict(self.network.state_dict())
+        return type(self)(self.name, self.frame, blueprint, network, self.revision)
+
     def train(self, mode: bool = True) -> Self:
         return super().train(False)
 
@@ -135,6 +145,10 @@ class Pretrained(Encoder):
 
     def _pass(self, pixels: Tensor, map_layers: list[int]) -> tuple[list[Tensor], list[Tensor]]:
         return self.blueprint.read(self.network, (as_float(pixels) - self.mean) / self.std, map_layers)
+
+
+def _at_depths(n_blocks: int, *depths: float) -> list[int]:
+    return sorted({max(round(depth * n_blocks), 1) - 1 for depth in depths})
 
 
 def _with_maps(network: Any, images: Tensor, layers: list[int]) -> tuple[Tensor, list[Tensor]]:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from torch import Tensor, nn
@@ -13,6 +14,7 @@ from pyroset.encoders.base import Encoder, Identity
 from pyroset.encoders.joined import Joined
 from pyroset.encoders.pretrained import Blueprint, Pretrained
 from pyroset.encoders.probing import is_alike, probe_pixels
+from pyroset.encoders.tiled import Tiled
 from pyroset.encoders.trainable import Autoencoder, Supervised
 
 TRAINABLE: dict[str, type[Autoencoder | Supervised]] = {"autoencoder": Autoencoder, "supervised": Supervised}
@@ -39,7 +41,8 @@ def rebuild(
     elif name in TRAINABLE:
         encoder = TRAINABLE[name](Frame(**spec["frame"]))
     elif "parts" in spec:
-        encoder = Joined(name, list(map(network, spec["parts"])), has_colour=spec["has_colour"])
+        kind = partial(Tiled, frame=Frame(**spec["frame"])) if spec.get("is_tiled") else Joined
+        encoder = kind(name, list(map(network, spec["parts"])), has_colour=spec["has_colour"])
     else:
         encoder = network(spec)
     encoder.float().load_state_dict(tensors)
@@ -48,8 +51,8 @@ def rebuild(
 
 def require_exact_twin(encoder: Encoder) -> None:
     """Refuse an encoder, still on the CPU, whose saved form would give other features or none."""
-    assert encoder.frame is not None
-    pixels = probe_pixels(encoder.frame)
+    assert encoder.overview is not None
+    pixels = probe_pixels(encoder.overview)
     try:
         twin = rebuild(json.loads(json.dumps(encoder.spec())), encoder.state_dict())
         views = zip(*(x.split_views(x.encode(pixels)).values() for x in (twin, encoder)), strict=True)

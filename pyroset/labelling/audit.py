@@ -46,7 +46,7 @@ class Audit:
     def of(cls, samples: Samples, features: FeatureStore) -> Self:
         """Test images are left out: to correct them by a model's advice would flatter it."""
         images = evenly_by_class(samples.fitted_on)
-        labels, frame = torch.from_numpy(class_indices(images.labels, samples.classes)), features.encoder.frame
+        labels, frame = torch.from_numpy(class_indices(images.labels, samples.classes)), features.encoder.overview
         folds = torch.from_numpy(assign_folds(images, _N_FOLDS, np.random.default_rng(0)))
         with seeded(0, features.encoder.device), torch.no_grad():
             swapped, stray, other = label_noise(_points(images, labels, features), labels, folds)

@@ -99,7 +99,7 @@ def inspect_new(model: Model, images: Samples, seen: np.ndarray, *, locate: bool
         warn_if_it_cannot_tell(model.seen)
     require_enough_new(len(new := images.apart_from(seen)), len(images))
     found = model.inspect(new, locate=locate, describe=model.neck.is_near_copy)
-    sketches = (torch.from_numpy(x) for x in (sketch(new, model.encoder.frame), model.seen.sketches))
+    sketches = (torch.from_numpy(x) for x in (sketch(new, model.encoder.overview), model.seen.sketches))
     require_enough_new((is_new := ~(found.descriptions | is_near_copy(*sketches)).numpy()).sum(), len(images))
     return new[is_new], found._replace(prediction=found.prediction.select(is_new), distances=found.distances[is_new])
 

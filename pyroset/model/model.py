@@ -195,8 +195,8 @@ class Model:
             reject_rate: As for `predict`.
 
         Returns:
-            An explanation, with `sentences`, `heat_maps`, `scores` and `report(folder)`. A notebook displays it.
-            It has the `nearest` training images if the model was loaded from a run's folder.
+            An explanation, with `sentences`, `heat_maps`, `regions`, `scores` and `report(folder)`. A notebook
+            displays it. It has the `nearest` training images if the model was loaded from a run's folder.
 
         Example:
             >>> model.explain(["dented.jpg"]).heat_maps.shape
@@ -399,7 +399,7 @@ class Model:
     ) -> Inspection:
         """The one pass over images. It can `locate` where each is odd, and `describe` each by its features."""
         encoder, errors, found = self.encoder, dict[int, str](), Concatenation[Any](len(images))
-        per_read = min(self.batch_size, _ENCODER_BATCHES_PER_READ * encoder.batch_size)
+        per_read = min(self.batch_size, encoder.batch_size * max(1, _ENCODER_BATCHES_PER_READ // encoder.n_tiles))
 
         def rest(features: Tensor, distances: Tensor) -> tuple[Marginals, Tensor, Tensor]:
             return in_batches(self.marginals, features, self.batch_size), distances, describe(features)
@@ -433,7 +433,7 @@ class Model:
         assert self.patch_bank is not None
         distances = self.patch_bank(patches)
         if self.neck.reads_patch_score:
-            features = torch.cat([features, self.patch_bank.score(distances)[:, None]], 1)
+            features = torch.cat([features, self.patch_bank.score(distances, self.encoder.n_tiles)[:, None]], 1)
         return features, smoothed(distances)
 
     def neck_inputs(self, images: Samples) -> Tensor:

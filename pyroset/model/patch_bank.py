@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 OUTLINED_SHARE = 0.05
 """Of known images, those whose heat passes 1 somewhere."""
-_SCORED_SHARE = 0.01  # of an image's patches
+_SCORED_SHARE = 0.01  # of a tile's places
 _CHUNK = 2048  # of the bank, so that the products stay in the processor's cache
 _BLUR = (0.2, 0.6, 0.2)
 _Maps = TypeVar("_Maps", np.ndarray, Tensor)
@@ -32,9 +32,9 @@ class PatchBank(nn.Module):
         bank = self.patches if is_hidden is None else self.patches[~is_hidden]
         return nearest_squared(patches.flatten(0, 2).float(), bank).sqrt().view(patches.shape[:3])
 
-    def score(self, distances: Tensor) -> Tensor:
-        """[N, h, w] to [N], the patch score: the logarithm of the mean of the largest hundredth."""
-        count = math.ceil(_SCORED_SHARE * distances.shape[1] * distances.shape[2])
+    def score(self, distances: Tensor, n_tiles: int) -> Tensor:
+        """[N, h, w] to [N], the patch score: the logarithm of the mean of the few largest."""
+        count = math.ceil(_SCORED_SHARE * distances.shape[1] * distances.shape[2] / n_tiles)
         return (distances.flatten(1).topk(count).values.mean(1) + self.floor).log()
 
 

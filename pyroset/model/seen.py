@@ -43,7 +43,7 @@ class Seen(NamedTuple):
         trained = np.union1d(trained, np.setdiff1d(samples.part("train", "tuning").scene_digests, [0]))
         calibrated = np.unique((samples.part("field") or samples.part("calibration")).digests)
         seen = cls(trained, calibrated, np.setdiff1d(samples.digests[~samples.is_in("unlabeled")], trained))
-        return seen._replace(sketches=sketch(samples.part("train", "tuning"), encoder.frame)) if encoder else seen
+        return seen._replace(sketches=sketch(samples.part("train", "tuning"), encoder.overview)) if encoder else seen
 
     @property
     def fitted_on(self) -> np.ndarray:

@@ -12,6 +12,7 @@ import pandas as pd
 from PIL import Image
 
 from pyroset.analysis.explanation import Explained, sentence
+from pyroset.analysis.localisation import REGION_COLUMNS, regions
 from pyroset.base import layouts
 from pyroset.base.errors import PyrosetError
 from pyroset.base.files import scratch_folder, write_text, writing_to
@@ -29,7 +30,7 @@ from pyroset.runs.run import training_images_of
 
 PAGE_FILE, MAX_IMAGES = layouts.EXPLANATION.marker, 1000
 _COLUMNS = ("source", "label", "sentence", "map", "error")
-_TABLE_FILE, _ARRAY_FILE, _MAPS_FOLDER = "explanation.csv", "heat_maps.npy", "maps"
+_TABLE_FILE, _ARRAY_FILE, _REGIONS_FILE, _MAPS_FOLDER = "explanation.csv", "heat_maps.npy", "regions.csv", "maps"
 _SIDE, _SHOWN_IN_NOTEBOOK, _SCORES_SHOWN, _CLASSES_SHOWN, _BATCH_SIZE = 320, 12, 4, 3, 64
 
 
@@ -45,7 +46,7 @@ def explain(model: Model, images: Samples, *, skip_unreadable: bool = False) -> 
 
 
 def _why_unreadable(model: Model, images: Samples) -> dict[int, str]:
-    batches = images.read_ahead(model.encoder.frame, _BATCH_SIZE, "reading")
+    batches = images.read_ahead(model.encoder.overview, _BATCH_SIZE, "reading")
     errors = {batch.start + at: cause for batch in batches for at, cause in batch.errors.items()}
     if errors and len(errors) == len(images):
         raise PyrosetError(f"no image can be read; {images[:1].names()[0]}: {errors[0]}")
@@ -55,7 +56,7 @@ def _why_unreadable(model: Model, images: Samples) -> dict[int, str]:
 
 
 class Explanation:
-    """Of N images. Each DataFrame but `nearest` has a row for each, and a column for each novelty score."""
+    """Of N images. Each DataFrame of scores has a row for each, and a column for each novelty score."""
 
     def __init__(self, explained: Explained, sources: list[str], errors: dict[int, str]) -> None:
         """`sources` are the rows of the table and the page. All but those with `errors` were `explained`."""
@@ -82,6 +83,17 @@ class Explanation:
         """Each decision in plain words."""
         return [sentence(self._explained, index) for index in range(len(self))]
 
+    @cached_property
+    def regions(self) -> pd.DataFrame:
+        """For each `image`, hottest first, the regions of heat above 1: a box and `area` in pixels, and peak `heat`."""
+        images, rows = self._explained.images, []
+        for index in filter(self._explained.is_outlined, range(len(self))):
+            assert self.heat_maps is not None
+            height, width, _ = images[index : index + 1].identified(will_read=False, checked=False).shapes[0]
+            corner = crop.pixels[:2] if (crop := images.crops[index]) else (0, 0)
+            rows += [(index, *x) for x in regions(self.heat_maps[index], width, height, corner)]
+        return pd.DataFrame(rows, columns=["image", *REGION_COLUMNS], dtype=float).astype({"image": int})
+
     @property
     def nearest(self) -> pd.DataFrame:
         """For each `image`, the `source` and `label` of the nearest training images. Empty without the run."""
@@ -89,7 +101,7 @@ class Explanation:
         return pd.DataFrame(rows, columns=["image", "source", "label"])
 
     def report(self, folder: str | os.PathLike[str], *, force: bool = False) -> Path:
-        """Write explanation.html, explanation.csv, and any heat maps as heat_maps.npy and as pictures in maps/.
+        """Write explanation.html, explanation.csv, and for any heat maps, heat_maps.npy, regions.csv and maps/.
 
         Args:
             folder: A new or empty one.
@@ -115,6 +127,9 @@ class Explanation:
             by_row = np.full((len(cards), *self.heat_maps.shape[1:]), np.nan, self.heat_maps.dtype)
             by_row[self._rows] = self.heat_maps
             np.save(folder / _ARRAY_FILE, by_row)
+            columns = {key: self.regions[key].round(2).tolist() for key in REGION_COLUMNS}
+            sources = [cards[self._rows[x]]["source"] for x in self.regions["image"]]
+            write_table(folder / _REGIONS_FILE, {"source": sources} | columns)
             (folder / _MAPS_FOLDER).mkdir()
             for row in self._rows:
                 Image.fromarray(cards[row]["overlay"]).save(folder / cards[row]["map"], compress_level=1)
@@ -150,18 +165,19 @@ class Explanation:
         )
 
     def _cards(self, count: int) -> Iterator[dict[str, Any]]:
-        model, prediction, pictures = self._explained.model, self.prediction, self._explained.images.pictures()
+        model, prediction, images = self._explained.model, self.prediction, self._explained.images
         for row, source in enumerate(short_names(self._sources)[:count]):
             if row in self._errors:
                 yield {"source": source, "error": without_paths(self._errors[row]), "is_rejected": False}
                 continue
             index = self._rows.index(row)
-            pixels = heat.at_side(next(pictures), _SIDE) if model.encoder.frame else None
-            drawn = (
-                None
-                if self.heat_maps is None or pixels is None
-                else heat.overlay(pixels, self.heat_maps[index], self._palette)
-            )
+            pixels = drawn = close_up = None
+            if model.encoder.frame:
+                pixels = heat.at_side(picture := images.picture(index, model.encoder.frame), _SIDE)
+                if self.heat_maps is not None:
+                    drawn = heat.overlay(pixels, self.heat_maps[index], self._palette)
+                    if model.encoder.n_tiles > 1 and self._explained.is_outlined(index):
+                        close_up = heat.close_up(picture, self.heat_maps[index], _SIDE)
             stem = re.sub(r"[^A-Za-z0-9-]+", "_", Path(source).stem)[:60]
             likeliest = np.argsort(-prediction.known_probs[index])[: _CLASSES_SHOWN if len(model.classes) > 1 else 0]
             yield {
@@ -171,9 +187,10 @@ class Explanation:
                 "verdict": prediction.verdict[index],
                 "is_rejected": prediction.class_index[index] < 0,
                 "sentence": self.sentences[index],
-                "scene": heat.in_scene(self._explained.images[index : index + 1], _SIDE),
+                "scene": heat.in_scene(images[index : index + 1], _SIDE),
                 "pixels": pixels,
                 "overlay": drawn,
+                "close_up": close_up,
                 "map": "" if drawn is None else f"{_MAPS_FOLDER}/{row + 1:04}-{stem}.png",
                 "scores": [
                     (name, part, self.score_spreads[name][index], self.score_values[name][index])

@@ -13,6 +13,7 @@ from pyroset.model.model import Model
 
 _COLOURS, _OUTLINE, _OPACITY = colormaps["autumn_r"], (0, 255, 255), 0.55
 _DIMMED = 0.7  # the brightness of a scene outside the box
+_CLOSE_UP = 11  # places along a side
 
 
 class Palette(NamedTuple):
@@ -61,6 +62,14 @@ def in_scene(image: Samples, side: int) -> np.ndarray | None:
         corners = max(left - margin, 0), max(top - margin, 0), right + margin - 1, bottom + margin - 1
         ImageDraw.Draw(drawn).rectangle(corners, outline=colour, width=margin)
     return np.asarray(drawn)
+
+
+def close_up(picture: Image.Image, heat: np.ndarray, side: int) -> np.ndarray:
+    """[H, W, 3] A few places around the hottest of `heat` [h, w]."""
+    grid, peak = np.array(heat.shape[::-1]), np.array(divmod(heat.argmax(), heat.shape[1])[::-1])
+    start = (peak - _CLOSE_UP // 2).clip(0, (grid - _CLOSE_UP).clip(0))
+    left, top, right, bottom = (np.array([start, (start + _CLOSE_UP).clip(max=grid)]) * picture.size / grid).ravel()
+    return at_side(picture.crop((left, top, right, bottom)), side)
 
 
 def overlay(pixels: np.ndarray, heat: np.ndarray, palette: Palette) -> np.ndarray:

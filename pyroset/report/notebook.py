@@ -70,7 +70,7 @@ class Evaluation(dict[str, Any]):
         }
 
     def _repr_html_(self) -> str:
-        notes = [f"Pixel AUROC: {self['pixel_auroc']:.4f}"] if "pixel_auroc" in self else []
+        notes = [f"Pixel AUROC: {self['pixel_auroc']:.4f}; AUPRO: {self['aupro']:.4f}"] if "pixel_auroc" in self else []
         first, rest = pd.DataFrame(metrics.headline(self), dtype=float).T, self.table
         if self["unknown"]:
             rest = rest.drop(columns=["caught_at_5", "rejected", "auroc", "fpr95_unknowns_accepted"], errors="ignore")

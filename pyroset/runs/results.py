@@ -140,7 +140,7 @@ def _score(model: Model, point_model: Model, data: TrainingData, images: Samples
     kept = {"example_indices": indices, "example_names": np.array(examples.names(), str)}
     if encoder.frame is not None:
         side = _INSPECTED_SIDE if model.neck.reads_patch_score else thumbnails.SIDE
-        kept["example_pixels"] = thumbnails.shrunk(pixels := examples.read(encoder.frame), side)
+        kept["example_pixels"] = thumbnails.shrunk(pixels := examples.read(encoder.overview), side)
     if encoder.can_reconstruct:
         kept["example_reconstructions"] = thumbnails.shrunk(
             encoder.reconstruct(encoder.on_device(pixels)).cpu().numpy()

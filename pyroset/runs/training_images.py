@@ -32,7 +32,7 @@ class TrainingImages:
 
     @classmethod
     def of(cls, data: TrainingData) -> Self:
-        images, frame = evenly_by_class(data.samples.train)[:_MAX_IMAGES], data.encoder.frame
+        images, frame = evenly_by_class(data.samples.train)[:_MAX_IMAGES], data.encoder.overview
         with seeded(0, data.encoder.device), torch.no_grad():
             points = in_batches(data.neck.class_inputs, data.features.for_training(images), _BATCH_SIZE).float().cpu()
             axes = principal_axes(points[:_AXES_FROM] - (centre := points.mean(0)), _AXES)

@@ -19,7 +19,7 @@ _MIN_CLASSES, _MIN_PER_CLASS, _PER_CLASS = 3, 3, 7
 _MIN_TRIED, _SHARE_TRIED, _MAX_TRIED, _MAX_JUDGED = 80, 0.08, 400, 1000  # images
 
 
-def choose_encoder(cheap: FeatureStore, train: Samples, size: int | None) -> tuple[FeatureStore, str]:
+def choose_encoder(cheap: FeatureStore, train: Samples, size: int | None, for_flaws: bool) -> tuple[FeatureStore, str]:
     """The chosen one's store, which holds the trial's features, and the reason in words."""
     images = _sample(train, _MAX_JUDGED)
     if len(set(images.labels)) < _MIN_CLASSES:
@@ -29,7 +29,7 @@ def choose_encoder(cheap: FeatureStore, train: Samples, size: int | None) -> tup
     images = _sample(train, int(np.clip(_SHARE_TRIED * len(train), _MIN_TRIED, _MAX_TRIED)))
     note(f"DINOv2 confuses some of these classes, so SigLIP is tried on {len(images)} images")
     try:
-        network = catalogue.fetch_joined(catalogue.SIGLIP, TypicalShape.of(train), size)
+        network = catalogue.fetch_joined(catalogue.SIGLIP, TypicalShape.of(train), size, for_flaws)
     except PyrosetError as error:
         warn(f"SigLIP may do better, but was not tried: {why_unavailable(error.__cause__ or error)}")
         return cheap, "auto chose DINOv2, since SigLIP could not be had"

@@ -1,7 +1,7 @@
 """From a data set to its splits and an encoder, which depend on each other.
 
 A ready-made encoder comes first, since its features find the near-copies. One that is trained here comes last,
-as does the trial of `auto`, so that neither sees what is held out.
+as do the trials of `auto` and of tiles, so that none sees what is held out.
 """
 
 from dataclasses import dataclass, field, replace
@@ -26,6 +26,7 @@ from pyroset.model.scores.features import MIN_ANGLE_WIDTH
 from pyroset.training.choosing import choose_encoder
 from pyroset.training.near_copies import with_groups, with_new_pool
 from pyroset.training.settings import Settings
+from pyroset.training.tiling import choose_tiles
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +35,7 @@ class SetUp:
     features: FeatureStore
     encoder_losses: list[float] = field(default_factory=list)
     encoder_choice: str | None = None
-    """Why `auto` took this encoder."""
+    """Why `auto` took this encoder, and why at this scale."""
 
     @cached_property
     def audit(self) -> Audit:
@@ -79,6 +80,7 @@ def set_up(
     settings.words.checked(data.classes).tell_of_undescribed(data.classes)
     wanted = replace(settings.encoder, name=SIGLIP) if is_chosen and is_described else settings.encoder
     recipe.check_negatives(data.negatives)
+    for_flaws = recipe.looks_for_flaws(data.classes) and not earlier
     hold_out = recipe.hold_out(data, encoder_learns_labels=settings.encoder.learns_labels)
 
     def divided(data: Samples) -> Samples:
@@ -89,7 +91,7 @@ def set_up(
     if needed > data.is_in("train", "val").sum():
         divided(data)  # which refuses, before anything is downloaded or encoded
     with seeded(settings.seed, device):
-        encoder = encoder or ready_made_encoder(wanted, data, settings.seed, device, module)
+        encoder = encoder or ready_made_encoder(wanted, data, settings.seed, device, module, for_flaws=for_flaws)
         features = None if encoder is None else FeatureStore(encoder)
         described(features, settings, data.classes)  # which refuses, before any image is encoded
         if recipe.finds_near_copies:
@@ -97,14 +99,19 @@ def set_up(
         samples = divided(data)
     if has_pool:
         samples = with_new_pool(samples, finds_near_copies=recipe.finds_near_copies)
-    if features is not None and is_chosen and is_described:
-        return SetUp(samples, features, encoder_choice="auto chose SigLIP, since it can read the descriptions")
-    if features is not None and is_chosen and features.encoder.frame:
-        with seeded(settings.seed, device):
-            features, choice = choose_encoder(features, samples.train, settings.encoder.size)
+    if features is None:
+        encoder, losses = trained_encoder(settings.encoder, samples, settings.seed, device)
+        return SetUp(samples, FeatureStore(encoder), losses)
+    choices = []
+    with seeded(settings.seed, device):
+        if is_chosen and is_described:
+            choices.append("auto chose SigLIP, since it can read the descriptions")
+        elif is_chosen and features.encoder.frame:
+            features, choice = choose_encoder(features, samples.train, settings.encoder.size, for_flaws)
+            choices.append(choice)
+        if for_flaws and settings.encoder.size is None:
+            features, choice = choose_tiles(features, samples.train, settings.seed)
+            choices.append(choice)
+    for choice in filter(None, choices):
         note(choice)
-        return SetUp(samples, features, encoder_choice=choice)
-    if features is not None:
-        return SetUp(samples, features)
-    encoder, losses = trained_encoder(settings.encoder, samples, settings.seed, device)
-    return SetUp(samples, FeatureStore(encoder), losses)
+    return SetUp(samples, features, encoder_choice="; ".join(filter(None, choices)) or None)

@@ -139,4 +139,4 @@ def test_an_image_s_folder_of_masks_is_their_union(tmp_path):
         Image.fromarray(np.uint8(240) * (flaws & np.isin(range(4), rows))).save(path)
     found = masks_in(tmp_path / "ground_truth", images)
     assert list(found) == images[:3]
-    assert [read_mask(x, "", (4, 4), 4).nonzero()[0].tolist() for x in found.values()] == [[0, 2], [1], [3]]
+    assert [read_mask(x, "", (4, 4)).nonzero()[0].tolist() for x in found.values()] == [[0, 2], [1], [3]]

@@ -52,5 +52,5 @@ def test_patches_of_cells_cover_the_last_pixel_and_are_bounded_in_number(height,
 def test_a_flaw_changes_one_small_place():
     torch.manual_seed(0)
     pixels = torch.randint(60, 200, (200, 64, 48, 3), dtype=torch.uint8)
-    changed = ((with_flaws(pixels).float() - pixels).abs().amax(3) > 10).float().mean((1, 2))
+    changed = ((with_flaws(pixels, (0.002, 0.05)).float() - pixels).abs().amax(3) > 10).float().mean((1, 2))
     assert 0 < changed.min() < changed.max() < 0.12

@@ -11,12 +11,10 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from sklearn.metrics import roc_auc_score
 from torch import nn
 
 import pyroset
 from pyroset import PyrosetError, PyrosetWarning
-from pyroset.analysis import localisation
 from pyroset.analysis.explanation import sentence
 from pyroset.data.masks import masks_in, read_mask
 from pyroset.model.neck import PATCH_SCORE
@@ -244,16 +242,8 @@ def test_masks_give_one_pixel_auroc_however_they_are_given(cli, run, product, in
     assert [of(run), of(run / "model.safetensors", product), flat] == pytest.approx([in_python] * 3, abs=1e-4)
     assert in_python > 0.95
     assert of(run, "--unknown", tmp_path / "flawed", "--masks", tmp_path / "masks") == pytest.approx(flat, abs=0.01)
-    assert "Pixel AUROC" in cli("evaluate", run).stdout
+    assert "; AUPRO: " in cli("evaluate", run).stdout
     assert "no mask belongs" in cli("evaluate", run, "--masks", run / "diagnostics", code=1).stderr
-
-
-def test_the_pixel_auroc_is_scikit_learns():
-    random = np.random.default_rng(0)
-    masks = random.random((3, 256, 256)) < 0.1
-    masks[0], maps = False, random.normal(size=masks.shape) + masks
-    found = localisation.pixel_auroc(maps, [None, *map(np.packbits, masks[1:])])
-    assert found == pytest.approx(roc_auc_score(masks.ravel(), maps.ravel()), abs=1e-4)
 
 
 def test_a_mask_never_goes_to_another_folders_image(product, inspector, tmp_path):
@@ -267,7 +257,7 @@ def test_a_mask_never_goes_to_another_folders_image(product, inspector, tmp_path
     with pytest.raises(PyrosetError, match="could be the mask of"):
         masks_in(tmp_path / "flat", names)
     with pytest.raises(PyrosetError, match="is 24×32, and the image 32×24"):
-        read_mask(MASKS[0].T, "it", (24, 32), 8)
+        read_mask(MASKS[0].T, "it", (24, 32))
 
 
 @pytest.mark.parametrize("form", ["1", "L", "P", "RGB", "RGBA", "I;16", "red", "labels", "jpeg"])
@@ -277,4 +267,4 @@ def test_a_mask_is_the_same_however_it_is_saved(form, tmp_path):
     special = {"red": mask[..., None] * [255, 0, 0], "labels": mask * (1 + np.arange(48) % 3), "jpeg": mask * 255}
     picture = Image.fromarray(special.get(form, mask * 255).astype(np.uint8))
     (picture if form in special else picture.convert(form)).save(path, "jpeg" if form == "jpeg" else "png")
-    np.testing.assert_array_equal(read_mask(path, "it", (24, 24), 48), mask)
+    np.testing.assert_array_equal(read_mask(path, "it", (48, 48)), mask)

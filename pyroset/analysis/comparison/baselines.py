@@ -51,7 +51,7 @@ class Baseline(NamedTuple):
     @torch.no_grad()
     def scores(self, data: TrainingData, images: Samples, features: Tensor) -> np.ndarray:
         """[N] Of `images`, whose `features` the caller has."""
-        pixels = (data.encoder.on_device(batch.read(data.encoder.frame)) for batch in images.batches(_BATCH_SIZE))
+        pixels = (data.encoder.on_device(batch.read(data.encoder.overview)) for batch in images.batches(_BATCH_SIZE))
         batches = pixels if self.reads_pixels else data.neck.without_patch_score(features).split(_BATCH_SIZE)
         return torch.cat([self(batch) for batch in batches]).cpu().numpy()
 

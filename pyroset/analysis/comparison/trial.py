@@ -86,7 +86,11 @@ class Trial:
         self.sets = [samples.part("calibration"), samples.part("test"), *samples.unknown_tests.values()]
         self.features = [self.data.exact(images) for images in self.sets]
         self.weights = [bootstrap.image_weights(images) for images in self.sets[1:]]
-        n_timed = 16 if self.encoder.is_expensive else min(_TIMED_IMAGES, 16 * self.encoder.batch_size)
+        n_timed = (
+            max(1, 16 // self.encoder.n_tiles)
+            if self.encoder.is_expensive
+            else min(_TIMED_IMAGES, 16 * self.encoder.batch_size)
+        )
         self.timed_pixels = samples.part("test")[:n_timed].read(self.encoder.frame)
 
     def guide_rows(self, name: str, settings: Settings) -> list[Row]:

@@ -129,9 +129,12 @@ class Recipe(ABC):
         """The same, but that held-out images calibrate."""
         return self
 
+    def looks_for_flaws(self, classes: list[str]) -> bool:
+        return False
+
     def scores_patches(self, classes: list[str], encoder: Encoder) -> bool:
         """Whether the set head reads a patch score. Heat maps need none."""
-        return False
+        return encoder.sees_whole_picture and self.looks_for_flaws(classes)
 
     def prepare(
         self, features: FeatureStore, samples: Samples, seed: int, described: Described | None = None

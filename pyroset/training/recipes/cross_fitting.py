@@ -178,9 +178,8 @@ class CrossFitting:
             return features
         synthetic = F.pad(features.synthetic, (0, 1), value=torch.nan)  # mixes of whole images have no patch score
         if self.makes_flaws:
-            count = min(
-                _FLAWED_SHARE * len(known), _MAX_FLAWED * len(known) / (len(known) + len(self.images) - len(hidden))
-            )
+            most = _MAX_FLAWED / patches.store.encoder.n_tiles**0.5
+            count = len(known) * min(_FLAWED_SHARE, most / (len(known) + len(self.images) - len(hidden)))
             synthetic = torch.cat([synthetic, patches.flawed(known[known.random_order[: 1 + int(count)]], hidden)])
         return features._replace(
             known=patches.with_scores(features.known, known, hidden),

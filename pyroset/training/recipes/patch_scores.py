@@ -21,6 +21,7 @@ from pyroset.model.scores.features import principal_axes, squared_distances
 _FOR_SCORES, _FOR_MAPS = (1024, 16_384), (256, 4096)
 _MAX_CANDIDATE_VALUES, _MAX_BANK_VALUES = 1024 * 256 * 384, 16_384 * 384  # what those come to with DINOv2-small
 _SCALE_IMAGES, _BATCH_SIZE = 256, 8
+_FLAW_AREAS = 0.002, 0.05  # from this share of a tile, to this of the picture
 _AXES, _AXES_FROM, _CHUNK = 96, 8192, 4096
 _PER_ROUND, _SHORTLIST = 512, 1536
 
@@ -37,15 +38,18 @@ class FittedBank:
     @classmethod
     def fit(cls, store: FeatureStore, known: Samples, seed: int, *, for_scores: bool) -> Self:
         n_images, n_patches = _FOR_SCORES if for_scores else _FOR_MAPS
-        sources, width = evenly_by_class(known), (first := next(store.patches(known[:1]))).shape[3]
-        sources = sources[: max(2, min(n_images, _MAX_CANDIDATE_VALUES // first.numel()))]
-        candidates = torch.cat(list(store.patches(sources))).flatten(0, 2)
+        sources, first = evenly_by_class(known)[:n_images], next(store.patches(known[:1]))[0].flatten(0, 1)
+        at_once, count = max(2, _MAX_CANDIDATE_VALUES // first.numel()), _MAX_BANK_VALUES // first.shape[1]
+        sources, patches, origins = sources if for_scores else sources[:at_once], first[:0], np.zeros(0, int)
         with seeded(seed, store.encoder.device):  # apart, so that a bank changes no other part of the fit
-            chosen = coreset(candidates, min(n_patches, _MAX_BANK_VALUES // width))
-            chosen = chosen[torch.randperm(len(chosen))]
-        patches = candidates[chosen]
+            for number, some in enumerate(sources.batches(at_once)):  # each with the patches chosen so far
+                patches = torch.cat([patches, *(x.flatten(0, 2) for x in store.patches(some))])
+                origins = np.r_[origins, np.repeat(number * at_once + np.arange(len(some)), len(first))]
+                chosen = coreset(patches, min(n_patches, count))
+                chosen = chosen[torch.randperm(len(chosen))]
+                patches, origins = patches[chosen], origins[chosen.numpy()]
         floor = 0.01 * patches.float().var(0, correction=0).sum().sqrt() + 1e-12
-        return cls(PatchBank(patches, floor), store, sources, chosen.numpy() // (len(candidates) // len(sources)))
+        return cls(PatchBank(patches, floor), store, sources, origins)
 
     def heat_scale(self) -> HeatScale:
         """Each image is measured against the patches of the other groups."""
@@ -58,27 +62,30 @@ class FittedBank:
     def with_scores(self, features: Tensor, images: Samples, hidden: Samples | None = None) -> Tensor:
         """The `images`' `features`, and last their patch scores against a bank that lacks the `hidden` images."""
         is_hidden = self._is_among(hidden)
-        scores = [self.bank.score(self._distances(x, is_hidden)) for x in self.store.patches(images)]
+        scores = [self._score(x, is_hidden) for x in self.store.patches(images)]
         return torch.column_stack([features, torch.cat(scores)]) if scores else F.pad(features, (0, 1))
 
     def exact(self, images: Samples) -> Tensor:
         """[N, D + 1] as `predict` computes them."""
-        scores = [self.bank.score(self._distances(x)) for x in self.store.patches(images, exact=True)]
+        scores = [self._score(x) for x in self.store.patches(images, exact=True)]
         return torch.column_stack([self.store.exact(images), torch.cat(scores)])
 
-    def distances(self, images: Samples) -> Tensor:
+    def distances(self, images: Samples, *, exact: bool = True) -> Tensor:
         """[N, h, w] smoothed, as `explain` computes them."""
-        return smoothed(torch.cat([self._distances(x) for x in self.store.patches(images, exact=True)]))
+        return smoothed(torch.cat([self._distances(x) for x in self.store.patches(images, exact=exact)]))
 
     def flawed(self, images: Samples, hidden: Samples | None = None) -> Tensor:
         """[N, D + 1] As `with_scores`, for each image with a local flaw."""
         encoder, found = self.store.encoder, []
-        for batch in images.batches(_BATCH_SIZE):
-            pixels = with_flaws(encoder.on_device(batch.read(encoder.frame)))
+        for batch in images.batches(max(1, _BATCH_SIZE // encoder.n_tiles)):
+            areas = _FLAW_AREAS[0] / encoder.n_tiles, _FLAW_AREAS[1]
+            pixels = with_flaws(encoder.on_device(batch.read(encoder.frame)), areas)
             features, patches = encoder.encode_with_patches(pixels, bfloat16=encoder.can_use_bfloat16)
-            scores = self.bank.score(self._distances(patches, self._is_among(hidden)))
-            found.append(torch.column_stack([features, scores]))
+            found.append(torch.column_stack([features, self._score(patches, self._is_among(hidden))]))
         return torch.cat(found)
+
+    def _score(self, patches: Tensor, is_hidden: np.ndarray | None = None) -> Tensor:
+        return self.bank.score(self._distances(patches, is_hidden), self.store.encoder.n_tiles)
 
     def _is_among(self, images: Samples | None) -> np.ndarray | None:
         return None if images is None else np.isin(self.sources.digests, images.digests)

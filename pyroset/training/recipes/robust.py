@@ -85,10 +85,13 @@ class Robust(Recipe):
         usual = default_hold_out(data)
         return HoldOut.CALIBRATION if self.cross_fit is False and usual is HoldOut.GIVEN_VALIDATION else usual
 
+    def looks_for_flaws(self, classes: list[str]) -> bool:
+        return len(classes) == 1 if self.patch_scores is None else self.patch_scores
+
     def scores_patches(self, classes: list[str], encoder: Encoder) -> bool:
         if self.patch_scores and not encoder.sees_whole_picture:
             raise PyrosetError("recipe.patch_scores needs images, and an encoder that sees the whole of each")
-        return encoder.sees_whole_picture and (len(classes) == 1 if self.patch_scores is None else self.patch_scores)
+        return super().scores_patches(classes, encoder)
 
     def _prepare(
         self,
