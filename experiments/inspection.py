@@ -41,7 +41,7 @@ _AT_THRESHOLD = {
 
 
 def measure(product: Product, seed: int, size: int | None = None) -> dict[str, Any]:
-    settings = Settings.of(seed=seed, reject_rate=RATE, options={"encoder.size": size} if size else {})
+    settings = Settings.of(seed=seed, reject_rate=RATE, options=[f"encoder.size={size}"] if size else [])
     fit = fit_model(set_up(dataset(product.fitted), settings, resolve_device("auto"), hold_out_test=False), settings)
     model, tested, n_good = fit.model, product.tested.with_scale(fit.model.input_scale).identified(), len(product.good)
     assert fit.data.patches
