@@ -32,7 +32,7 @@ SEEDS, N_FITTED, N_TESTED, SQUARE, SIDE = range(3), 4000, 4000, 14, 28
 WIDTH, ROWS, CLASSES = 64, (10, 50), (10, 100)
 LAPLACES = {"MAP": MAP(), "Laplace": Laplace(), "Textbook Laplace": Laplace(recentre=False, temperature=1.0)}
 N_IMAGES = 100, 1300
-RATES: dict[str, dict[str, Any]] = {"Learnt": {}, "Fixed": {"guide.hidden_rate": 0.25, "guide.input_rate": 0.5}}
+RATES: dict[str, list[str]] = {"Learnt": [], "Fixed": ["guide.hidden_rate=0.25", "guide.input_rate=0.5"]}
 Scores = dict[str, dict[str, float]]
 
 
