@@ -119,7 +119,7 @@ def marks(seed: int, n_fitted: int = 40, n_tested: int = 25) -> Product:
     def texture(mask: np.ndarray | int) -> np.ndarray:
         layers = (gaussian_filter(random.normal(size=(1024, 1024)), blur) for blur in (6, 1.5, 0))
         grey = 128 + sum(spread * x / x.std() for spread, x in zip((16, 8, 3), layers, strict=True))
-        return (grey - random.uniform(30, 90) * mask).clip(0, 255).astype(np.uint8)
+        return np.clip(grey - random.uniform(30, 90) * mask, 0, 255).astype(np.uint8)
 
     for mask, (top, left) in zip(masks, random.integers(0, 1010, (n_tested, 2)), strict=True):
         mask[top : top + 5, left : left + 14] = True
