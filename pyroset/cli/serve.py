@@ -42,7 +42,7 @@ def serve(
     from pyroset.runs.run import training_images_of
 
     model = load(run, device=device)
-    max_queue = max_queue or max(Limits.files, Limits.queue // model.encoder.n_tiles)
+    max_queue = max_queue or model.encoder.images_within(Limits.queue, least=Limits.files)
     limits = Limits(max_body_mb, min(max_files, max_queue), max_queue)
     app = make_app(Service(model, training_images_of(model), limits), token)
     listener = listening.listen(host, port)

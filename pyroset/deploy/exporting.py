@@ -87,7 +87,7 @@ def require_int8_possible(model: Model) -> None:
 def _inputs_to_check(model: Model, images: Samples) -> np.ndarray:
     """As the graph takes them: some of `images`, and made-up ones."""
     random, frame, scale = np.random.default_rng(0), model.encoder.frame, model.input_scale
-    images = images[:: 1 + max(0, len(images) - 1) // max(2, _MAX_CHECKED // model.encoder.n_tiles)]
+    images = images[:: 1 + max(0, len(images) - 1) // model.encoder.images_within(_MAX_CHECKED, least=2)]
     if frame is not None:
         grids = (random.integers(0, 256, (side, side, 3), np.uint8) for side in (1, 2, 3, 5, 9, 30))
         return np.concatenate([images.read(frame), [frame.fit(Image.fromarray(x)) for x in grids]])
@@ -101,7 +101,7 @@ def _check(session: Session, model: Model, values: np.ndarray) -> float:
     """The largest difference from `predict` in a probability, with the first input in a batch of its own."""
     source = Array(values, "inputs", framed_from=["an input"] * len(values) if model.encoder.frame else None)
     expected, _, distances, _ = model.inspect(Samples.of(source), locate=model.neck.reads_patch_score)
-    size = max(2, len(values) // model.encoder.n_tiles)
+    size = model.encoder.images_within(len(values), least=2)
     found = _joined([session(x) for x in np.split(values, range(1, len(values), size))])
     difference = max(np.abs(found[name] - getattr(expected, name)).max() for name in ("probs", "known_probs"))
     if not difference <= TOLERANCE:
@@ -137,7 +137,7 @@ def _recalibrate(graph: onnx.ModelProto, model: Model, images: Samples, n_known:
     """On the first `n_known` of the `images`. It returns the share of all whose label is then as it was."""
     note(f"running {len(images):,} images in float32 and in int8")
     before, frame, session = model.inspect(images).prediction, model.encoder.frame, Session(graph)
-    size = max(2, _BATCH_SIZE // model.encoder.n_tiles)
+    size = model.encoder.images_within(_BATCH_SIZE, least=2)
     after = _joined([session(batch.whole()) for batch in images.read_ahead(frame, size, "checking int8")])
     scores = moved(model.conformal.scores.numpy(), before.unknown_score[:n_known], after["unknown_score"][:n_known])
     onnx_graph.set_calibration_scores(graph, scores)

@@ -104,6 +104,10 @@ class Encoder(nn.Module):
         """All that `rebuild` needs besides the tensors."""
         return {"name": self.name, "frame": self.frame and asdict(self.frame), "width": self.width, "views": self.views}
 
+    def images_within(self, n_tiles: int, least: int = 1) -> int:
+        """How many images have about so many tiles. Time and memory go by the tiles."""
+        return max(least, n_tiles // self.n_tiles)
+
     def in_words(self) -> str:
         tiles = f", in {self.n_tiles} tiles, which take {self.n_tiles + 1} times as long as one" * (self.n_tiles > 1)
         return f"{self.frame} pixels{tiles}"

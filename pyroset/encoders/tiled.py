@@ -37,11 +37,8 @@ class _Axis(NamedTuple):
         """In pixels, of whole places. It may `shrink` by that share, to spare a row of tiles."""
         places = round(wanted * self.places / self.pixels)
         covered = self.n_tiles((1 - shrink) * places) * (self.places - self.overlap) + self.overlap
-        return (
-            min(max(places, self.places), covered, MAX_FRAME_SIDE * self.places // self.pixels)
-            * self.pixels
-            // self.places
-        )
+        most = min(covered, MAX_FRAME_SIDE * self.places // self.pixels)
+        return min(max(places, self.places), most) * self.pixels // self.places
 
     def layout(self, length: int) -> tuple[Tensor, Tensor]:
         """The pixels of each tile [n, pixels]. And where each place lies among the tiles' own: in the most central."""

@@ -399,7 +399,7 @@ class Model:
     ) -> Inspection:
         """The one pass over images. It can `locate` where each is odd, and `describe` each by its features."""
         encoder, errors, found = self.encoder, dict[int, str](), Concatenation[Any](len(images))
-        per_read = min(self.batch_size, encoder.batch_size * max(1, _ENCODER_BATCHES_PER_READ // encoder.n_tiles))
+        per_read = min(self.batch_size, encoder.batch_size * encoder.images_within(_ENCODER_BATCHES_PER_READ))
 
         def rest(features: Tensor, distances: Tensor) -> tuple[Marginals, Tensor, Tensor]:
             return in_batches(self.marginals, features, self.batch_size), distances, describe(features)

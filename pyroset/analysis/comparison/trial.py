@@ -87,7 +87,7 @@ class Trial:
         self.features = [self.data.exact(images) for images in self.sets]
         self.weights = [bootstrap.image_weights(images) for images in self.sets[1:]]
         n_timed = (
-            max(1, 16 // self.encoder.n_tiles)
+            self.encoder.images_within(16)
             if self.encoder.is_expensive
             else min(_TIMED_IMAGES, 16 * self.encoder.batch_size)
         )

@@ -77,8 +77,8 @@ class FittedBank:
     def flawed(self, images: Samples, hidden: Samples | None = None) -> Tensor:
         """[N, D + 1] As `with_scores`, for each image with a local flaw."""
         encoder, found = self.store.encoder, []
-        for batch in images.batches(max(1, _BATCH_SIZE // encoder.n_tiles)):
-            areas = _FLAW_AREAS[0] / encoder.n_tiles, _FLAW_AREAS[1]
+        areas = _FLAW_AREAS[0] / encoder.n_tiles, _FLAW_AREAS[1]
+        for batch in images.batches(encoder.images_within(_BATCH_SIZE)):
             pixels = with_flaws(encoder.on_device(batch.read(encoder.frame)), areas)
             features, patches = encoder.encode_with_patches(pixels, bfloat16=encoder.can_use_bfloat16)
             found.append(torch.column_stack([features, self._score(patches, self._is_among(hidden))]))
