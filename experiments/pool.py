@@ -18,7 +18,6 @@ from pyroset.base.devices import resolve_device
 from pyroset.data.dataset import dataset
 from pyroset.data.inputs import as_samples
 from pyroset.data.samples import NO_SAMPLES, Samples
-from pyroset.model.calibrating import EXACT
 from pyroset.model.model import Model
 from pyroset.predictive.discovery import Share, benjamini_hochberg
 from pyroset.training.fitting import fit_model
@@ -115,7 +114,7 @@ def with_pools(case: Case, pools: list[str], seed: int) -> dict[str, dict[str, A
 
 def surveys(model: Model, known: np.ndarray, unknown: np.ndarray, seed: int) -> list[dict[str, float]]:
     """At each share, means over pools that are drawn from these p-values: as large as they allow, up to a limit."""
-    random, is_exact = np.random.default_rng(seed), model.calibration["method"] == EXACT
+    random = np.random.default_rng(seed)
 
     def trial(share: float) -> dict[str, float]:
         size = int(min(SURVEYED, len(known) / (1 - share), 2 * len(unknown)))
@@ -123,7 +122,7 @@ def surveys(model: Model, known: np.ndarray, unknown: np.ndarray, seed: int) -> 
         p_values = np.concatenate(
             [random.choice(x, n, replace=False) for x, n in ((unknown, n_unknown), (known, size - n_unknown))]
         )
-        low, high = Share.of(p_values, len(model.conformal.scores), is_exact=is_exact).interval
+        low, high = Share.of(p_values, len(model.conformal.scores)).interval
         is_right = benjamini_hochberg(p_values, FDR) < n_unknown
         return {
             "holds": low <= n_unknown / size <= high,

@@ -150,11 +150,11 @@ def survey(model: Model, pool: Samples, fdr: float, batches: Iterable[Scored] | 
     if causes:
         note(f"left out of the survey: {causes}")
 
-    n_calibration, is_held_out = len(model.conformal.scores), model.calibration["method"] == EXACT
+    n_calibration = len(model.conformal.scores)
     with isolated(CPU):
         p_values = model.conformal.p_values(torch.from_numpy(scores)).numpy()  # over all classes together
         groups = [used[x] for x in group_by_likeness(torch.cat(points)[first], p_values[first], is_rejected[first])]
-    share = Share.of(p_values[first], n_calibration, is_exact=is_held_out)
+    share = Share.of(p_values[first], n_calibration)
     flagged = used[benjamini_hochberg(p_values[first], fdr)]
 
     def column(values: Any, blank: Any, rows: np.ndarray = scored) -> np.ndarray:
@@ -172,7 +172,7 @@ def survey(model: Model, pool: Samples, fdr: float, batches: Iterable[Scored] | 
         "p_value": column(p_values, np.nan),
         "left_out": left_out,
     }
-    is_exact = is_held_out and not model.neck.has_learnt_pool
+    is_exact = model.calibration["method"] == EXACT and not model.neck.has_learnt_pool
     found = Survey(share.estimate, share.interval, flagged, groups, fdr, n_calibration, is_exact, columns)
     if found.limit:
         warn(found.limit)

@@ -32,6 +32,19 @@ def test_false_discoveries_stay_under_the_rate():
 def test_the_shares_interval_holds_and_is_not_vacuous(n_unknown, distance):
     random = np.random.default_rng(n_unknown)
     pools = (p_values(random, 400, 300 - n_unknown, n_unknown, distance) for _ in range(60))
-    low, high = np.array([Share.of(x, 400, is_exact=True).interval for x in pools]).T
+    low, high = np.array([Share.of(x, 400).interval for x in pools]).T
     assert np.mean((low <= n_unknown / 300) & (n_unknown / 300 <= high)) >= 0.85
-    assert np.mean(high - low) < (0.45 if distance < 3 else 0.25)
+    assert np.mean(high - low) < (0.5 if distance < 3 else 0.25)
+
+
+@pytest.mark.parametrize(("size", "drift"), [(500, 0.1), (20_000, 0)])
+def test_the_shares_interval_holds_for_a_pool_that_has_drifted_or_is_large(size, drift):
+    random = np.random.default_rng(0)
+
+    def holds():
+        scores = np.r_[random.normal(drift, 1, size * 3 // 5), random.normal(2.6, 0.45, size * 2 // 5)]
+        found = Calibration.of(random.normal(size=1500)).p_values(torch.from_numpy(scores)).numpy()
+        low, high = Share.of(found, 1500).interval
+        return low <= 0.4 <= high < low + 0.25
+
+    assert np.mean([holds() for _ in range(40)]) >= 0.8

@@ -22,6 +22,7 @@ MAX_POOL, _MIN_POOL = 4096, 20
 _BATCH_SIZE, _MAX_KNOWN = 512, 1024
 _LEAST_TYPICAL = 0.1  # of the pool: a half of its known images should be more typical than the median labelled one
 _OTHER_SOURCE = 0.8  # the AUROC with which those can be told from the labelled ones
+_MOST_DRIFT = 0.05  # less than a survey allows for, which would explain faint look-alikes away
 _LEAST_SCALE = 0.1  # of a probability, so that a pool with nothing to teach adds no noise
 
 
@@ -48,7 +49,7 @@ def learn_from_pool(
     of_known, of_pool = (Calibration.of(of_known).p_values(x).numpy() for x in (of_known, of_pool))
     if (is_typical := torch.from_numpy(of_pool > 0.5)).float().mean() < _LEAST_TYPICAL:
         return "hardly any of its images look like the labelled ones, so they are of another camera, or all unknown"
-    share = Share.of(of_pool, len(of_known), is_exact=False)
+    share = Share.of(of_pool, len(of_known), _MOST_DRIFT)
     # Known images of the pool get 0 on average, as the labelled ones do, so that a change of scene is not learnt.
     excess = share.p_unknown(of_pool) - share.p_unknown(of_known).mean()
     targets = torch.from_numpy(np.column_stack([excess, np.ones(len(pool))]))
