@@ -110,8 +110,8 @@ def test_an_image_of_the_pool_is_scored_as_if_it_were_left_out():
 @pytest.mark.usefixtures("quiet")
 @pytest.mark.parametrize("name", ["dropout", "meanfield", "laplace", "sgld"])
 def test_each_kind_of_guide_learns_from_it(without, name):
-    model = fit(POOL, set_guide=quick(GUIDES[name], min_steps=150), draws=20)
-    assert caught(model, LOOK_ALIKE) > caught(without, LOOK_ALIKE) + 0.05
+    model = fit(draw([0, 1, 2, LOOK_ALIKE], 240, 2), set_guide=quick(GUIDES[name], min_steps=150), draws=20)
+    assert caught(model, LOOK_ALIKE) > caught(without, LOOK_ALIKE) + 0.15
     assert (model.set_head.layers[0].share.std() > 0.001) == (name != "dropout")
 
 
