@@ -16,7 +16,7 @@ from pyroset.data.names import listed
 from pyroset.model.scores.features import MIN_ANGLE_WIDTH, rbf, squared_distances
 from pyroset.predictive.calibration import Calibration, images_needed
 
-MAX_BANK, RATE = 2048, 0.05
+MAX_BANK, RATE = 2048, 0.1  # at 5%, many look-alikes of other kinds pass too
 _SHARPNESS, _NOISE = 1.5, 0.3
 _LIKE_ITS_SIBLINGS = 0.15  # a class's median support for its own parent
 

@@ -61,7 +61,7 @@ def test_an_explanation_names_it(model):
 
 
 def test_with_no_two_classes_under_one_parent_no_rate_is_pretended():
-    with pytest.warns(PyrosetWarning, match="no rejected image gets a parent.*needs 19.*there are 0"):
+    with pytest.warns(PyrosetWarning, match="no rejected image gets a parent.*needs 9.*there are 0"):
         model = pyroset.fit(*draw([(0, 0), (1, 0)], 60), parents={"0/0": "a"}, **QUICK)
     found = model.predict(np.concatenate([VARIETIES[:2, 0], VARIETIES[:1, 1]]))
     assert list(zip(found.label, found.parent, strict=True)) == [("0/0", "a"), ("1/0", ""), ("unknown", "")]
