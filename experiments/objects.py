@@ -26,6 +26,7 @@ from pyroset.predictive.metrics import auroc
 from pyroset.predictive.prediction import Prediction
 
 SEEDS, RATE, MIN_BOXES, N_TIMED, LARGE, N_MANY = range(3), 0.05, 4, 200, (8660, 5774), 1000
+RECALLS = (0.95, 0.9, 0.8)
 CELLS = ("Platelets", "RBC", "WBC")
 
 
@@ -82,7 +83,9 @@ def detections() -> Detections:
             best = kept[best[is_found := overlaps >= detecting.MATCHING]]
             rows.append(Samples.of(cut(scene, boxes[best].numpy()), objects.labels[is_found.numpy()]))
             logits.append(outputs.logits[0, best].numpy())
-    return Detections(Samples.join(rows), np.concatenate(logits), list(network.config.id2label.values()))
+    return Detections(
+        Samples.join(rows), np.concatenate(logits), [name for _, name in sorted(network.config.id2label.items())]
+    )
 
 
 def everyday_objects(seed: int) -> dict[str, Any]:
@@ -97,16 +100,15 @@ def everyday_objects(seed: int) -> dict[str, Any]:
         "pyroset": ours.unknown_score,
         "own": -probs[:, :-1].max(1),
         "closed": -closed.max(1),
-        "informed": -probs[:, columns].max(1),
     }
-    recall = float((ours.class_index[is_known] >= 0).mean())
     return {
         "classes": len(known),
         "encoder": model.encoder.name,
         "objects": [int(is_known.sum()), int((~is_known).sum())],
-        "recall": recall,
+        "accepted": [float((ours.class_index[x] >= 0).mean()) for x in (is_known, ~is_known)],
         "passed": {
-            name: float((x[~is_known] <= np.quantile(x[is_known], recall)).mean()) for name, x in scores.items()
+            name: [float((x[~is_known] <= np.quantile(x[is_known], recall)).mean()) for recall in RECALLS]
+            for name, x in scores.items()
         },
         "accuracy": {
             name: float((np.array(names)[x.argmax(1)] == found.labels)[is_known].mean())
@@ -147,7 +149,6 @@ def main() -> None:
         "pyroset": "pyroset",
         "own": "DETR's confidence in the box",
         "closed": "DETR's confidence among the known classes alone",
-        "informed": "DETR's confidence in a known class, with the unknown ones competing",
     }
     n_known, n_unknown = np.mean([x["objects"] for x in photos], 0)
     sections = [
@@ -161,14 +162,19 @@ def main() -> None:
         "## A detector's boxes: COCO photos",
         f"pyroset is fitted on the annotated boxes of 128 training photos, with {photos[0]['classes']} classes known: a random half of "
         f"those that have {MIN_BOXES} boxes or more, for each of {len(SEEDS)} seeds. In 128 validation photos, DETR finds {n_known:.0f} objects of known "
-        f"classes and {n_unknown:.0f} of others. pyroset's threshold accepts {percent((x['recall'] for x in photos), 1)} of the known, and "
-        "each other threshold is set to accept as many.",
+        f"classes and {n_unknown:.0f} of others. The table has the share of those that get a known label, where each method accepts as many of the known.",
         table(
-            ["", "Unknown objects given a known label"],
-            [[title, percent((x["passed"][name] for x in photos), 1)] for name, title in methods.items()],
+            ["Knowns accepted", *(f"{x:.0%}" for x in RECALLS)],
+            [
+                [title, *(percent(y, 1) for y in np.array([x["passed"][name] for x in photos]).T)]
+                for name, title in methods.items()
+            ],
         ),
-        "DETR was trained on every class, the unknown ones too. The third row drops its outputs for those, to stand for a "
-        "detector of the known classes. The last row keeps them, which no real detector could. Of the known objects, pyroset names "
+        f"pyroset's own threshold accepts {percent((x['accepted'][0] for x in photos), 1)} of the known and "
+        f"{percent((x['accepted'][1] for x in photos), 1)} of the unknown. It was set on annotated boxes, many of which are too small or "
+        "hidden for a detector to find, so [calibrate on the detector's](../docs/objects.md).",
+        "The last row drops DETR's outputs for the unknown classes. But DETR was trained to tell those from the known ones, so this is far "
+        "better than a detector of the known classes would be. Of the known objects, pyroset names "
         f"{percent((x['accuracy']['pyroset'] for x in photos), 1)} rightly, and DETR, from all of COCO, {percent((x['accuracy']['detector'] for x in photos), 1)}.",
         "## Cost",
         f"`predict` on {N_TIMED} boxes takes {cost['over_encoder']:.2f} times the encoder's own pass over the same crops. `pyroset predict` on "

@@ -1,6 +1,7 @@
 """Finding the objects in a scene, with a pretrained detector or with any function from a picture to its boxes."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from importlib.util import find_spec
@@ -101,10 +102,27 @@ def network_of(name: str, device: torch.device) -> tuple[Any, Any]:
         repository.fetch("model.safetensors")
         folder = repository.fetch("preprocessor_config.json").parent
         options = {"local_files_only": True, "trust_remote_code": False}
-        with isolated(device):
-            network = AutoModelForObjectDetection.from_pretrained(folder, use_safetensors=True, **options)
+        with isolated(device), _quiet_transformers():
+            network, loaded = AutoModelForObjectDetection.from_pretrained(
+                folder, use_safetensors=True, output_loading_info=True, **options
+            )
+            if loaded["missing_keys"]:
+                raise PyrosetError(f"the detector {name} lacks weights, such as {min(loaded['missing_keys'])}")
             return AutoImageProcessor.from_pretrained(folder, **options), network.to(device).eval()
     except PyrosetError:
         raise
     except Exception as error:  # the hub's client and transformers raise many unrelated types
         raise PyrosetError(f"cannot get the detector {name} ({why_unavailable(error)})") from error
+
+
+@contextmanager
+def _quiet_transformers() -> Iterator[None]:
+    """It would print a table of the weights that it has no use for."""
+    from transformers import logging
+
+    level = logging.get_verbosity()
+    logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(level)
