@@ -196,3 +196,8 @@ def test_a_detector_of_transformers_gives_each_object_once_in_the_images_own_pix
     assert found[list(SIDES)].to_numpy().tolist() == [[500, 300, 1500, 900]]
     with pytest.raises(PyrosetError, match="no such folder"):
         model.detect([EMPTY.pixels], detector=str(tmp_path / "gone"))
+
+    del network.class_labels_classifier  # transformers would make up its weights
+    network.save_pretrained(tmp_path)
+    with pytest.raises(PyrosetError, match="lacks weights, such as class_labels_classifier"):
+        model.detect([EMPTY.pixels], detector=f"{tmp_path}/")
