@@ -244,11 +244,19 @@ def evaluate(
 def evaluate_saved(
     path: Path, location: Location | None, unknown: Sequence[str], masks: Path | None, device: str
 ) -> dict[str, Any]:
-    """`evaluate`, where with no `location`, the run's own test images are used."""
+    """`evaluate`, where with no `location`, the run's own test images are used. Its report gains the `unknown`."""
+    from pyroset.report import write_report
+
     model = load(path, device=device)
-    return evaluation.evaluate_saved(
-        model, path, location, {source: read_unknowns(source, boxes=model.has_boxes) for source in unknown}, masks
-    )
+    sets = {source: read_unknowns(source, boxes=model.has_boxes) for source in unknown}
+    metrics = evaluation.evaluate_saved(model, path, location, sets, masks)
+    if unknown and path.is_dir():
+        try:
+            Run.open(path).add_evaluated(metrics, unknown)
+            note(f"these unknowns are now in {write_report(path)}")
+        except PyrosetError as error:
+            warn(f"the run's report does not have these unknowns: {error}")
+    return metrics
 
 
 def diagnose(

@@ -42,6 +42,15 @@ def real_data():
     return Path(os.environ["PYROSET_DATA"])
 
 
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    offline = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=offline)
+
+
 @pytest.fixture(scope="session")
 def cli():
     """Run a command in this process, and check its exit code."""

@@ -33,7 +33,9 @@ _FIGURE_FILES = [f"figures/{name}.{kind}" for name in _FIGURES.split() for kind 
 
 REPORT = Layout("report", ("report.html", *_FIGURE_FILES), "report.html")
 DIAGNOSTICS = Layout("diagnostics", tuple(f"diagnostics/{name}" for name in _DIAGNOSTICS))
-RUN = Layout("run", (*_OF_FIT.split(), *REPORT.patterns, *DIAGNOSTICS.patterns), "run.json", b'"seen_kinds"')
+EVALUATED = Layout("evaluation", ("evaluated.json",), "evaluated.json")
+_LATER = (*REPORT.patterns, *DIAGNOSTICS.patterns, *EVALUATED.patterns)
+RUN = Layout("run", (*_OF_FIT.split(), *_LATER), "run.json", b'"seen_kinds"')
 PROGRESS = Layout("progress", ("progress/plan.json", "progress/seed-*.json"), "progress/plan.json", b'"first_seed"')
 COMPARISON = Layout("comparison", ("comparison.json", "comparison.csv"), "comparison.json", b'"headline_sets"')
 EXPLANATION = Layout(

@@ -44,8 +44,8 @@ def review(run: Path, pool: str | None, port: int, no_browser: bool, data_dir: s
             Desk(run, read_inputs([pool], boxes=has_boxes(run)) if pool else NO_SAMPLES, device, data_dir, pool)
         ) as desk,
     ):
-        if later := desk.current.later_run:
-            warn(f"there is a later refit, {later}; review that to go on from it")
+        if later := desk.later_run:
+            warn(f"{later} was made from this run; the page offers to go on with it")
         url = listening.url_of(listener)
         click.echo(f"Labels are saved in {desk.current.labels.path}. Ctrl-C stops.\nReviewing {run} at {url}", err=True)
         if not no_browser and sys.stderr.isatty():

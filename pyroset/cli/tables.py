@@ -44,7 +44,7 @@ def metrics_table(metrics: dict[str, Any]) -> str:
         return [title, f"{x['images']:,}", *(percent(x.get(k)) for k in keys), f"{x['nll']:.3f}", f"{x['brier']:.3f}"]
 
     rate, known, unknown = metrics["reject_rate"], metrics["known"], metrics["unknown"]
-    rule = "the argmax of Eq. 4" if rate is None else f"set for a reject rate of {100 * rate:.3g}%"
+    rule = "the paper's: the most probable label" if rate is None else f"set for a reject rate of {100 * rate:.3g}%"
     rule = "not set, so it rejects nothing" if metrics.get("lacks_threshold") else rule
     blocks, notes = [], [f"Shares in percent; the model's own threshold is {rule}."]
     if unknown:
@@ -144,12 +144,14 @@ def run_tables(record: dict[str, Any], metrics: dict[str, Any]) -> str:
 
 
 def comparison_tables(record: dict[str, Any]) -> str:
+    from pyroset.analysis.comparison.choice import choose
     from pyroset.analysis.comparison.record import fidelity_cautions
 
     fidelity = (_fidelity(head.replace("_", " "), numbers) for head, numbers in record["fidelity"].items())
     failures = [f"FAILED: {x['name']}, seed {x['seed']}: {x['error']}" for x in record["failures"]]
     cautions = [f"Warning: {x}" for x in fidelity_cautions(record)]
     blocks = [_quality(record), _classifiers(record), _notes(record), *fidelity, wrapped(failures + cautions)]
+    blocks.append(wrapped([str(choose(record) or "")]))
     return "\n\n".join(filter(None, blocks))
 
 
@@ -185,7 +187,7 @@ def _notes(record: dict[str, Any]) -> str:
     seeds = len(record["seeds"])
     notes = [
         f"Mean ± standard deviation over {seeds} seeds. By a paired 95% interval over seeds and test images: * best; "
-        f"= within {100 * record['margin']:g} point(s) of it; ? inconclusive; no mark, worse."
+        f"= a tie, within {100 * record['margin']:g} point(s); ? inconclusive; no mark, worse."
         if seeds > 1
         else "* best on one seed, which may be chance; an interval takes two or more.",
         f"The unknowns are {', '.join(record['headline_sets'])}. {headline_key(record['data']['test']['images'])}"

@@ -63,7 +63,7 @@ def read_label_table(path: Path) -> Table:
 def read_labels(path: Path, classes: list[str], scale: InputScale, own: Samples = NO_SAMPLES) -> Samples:
     """The images of the rows that have a label. Those among a run's `own` are found by their fingerprint alone."""
     table, parts, names = read_label_table(path), [], set(classes)
-    finder, labels = _ImageFinder(path.parent, scale, own), _labels_with_groups(table, names)
+    finder, labels = ImageFinder(path.parent, scale, own), _labels_with_groups(table, names)
     rows = zip(table.lines, table.find(SOURCE_KEYS)[0].cells, table.cells("fingerprint"), labels, strict=True)
     for (line, source, mark, label), audited_as in zip(rows, table.cells("auditedas"), strict=True):
         if not class_name(label):
@@ -94,7 +94,7 @@ def _labels_with_groups(table: Table, classes: set[str]) -> list[str]:
     return [label or of_group.get(group, "") for label, group in zip(labels, groups, strict=True)]
 
 
-class _ImageFinder:
+class ImageFinder:
     """From the name that `predict` or `suggest` gave an image. Each archive or file of arrays is read once."""
 
     def __init__(self, folder: Path, scale: InputScale, own: Samples) -> None:

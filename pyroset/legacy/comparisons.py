@@ -17,7 +17,24 @@ def upgrade_comparison(record: Json, summarised: Summariser) -> Json:
     for row in record["rows"]:
         for measures in (row["values"], row["overall"], *row["unknown"].values()):
             _rank_at_an_equal_share(measures)
-    return {"caught_at": 0.05} | record
+    guides = (x for x in record["rows"] if x["kind"] == "guide")
+    if any("against" not in x["overall"].get("caught_at_5", x["values"]["closed_set_accuracy"]) for x in guides):
+        record = _with_guide_against_guide(record, summarised(record, _rows_by_seed(record["rows"]))["rows"])
+    return {"caught_at": 0.05, "pairs_bootstrapped": record["bootstrapped"]} | record
+
+
+def _with_guide_against_guide(record: Json, again: list[Json]) -> Json:
+    """From the seeds' values alone, unless one of the two is the column's best, against which it kept an interval."""
+    by_name = {row["name"]: row for row in record["rows"]}
+    for row, group in ((x, group) for x in again for group in ("values", "overall")):
+        for key, cell in ((key, x) for key, x in row[group].items() if "against" in x):
+            (own := by_name[row["name"]][group][key])["against"] = cell["against"]
+            for name in cell["against"]:
+                if own["best"] == name:
+                    own["against"][name] = own["interval"]
+                elif own["best"] == row["name"] and (interval := by_name[name][group][key]["interval"]):
+                    own["against"][name] = [-x for x in reversed(interval)]
+    return record | {"pairs_bootstrapped": False}
 
 
 def _rows_by_seed(rows: list[Json]) -> dict[int, list[Json]]:

@@ -1,15 +1,16 @@
 """The report of a comparison, from comparison.json alone."""
 
+import re
 from pathlib import Path
 from typing import Any
 
-from pyroset.analysis.comparison.record import fidelity_cautions, read_record
-from pyroset.analysis.comparison.summary import Row, standing
+from pyroset.analysis.comparison.choice import choose
+from pyroset.analysis.comparison.record import Record, fidelity_cautions, read_record
+from pyroset.analysis.comparison.summary import DECISIVE, Row, standing
+from pyroset.data.names import listed
 from pyroset.predictive.metrics import headline_key
 from pyroset.report import comparison_figures
 from pyroset.report.page import Page
-
-_UNTESTED = {"standing": "untested"}
 
 
 def standings(rows: list[Row], group: str, measure: str) -> dict[str, list[str]]:
@@ -31,19 +32,16 @@ def set_head_gains(rows: list[Row], margin: float) -> list[dict[str, Any]]:
     return gains
 
 
-def cheapest_contender(guides: list[Row]) -> Row | None:
-    """The quickest to fit of the guides that are best, or tie with the best, in both caught at 5% and accuracy.
-
-    None while any guide's standing is open, since that one may be the better.
-    """
-    found = [
-        {x["standing"] for x in (row["overall"].get("caught_at_5", _UNTESTED), row["values"]["closed_set_accuracy"])}
-        for row in guides
+def warnings_once(record: Record) -> list[tuple[str, str]]:
+    """Whom each is about, and its first wording. Those that differ only in their numbers or details are one."""
+    alike: dict[str, list[dict[str, Any]]] = {}
+    for x in record["warnings"]:
+        alike.setdefault(re.sub(r"[\d.,]+|: .*", "", x["message"]), []).append(x)
+    names = [list(dict.fromkeys(x["name"] for x in same)) for same in alike.values()]
+    return [
+        ("every guide" if len(x) > 1 and {*x} >= {*record["settings"]} else listed(x, 8), same[0]["message"])
+        for x, same in zip(names, alike.values(), strict=True)
     ]
-    level = [row for row, x in zip(guides, found, strict=True) if "worse" not in x]
-    if any(not x <= {"best", "tie"} for x in found if "worse" not in x):
-        return None
-    return min(level, key=lambda row: row["values"]["fit_seconds"]["mean"], default=None)
 
 
 def comparison_page(folder: Path) -> Page:
@@ -58,7 +56,9 @@ def comparison_page(folder: Path) -> Page:
         "headline_key": headline_key,
         "standings": standings,
         "gains": set_head_gains(rows, record["margin"]),
-        "contender": cheapest_contender(guides) if len(record["seeds"]) > 1 else None,
+        "choice": choose(record),
+        "decisive": DECISIVE,
+        "warnings": warnings_once(record),
         "cautions": fidelity_cautions(record),
         "with_ceiling": comparison_figures.with_ceiling,
     }

@@ -12,7 +12,7 @@ from pyroset.data.thumbnails import as_picture
 from pyroset.model.patch_bank import HeatScale
 from pyroset.predictive.posterior import PoolMaximum, SoftMaximum
 from pyroset.report import heat
-from pyroset.runs.results import Results, confident_misses, spaced
+from pyroset.runs.results import Results, commonest_confusions, confident_misses, spaced
 
 _MAX_SHOWN, _MIN_HEAT_SIDE = 8, 128
 Counts = dict[str, int]
@@ -64,16 +64,30 @@ class ShownSet:
             reconstruction=results.example_reconstructions[at] if len(results.example_reconstructions) else None,
         )
 
-    def with_heat_maps(self, scale: HeatScale, *, rejected: bool) -> list[tuple[Example, np.ndarray]]:
+    def with_heat_maps(self, scale: HeatScale, *, rejected: bool) -> list[tuple[Example, np.ndarray | None]]:
         """Of its rejected images or of its accepted ones, from the lowest unknown score to the highest."""
         results, indices, found = self.results, self.results.example_indices, []
         places = np.flatnonzero(self.rejected[indices] == rejected)
         for at in spaced(places[results.prediction.unknown_score[indices[places]].argsort()], _MAX_SHOWN):
             picture = as_picture(results.example_pixels[at])
             pixels = heat.at_side(picture, max(_MIN_HEAT_SIDE, *picture.size))
-            drawn = heat.overlay(pixels, scale(results.example_distances[at]), heat.SCALED)
+            heat_map = scale(results.example_distances[at])
+            drawn = heat.overlay(pixels, heat_map, heat.SCALED) if heat.SCALED.shows(heat_map) else None
             found.append((self.example(indices[at]), drawn))
         return found
+
+    def confusions(self) -> list[tuple[str, str, int, list[Example]]]:
+        """The true class, the label given, how often, and those of the images that the run kept."""
+        results = self.results
+        return [
+            (
+                self._truths[x[0]],
+                results.prediction.label[x[0]],
+                len(x),
+                list(map(self.example, np.intersect1d(x, results.example_indices)[:_MAX_SHOWN])),
+            )
+            for x in commonest_confusions(results.prediction, results.truth)
+        ]
 
     def by_class(self) -> dict[str, Counts]:
         images, rejected = Counter(self._truths), Counter(compress(self._truths, self.rejected))

@@ -23,7 +23,7 @@ from pyroset.data.samples import Samples
 from pyroset.data.tables import write_table
 from pyroset.model.model import Model
 from pyroset.model.patch_bank import OUTLINED_SHARE
-from pyroset.model.scores.base import meaning_of
+from pyroset.model.scores.base import meaning_of, view_and_kind
 from pyroset.report import heat
 from pyroset.report.page import templates
 from pyroset.runs.run import training_images_of
@@ -160,7 +160,7 @@ class Explanation:
                 has_pictures=model.encoder.frame is not None,
                 has_training=explained.training is not None,
                 has_spread=bool(self.score_spreads.to_numpy().any()),
-                meanings={name: meaning_of(name) for name in self.scores},
+                meanings={view_and_kind(name)[1]: meaning_of(name) for name in self.scores},
             )
         )
 
@@ -190,6 +190,7 @@ class Explanation:
                 "scene": heat.in_scene(images[index : index + 1], _SIDE),
                 "pixels": pixels,
                 "overlay": drawn,
+                "shows_heat": self.heat_maps is not None and self._palette.shows(self.heat_maps[index]),
                 "close_up": close_up,
                 "map": "" if drawn is None else f"{_MAPS_FOLDER}/{row + 1:04}-{stem}.png",
                 "scores": [

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from matplotlib import colormaps
 from matplotlib.colors import to_hex
 from PIL import Image, ImageDraw
 from scipy.ndimage import binary_dilation, binary_erosion
@@ -11,7 +10,9 @@ from scipy.ndimage import binary_dilation, binary_erosion
 from pyroset.data.samples import Samples
 from pyroset.model.model import Model
 
-_COLOURS, _OUTLINE, _OPACITY = colormaps["autumn_r"], (0, 255, 255), 0.55
+_FAINT, _STRONG, _OUTLINE, _OPACITY = np.array([90, 60, 255]), np.array([255, 0, 70]), (0, 255, 255), 0.6
+_GREYS = 50, 230  # the picture under the heat has no colours of its own, and neither black nor white, to hide it
+_VISIBLE = 0.15  # of the way from the faintest heat to the strongest
 _DIMMED = 0.7  # the brightness of a scene outside the box
 _CLOSE_UP = 11  # places along a side
 
@@ -25,8 +26,12 @@ class Palette(NamedTuple):
 
     def colours(self, heat: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """[..., 3] in 0..255, and the opacity [..., 1]."""
-        level = np.clip((heat - self.faintest) / (self.strongest - self.faintest), 0, 1)
-        return 255 * _COLOURS(level)[..., :3], _OPACITY * np.minimum(1, 2.5 * level)[..., None]
+        level = np.clip((heat - self.faintest) / (self.strongest - self.faintest), 0, 1)[..., None]
+        return _FAINT + level * (_STRONG - _FAINT), _OPACITY * np.minimum(1, 3 * level)
+
+    def shows(self, heat: np.ndarray) -> bool:
+        """Whether a map would be more than its picture again."""
+        return heat.max() > self.faintest + _VISIBLE * (self.strongest - self.faintest)
 
     @property
     def gradient(self) -> str:
@@ -81,7 +86,8 @@ def overlay(pixels: np.ndarray, heat: np.ndarray, palette: Palette) -> np.ndarra
     ]
     np.maximum.at(spread, np.ix_(*centres), heat)
     colours, opacity = palette.colours(spread)
-    drawn = (1 - opacity) * pixels + opacity * colours
+    grey = np.interp(np.asarray(Image.fromarray(pixels).convert("L")), (0, 255), _GREYS)[..., None]
+    drawn = (1 - opacity) * grey + opacity * colours
     if palette.outlined is not None:
         inside = spread > palette.outlined
         drawn[binary_dilation(inside) & ~binary_erosion(inside)] = _OUTLINE

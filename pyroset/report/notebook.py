@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
+from pyroset.analysis.comparison.choice import choose
 from pyroset.analysis.comparison.record import RECORD_FILE, Record, fidelity_cautions, write_record
 from pyroset.base import layouts
 from pyroset.base.errors import PyrosetError
@@ -127,6 +128,11 @@ class Comparison:
         return self._cells("mean").assign(kind=[row["kind"] for row in self.record["rows"]])
 
     @property
+    def recommended(self) -> str | None:
+        """The name of the guide to use. None if every one failed."""
+        return choice.name if (choice := choose(self.record)) else None
+
+    @property
     def spreads(self) -> pd.DataFrame:
         """The standard deviations over the seeds."""
         return self._cells("std").astype(float)
@@ -187,16 +193,16 @@ class Comparison:
         caught = metrics.headline_key(self.record["data"]["test"]["images"])
         if len(self.record["seeds"]) == 1:
             return f"★ best on one seed, which may be chance. {caught}"
-        return f"★ best; = within {self.record['margin']:g} of it; ? inconclusive; no mark, worse. {caught}"
+        return f"★ best; = a tie, within {self.record['margin']:g}; ? inconclusive; no mark, worse. {caught}"
 
-    def _cautions(self) -> list[str]:
+    def _last_words(self) -> list[str]:
         failures = [f"{x['name']} failed on seed {x['seed']}: {x['error']}" for x in self.record["failures"]]
-        return [f"Warning: {x}" for x in failures + fidelity_cautions(self.record)]
+        return [*(f"Warning: {x}" for x in failures + fidelity_cautions(self.record)), str(choose(self.record) or "")]
 
     def __repr__(self) -> str:
         fidelity = [self.fidelity.round(4).to_string()] if self.record["fidelity"] else []
-        return "\n".join([self._shown().to_string(), self._key(), *fidelity, *self._cautions()])
+        return "\n".join([self._shown().to_string(), self._key(), *fidelity, *self._last_words()])
 
     def _repr_html_(self) -> str:
         figures = {name: x for name, x in self.figures.items() if name == "ranking" or name.startswith("fidelity")}
-        return _html([self._shown(), self.fidelity], figures, [self._key(), *self._cautions()])
+        return _html([self._shown(), self.fidelity], figures, [self._key(), *self._last_words()])

@@ -38,6 +38,7 @@ def templates() -> Environment:
     environment.filters |= {
         "percent": lambda share, digits=2: f"{share:.{digits}%}",
         "decimals": lambda number, digits: f"{number:.{digits}f}",
+        "formatted": lambda value, pattern: pattern.format(value),
         "grouped": "{:,}".format,
         "pick": lambda mapping, keys: [mapping[key] for key in keys],
         "median": np.median,

@@ -13,7 +13,7 @@ from pyroset.model.patch_bank import OUTLINED_SHARE, HeatScale
 from pyroset.model.scores.base import meaning_of, view_and_kind
 from pyroset.predictive import calibration, metrics
 from pyroset.predictive.prediction import Prediction
-from pyroset.report import heat, paper_figures, quality_figures, training_figures
+from pyroset.report import heat, paper_figures, quality_figures, readiness, training_figures
 from pyroset.report.drawing import plot_names, reliability_diagram
 from pyroset.report.examples import Counts, Example, ShownSet, of_verdict
 from pyroset.report.page import Page
@@ -21,7 +21,6 @@ from pyroset.runs.run import Run
 
 # Tables list every unknown set. Figures take the first few, to stay legible, light and quick.
 _MAX_OVERLAID, _MAX_STUDIED = 5, 3
-_MAX_CONFUSIONS = 8
 _PAPER_ACCURACY = {"known": (0.9116, 0.9116), "Fashion-MNIST": (0.7045, 0.7023)}  # with and without MC dropout
 
 
@@ -98,7 +97,9 @@ class _RunReport:
             "sets": sets,
             "novel": self.novel,
             "seen": self.seen,
-            "hardest": sorted(self.novel or self.seen, key=lambda x: self.run.metrics["unknown"][x]["caught_at_5"]),
+            "ready": readiness.Readiness.of(self.run),
+            "bars": readiness,
+            "evaluated": self.run.evaluated(),
             "headline_key": metrics.headline_key,
             "forecast": self.record["forecast"] and metrics.forecast_measures(self.record["forecast"]),
             "overlaid": len(self.overlaid),
@@ -107,7 +108,7 @@ class _RunReport:
             "studies": self.studies,
             "most_bars": paper_figures.MAX_BARS,
             "entropies": self.entropies,
-            "confusions": _commonest_confusions(self.confusion, self.classes),
+            "confusions": self.known.confusions(),
             "cut_offs": calibration,
             "examples": {verdict: of_verdict(verdict, sets) for verdict in verdicts},
             "meanings": {view_and_kind(name)[1]: meaning_of(name) for name in score_names if meaning_of(name)},
@@ -122,7 +123,7 @@ class _RunReport:
             "diagnostics": read_json(diagnostics) if diagnostics.is_file() else {"findings": [], "tables": []},
         }
 
-    def _heat_galleries(self) -> dict[str, list[tuple[Example, np.ndarray]]]:
+    def _heat_galleries(self) -> dict[str, list[tuple[Example, np.ndarray | None]]]:
         scale, found = HeatScale(*self.record["heat_scale"]), {}
         for x in self.studies:
             found[f"Missed in {x.name}"] = x.with_heat_maps(scale, rejected=False)
@@ -152,13 +153,3 @@ def _passes(settings: dict[str, Any]) -> tuple[str, str]:
     guide = settings["guide"]["name"]
     names = {"dropout": ("MC dropout", "No MC dropout"), "ensemble": ("All members", "One member")}
     return names.get(guide, ("As fitted" if guide == "map" else "Posterior draws", "MAP weights"))
-
-
-def _commonest_confusions(counts: np.ndarray, classes: list[str]) -> list[tuple[str, str, int, float]]:
-    """The true class, the label given, how often, and the share of that class."""
-    totals, wrong = counts.sum(1), counts[: len(classes)].copy()
-    np.fill_diagonal(wrong, 0)
-    cells = zip(*np.unravel_index(np.argsort(-wrong, None, "stable")[:_MAX_CONFUSIONS], wrong.shape), strict=True)
-    return [
-        (classes[i], [*classes, "unknown"][j], wrong[i, j], wrong[i, j] / totals[i]) for i, j in cells if wrong[i, j]
-    ]

@@ -11,6 +11,7 @@ import torch
 from pyroset.base.messages import progress
 from pyroset.base.torch_state import isolated
 from pyroset.data import thumbnails
+from pyroset.data.groups import by_value
 from pyroset.data.samples import Samples
 from pyroset.data.splits import class_indices, fair_test
 from pyroset.model.model import Model
@@ -21,6 +22,7 @@ from pyroset.training.fitting import Fit
 from pyroset.training.recipes import TrainingData
 
 _PER_VERDICT, _MISSES, _PROBES, _BATCH_SIZE = 8, 10, 400, 1024
+_CONFUSIONS, _PER_CONFUSION = 16, 8
 _INSPECTED_SIDE = 192  # of a thumbnail in which a small flaw must show
 _none = partial(np.zeros, (0, 0, 0))
 
@@ -112,6 +114,13 @@ def _confident_misses(prediction: Prediction, among: np.ndarray) -> np.ndarray:
     return missed[np.sort(np.unique(prediction.class_index[missed], return_index=True)[1])][:_MISSES]
 
 
+def commonest_confusions(prediction: Prediction, truth: np.ndarray) -> list[np.ndarray]:
+    """The known images of each pair of a class and another label, wrong classes before rejections."""
+    wrong, given = np.flatnonzero(prediction.class_index != truth), prediction.class_index
+    pairs = [wrong[x] for x in by_value(truth[wrong] * prediction.probs.shape[1] + given[wrong])]
+    return sorted(pairs, key=lambda x: (given[x[0]] < 0, -len(x)))[:_CONFUSIONS]
+
+
 def spaced(indices: np.ndarray, count: int) -> np.ndarray:
     return indices[np.linspace(0, len(indices) - 1, min(count, len(indices))).astype(int)]
 
@@ -136,7 +145,7 @@ def _score(model: Model, point_model: Model, data: TrainingData, images: Samples
         drawn.append(model.predict_features(features))
         single.append(point_model.predict_features(features))
     prediction, encoder = Prediction.join(drawn), model.encoder
-    examples = images[indices := _pick_examples(prediction, is_unknown_set=truth[0] < 0)]
+    examples = images[indices := _pick_examples(prediction, truth)]
     kept = {"example_indices": indices, "example_names": np.array(examples.names(), str)}
     if encoder.frame is not None:
         side = _INSPECTED_SIDE if model.neck.reads_patch_score else thumbnails.SIDE
@@ -150,9 +159,11 @@ def _score(model: Model, point_model: Model, data: TrainingData, images: Samples
     return Results(prediction, truth, Prediction.join(single), images.labels, torch.cat(probes).numpy(), **kept)
 
 
-def _pick_examples(prediction: Prediction, is_unknown_set: bool) -> np.ndarray:
-    """Indices, in rising order: a few images of each verdict, and an unknown set's worst misses."""
+def _pick_examples(prediction: Prediction, truth: np.ndarray) -> np.ndarray:
+    """Indices, in rising order: a few images of each verdict, and an unknown set's worst misses or else mistakes."""
     picks = [spaced(np.flatnonzero(prediction.verdict == verdict), _PER_VERDICT) for verdict in VERDICTS]
-    if is_unknown_set:
+    if truth[0] < 0:
         picks.append(_confident_misses(prediction, np.arange(len(prediction))))
+    else:
+        picks += [spaced(x, _PER_CONFUSION) for x in commonest_confusions(prediction, truth)]
     return np.unique(np.concatenate(picks))

@@ -1,7 +1,8 @@
 """Reading a run: the folder that `pyroset fit` writes."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import hashlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -9,8 +10,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from pyroset.base import layouts
 from pyroset.base.errors import PyrosetError, first_line
-from pyroset.base.files import read_json
+from pyroset.base.files import read_json, write_json
+from pyroset.base.ownership import updating
 from pyroset.base.sharing import without_paths
 from pyroset.data.arrays import arrays_under, load_arrays
 from pyroset.data.location import Location
@@ -62,6 +65,20 @@ class Run:
             settings = Settings.from_json(self.record["settings"])
         return replace(settings, reject_rate=self.metrics["reject_rate"]) if "field" in self.record else settings
 
+    @cached_property
+    def lineage(self) -> list[str]:
+        """Its own digest, then those of the runs that it was refitted or calibrated from. No renaming changes it."""
+        return [hashlib.sha256((self.folder / RECORD_FILE).read_bytes()).hexdigest(), *self.record.get("ancestors", [])]
+
+    def relatives(self) -> list["Run"]:
+        """Its ancestors and descendants among the folders beside it, the farthest descendant first."""
+        found = []
+        for folder in self.folder.resolve().parent.glob("[!.]*"):
+            with suppress(PyrosetError, OSError):
+                if (run := Run.open(folder)).lineage[0] in self.lineage[1:] or self.lineage[0] in run.lineage[1:]:
+                    found.append(run)
+        return sorted(found, key=lambda x: (len(x.lineage), (x.folder / RECORD_FILE).stat().st_mtime), reverse=True)
+
     def location(self, data_dir: str | None = None) -> Location:
         with self._reading(RECORD_FILE):
             location = Location(**self.record["location"])
@@ -70,6 +87,19 @@ class Run:
     @cached_property
     def metrics(self) -> dict[str, Any]:
         return upgrade_metrics(read_json(self.folder / "metrics.json"))
+
+    def evaluated(self) -> dict[str, Any]:
+        """The measures of each unknown set that was tested after the fit, with the shares rejected `by_rate`."""
+        return read_json(path) if (path := self.folder / layouts.EVALUATED.marker).is_file() else {}
+
+    def add_evaluated(self, metrics: dict[str, Any], names: Iterable[str]) -> None:
+        """The unknown sets of these `names`, from what `measure` gave."""
+        sets = self.evaluated()
+        for name in filter(metrics["unknown"].__contains__, names):
+            by_rate = [[x["reject_rate"], x["unknowns_rejected"][name]] for x in metrics["by_rate"]]
+            sets[name] = metrics["unknown"][name] | {"by_rate": by_rate}
+        with updating(self.folder, layouts.EVALUATED) as scratch:
+            write_json(scratch / layouts.EVALUATED.marker, sets)
 
     @cached_property
     def samples(self) -> Samples:

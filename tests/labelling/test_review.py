@@ -17,7 +17,8 @@ from pyroset.data.scale import InputScale
 from pyroset.labelling.review import queues
 from pyroset.labelling.review.desk import _checked
 from pyroset.labelling.review.label_file import LabelFile
-from pyroset.labelling.review.refit import folder_after, later_refit
+from pyroset.labelling.review.memory import Memory
+from pyroset.labelling.review.refit import folder_after
 from pyroset.labelling.table import fingerprint, read_labels
 from pyroset.runs.run import Run
 from tests.data.folders import save_images
@@ -133,7 +134,7 @@ def test_a_label_follows_a_renamed_file_and_can_be_cleared_for_a_deleted_one(rev
     Path(desk.card(keys[0]).source).rename(pool / "renamed.png")
     Path(desk.card(keys[1]).source).unlink()
     desk, port = review(pool)
-    assert ask(port, f"/cards?key={keys[1]}")[1][keys[1]]["confidence"] is None
+    assert ask(port, f"/cards?key={keys[1]}")[1][keys[1]]["guess"] is None
     desk.label({keys[1]: None})
     desk.start_refit()
     assert read_labels(run / "labels.csv", [], InputScale()).names() == [str(pool / "renamed.png")]
@@ -142,8 +143,17 @@ def test_a_label_follows_a_renamed_file_and_can_be_cleared_for_a_deleted_one(rev
 def test_each_refit_gets_a_new_folder(tmp_path):
     (second := folder_after(tmp_path / "cifar-10")).mkdir()
     assert (second.name, folder_after(second).name) == ("cifar-10-refit", "cifar-10-refit-2")
-    (second / "run.json").touch()
-    assert (later_refit(tmp_path / "cifar-10"), later_refit(second)) == (second, None)
+
+
+def test_a_digit_keeps_its_class_and_a_free_one_goes_to_the_next(tmp_path):
+    (child := tmp_path / "child").mkdir()
+    memory = Memory(tmp_path, [])
+    assert memory.digits(["m", "z", "typo"])[:4] == ["m", "z", "typo", None]
+    assert memory.digits(["a", "m", "z", "typo", "b"])[:5] == ["m", "z", "typo", "a", "b"]
+    memory.select({"x1": False})
+    inherited = Memory(child, [tmp_path])
+    assert inherited.digits(["a", "b", "m", "z"])[:5] == ["m", "z", None, "a", "b"]
+    assert (inherited.unselected, Memory(tmp_path, []).unselected) == (set(), {"x1"})
 
 
 def test_a_client_that_is_still_sending_sees_the_refusal(review):

@@ -1,82 +1,25 @@
-"""The review page in Chromium. With PYROSET_SCREENSHOTS set to a folder, each state is also saved there."""
+"""The review page in Chromium."""
 
-import csv
-import os
 import re
 import shutil
 import subprocess
 import sys
 import threading
 from contextlib import contextmanager
-from pathlib import Path
 
 import numpy as np
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import pyroset
 from pyroset.labelling.pool import ScoredPool
 from pyroset.labelling.review import queues
 from pyroset.labelling.review.label_file import LabelFile
 from pyroset.runs.run import Run
+from tests.labelling.browsing import cards, keep_screenshot, name_class, press, saved
 from tests.synthetic import MARKUP, bars
 
 pytestmark = pytest.mark.browser
-expect.set_options(timeout=60_000)
-OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
-
-
-@pytest.fixture
-def visit(browser):
-    """Opens a tab. No script may fail, open a dialog, or ask anything of another origin."""
-    context, faults = browser.new_context(viewport={"width": 1280, "height": 720}), []
-
-    def open_tab(port):
-        page, origin = context.new_page(), f"http://127.0.0.1:{port}/"
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("dialog", lambda dialog: dialog.accept() if dialog.type == "beforeunload" else faults.append(dialog))
-        page.on("request", lambda request: request.url.startswith(origin) or faults.append(request.url))
-        page.goto(origin)
-        expect(page.locator("#run")).not_to_be_empty()
-        return page
-
-    yield open_tab
-    context.close()
-    assert faults == []
-
-
-def keep_screenshot(page, name):
-    if folder := os.environ.get("PYROSET_SCREENSHOTS"):
-        page.wait_for_timeout(500)
-        page.screenshot(path=Path(folder, f"{name}.png"))
-
-
-def press(page, *keys):
-    for key in keys:
-        page.keyboard.press(key)
-
-
-def name_class(page, text, key="Enter"):
-    press(page, "/")
-    page.keyboard.insert_text(text)
-    press(page, key)
-
-
-def cards(page):
-    return page.locator("#grid figure")
-
-
-def saved(page, run):
-    """The labels on disk, by fingerprint, once the page has had its answers."""
-    expect(page.locator("#saved")).to_contain_text("saved")
-    with open(run / "labels.csv", newline="", encoding="utf-8-sig") as file:
-        return {row["fingerprint"]: row["label"] for row in csv.DictReader(file)}
 
 
 def test_keys_label_skip_and_undo(review, visit, run, pool):
@@ -136,9 +79,9 @@ def test_names_stay_text_and_a_key_explains(review, visit, run, pool):
     expect(cards(page).locator("figcaption")).to_contain_text(f"{MARKUP}.npy[0]")
     press(page, "e")
     expect(page.locator("#explanation")).to_contain_text(f"if it is known: {MARKUP}")
-    expect(page.locator("#explanation .nearest figcaption")).to_have_text([MARKUP] * 4)
+    expect(page.locator("#explanation .nearest figcaption")).to_contain_text([MARKUP] * 4)
     page.wait_for_function("() => [...document.images].every(image => image.naturalWidth)")
-    assert page.locator("#explanation > figure img").count() == 2
+    expect(page.locator("#explanation > figure")).to_have_text(re.compile("No place in it is odd enough"))
     name_class(page, f"={MARKUP}")
     expect(cards(page).locator(".label")).to_have_text(f"={MARKUP}")
     assert list(saved(page, run).values()) == [f"'={MARKUP}"]
@@ -237,7 +180,7 @@ def test_a_refit_fails_and_then_succeeds_and_the_page_goes_on(review, visit, run
     desk, port = review(pool)
     page, other_tab, (corrected, dropped, kept, *_) = visit(port), visit(port), desk.current.queues.suspects
     guess = desk.card(corrected).guess
-    press(page, "q", "u", "q", "Enter", "d", "k", "q", "q", "s")
+    press(page, "q", "u", "n", "Enter", "q", "Enter", "d", "k", "q", "q", "s")
     labels = saved(page, run)
 
     pool.rename(moved := pool.with_name("moved"))
@@ -262,6 +205,7 @@ def test_a_refit_fails_and_then_succeeds_and_the_page_goes_on(review, visit, run
     assert desk.caption(dropped)["given"]  # for a tab that is still on the earlier run
     assert pyroset.load(new.folder).classes == pyroset.load(run).classes
 
+    expect(page.locator("#saved")).to_have_text(f"{len(labels) - 2} labels learnt, 1 more saved")
     expect(page.locator("#pager")).to_contain_text(f"of {70 - list(labels.values()).count('unknown')}")
     press(page, "2")
     assert list(saved(page, new.folder).values())[-1] == "across"

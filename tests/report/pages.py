@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 from html.parser import HTMLParser
 
 from PIL import Image
@@ -69,4 +70,7 @@ def report(folder):
     assert not any(word in style.text for style in page.all("style") for word in ("url(", "@import"))
     assert all(image.attributes["alt"] and image.picture().width for image in page.all("img"))
     assert not {"nan", "nan%", "None", "inf"} & {word.strip(".,") for word in page.all("main")[0].text.split()}
+    assert not [x for x in page.all() if "title" in x.attributes]  # which only a mouse would show
+    assert not re.search(r"(Fig|Eq)\. \d", page.text)
+    assert not [x.text for x in page.all("p") + page.all("li") if re.search(r"[a-z%]{2}\.[A-Z][a-z ]", x.text)]
     return page

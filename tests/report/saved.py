@@ -100,7 +100,9 @@ def save_comparison(folder, shares, sets=("photos",), **record):
         "headline_sets": list(sets),
         "settings": {"dropout": {"recipe": "robust"}},
         "versions": {"pyroset": "0.1.0"},
-        "data": {part: {"images": 3000, "sha256": "ab" * 32} for part in ("train", "test")},
+        "data": {
+            part: {"images": 3000, "sha256": "ab" * 32} for part in ("train", "test", *map("unknown: {}".format, sets))
+        },
         "failures": [],
         "warnings": [],
         "shared_seconds": {"0": 4.0},

@@ -104,7 +104,7 @@ def test_an_explanation_is_of_the_decision_that_predict_makes(inspector):
     np.testing.assert_allclose(found.scores.sum(axis=1), 1, atol=1e-5)
     assert found.scores[:5].mean().idxmax() == PATCH_SCORE
     assert found.score_spreads[PATCH_SCORE].min() > 0
-    assert "Some part of it" in found.sentences[0]
+    assert "The outlined place at the " in found.sentences[0]
 
 
 def test_an_accepted_image_that_is_probably_unknown_is_called_so(inspector):
@@ -114,13 +114,29 @@ def test_an_accepted_image_that_is_probably_unknown_is_called_so(inspector):
         assert sentence(replace(explained, prediction=prediction), 0).startswith(start)
 
 
+@pytest.mark.parametrize(("p_value", "start"), [(0.12, "Only just accepted as"), (0.21, "Accepted as")])
+def test_an_image_that_only_just_passed_is_called_so(inspector, p_value, start):
+    explained = inspector.explain(GOOD[inspector.predict(GOOD[:20]).unknown_score.argmin()][None])._explained
+    prediction = replace(explained.prediction, p_value=np.array([p_value]))
+    assert sentence(replace(explained, prediction=prediction), 0).startswith(start)
+
+
+def test_heat_shows_on_any_colour_and_a_map_with_none_is_left_out(inspector):
+    for colour in ((255, 230, 0), (255, 0, 70), (0, 0, 0), (255, 255, 255)):
+        drawn = heat.overlay(np.full((8, 64, 3), colour, np.uint8), np.array([[0, 0, 0.9, 0.9]]), heat.SCALED)
+        assert np.ptp(drawn[0, 0]) == 0 < 60 < np.ptp(drawn[0, -1])
+    calm = GOOD[inspector.explain(GOOD[:20]).heat_maps.max((1, 2)).argmin()]
+    pages = [inspector.explain(x[None])._repr_html_() for x in (calm, FLAWED[0])]
+    assert [("Its heat map" in x, "No place in it is odd enough" in x) for x in pages] == [(False, True), (True, False)]
+
+
 def test_only_the_run_gives_training_images(model, robust_run, tmp_path):
     images, labels = bars(12, seed=3)
     nearest = model.explain(images).nearest
     assert list(nearest["label"]) == list(labels.repeat(4))
     alone = pyroset.load(robust_run / "model.safetensors").explain(images)
     assert alone.nearest.empty
-    assert alone._repr_html_().count("<img") == 24
+    assert alone._repr_html_().count('alt="The image"') == 12
     assert alone.heat_maps.mean() < 0.5 < model.explain(speckles(12)).heat_maps.mean()
 
 
@@ -178,7 +194,11 @@ def test_the_command_writes_a_page_and_maps_and_replaces_nothing_unasked(cli, ru
     out = tmp_path / "why"
     assert "1 of 3 images could not be read" in cli("explain", run, new, "--out", out).stderr
     page = (out / "explanation.html").read_text(encoding="utf-8")
-    assert (page.count("<img"), page.count('src="data:'), "<b>é" in page) == (12, 12, False)
+    assert (page.count("A training image"), page.count("<img") - page.count('src="data:'), "<b>é" in page) == (
+        8,
+        0,
+        False,
+    )
     rows = list(csv.DictReader((out / "explanation.csv").open(encoding="utf-8-sig")))
     assert list(rows[0]) == ["source", "label", "sentence", "map", "error"]
     assert [(x["source"], bool(x["label"]), bool(x["error"])) for x in rows] == [

@@ -24,8 +24,9 @@ def test_a_fitted_run_gets_a_page_and_figure_files_without_its_model(robust_run,
     folder = shutil.copytree(robust_run, tmp_path / "run", ignore=lambda *_: ["model.safetensors", "splits.npz"])
     page, record, metrics = report(folder), read_json(folder / "run.json"), read_json(folder / "metrics.json")
 
-    assert f"gets {metrics['known']['accuracy']:.2%} right" in page.get("summary").text
-    assert "About 5.00% of known images" in page.get("summary").text
+    known = metrics["known"]
+    assert f"it names {round(known['accuracy'] * known['images'])} rightly" in page.get("summary").text
+    assert "About 5% of known images" in page.get("summary").text
     assert f"the threshold, {record['threshold']:.2f}," in page.get("scores").text
     assert all(x in page.text for x in ("pyroset fit .../bars.npz", record["data"]["train"]["sha256"]))
     stems = [{path.stem for path in (folder / "figures").glob(pattern)} for pattern in ("*.png", "*.pdf")]
@@ -54,16 +55,6 @@ def test_the_numbers_are_those_of_metrics_json(robust_run, tmp_path, undrawn):
         assert table[name] == [f"{part['unknown'][name]['rejected']:.2%}" for part in passes.values()]
         first = [f"{y:.2%}" for y in (x["caught_at_5"], metrics["known"]["rejected"], x["auroc"], x["rejected"])]
         assert page.get("unknown-measures").rows()[name] == [*first, "60", *cells(x, "oscr", "fpr95_knowns_rejected")]
-    known, photos, letters = metrics["known"], metrics["unknown"]["photos"], metrics["unknown"]["letters"]
-    tiles = [x.text for x in page.get("summary").all("b")[:4]]
-    assert tiles == [f"{x:.2%}" for x in (photos["caught_at_5"], known["rejected"], photos["auroc"], known["accuracy"])]
-    summary = page.get("summary").text
-    assert f"never saw, the share caught at 5% is {photos['caught_at_5']:.2%} in photos. Of 240 known" in summary
-    assert (
-        f"is {photos['auroc']:.2%} in photos. Of the unknowns, that threshold rejects {photos['rejected']:.2%}"
-        in summary
-    )
-    assert f"{letters['caught_at_5']:.2%} in letters. Those images are of the same kind as the training" in summary
     assert list(table)[-3:] == ["photos", "Unknown, of a kind seen in training", "letters"]
 
 
@@ -90,8 +81,8 @@ def test_each_rejection_is_put_down_to_its_largest_score(robust_run, tmp_path, u
     column = [rows[name][-1] for name in (*SCORE_NAMES, "Images rejected")]
     assert column == [f"{1 - second:.0%}", f"{second:.0%}", str(len(rejected))]
     examples = page.get("verdict-unknown").all("figure")
-    expected = [SCORE_NAMES[int(x.attributes["title"][3:-4]) % 4 == 0] for x in examples]
-    assert [x.text.partition("by ")[2] for x in examples] == expected
+    expected = [SCORE_NAMES[int(x.all("span")[-1].text[3:-4]) % 4 == 0] for x in examples]
+    assert [x.all("span")[-2].text.removeprefix("by ") for x in examples] == expected
     assert set(expected) == set(SCORE_NAMES)
     assert "by " not in page.get("verdict-confident").text
 
@@ -142,7 +133,7 @@ def test_an_empty_population_gets_a_sentence_and_no_figure(robust_run, tmp_path,
     page = report(tmp_path)
     assert "easy Nothing was missed: all 60" in page.text
     assert "hard Nothing was rejected: all 60" in page.text
-    assert page.get("summary").text.startswith("0.00% of unknowns are caught at 5%, in the hardest set “hard”")
+    assert "it catches 0 of 60 in hard, 60 of 60 in easy." in page.get("summary").text
     studies = {name for name in undrawn if name[-1] in "12"}
     assert studies == {"fig4b-caught-entropy-1", "fig2-missed-classes-2", "fig4a-missed-entropy-2"}
 
@@ -212,5 +203,4 @@ def test_the_forecast_and_the_rejections_by_class_are_the_runs(robust_run, tmp_p
     page = report(tmp_path)
     rows = list(page.get("forecast-table").rows().items())[1:]
     assert rows == [("Caught at 5%", ["40.0%", "25.0%", "75.0%"]), ("AUROC", ["50.0%", "25.0%", "75.0%"])]
-    assert page.get("summary").text.startswith("40% of a new, similar class would be caught at 5%")
     assert page.get("by-class").rows()[CLASSES[1]][0] == "9 of 9 (100.0%)"

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from pyroset.analysis.comparison.summary import Row, summarise
+from pyroset.analysis.comparison.summary import Row, settled, summarise
 from pyroset.base import layouts
 from pyroset.base.errors import PyrosetError
 from pyroset.base.files import read_json, write_json
@@ -52,7 +52,8 @@ def read_record(folder: Path) -> Record:
         raise PyrosetError(f"{path} is not the record of a pyroset comparison")
     if record["format"] > FORMAT:
         raise PyrosetError(f"{folder} has the newer format {record['format']}, not {FORMAT}; upgrade pyroset")
-    return upgrade_comparison(record, summarised)
+    record = upgrade_comparison(record, summarised)
+    return record | {"rows": settled(record["rows"])}
 
 
 def summarised(record: Record, by_seed: dict[int, list[Row]]) -> Record:

@@ -70,6 +70,7 @@ def compare(plan: Plan, command: str, *, force: bool = False, client: Any = None
         "margin": plan.margin,
         "caught_at": base.reject_rate or CAUGHT_AT,
         "bootstrapped": True,
+        "has_boxes": samples.train.has_boxes,
         "settings": {name: settings.to_json() for name, settings in plan.entries.items()},
         "versions": versions(),
     }

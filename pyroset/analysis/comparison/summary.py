@@ -16,6 +16,12 @@ _LOWER_IS_BETTER = (
     *("closed_set_nll", "closed_set_brier", "closed_set_ece"),
     *("fpr95_knowns_rejected", "fpr95_unknowns_accepted", "fit_seconds", "megabytes"),
 )
+DECISIVE = {
+    ("overall", "caught_at_5"): "caught at 5%",
+    ("values", "closed_set_accuracy"): "closed-set accuracy",
+    ("values", "closed_set_nll"): "NLL",
+}
+"""The measures in which each guide is held against every other, the weightiest first."""
 _ORDER = ("guide", "alone", "baseline")
 
 Row = dict[str, Any]
@@ -81,6 +87,9 @@ def summarise(
                     "interval": interval,
                     "standing": "best" if name == best else standing(interval, margin),
                 }
+            if column in DECISIVE and rows[name]["kind"] == "guide":
+                others = (x for x in measured if x != name and rows[x]["kind"] == "guide")
+                cell["against"] = {x: paired_interval(seeds, measured[x], fewest_images(column)) for x in others}
             place = rows[name]
             for key in column[:-1]:
                 place = place.setdefault(key, {})
@@ -91,17 +100,44 @@ def summarise(
         if alone := auroc.get(f"{name} alone, entropy"):
             interval = paired_interval(both, alone, fewest_images(column))
             rows[name]["set_head_gain"] = {"mean": _mean(both) - _mean(alone), "interval": interval}
-    return sorted(rows.values(), key=lambda row: _ORDER.index(row["kind"]))
+    return settled(sorted(rows.values(), key=lambda row: _ORDER.index(row["kind"])))
+
+
+def settled(rows: list[Row]) -> list[Row]:
+    """With each interval within what is possible, and no best row in a column where another is level with it."""
+    columns: dict[Column, list[dict[str, Any]]] = {}
+    for row in rows:
+        groups = {("values",): row["values"], ("overall",): row["overall"], (): {"gain": row.get("set_head_gain", {})}}
+        for path, cells in (groups | {("unknown", name): x for name, x in row["unknown"].items()}).items():
+            for key, cell in cells.items():
+                columns.setdefault((*path, key), []).append(cell)
+    for (*_, key), cells in columns.items():
+        most = np.inf if key.endswith("nll") else 2.0 if key.endswith("brier") else 1.0
+        for interval in filter(None, (x for y in cells for x in (y.get("interval"), *y.get("against", {}).values()))):
+            interval[:] = np.clip(interval, -most, most).tolist()
+        for best in [x for x in cells if x.get("standing") == "best"]:
+            level = [
+                x for x in cells if abs(x["mean"] - best["mean"]) < 1e-9 and len(x["values"]) == len(best["values"])
+            ]
+            if any(x["standing"] == "tie" for x in cells):
+                best["standing"] = "tie"
+            elif len(level) > 1:  # the same mean, and too little data to call that a tie
+                best["standing"] = next(x["standing"] for x in level if x is not best)
+    return rows
 
 
 def _mean(seeds: BySeed) -> float:
     return float(np.mean([x[0] for x in seeds.values()]))
 
 
+def sign_of(measure: str) -> int:
+    """1 where higher is better."""
+    return -1 if measure in _LOWER_IS_BETTER else 1
+
+
 def _best(measure: str, measured: dict[str, BySeed]) -> str:
     """Among the rows that finished most seeds."""
-    sign = -1 if measure in _LOWER_IS_BETTER else 1
-    return max(measured, key=lambda x: (len(measured[x]), sign * round(_mean(measured[x]), 9)))
+    return max(measured, key=lambda x: (len(measured[x]), sign_of(measure) * round(_mean(measured[x]), 9)))
 
 
 def _by_column(

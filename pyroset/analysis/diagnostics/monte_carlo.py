@@ -172,8 +172,8 @@ def describe(numbers: dict[str, Any], heads: dict[str, dict[str, Any]]) -> Secti
     if numbers["unknown"]:
         sets.append(("all", overall))
     section.table(
-        "Monte Carlo standard error of Eq. 4 (the label's probability) and Eq. 5 (nats)",
-        ["Test set", "images", "Eq. 4", "worst", "Eq. 5", "worst", "may flip", "T to settle"],
+        "Monte Carlo standard error of the label's probability and of the entropy (nats)",
+        ["Test set", "images", "prob.", "worst", "entropy", "worst", "may flip", "draws needed"],
         [row(*pair) for pair in sets],
     )
     text = (

@@ -54,15 +54,21 @@ def make_app(desk: Desk) -> FastAPI:
 
     @app.get("/queues")
     def queues() -> Json:
-        queues = desk.current.queues
-        return Json(queues.ranking._asdict() | {"suspects": queues.suspects})
+        queues, unselected = desk.current.queues, list(desk.current.memory.unselected)
+        more = {"suspects": queues.suspects, "learnt": queues.learnt, "unselected": unselected}
+        return Json(queues.ranking._asdict() | more)
+
+    @app.post("/selection")
+    def select(changes: Annotated[dict[str, bool], Body()]) -> Json:
+        desk.select(changes)
+        return Json({})
 
     @app.get("/cards")
     def cards(key: Annotated[list[str], Query()]) -> Json:
         return Json({x: desk.caption(x) for x in key})
 
     def card_of(key: str) -> Card:
-        if (card := desk.card(key)) is None:
+        if (card := desk.shown_card(key)) is None:
             raise HTTPException(404, "that image is not under review")
         return card
 
@@ -84,8 +90,13 @@ def make_app(desk: Desk) -> FastAPI:
         return Json(desk.label(changes))
 
     @app.post("/refit")
-    def start_refit() -> Json:
-        desk.start_refit()
+    def start_refit(may_branch: bool = False) -> Json:
+        desk.start_refit(may_branch=may_branch)
+        return status()
+
+    @app.post("/later-run")
+    def go_on_with_later_run() -> Json:
+        desk.go_on_with_later_run()
         return status()
 
     @app.delete("/refit")

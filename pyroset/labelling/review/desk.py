@@ -4,7 +4,8 @@ import os
 import threading
 import unicodedata
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import asdict
 from functools import lru_cache
 from pathlib import Path
@@ -13,12 +14,13 @@ from typing import Any, NamedTuple
 from pyroset.base.errors import PyrosetError
 from pyroset.base.messages import logger
 from pyroset.data.names import DROP, UNKNOWN
-from pyroset.data.samples import Samples
+from pyroset.data.samples import NO_SAMPLES, Samples
 from pyroset.labelling.review.label_file import LabelFile, Row, Snapshot
+from pyroset.labelling.review.memory import Memory
 from pyroset.labelling.review.queues import Card, Queues
-from pyroset.labelling.review.refit import Refit, later_refit
+from pyroset.labelling.review.refit import Refit
 from pyroset.labelling.spreadsheets import as_meant
-from pyroset.labelling.table import fingerprint
+from pyroset.labelling.table import ImageFinder, fingerprint
 from pyroset.model.storage import load
 from pyroset.runs.run import Run
 from pyroset.runs.training_images import TrainingImages
@@ -32,7 +34,13 @@ class UnderReview(NamedTuple):
     training: TrainingImages | None
     opening: str
     """It differs whenever the server starts or changes runs, which tells a tab to fetch the queues again."""
-    later_run: Path | None
+    memory: Memory
+    finder: ImageFinder
+
+    def later_run(self) -> Path | None:
+        """The descendant with most steps from this run."""
+        run = self.queues.run
+        return next((x.folder for x in run.relatives() if len(x.lineage) > len(run.lineage)), None)
 
 
 class Desk:
@@ -55,8 +63,11 @@ class Desk:
         if model.encoder.frame is None:
             raise PyrosetError(f"{folder} was fitted on features, so has no images to show; use suggest and audit")
         labels.read()  # a damaged file is refused now, and not at the first label
-        opened = UnderReview(Queues(run, model), labels, run.training_images(), uuid.uuid4().hex, later_refit(folder))
+        memory = Memory(folder, [x.folder for x in run.relatives() if len(x.lineage) < len(run.lineage)])
+        finder = ImageFinder(folder, model.input_scale, NO_SAMPLES)
+        opened = UnderReview(Queues(run, model), labels, run.training_images(), uuid.uuid4().hex, memory, finder)
         opened.queues.start(self._pool, self._data_dir)
+        self.later_run = opened.later_run()
         return opened
 
     def close(self) -> None:
@@ -67,24 +78,36 @@ class Desk:
         """A tab that has not yet heard of a refit still labels the earlier run's images."""
         return self.current.queues.cards.get(key) or self._earlier_cards.get(key)
 
+    def shown_card(self, key: str) -> Card | None:
+        """A labelled image that is not scored yet, or is of another pool, is found by its row."""
+        if not (card := self.card(key)) and (row := self.current.labels.read().rows.get(key)):
+            with suppress(PyrosetError):
+                image = self.current.finder.find(row["source"], row.get("fingerprint", "").lower())
+                return Card(image, 0, row["source"]) if len(image) else None
+        return card
+
     def caption(self, key: str) -> dict[str, Any]:
-        """A row of the file has one even if its image is gone, or is of another pool, so that it can be cleared."""
-        if card := self.card(key):
-            return {name: getattr(card, name) for name in ("source", "guess", "confidence", "given", "reason")}
-        if row := self.current.labels.read().rows.get(key):
-            return {"source": row["source"], "guess": row["label"], "confidence": None, "given": None, "reason": None}
-        raise PyrosetError("that image is not under review")
+        """A row of the file has one even if its image is gone, so that it can be cleared."""
+        if not (card := self.card(key)):
+            if not (row := self.current.labels.read().rows.get(key)):
+                raise PyrosetError("that image is not under review")
+            card = Card(NO_SAMPLES, 0, row["source"])
+        return {name: getattr(card, name) for name in ("source", "guess", "probability", "given", "reason")}
 
     def status(self) -> dict[str, Any]:
-        refit, (queues, labels, _, opening, later_run) = self._refit and self._refit.status(), self.current
-        saved, classes = labels.read(), queues.model.classes
-        given = list(_as_read(saved, classes).values())
+        refit, (queues, labels, _, opening, memory, _) = self._refit and self._refit.status(), self.current
+        with self._lock:
+            saved, classes = labels.read(), queues.model.classes
+            given = list(_as_read(saved, classes).values())
+            new_classes = [x for x in dict.fromkeys(given) if x not in {*classes, UNKNOWN, DROP, ""}]
+            digits = memory.digits([*classes, *new_classes])
         return {
             "run": str(queues.run.folder),
             "opening": opening,
-            "later_run": later_run and str(later_run),
+            "later_run": self.later_run and str(self.later_run),
             "classes": classes,
-            "new_classes": [x for x in dict.fromkeys(given) if x not in {*classes, UNKNOWN, DROP, ""}],
+            "new_classes": new_classes,
+            "digits": digits,
             "labels": {"file": str(labels.path), "version": saved.version, "count": sum(map(bool, given))},
             "scoring": asdict(queues.scoring) | {"ranked": queues.ranking.n_scored},
             "auditing": asdict(queues.auditing),
@@ -92,6 +115,10 @@ class Desk:
             "before_and_after": queues.run.record.get("before_and_after"),
             "warnings": queues.run.record["warnings"],
         }
+
+    def select(self, changes: Mapping[str, bool]) -> None:
+        with self._lock:
+            self.current.memory.select({key: x for key, x in changes.items() if self.card(key)})
 
     def labels(self) -> dict[str, Any]:
         """The latest last."""
@@ -126,7 +153,8 @@ class Desk:
     def _is_refitting(self) -> bool:
         return self._refit is not None and self._refit.is_running
 
-    def start_refit(self) -> None:
+    def start_refit(self, *, may_branch: bool = False) -> None:
+        """It does not start if there is a `later_run`, whose labels the new run would lack, unless it `may_branch`."""
         with self._lock:
             queues, labels, *_ = self.current
             if self._is_refitting:
@@ -134,30 +162,47 @@ class Desk:
             rows = labels.read().rows
             if not any(row["label"] for row in rows.values()):
                 raise PyrosetError("label some images first")
+            self.later_run = self.current.later_run()
+            if self.later_run and not may_branch:
+                return
             # A file that was renamed since it was labelled is known by its content.
             labels.update({key: {"source": card.source} for key in rows if (card := self.card(key))})
             options = ["--device", self._device, *(["--data-dir", self._data_dir] if self._data_dir else [])]
             queues.pause()
-            self._refit = Refit(queues.run.folder, labels.path, options + self._pool_options, self._go_on_with)
+            self._refit = Refit(queues.run.folder, labels.path, options + self._pool_options, self._after_refit)
 
     def stop_refit(self) -> None:
         if self._refit:
             self._refit.stop()
 
-    def _go_on_with(self, folder: Path | None) -> None:
+    def _after_refit(self, folder: Path | None) -> None:
         """The new run's file gets the rows that the refit did not take in: skips, confirmations and later labels."""
-        earlier = self.current
-        earlier.queues.resume()
-        if folder is None:
-            return
-        applied = (samples := Run.open(folder).samples)[samples.is_picked]
-        taken = set(zip(map(fingerprint, applied.digests), applied.labels.tolist(), strict=True))
+        self.current.queues.resume()
+        if folder is not None:
+            learnt = _learnt_by(folder)
+            self._go_on_with(folder, lambda key, label: learnt.get(key) != label)
+
+    def go_on_with_later_run(self) -> None:
+        """Where that run has a label of its own for an image, it stands."""
+        if self._is_refitting or not (folder := self.later_run):
+            raise PyrosetError("a refit is running" if self._is_refitting else "this is the latest run")
+        labelled = {*_learnt_by(folder), *LabelFile(folder).read().rows}
+        self._refit = None
+        self._go_on_with(folder, lambda key, _: key not in labelled)
+
+    def _go_on_with(self, folder: Path, is_carried: Callable[[str, str], bool]) -> None:
         with self._lock:
+            earlier = self.current
             given = _as_read(saved := earlier.labels.read(), earlier.queues.model.classes)
-            LabelFile(folder).update({key: row for key, row in saved.rows.items() if (key, given[key]) not in taken})
+            LabelFile(folder).update({key: row for key, row in saved.rows.items() if is_carried(key, given[key])})
             self._earlier_cards, self.current = earlier.queues.cards, self._open(folder)
         earlier.queues.close()
         logger.warning("Now reviewing %s", folder)
+
+
+def _learnt_by(folder: Path) -> dict[str, str]:
+    picked = (samples := Run.open(folder).samples)[samples.is_picked]
+    return dict(zip(map(fingerprint, picked.digests), picked.labels.tolist(), strict=True))
 
 
 def _as_read(saved: Snapshot, classes: list[str]) -> dict[str, str]:

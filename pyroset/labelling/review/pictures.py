@@ -24,11 +24,14 @@ def explanation(current: UnderReview, card: Card) -> dict[str, Any]:
     explained = Explained.of(model, card.image, training)
     pixels, probs = heat.at_side(next(card.image.pictures()), _LARGE_SIDE), explained.prediction.known_probs[0]
     maps, likeliest = explained.heat_maps, np.argsort(-probs)[: _CLASSES_SHOWN if len(probs) > 1 else 0]
+    palette = heat.palette_for(model)
+    drawn = heat.overlay(pixels, maps[0], palette) if maps is not None and palette.shows(maps[0]) else None
     return {
         "sentence": sentence(explained, 0),
         "scene": None if (scene := heat.in_scene(card.image, _LARGE_SIDE)) is None else inline(as_file(scene)),
         "picture": inline(as_file(pixels)),
-        "heat_map": None if maps is None else inline(as_file(heat.overlay(pixels, maps[0], heat.palette_for(model)))),
+        "heat_map": None if drawn is None else inline(as_file(drawn)),
+        "heat_key": None if maps is None else palette.gradient,
         "classes": [(model.classes[index], probs[index]) for index in likeliest],
         "nearest": training
         and [

@@ -27,12 +27,14 @@ class Card(NamedTuple):
     images: Samples
     position: int
     source: str
-    guess: str
-    """The model's label, or for a training image, the audit's."""
-    confidence: float
+    guess: str | None = None
+    """The model's label, or for a suspect, the audit's. None for a labelled image that is in no queue."""
+    probability: float | None = None
+    """Of the guess, or for a suspect, that its label is wrong."""
     given: str | None = None
     """A training image's label in the run."""
     reason: str | None = None
+    """Why it is a suspect."""
 
     @property
     def image(self) -> Samples:
@@ -61,7 +63,9 @@ class Queues:
     run: Run
     model: Model
     cards: dict[str, Card] = field(default_factory=dict)
-    """By fingerprint. The page can be shown no other image."""
+    """By fingerprint."""
+    learnt: dict[str, str] = field(default_factory=dict)
+    """The labels of earlier rounds, by fingerprint."""
     ranking: Ranking = field(default_factory=lambda: Ranking(0, [], [], []))
     suspects: list[str] = field(default_factory=list)
     scoring: Task = field(default_factory=Task)
@@ -71,7 +75,10 @@ class Queues:
     _threads: list[threading.Thread] = field(default_factory=list)
 
     def start(self, pool: Samples, data_dir: str | None) -> None:
-        self.scoring.total = len(pool)
+        self.scoring.total, picked = len(pool), self.run.samples[self.run.samples.is_picked]
+        labels = picked.labels.tolist()
+        facts = ((source, None, None, label) for source, label in zip(picked.names(), labels, strict=True))
+        self.learnt = dict(zip(self._add_cards(picked, facts), labels, strict=True))
         self.resume()
         jobs = (self.scoring, lambda: self._score(pool)), (self.auditing, lambda: self._find_suspects(data_dir))
         self._threads = [threading.Thread(target=_carry_out, args=job) for job in jobs]

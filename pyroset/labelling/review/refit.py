@@ -13,28 +13,14 @@ from typing import Any
 from pyroset.base.errors import PyrosetError
 from pyroset.base.files import unused_path
 from pyroset.base.messages import BARS_VARIABLE
-from pyroset.data.names import natural_order
-from pyroset.runs.run import is_run
 
 _BAR, _CURSOR_MOVE = re.compile(r"(.+?): +(\d+)%\|"), re.compile(r"\x1b\[A")
 _LINES_SHOWN = 30
 
 
-def _first_refit(run: Path) -> Path:
-    return run.with_name(re.sub(r"-refit(-\d+)?$", "", run.name) + "-refit")
-
-
 def folder_after(run: Path) -> Path:
     """runs/first, then runs/first-refit, runs/first-refit-2 and so on."""
-    return unused_path(_first_refit(run))
-
-
-def later_refit(run: Path) -> Path | None:
-    """The last of that series, unless it is `run` itself."""
-    first = _first_refit(run := run.resolve())
-    series = (x for x in run.parent.iterdir() if re.fullmatch(rf"{re.escape(first.name)}(-\d+)?", x.name))
-    last = max(filter(is_run, series), key=lambda x: natural_order(x.name), default=run)
-    return None if last == run else last
+    return unused_path(run.with_name(re.sub(r"-refit(-\d+)?$", "", run.name) + "-refit"))
 
 
 class Refit:

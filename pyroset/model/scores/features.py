@@ -112,6 +112,10 @@ class Space(nn.Module):
     def floats_per_image(self) -> int:
         return 3 * (len(self.bank) + len(self.negatives) + len(self.means)) + 2 * len(self.centre)
 
+    def mean_of(self, class_index: int) -> Tensor:
+        """[D] As a point of the view."""
+        return self.centre + self.axes @ (self.means[class_index] / self.whitening)[:-1]
+
     def features_of_bank(self, points: Tensor) -> Features:
         """Of the `points` that the bank was made from, which scores are fitted on."""
         return Features(points, self, self.bank)

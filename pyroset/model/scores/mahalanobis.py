@@ -11,6 +11,9 @@ class Mahalanobis(Score):
     meaning = "It differs from the training images in ways that those of one class do not differ."
 
     def forward(self, features: Features) -> Tensor:
-        distance = features.to_class_means().amin(1).sqrt()
+        return self.to_each_class(features).amin(1)
+
+    def to_each_class(self, features: Features) -> Tensor:
+        distance = features.to_class_means().sqrt()
         # Among directions it is long-tailed on known images, hence the logarithm.
         return (distance + 1e-3).log() if features.space.are_directions else distance

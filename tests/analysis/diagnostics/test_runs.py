@@ -157,5 +157,5 @@ def test_the_command_fits_a_terminal_writes_the_report_and_ends_with_what_to_do(
     output = cli("diagnose", run.folder).stdout
     assert reported == [run.folder]
     assert max(len(line) for line in output.splitlines() if str(run.folder) not in line) <= 80
-    assert output.index("T to settle") < output.index("Findings") < output.rindex("\nok ") < output.index("WARNING")
+    assert output.index("draws needed") < output.index("Findings") < output.rindex("\nok ") < output.index("WARNING")
     assert "not a run's folder" in cli("diagnose", run.folder / "model.safetensors", code=1).stderr

@@ -5,14 +5,11 @@ import { UNKNOWN, store } from "./store.js";
 
 const search = $("#search"), list = $("#classes");
 const folded = text => text.normalize("NFC").toLowerCase();
-const met = new Set();
 let highlighted = 0, drawn = "";
 
-// In the order in which this tab first met them, so that a digit keeps its meaning.
-export function allClasses() {
-  const present = new Set([...store.status.classes, ...store.status.new_classes]);
-  for (const label of present) met.add(label);
-  return [...met].filter(label => present.has(label));
+function allClasses() {
+  const { digits, classes, new_classes } = store.status;
+  return [...new Set([...digits.filter(label => label !== null), ...classes, ...new_classes])];
 }
 
 // An exact match, then those that start with what is typed, then those that hold it, and last, a new class.
@@ -26,10 +23,10 @@ function options() {
 }
 
 export function drawClasses() {
-  const shown = options(), isTyping = document.activeElement === search;
-  if (drawn !== (drawn = JSON.stringify([shown, search.value]))) {
-    list.replaceChildren(...shown.map(({ label, isNew }, index) => element("button", { value: label, className: isNew ? "new" : "" },
-      element("kbd", { className: search.value || index > 9 ? "unused" : "" }, String((index + 1) % 10)),
+  const shown = options(), isTyping = document.activeElement === search, { digits } = store.status;
+  if (drawn !== (drawn = JSON.stringify([shown, search.value, digits, store.status.new_classes]))) {
+    list.replaceChildren(...shown.map(({ label, isNew }) => element("button", { value: label, className: isNew ? "new" : "" },
+      element("kbd", { className: search.value || !digits.includes(label) ? "unused" : "" }, String((digits.indexOf(label) + 1) % 10)),
       isNew ? "New class: " : null,
       name(label),
       store.status.new_classes.includes(label) && element("small", {}, "new"),
@@ -50,7 +47,8 @@ export function onClassChosen(choose) {
     drawClasses();
     list.children[highlighted]?.scrollIntoView({ block: "nearest" });
   }
-  list.onclick = event => event.target.closest("button") && finish(event.target.closest("button").value);
+  // The second click of a double one would label the next image.
+  list.onclick = event => event.target.closest("button") && finish(event.detail < 2 && event.target.closest("button").value);
   search.oninput = search.onfocus = () => highlight(search.value.trim() ? 0 : -1);
   search.onblur = drawClasses;
   search.onkeydown = event => {

@@ -8,7 +8,7 @@ export function element(tag, properties = {}, ...children) {
   return made;
 }
 
-export const name = text => element("bdi", { title: text }, text);
+export const name = text => element("bdi", {}, text);
 export const grouped = number => number.toLocaleString("en");
 export const counted = (number, noun) => `${grouped(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const percent = share => `${Math.round(100 * share)}%`;

@@ -1,14 +1,14 @@
 // The images of one page, the tabs above them, and the list of groups.
 
 import { $, element, fileName, grouped, name, percent } from "./elements.js";
-import { DROP, SKIPPED, loadCards, store } from "./store.js";
-import { PAGE_SIZE, groups, isOpen, keyAtCursor, keys, keysOnPage, page, view } from "./view.js";
+import { DROP, SKIPPED, inWords, loadCards, store } from "./store.js";
+import { PAGE_SIZE, groups, isOpen, keyAtCursor, keys, keysOnPage, labelOf, labelledKeys, page, view } from "./view.js";
 
 const HINTS = {
   suggestions: "The images whose labels would teach most, best first.",
   groups: "Images that may be a new class, the most typical first. Unselect any that do not belong, and name the rest.",
   suspects: "Training images whose label may be wrong, worst first.",
-  labelled: "Labels and skips that this run has not learnt from, the latest first.",
+  labelled: "Your labels, the latest first. To rename a class, open it, select all and give the new name.",
 };
 let drawnCards = null, drawnKeys = "", drawnGroups = null, scrolledTo = null;
 
@@ -27,7 +27,7 @@ function drawTabs() {
     suggestions: suggestions.filter(isOpen).length,
     groups: groups.length,
     suspects: suspects.filter(isOpen).length,
-    labelled: store.labels.size,
+    labelled: labelledKeys().length,
   };
   for (const tab of $("#tabs").children) {
     tab.ariaCurrent = String(tab.dataset.tab === view.tab);
@@ -36,19 +36,18 @@ function drawTabs() {
 }
 
 function drawGroups() {
-  const list = $("#groups");
-  list.hidden = view.tab !== "groups" || !groups().length;
+  const list = $("#groups"), source = view.tab === "groups" ? store.queues : view.labelled;
+  list.hidden = !groups().length;
   if (list.hidden) return;
-  if (drawnGroups !== store.queues) {
-    drawnGroups = store.queues;
-    list.replaceChildren(...groups().map((members, number) => element("button", { value: number },
-      element("b", {}, members === store.queues.ungrouped ? "In no group" : `Group ${number + 1}`),
+  if (drawnGroups !== (drawnGroups = source)) {
+    list.replaceChildren(...groups().map(([title, members], number) => element("button", { value: number },
+      element("b", {}, name(title)),
       element("small"),
       element("span", {}, ...members.slice(0, 3).map(key => element("img", { src: `/images/${key}`, alt: "", loading: "lazy" }))),
     )));
   }
-  groups().forEach((members, number) => {
-    const button = list.children[number], left = members.filter(isOpen).length;
+  groups().forEach(([, members], number) => {
+    const button = list.children[number], left = view.tab === "groups" ? members.filter(isOpen).length : members.length;
     button.ariaCurrent = String(number === view.group);
     button.children[1].textContent = left < members.length ? `${grouped(left)} of ${grouped(members.length)} left` : grouped(left);
   });
@@ -93,23 +92,23 @@ function drawCards() {
 
 function newCard(key) {
   const image = element("img", { src: `/images/${key}`, alt: "", draggable: false });
-  image.onerror = () => image.alt = "This image cannot be shown";
-  return element("figure", { id: key, role: "option" }, image, element("b", { className: "label" }), element("figcaption"));
+  image.onerror = () => image.alt = store.status.scoring.is_running ? "Not found so far" : "This image cannot be found";
+  const explain = element("button", { tabIndex: -1, ariaLabel: "Explain this image" }, "Why?");
+  return element("figure", { id: key, role: "option" }, image, element("b", { className: "label" }), element("figcaption"), explain);
 }
 
 function fillCard(figure, key) {
-  const [, badge, caption] = figure.children, card = store.cards.get(key), label = store.labels.get(key);
+  const [, badge, caption] = figure.children, card = store.cards.get(key), label = labelOf(key);
   figure.ariaSelected = String(view.selected.has(key));
   figure.classList.toggle("cursor", key === keyAtCursor());
   figure.classList.toggle("unsaved", store.unsaved.has(key));
-  badge.hidden = label === undefined;
+  badge.hidden = view.tab === "labelled" ? label === undefined : !store.labels.has(key);
   badge.classList.toggle("aside", label === SKIPPED || label === DROP);
-  badge.textContent = badge.title = label === SKIPPED ? "skipped" : label === DROP ? "dropped" : label ?? "";
+  badge.textContent = badge.hidden ? "" : inWords(label);
   if (!card || caption.firstChild) return;
-  const source = element("small", { title: card.source }, element("bdi", {}, fileName(card.source)));
-  if (card.confidence === null) return caption.append(element("p", {}, "Not found in the pool"), source);
-  const share = element("span", {}, percent(card.confidence));
-  share.title = card.given === null ? "The model's confidence" : "The probability that the label is wrong";
-  if (card.given !== null) caption.append(element("p", { className: "given" }, element("i", {}, "labelled"), name(card.given)));
-  caption.append(element("p", { className: "guess" }, element("i", {}, "guess"), name(card.guess), share), source);
+  const line = (title, text) => element("p", {}, element("i", {}, title), " ", name(text));
+  const meaning = card.reason ? "that its label is wrong" : "that the guess is right";
+  if (card.given !== null) caption.append(line(key in store.queues.learnt ? "learnt as" : "labelled", inWords(card.given)));
+  if (card.guess !== null) caption.append(line("guess", card.guess), element("small", {}, `${percent(card.probability)} likely ${meaning}`));
+  caption.append(element("small", {}, name(fileName(card.source))));
 }

@@ -13,10 +13,11 @@ export function drawNotices() {
   if (!store.status) return;
   const { run, labels, refit, before_and_after, later_run } = store.status;
   $("#later").hidden = !later_run;
-  $("#later").textContent = `There is a later refit, ${later_run}. To go on from it, give that run to pyroset review.`;
+  for (const place of document.querySelectorAll(".later-run")) place.textContent = fileName(later_run ?? "");
   Object.assign($("#run"), { textContent: fileName(run), title: run });
-  $("#saved").textContent = store.unsaved.size ? "Saving…" : `${counted(labels.count, "label")} saved`;
-  $("#saved").title = labels.file;
+  const learnt = Object.keys(store.queues.learnt).length, more = labels.count ? `learnt, ${grouped(labels.count)} more saved` : "saved and learnt";
+  $("#saved").textContent = store.unsaved.size ? "Saving…" : learnt ? `${counted(learnt, "label")} ${more}` : `${counted(labels.count, "label")} saved`;
+  $("#file").textContent = labels.file;
   $("#refit").disabled = !labels.count || refit?.state === "running";
   $("#show-comparison").hidden = !before_and_after;
   drawScoring(store.status.scoring, refit?.state === "running");
@@ -67,16 +68,25 @@ export function showComparison() {
   $("#comparison").showModal();
 }
 
-async function askOfRefit(method) {
+// Gives the status, or nothing if it failed.
+async function askOfRuns(path, method = "POST") {
+  $("#branching").close();
   await Promise.all(store.unsaved.values());
-  await ask("/refit", { method }).catch(error => showError(`No refit: ${error.message}.`));
-  refresh();
+  const status = await ask(path, { method }).catch(error => showError(`Not done: ${error.message}.`));
+  await refresh();
+  return status;
 }
 
-$("#refit").onclick = () => askOfRefit("POST");
+$("#refit").onclick = async () => {
+  const status = await askOfRuns("/refit");
+  if (status?.later_run && status.refit?.state !== "running") $("#branching").showModal();
+};
+$("#branch").onclick = () => askOfRuns("/refit?may_branch=true");
+$("#stay").onclick = () => $("#branching").close();
+for (const button of document.querySelectorAll(".go-on")) button.onclick = () => askOfRuns("/later-run");
 $("#refitting button").onclick = () => {
   dismissedRefit = true;
-  if (store.status.refit.state === "running") askOfRefit("DELETE");
+  if (store.status.refit.state === "running") askOfRuns("/refit", "DELETE");
   else drawNotices();
 };
 $("#error button").onclick = () => showError(null);

@@ -1,21 +1,26 @@
 // The page's copy of the server's state. A label shows here only once it is on disk.
 
+import { counted } from "./elements.js";
+
 export const UNKNOWN = "unknown", DROP = "(drop)", SKIPPED = "";
 const POLL_MILLISECONDS = 1000, SMALL_BODY = 2000, CARDS_PER_REQUEST = 200;
 
 export const store = {
   status: null,
-  queues: { n_scored: 0, suggestions: [], groups: [], ungrouped: [], suspects: [] },
+  queues: { n_scored: 0, suggestions: [], groups: [], ungrouped: [], suspects: [], learnt: {} },
+  unselected: new Set(), // what was taken out of a group's selection
   labels: new Map(), // by fingerprint, the latest last
   cards: new Map(),
   unsaved: new Map(), // by fingerprint, the request in flight
   undoable: [],
+  redoable: [],
+  lastStep: "",
   offline: null,
   error: null,
 };
 export const changes = new EventTarget();
 const announce = (kind = "change") => changes.dispatchEvent(new Event(kind));
-let labelsVersion = null, polled = Promise.resolve();
+let labelsVersion = null, polled = Promise.resolve(), selecting = Promise.resolve();
 
 export async function ask(path, options) {
   const answer = await fetch(path, options).catch(() => {
@@ -41,7 +46,9 @@ export async function loadCards(keys, cards = store.cards) {
 }
 
 export async function loadQueues() {
+  await selecting;
   store.queues = await ask("/queues");
+  store.unselected = new Set(store.queues.unselected);
   store.cards = new Map(); // a labelled image that was not found before may have been scored since
 }
 
@@ -51,7 +58,7 @@ async function readStatus() {
   if (isReopened || (status.labels.version !== labelsVersion && !store.unsaved.size)) await readLabels();
   if (isReopened) {
     await loadQueues();
-    if (isNewRun) store.undoable = [];
+    if (isNewRun) Object.assign(store, { undoable: [], redoable: [], lastStep: "" });
   } else if (before.auditing.is_running && !status.auditing.is_running) {
     store.queues.suspects = (await ask("/queues")).suspects;
   }
@@ -80,21 +87,32 @@ export async function keepFresh() {
 }
 
 // `keepalive` lets a request outlive a reload.
-function post(labels) {
-  const body = JSON.stringify(labels), headers = { "Content-Type": "application/json" };
-  return ask("/labels", { method: "POST", headers, body, keepalive: body.length < SMALL_BODY });
+function post(path, content) {
+  const body = JSON.stringify(content), headers = { "Content-Type": "application/json" };
+  return ask(path, { method: "POST", headers, body, keepalive: body.length < SMALL_BODY });
 }
+
+export function rememberSelection(keys, isSelected) {
+  for (const key of keys) store.unselected[isSelected ? "delete" : "add"](key);
+  selecting = selecting
+    .then(() => post("/selection", Object.fromEntries(keys.map(key => [key, isSelected]))))
+    .catch(error => showError(`The selection is not saved: ${error.message}.`));
+}
+
+export const inWords = label => label === SKIPPED ? "skipped" : label === DROP ? "dropped" : label ?? "no label";
 
 // Once `ready`, each image gets `labelOf` its fingerprint. Gives the labels before and after, or null if it failed.
 function save(keys, labelOf, ready) {
   const earlier = new Set(keys.map(key => store.unsaved.get(key))); // only requests about the same image wait
-  const send = () => post(Object.fromEntries(keys.map(key => [key, labelOf(key)])));
+  const send = () => post("/labels", Object.fromEntries(keys.map(key => [key, labelOf(key)])));
   const request = Promise.all([...earlier, ready]).then(send).then(({ before, after }) => {
     for (const [key, label] of Object.entries(after.labels)) {
       store.labels.delete(key);
       if (label !== null) store.labels.set(key, label);
     }
     labelsVersion = before.version === labelsVersion ? after.version : `stale at ${after.version}`;
+    const given = new Set(Object.values(after.labels).map(inWords));
+    store.lastStep = `Saved for ${counted(keys.length, "image")}: ${[...given].slice(0, 3).join(", ")}${given.size > 3 ? "…" : ""}`;
     store.error = null;
     return { before: before.labels, after: after.labels };
   }, error => {
@@ -110,21 +128,24 @@ function save(keys, labelOf, ready) {
 }
 
 export function label(keys, labelOf, ready) {
-  if (keys.length) store.undoable.push(save(keys, labelOf, ready));
+  if (!keys.length) return;
+  store.undoable.push(save(keys, labelOf, ready));
+  store.redoable = [];
 }
 
-// Gives the fingerprints of the images whose labels were taken back. One that another tab has changed since is left.
-export async function undo() {
-  while (store.undoable.length) {
-    const step = await store.undoable.pop();
+// Takes back the last of `steps`, and adds that to `reversed`. Gives the fingerprints of the images that changed.
+// One that another tab has changed since is left.
+export async function takeBack(steps, reversed) {
+  while (steps.length) {
+    const step = await steps.pop();
     if (!step) continue;
     await Promise.all(store.unsaved.values());
     await refresh();
     const keys = Object.keys(step.after).filter(key => (store.labels.get(key) ?? null) === step.after[key]);
+    const done = keys.length && await save(keys, key => step.before[key]);
     if (!keys.length) showError("Not undone: another tab has changed that label since.");
-    else if (await save(keys, key => step.before[key])) return keys;
-    else store.undoable.push(step);
-    break;
+    else (done ? reversed : steps).push(done ?? step);
+    return done ? keys : [];
   }
   return [];
 }
