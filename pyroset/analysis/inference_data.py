@@ -121,7 +121,8 @@ def _prior(model: Model, name: str, layers: dict[str, Layer], draws: int) -> _Dr
         head: Head = guide.under_prior(NetworkHead((layer.sizes["inputs"], layer.sizes["outputs"])))
         if isinstance(layer, SoftMaximum):
             base_rate = saved_recipe(settings).base_rate  # type: ignore[attr-defined]
-            head = guide.under_prior(score_head(model.neck.score_names, base_rate, base_rate))
+            head = score_head(model.neck.score_names, base_rate, base_rate, is_tiled=model.encoder.n_tiles > 1)
+            head = guide.under_prior(head)
         elif not suffix and "prior_precision" in facts:
             head = replace(head, prior_scale=math.sqrt(head.widths[0] / facts["prior_precision"]))
         frozen = head.freeze([head.sample_prior(torch.zeros(())) for _ in range(draws)], "independent")

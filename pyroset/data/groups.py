@@ -31,7 +31,22 @@ def with_near_copies_grouped(images: Samples, describe: Describe) -> tuple[Sampl
     for members in by_value(images.labels):
         for points, nearness in describe(images[members]):
             pairs += [members[block[_near_pairs(points[block], nearness)]] for block in blocks(points)]
-    return joined_groups(images, linked := np.concatenate(pairs)), len(np.unique(linked))
+    linked = _of_alike_scenes(images, np.concatenate(pairs)) if images.has_boxes else np.concatenate(pairs)
+    return joined_groups(images, linked), len(np.unique(linked))
+
+
+def _of_alike_scenes(images: Samples, pairs: np.ndarray) -> np.ndarray:
+    """Those `pairs` where over half the boxes of one scene have a near-copy in the other.
+
+    One product may stand on many shelves, and would chain them all into one group.
+    """
+    scenes = images.scene_digests
+    scene_of = np.unique(np.where(scenes == 0, images.digests, scenes), return_inverse=True)[1]
+    sizes, both_ways = np.bincount(scene_of), np.concatenate([pairs, pairs[:, ::-1]])
+    box_and_other = np.unique(np.column_stack([both_ways[:, 0], scene_of[both_ways[:, 1]]]), axis=0)
+    links, counts = np.unique(scene_of[box_and_other[:, 0]] * len(sizes) + box_and_other[:, 1], return_counts=True)
+    alike = links[2 * counts > sizes[links // len(sizes)]]
+    return both_ways[np.isin(scene_of[both_ways] @ [len(sizes), 1], alike)]
 
 
 def joined_groups(images: Samples, pairs: np.ndarray) -> Samples:

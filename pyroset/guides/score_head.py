@@ -25,6 +25,7 @@ from pyroset.predictive.posterior import Kind, PoolMaximum, Posterior, SoftMaxim
 # At the default prior scale: each one's median, and the standard deviation of its logarithm or, for the bias, itself.
 _SLOPE, _GAIN, _BIAS = (0.35, 0.3), (6.0, 0.7), (-2.0, 3.0)
 _VIEW_STD, _SCORE_STD = 1.5, 0.5  # of the two parts of a log weight: the one that its view shares, and its own
+_FAVOURED_ODDS = 3.0  # of a favoured score's weight, against all others together
 _POOL_SLOPE, _POOL_OFFSET, _SHARE = (4.0, 0.5), (-3.0, 3.0), (-3.5, 2.5)  # the last is of log odds
 _OTHER_KINDS = 0.1  # of the base rate: the least that is left for unknowns of a kind that the pool lacks
 _DROPPED = -1e4  # a log weight
@@ -42,6 +43,9 @@ class ScoreHead(Head):
     """The share of unknowns that prediction assumes."""
     example_rate: float
     """Their share of the training set, which the likelihood assumes instead."""
+    favours_last: bool = False
+    """Whether the last of those scores starts ahead. A patch score of tiles does: the others see the picture shrunk,
+    which hides a small flaw, and the few drawn flaws teach that too weakly."""
     pool_odds: float | None = None
     """Where the last score is the pool's: the pool's examples for each known one that has that score."""
     keep: Callable[[int], Tensor] | None = None
@@ -65,6 +69,9 @@ class ScoreHead(Head):
         ((coordinates, bias),), n_scores, n_views = weights, len(self.views), max(self.views) + 1
         slope, own, shared, rest = coordinates[:, 0].tensor_split([n_scores, 2 * n_scores, 2 * n_scores + n_views])
         log_weight = _SCORE_STD * own + _VIEW_STD * shared[list(self.views)]
+        if self.favours_last:
+            head_start = own.new_full((1,), math.log(_FAVOURED_ODDS * (n_scores - 1)))
+            log_weight = log_weight + F.pad(head_start, (n_scores - 1, 0))
         if self.keep is not None:
             kept = F.pad(self.keep(n_masks), (1, 0), value=1.0)
             log_weight = log_weight + torch.where(kept > 0, kept.clamp(min=1e-30).log(), _DROPPED)

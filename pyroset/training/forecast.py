@@ -30,7 +30,9 @@ def forecast(data: TrainingData, guide: Guide, rate: float | None) -> dict[str, 
     known, left_out = list[Tensor](), list[Tensor]()
     names = [name for name in data.neck.score_names if name != POOL_SCORE]  # the pool holds no left-out class
     for tested in telling:
-        task = set_head_task([x for x in rehearsals if x is not tested], names, head.base_rate)
+        task = set_head_task(
+            [x for x in rehearsals if x is not tested], names, head.base_rate, is_tiled=head.favours_last
+        )
         mode = set_head_mode(task, guide)
         known.append(mode(tested.known.to(CPU))[0, :, 1].double())
         left_out.append(mode(tested.left_out.to(CPU))[0, :, 1].double())

@@ -41,8 +41,9 @@ def choose_tiles(whole: FeatureStore, train: Samples, seed: int) -> tuple[Featur
     flawed = _with_small_flaws(good[:_N_FLAWED], stores[-1].encoder)
     aurocs = [_rehearse(FittedBank.fit(x, known, seed, for_scores=False), good, flawed) for x in stores]
     chosen = next(x for x, own in zip(stores, aurocs, strict=True) if own >= max(aurocs) - _MARGIN)
-    figures = ", ".join(f"{own:.0%} at {x.encoder.frame}" for x, own in zip(stores, aurocs, strict=True))
-    return chosen, f"flaws are looked for at {chosen.encoder.in_words()}: small drawn ones have an AUROC of {figures}"
+    figures = ", ".join(f"{own:.0%} of trials at {x.encoder.frame}" for x, own in zip(stores, aurocs, strict=True))
+    seen = f"a small drawn one is hotter than all of a good image, in {figures}"
+    return chosen, f"flaws are looked for at {chosen.encoder.in_words()}: {seen}"
 
 
 def _with_small_flaws(images: Samples, encoder: Encoder) -> Samples:

@@ -9,12 +9,14 @@ from hypothesis import strategies as st
 from pyroset import PyrosetWarning
 from pyroset.base.torch_state import seeded
 from pyroset.data import groups
+from pyroset.data.boxes.crops import with_boxes
 from pyroset.data.dataset import clean, dataset
 from pyroset.data.groups import assign_folds, with_near_copies_grouped
 from pyroset.data.inputs import as_samples
 from pyroset.data.location import Location
 from pyroset.data.splits import HoldOut, divide
 from pyroset.training.near_copies import group_near_copies
+from tests.data import scenes
 from tests.data.folders import save_tree
 
 
@@ -133,3 +135,13 @@ def test_a_few_long_bursts_are_taken_as_the_kinds_of_a_class():
 def test_a_group_that_holds_most_images_is_never_held_out(seed):
     images = grouped(0, 9).in_groups(["a"] * 9 + ["b"] * 9 + ["c"] * 132)
     assert len(divide(dataset(images), seed, hold_out_test=True, hold_out=HoldOut.NOTHING).train) == 141
+
+
+def test_one_object_in_every_scene_does_not_chain_them_but_a_repeated_scene_joins_its_twin():
+    drawn = scenes.scenes(21)
+    images, _, boxes = scenes.listed(drawn)
+    samples = with_boxes(as_samples(images), boxes).identified()
+    points = torch.randn(84, 50, generator=torch.Generator().manual_seed(0))
+    points[::4], points[-4:] = points[0].clone(), points[:4].clone()
+    grouped, _ = with_near_copies_grouped(samples, lambda _: [(points, 0.5)])
+    assert (len(set(grouped.group_ids)), grouped.group_ids[0]) == (20, grouped.group_ids[-1])

@@ -18,6 +18,7 @@ from pyroset.guides.score_head import ScoreHead
 from pyroset.predictive.posterior import Posterior
 from pyroset.training.fitting import fit_head
 from pyroset.training.recipes import HeadTask
+from pyroset.training.recipes.head_tasks import score_head
 from tests.guides.tiny import model_logits, quick, random_weights
 
 HEAD = ScoreHead((3, 2), views=(0, 1, 2), base_rate=0.5, example_rate=0.5)
@@ -106,3 +107,10 @@ def test_the_posterior_narrows_with_more_data(guide):
     probe = torch.tensor([[0.0, 0.0, 1.0]])
     few, many = (log_odds(fit_head(guide, task(count), 50, 0)[0], probe).std().item() for count in (30, 3000))
     assert many < few / np.sqrt(6)
+
+
+@pytest.mark.parametrize(("is_tiled", "share"), [(False, 0.25), (True, 0.75)])
+def test_the_patch_score_of_tiles_starts_ahead(is_tiled, share):
+    head = score_head(["a: one", "a: two", "b: one", "patches: oddest place"], 0.1, 0.1, is_tiled=is_tiled)
+    at_median = head.parameters([(torch.zeros(head.shapes[0]), torch.zeros(1))])
+    assert at_median["log_weight"].exp()[-1].item() == pytest.approx(share)

@@ -51,7 +51,9 @@ def class_head_task(
     return HeadTask(inputs, labels, head)
 
 
-def set_head_task(rehearsals: list[Rehearsal], score_names: list[str], base_rate: float) -> HeadTask:
+def set_head_task(
+    rehearsals: list[Rehearsal], score_names: list[str], base_rate: float, *, is_tiled: bool = False
+) -> HeadTask:
     """From standardised scores."""
     known, labelled = torch.cat([x.known for x in rehearsals]), torch.cat([x.labelled for x in rehearsals])
     repeats = int(np.clip(_LABELLED_SHARE * len(known) // max(1, len(labelled)), 1, _MAX_REPEATS))
@@ -59,26 +61,28 @@ def set_head_task(rehearsals: list[Rehearsal], score_names: list[str], base_rate
     inputs = torch.cat([known.clamp(max=_MAX_SCORE), *unknown])
     is_unknown = torch.arange(len(inputs), device=inputs.device) >= len(known)
     example_rate = (len(inputs) - len(known) + 0.5) / (len(inputs) + 1)
-    return HeadTask(inputs, is_unknown.long(), score_head(score_names, base_rate, example_rate), lr_multiplier=20)
+    head = score_head(score_names, base_rate, example_rate, is_tiled=is_tiled)
+    return HeadTask(inputs, is_unknown.long(), head, lr_multiplier=20)
 
 
-def with_pool(task: HeadTask, score_names: list[str], known: Tensor, pool: Tensor) -> HeadTask:
+def with_pool(task: HeadTask, known: Tensor, pool: Tensor) -> HeadTask:
     """Besides the rehearsals, which lack the pool's score, the head tells the `pool` from unseen `known` images."""
     assert isinstance(task.head, ScoreHead)
-    head = score_head(score_names, task.head.base_rate, task.head.example_rate, len(pool) / len(known))
+    head = replace(task.head, widths=(pool.shape[1], 2), pool_odds=len(pool) / len(known))
     inputs = torch.cat([F.pad(task.inputs, (0, 1), value=MISSING), known.clamp(max=_MAX_SCORE), pool])
     labels = torch.cat([task.labels, task.labels.new_zeros(len(known)), task.labels.new_ones(len(pool))])
     return replace(task, inputs=inputs, labels=labels, head=head)
 
 
-def score_head(score_names: list[str], base_rate: float, example_rate: float, pool_odds: float = 1.0) -> ScoreHead:
+def score_head(score_names: list[str], base_rate: float, example_rate: float, *, is_tiled: bool = False) -> ScoreHead:
     names = [view_and_kind(name)[0] for name in score_names if name != POOL_SCORE]
     return ScoreHead(
         (len(score_names), 2),
         views=tuple(np.unique(names, return_inverse=True)[1].tolist()),
         base_rate=base_rate,
         example_rate=example_rate,
-        pool_odds=pool_odds if POOL_SCORE in score_names else None,
+        favours_last=is_tiled,
+        pool_odds=1.0 if POOL_SCORE in score_names else None,
     )
 
 

@@ -142,7 +142,7 @@ class Robust(Recipe):
             fitting = replace(fitting, folds=fitting.folds % _N_FOLDS)
             rehearsals = _rehearse(fitting, left_out, names, fitting.subsample(), "leaving classes out")
         rehearsals = [_standardised(x, standardisation, neck.allowances) for x in rehearsals]
-        set_task = set_head_task(rehearsals, names, self.base_rate)
+        set_task = set_head_task(rehearsals, names, self.base_rate, is_tiled=encoder.n_tiles > 1)
         lesson = None
         if samples.is_in("unlabeled").any():
             features.prepare(NO_SAMPLES, pool, "of the pool")
@@ -156,7 +156,7 @@ class Robust(Recipe):
                 taught, len(pool), is_used_anyway=not encoder.is_ready_made and not encoder.learns_labels
             )
             if not isinstance(taught, str):
-                set_task, unseen = with_pool(set_task, neck.score_names, *taught), taught.unseen
+                set_task, unseen = with_pool(set_task, *taught), taught.unseen
         out_of_fold, is_fair = None, torch.from_numpy(~scored.is_picked & (not has_lone_images))
         if not len(samples.part("calibration")):
             out_of_fold = scored[is_fair.numpy()], unseen[is_fair], support[is_fair]
