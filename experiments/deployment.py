@@ -100,8 +100,7 @@ def time_models(folder: Path, files: list[Path]) -> dict[str, float]:
     model = pyroset.load(saved := folder / "model.safetensors", device="cpu")
     sessions = {name: exporting.Session(onnx.load(folder / f"{name}.onnx")) for name in PRECISIONS}
     pixels = as_samples(files).read(model.encoder.frame)
-    page = (REPORTS.parent / "docs" / "deployment.md").read_text(encoding="utf-8")
-    script = re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0]
+    script = (REPORTS.parent / "docs" / "label.py").read_text(encoding="utf-8")
     command = partial(seconds, subprocess.run, check=True, capture_output=True)
     with served(saved) as port:
         return in_turns(

@@ -2,7 +2,6 @@
 
 import io
 import json
-import re
 import struct
 from contextlib import suppress
 from pathlib import Path
@@ -31,7 +30,7 @@ from tests.data.folders import encoded, netpbm, noise, tiff
 GREY, COLOUR, ALPHA = noise(1, 0, (20, 36))[0], noise(1, 1, (20, 36, 3))[0], noise(1, 2, (20, 36, 1))[0]
 OVER_WHITE = COLOUR * (ALPHA / 255) + (255 - ALPHA)
 TWELVE_BITS, THUMBNAIL, FRAME = (0, 4095), COLOUR[::4, ::4], Frame(20, 36, 3)
-MANUAL = (Path(__file__).parents[2] / "docs/deployment.md").read_text("utf-8")
+SCRIPT = (Path(__file__).parents[2] / "docs/label.py").read_text("utf-8")
 
 
 def deep(pixels, white=4095):
@@ -169,7 +168,7 @@ def script(monkeypatch, tmp_path):
         session = SimpleNamespace(get_modelmeta=lambda: SimpleNamespace(custom_metadata_map=metadata))
         monkeypatch.setattr(onnxruntime, "InferenceSession", lambda _: session)
         monkeypatch.setattr("sys.argv", ["label.py", "model.onnx"])
-        exec(re.findall(r"```python\n(.*?)```", MANUAL, re.S)[0], names := {})
+        exec(SCRIPT, names := {})
         (path := tmp_path / "image").write_bytes(content)
         return names["read"](str(path))
 

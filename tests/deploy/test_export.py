@@ -1,7 +1,6 @@
 """Tracing takes seconds, so each model here stands for several kinds of layer, neck and encoder."""
 
 import json
-import re
 import shutil
 import subprocess
 import sys
@@ -28,9 +27,7 @@ from tests.synthetic import bars, blobs, cloths, speckles
 
 pytestmark = pytest.mark.usefixtures("quiet")
 RELEASED = Path(__file__).parents[1] / "released" / "format-1"
-SCRIPT = re.findall(
-    r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/deployment.md").read_text("utf-8"), re.S
-)[0]
+SCRIPT = (Path(__file__).parents[2] / "docs/label.py").read_text("utf-8")
 
 
 def run(path, values):
