@@ -21,6 +21,7 @@ _MAX_SIZE, _STEP, _LEAST_GAIN, _SHRINK = 1280, 1.6, 1.25, 0.1  # the steps and t
 _N_BANK, _N_GOOD, _N_FLAWED = 12, 6, 4
 _CELLS, _FLAW_AREAS = 3, (15, 60)  # a flaw in each of 3×3 cells, of so many pixels at the finest scale
 _MARGIN = 0.03  # of AUROC, within which a coarser scale is about as good
+_TELLING = 0.7  # below this AUROC, the good images' own odd places decide it, and it says little of the scale
 
 
 def choose_tiles(whole: FeatureStore, train: Samples, seed: int) -> tuple[FeatureStore, str]:
@@ -40,10 +41,15 @@ def choose_tiles(whole: FeatureStore, train: Samples, seed: int) -> tuple[Featur
     good, known = images[: (n_good := max(1, len(images) // 3))], images[n_good:]
     flawed = _with_small_flaws(good[:_N_FLAWED], stores[-1].encoder)
     aurocs = [_rehearse(FittedBank.fit(x, known, seed, for_scores=False), good, flawed) for x in stores]
-    chosen = next(x for x, own in zip(stores, aurocs, strict=True) if own >= max(aurocs) - _MARGIN)
+    chosen = stores[coarsest_that_serves(aurocs)]
     figures = ", ".join(f"{own:.0%} of trials at {x.encoder.frame}" for x, own in zip(stores, aurocs, strict=True))
     seen = f"a small drawn one is hotter than all of a good image, in {figures}"
     return chosen, f"flaws are looked for at {chosen.encoder.in_words()}: {seen}"
+
+
+def coarsest_that_serves(aurocs: list[float]) -> int:
+    """Of scales from coarse to fine. Where none finds the drawn flaws, nothing shows that detail can be spared."""
+    return next((n for n, x in enumerate(aurocs) if x >= max(_TELLING, max(aurocs) - _MARGIN)), len(aurocs) - 1)
 
 
 def _with_small_flaws(images: Samples, encoder: Encoder) -> Samples:
