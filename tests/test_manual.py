@@ -9,6 +9,7 @@ import sys
 import textwrap
 import tomllib
 from contextlib import ExitStack, chdir
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -51,7 +52,8 @@ def make_data(folder):
     for kind, name in enumerate(CLASSES):
         save_images(folder / "photos" / name, groceries(kind, 30))
         save_images(folder / "field" / name, groceries(kind, 5, 1))
-    (folder / "photos/Apple/0.png").rename(folder / "photos/Tomato/stray.png")
+    for name, other in pairwise(CLASSES):  # for the audit
+        (folder / "photos" / name / "0.png").rename(folder / "photos" / other / "wrong.png")
     save_images(folder / "strangers", groceries(6, 20))
     save_images(folder / "incoming", np.concatenate([groceries(kind, 20 if kind == 6 else 4, 2) for kind in range(7)]))
     (folder / "new").mkdir()
@@ -64,7 +66,7 @@ def make_data(folder):
     parts = {"train/good": cloths(30)[0], "test/good": cloths(5, 1)[0], "test/flawed": flawed}
     for part, images in (parts | {"ground_truth/flawed": masks}).items():
         save_images(folder / "boards" / part, images)
-    Image.fromarray(flawed[0]).save(folder / "board.jpg")
+    Image.fromarray(groceries(6, 1)[0]).save(folder / "board.jpg")
 
 
 @pytest.fixture(scope="module")
@@ -122,7 +124,7 @@ def carry_out(command, cli, server, names):
             runpy.run_path(ROOT / "docs" / arguments[0])
     elif program == "curl" and shutil.which("curl"):
         arguments = [x.replace(":8000", f":{names['port']}") for x in arguments]
-        assert b'"label":"unknown"' in subprocess.check_output([program, "-sf", "--noproxy", "*", *arguments])
+        assert b'"label": "unknown"' in subprocess.check_output([program, "-sf", "--noproxy", "*", *arguments])
     elif ONLY_PARSED.search(command) or arguments[0] == "serve":
         context = main.make_context("pyroset", list(arguments))
         main.get_command(context, arguments[0]).make_context(arguments[0], arguments[1:], context)

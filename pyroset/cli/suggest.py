@@ -42,7 +42,8 @@ def suggest(run: Path, pool: str, count: int, groups: bool, out: Path | None, de
     from pyroset.runs.run import is_run
 
     model = load(run, device=device)
-    images = model.samples(read_inputs([pool], boxes=model.has_boxes)).identified()
+    if not len(images := model.samples(read_inputs([pool], boxes=model.has_boxes)).identified()):
+        raise PyrosetError(f"{pool} holds no readable image")
     if groups:
         if not (found := [images[members] for members in model.group_unknowns(images)]):
             raise PyrosetError("no group of the pool's images looks like a new class")

@@ -98,7 +98,7 @@ def decode(
         stored, deep, transposition = _stored(picture, remark), None, None
         if stored is not None:
             deep = stored.colours if stored.is_read_between(levels) else None
-            transposition = _transposition(picture) if isinstance(picture, Image.Image) else None
+            transposition = turn_upright(picture) if isinstance(picture, Image.Image) else None
             picture = _to_8_bit(stored, levels, remark)
         size, factor = picture.size, shrink_factor(min(picture.size), min_side)
         # A JPEG decoder shrinks by up to 8 as it goes, which is several times faster.
@@ -107,7 +107,7 @@ def decode(
         else:
             picture.load()  # Pillow turns a TIFF upright itself, and then drops its tag
             size = picture.size
-        transposition = _transposition(picture) if stored is None else transposition
+        transposition = turn_upright(picture) if stored is None else transposition
         picture = _flatten(picture)
         picture = picture if factor == 1 else picture.reduce(factor)
         if transposition is None:
@@ -146,7 +146,7 @@ def is_image(source: ImageFile) -> bool:
 
 
 @cache
-def _formats() -> tuple[str, ...]:
+def formats_read() -> tuple[str, ...]:
     """The common ones first, as Pillow tries them in order."""
     with suppress(ImportError):
         import pillow_heif
@@ -158,7 +158,7 @@ def _formats() -> tuple[str, ...]:
 
 @cache
 def _image_suffixes() -> set[str]:
-    formats = {*_formats(), "MPO"}
+    formats = {*formats_read(), "MPO"}
     return _HEIC_SUFFIXES | {suffix for suffix, name in Image.registered_extensions().items() if name in formats}
 
 
@@ -188,7 +188,7 @@ def _opened(source: ImageFile, remark: Remark | None = None) -> Iterator[Any]:
             if page is not None and not tiff.is_for_pillow(page):
                 yield page
                 return
-            picture = stack.enter_context(Image.open(file, formats=_formats()))
+            picture = stack.enter_context(Image.open(file, formats=formats_read()))
             if page is not None:
                 picture.seek(page.index)
             require_within_limit(*picture.size)
@@ -198,7 +198,7 @@ def _opened(source: ImageFile, remark: Remark | None = None) -> Iterator[Any]:
     except (PyrosetError, PyrosetWarning):
         raise
     except UnidentifiedImageError:
-        if header[8:] in _HEIC_BRANDS and "HEIF" not in _formats():
+        if header[8:] in _HEIC_BRANDS and "HEIF" not in formats_read():
             raise PyrosetError('HEIC needs an extra: pip install ".[heic]"') from None
         if header.startswith(tiff.SIGNATURES):
             raise PyrosetError("TIFFs of this colour space and layout are not read; save it as grey or RGB") from None
@@ -236,7 +236,7 @@ def _check_pages(picture: Any, remark: Remark) -> None:
         remark(f"has {count} pages or frames, and only the first is read")
 
 
-def _transposition(picture: Image.Image) -> Image.Transpose | None:
+def turn_upright(picture: Image.Image) -> Image.Transpose | None:
     """From the orientation tag alone: `ImageOps.exif_transpose` writes every tag again, and fails on a mistyped one."""
     return _UPRIGHT.get(_orientation(picture.getexif))
 

@@ -94,15 +94,21 @@ class Location(Reading):
         unlabeled = read_inputs([self.unlabeled], boxes=data.has_boxes) if self.unlabeled else NO_SAMPLES
         return Samples.join([data, negatives.in_split("negatives"), unlabeled.in_split("unlabeled")])
 
-    def load_everything(self) -> Samples:
+    def load_everything(self, *, boxes: bool = False) -> Samples:
         """Every image, without the rules of layout, which may have changed since a run was fitted."""
         try:
-            main = self._load_built_in() if self.data in BUILT_IN else read_inputs([self.data], self.path_column)
+            main = (
+                self._load_built_in()
+                if self.data in BUILT_IN
+                else read_inputs([self.data], self.path_column, boxes=boxes)
+            )
         except PyrosetError:
             if not is_table(self.data):
                 raise
             main = read_inputs([os.path.dirname(self.data)])  # an earlier release guessed at which files it means
-        return Samples.join([main, *(read_inputs([path]) for path in (self.unknown, self.unlabeled) if path)])
+        return Samples.join(
+            [main, *(read_inputs([path], boxes=boxes) for path in (self.unknown, self.unlabeled) if path)]
+        )
 
     @property
     def _built_in_folder(self) -> Path:

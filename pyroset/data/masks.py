@@ -7,10 +7,10 @@ from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
 from pyroset.base.errors import PyrosetError, first_line
-from pyroset.data.decoding import has_image_suffix
+from pyroset.data.decoding import formats_read, has_image_suffix, turn_upright
 from pyroset.data.listing import is_clutter
 from pyroset.data.pixels import require_within_limit
 
@@ -101,9 +101,9 @@ def read_mask(mask: Mask, image_name: str, image_size: Sequence[int]) -> np.ndar
 
 def _read_file(path: str | os.PathLike[str]) -> np.ndarray:
     try:
-        with Image.open(path) as picture:
+        with Image.open(path, formats=formats_read()) as picture:
             require_within_limit(*picture.size)
-            upright = ImageOps.exif_transpose(picture)
+            upright = picture if (turn := turn_upright(picture)) is None else picture.transpose(turn)
             if upright.mode in ("1", "L", "I", "I;16", "F"):
                 return np.asarray(upright)
             colours = np.asarray(upright.convert("RGBA"))

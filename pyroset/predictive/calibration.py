@@ -116,6 +116,13 @@ class Calibration:
         """The unknown score above which an image is rejected. Each class's own, if it has one, lies about this."""
         return None if self.reject_rate is None else self.scores[-self.rank].item()
 
+    def threshold_for(self, log_support: Tensor) -> Tensor:
+        """[N] With a rate for each class, the unknown score above which `p_values` rejects each image [N, K]."""
+        assert self.class_scores is not None
+        rows = zip(self.class_scores, self.class_sizes.tolist(), strict=True)
+        own = self.scores.new_tensor([x[-self.rank_among(size)] if size else self.threshold for x, size in rows])
+        return (own + log_support - log_support.amax(1, keepdim=True)).amax(1)
+
     def p_values(self, scores: Tensor, log_support: Tensor | None = None) -> Tensor:
         """(1 + #{calibration scores ≥ score}) / (n + 1), for each of `scores` [N].
 

@@ -58,7 +58,11 @@ def _read_again(run: Run, location: Location, wanted: Samples) -> Samples:
             warn(f"these changes to the data are not used unless you give DATA again: {'; '.join(lines)}")
         if wanted.is_among(data.digests).all():
             return data
-    return location.load_everything().with_scale(wanted.scale).identified(checked=False)
+    return (
+        location.load_everything(boxes=run.record.get("has_boxes", False))
+        .with_scale(wanted.scale)
+        .identified(checked=False)
+    )
 
 
 def _refit_command(run: Run) -> str:

@@ -144,16 +144,17 @@ def with_options(part: _Part, prefix: str, options: Sequence[str]) -> _Part:
                 f"option {option!r} must be {prefix}.KEY=VALUE, with KEY one of {', '.join(option_keys(part))}"
             )
         text, is_text = text.strip(), types[key] is str or (key == "prior" and text.strip().lower() != "none")
-        changes[key] = text if is_text else _value(text.lower(), option, types[key] in (bool, bool | None))
+        changes[key] = text if is_text else _value(text.lower(), option, types[key])
     return replace(part, **changes)
 
 
-def _value(text: str, option: str, boolean: bool) -> bool | int | float | None:
+def _value(text: str, option: str, kind: Any) -> bool | int | float | None:
+    boolean = kind in (bool, bool | None)
     try:
+        if text == "none" and kind is not bool:
+            return None
         if boolean:
             return {"true": True, "false": False}[text]
-        if text == "none":
-            return None
         return int(text) if text.isdigit() else float(text)
     except (KeyError, ValueError):
         raise PyrosetError(

@@ -41,15 +41,11 @@ def choose_tiles(whole: FeatureStore, train: Samples, seed: int) -> tuple[Featur
     good, known = images[: (n_good := max(1, len(images) // 3))], images[n_good:]
     flawed = _with_small_flaws(good[:_N_FLAWED], stores[-1].encoder)
     aurocs = [_rehearse(FittedBank.fit(x, known, seed, for_scores=False), good, flawed) for x in stores]
-    chosen = stores[coarsest_that_serves(aurocs)]
+    enough = max(_TELLING, max(aurocs) - _MARGIN)
+    chosen = next((x for x, own in zip(stores, aurocs, strict=True) if own >= enough), stores[-1])
     figures = ", ".join(f"{own:.0%} of trials at {x.encoder.frame}" for x, own in zip(stores, aurocs, strict=True))
     seen = f"a small drawn one is hotter than all of a good image, in {figures}"
     return chosen, f"flaws are looked for at {chosen.encoder.in_words()}: {seen}"
-
-
-def coarsest_that_serves(aurocs: list[float]) -> int:
-    """Of scales from coarse to fine. Where none finds the drawn flaws, nothing shows that detail can be spared."""
-    return next((n for n, x in enumerate(aurocs) if x >= max(_TELLING, max(aurocs) - _MARGIN)), len(aurocs) - 1)
 
 
 def _with_small_flaws(images: Samples, encoder: Encoder) -> Samples:

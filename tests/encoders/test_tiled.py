@@ -17,7 +17,6 @@ from pyroset.encoders.catalogue import fetch_joined
 from pyroset.encoders.tiled import Tiled
 from pyroset.predictive.metrics import auroc
 from pyroset.training import tiling
-from pyroset.training.tiling import coarsest_that_serves
 from tests.deploy.test_export import assert_answers_alike
 from tests.encoders.tiny import QUICK, SQUARE, noise, save_dinov2, save_timm
 
@@ -131,7 +130,9 @@ def test_a_tiled_model_saves_and_exports(inspector, tmp_path):
     assert_answers_alike(tmp_path / "model.onnx", inspector, MARKED[:4])
 
 
-@pytest.mark.parametrize(("aurocs", "chosen"), [((0.97, 0.99, 1), 0), ((0.5, 0.9, 0.93), 1), ((0.5, 0.9, 0.6), 1)])
+@pytest.mark.parametrize(
+    ("aurocs", "chosen"), [((0.97, 0.99, 1), 0), ((0.5, 0.9, 0.93), 1), ((0.5, 0.9, 0.6), 1), ((0.2, 0.05, 0.22), 2)]
+)
 def test_the_coarsest_scale_that_is_about_as_good_is_chosen(network, monkeypatch, aurocs, chosen):
     frames = []
     monkeypatch.setattr(
@@ -150,8 +151,3 @@ def test_small_images_get_no_tiles_and_size_overrides_the_choice(network):
         fit(network, sheets(12)[0], **{"encoder.size": 1400, "recipe.patch_scores": False})
     with pytest.raises(PyrosetError, match=r"size.*4,?096"):
         fit(network, sheets(12)[0], **{"encoder.size": 5000})
-
-
-@pytest.mark.parametrize(("aurocs", "chosen"), [([0.98, 1, 1], 0), ([0.6, 0.95, 0.9], 1), ([0.2, 0.05, 0.22], 2)])
-def test_detail_is_spared_only_where_the_drawn_flaws_are_found_without_it(aurocs, chosen):
-    assert coarsest_that_serves(aurocs) == chosen

@@ -15,6 +15,7 @@ from pyroset.guides import MAP, NUTS, Dropout, Laplace
 from pyroset.guides.base import GUIDES
 from pyroset.guides.last_layer import LastLayer
 from pyroset.guides.score_head import ScoreHead
+from pyroset.model.neck import PATCH_SCORE
 from pyroset.predictive.posterior import Posterior
 from pyroset.training.fitting import fit_head
 from pyroset.training.recipes import HeadTask
@@ -109,8 +110,10 @@ def test_the_posterior_narrows_with_more_data(guide):
     assert many < few / np.sqrt(6)
 
 
-@pytest.mark.parametrize(("is_tiled", "share"), [(False, 0.25), (True, 0.75)])
-def test_the_patch_score_of_tiles_starts_ahead(is_tiled, share):
-    head = score_head(["a: one", "a: two", "b: one", "patches: oddest place"], 0.1, 0.1, is_tiled=is_tiled)
+@pytest.mark.parametrize(
+    ("is_tiled", "last", "share"), [(False, PATCH_SCORE, 0.25), (True, PATCH_SCORE, 0.75), (True, "c: one", 0.25)]
+)
+def test_the_patch_score_of_tiles_starts_ahead(is_tiled, last, share):
+    head = score_head(["a: one", "a: two", "b: one", last], 0.1, 0.1, is_tiled=is_tiled)
     at_median = head.parameters([(torch.zeros(head.shapes[0]), torch.zeros(1))])
     assert at_median["log_weight"].exp()[-1].item() == pytest.approx(share)

@@ -187,3 +187,8 @@ def test_a_spreadsheet_s_corrections_found_no_class():
 def test_bad_labels_name_the_cause(rows, message):
     with pytest.raises(PyrosetError, match=message):
         labels_from(rows, ("07", "7", "cat"))
+
+
+def test_a_pool_with_no_readable_image_is_refused(cli, robust_run, tmp_path):
+    (tmp_path / "a.png").write_bytes(b"no")
+    assert "holds no readable image" in cli("suggest", robust_run, tmp_path, "--out", tmp_path / "a.csv", code=1).stderr

@@ -105,3 +105,13 @@ def test_the_command_and_a_refit_keep_it(cli, tmp_path, undrawn):
     assert pyroset.load(tmp_path / "second").calibration["own_rate"] == sorted(SIZES)
     cli("fit", data, "--from", tmp_path / "first", "--out", tmp_path / "third", "--no-per-class")
     assert "own_rate" not in pyroset.load(tmp_path / "third").calibration
+
+
+def test_each_images_own_threshold_is_where_it_is_rejected():
+    random = torch.Generator().manual_seed(0)
+    scores, support = (torch.randn(size, generator=random, dtype=torch.float64) for size in ((300,), (300, 3)))
+    own = torch.stack([torch.linspace(-1, 3, 39), torch.linspace(-3, 0, 39), torch.full((39,), -torch.inf)]).double()
+    rule = Calibration(scores.sort().values, 0.1, class_scores=own)
+    rejected = rule.rejects(rule.p_values(3 * scores, support))
+    assert torch.equal(rejected, 3 * scores > rule.threshold_for(support))
+    assert not torch.equal(rejected, 3 * scores > rule.threshold)

@@ -280,6 +280,12 @@ def test_a_mask_never_goes_to_another_folders_image(product, inspector, tmp_path
         read_mask(MASKS[0].T, "it", (24, 32))
 
 
+def test_a_mask_that_is_a_program_is_not_opened(tmp_path):
+    Image.fromarray(MASKS[0]).convert("L").save(tmp_path / "mask.png", "eps")
+    with pytest.raises(PyrosetError, match="cannot identify image file"):
+        read_mask(tmp_path / "mask.png", "it", (24, 32))
+
+
 @pytest.mark.parametrize("form", ["1", "L", "P", "RGB", "RGBA", "I;16", "red", "labels", "jpeg"])
 def test_a_mask_is_the_same_however_it_is_saved(form, tmp_path):
     mask, path = MASKS[0, :, :24].repeat(2, 0).repeat(2, 1), tmp_path / "mask.png"

@@ -57,3 +57,7 @@ def test_no_setting_takes_nonsense(guide):
                     Settings.of(guide, options=[f"{owner}.{key}={value}"])
             with suppress(PyrosetError):  # some may be None; the others must refuse it, and not crash on it
                 assert getattr(getattr(Settings.of(guide, options=[f"{owner}.{key}=none"]), owner), key) is None
+
+
+def test_none_gives_a_switch_its_default_back():
+    assert Settings.of(options=["recipe.cross_fit=true", "recipe.cross_fit=none"]).recipe.cross_fit is None

@@ -94,7 +94,11 @@ def _with_findings(
         inputs = in_batches(model.neck, torch.cat(probes), model.batch_size)
         errors = {name: HeadErrors.of(getattr(model, name), getattr(inputs, name)) for name in HEAD_TITLES}
     heads = {name: _describe_head(model, name, errors[name]) for name in HEAD_TITLES}
-    threshold = 1e9 if model.conformal.lacks_threshold else model.conformal.threshold  # which no score reaches
+    rule, log_probs = model.conformal, torch.from_numpy(errors["class_head"].log_probs.copy())
+    threshold: Any = 1e9 if rule.lacks_threshold else rule.threshold  # which no score reaches
+    if rule.class_scores is not None:
+        support = log_probs if rule.is_of_class_head else in_batches(model.neck.class_support, torch.cat(probes), 256)
+        threshold = rule.threshold_for(support.cpu()).numpy()
     joint = Errors.of(errors["class_head"], errors["set_head"], threshold)
     draws = max(model.class_head.draws, model.set_head.draws)
     known, *unknown = (joint.summary(slice(*ends), draws) for ends in pairwise(np.cumsum([0, *map(len, probes)])))

@@ -104,7 +104,7 @@ class Errors:
     """The standard error of the margin to the nearest decision boundary, over that margin."""
 
     @classmethod
-    def of(cls, class_head: HeadErrors, set_head: HeadErrors, threshold: float | None) -> Self:
+    def of(cls, class_head: HeadErrors, set_head: HeadErrors, threshold: float | np.ndarray | None) -> Self:
         """With no `threshold` on the log odds of unknown, the label is the argmax of Eq. 4."""
         log_known, log_unknown = set_head.log_probs.T
         p_known, score = np.exp(log_known), log_unknown - log_known

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from pyroset.base.errors import PyrosetError
+from pyroset.base.errors import first_line
 from pyroset.base.files import unused_path
 from pyroset.base.messages import BARS_VARIABLE
 
@@ -69,7 +69,7 @@ class Refit:
             self._step = f"the refit was ended by signal {-process.returncode}; 9 may mean that memory ran out"
         try:
             self._on_end(self._out if process.returncode == 0 else None)
-        except PyrosetError as error:
-            self._step, self._state = str(error), "failed"
+        except Exception as error:  # or the page would wait for ever
+            self._step, self._state = first_line(error), "failed"
         else:
             self._state = "done" if process.returncode == 0 else "stopped" if self._was_stopped else "failed"

@@ -14,7 +14,7 @@ from pyroset.guides.base import Guide, isolated_pyro
 from pyroset.guides.head import NetworkHead
 from pyroset.guides.last_layer import LastLayer
 from pyroset.guides.score_head import MISSING, ScoreHead
-from pyroset.model.neck import POOL_SCORE, Neck
+from pyroset.model.neck import PATCH_SCORE, POOL_SCORE, Neck
 from pyroset.model.scores.base import view_and_kind
 from pyroset.predictive.posterior import Posterior
 from pyroset.training.recipes.base import HeadTask
@@ -81,7 +81,7 @@ def score_head(score_names: list[str], base_rate: float, example_rate: float, *,
         views=tuple(np.unique(names, return_inverse=True)[1].tolist()),
         base_rate=base_rate,
         example_rate=example_rate,
-        favours_last=is_tiled,
+        favours_last=is_tiled and PATCH_SCORE in score_names,  # a refit on more classes keeps the tiles alone
         pool_odds=1.0 if POOL_SCORE in score_names else None,
     )
 
