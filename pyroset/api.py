@@ -249,10 +249,10 @@ def evaluate_saved(
 
     model = load(path, device=device)
     sets = {source: read_unknowns(source, boxes=model.has_boxes) for source in unknown}
-    metrics = evaluation.evaluate_saved(model, path, location, sets, masks)
-    if unknown and path.is_dir():
+    metrics, results = evaluation.evaluate_saved(model, path, location, sets, masks)
+    if results and path.is_dir():
         try:
-            Run.open(path).add_evaluated(metrics, unknown)
+            Run.open(path).add_evaluated(results)
             note(f"these unknowns are now in {write_report(path)}")
         except PyrosetError as error:
             warn(f"the run's report does not have these unknowns: {error}")

@@ -82,7 +82,7 @@ def folder(tmp_path_factory, cli, siglip):  # noqa: F811
     save_dinov2(folder / "network")
     make_data(folder)
     with pytest.MonkeyPatch.context() as patch, chdir(folder):
-        patch.setattr(Settings, "of", quick)
+        patch.setattr(Settings, "of", staticmethod(quick))
         patch.setattr("pyroset.report.page._save", lambda *_: "")
         patch.setattr("pyroset.model.detecting._find_with_network", lambda *_: scenes.scenes(1, 1)[0].boxes)
         follow("your-images", cli)

@@ -22,7 +22,7 @@ from pyroset.model.calibrating import inspect_new
 from pyroset.model.model import Model
 from pyroset.model.seen import warn_of_seen
 from pyroset.runs.finding import find_samples
-from pyroset.runs.results import Results, measure
+from pyroset.runs.results import Results, measure, with_examples
 from pyroset.runs.run import Run
 
 _NAMES_OF_GOOD = ("good", "normal", "ok")
@@ -101,33 +101,41 @@ def evaluate(
 
 def evaluate_saved(
     model: Model, path: Path, location: Location | None, unknown: dict[str, Samples], masks: Path | None
-) -> dict[str, Any]:
-    """On the data at `location`, or else the run's own test images. The default `masks` are the data's own."""
+) -> tuple[dict[str, Any], dict[str, Results]]:
+    """On the data at `location`, or else the run's own test images. The default `masks` are the data's own.
+
+    The results are of the `unknown` sets, with some of their images.
+    """
     if location is None and path.is_file():
         raise PyrosetError(f"{path} is a model file alone, which has no test split; give DATA, or the run's folder")
-    own_masks = mvtec_masks((location or Run.open(path).location()).data)
     more = as_test_sets(model, NO_SAMPLES, unknown)
+    metrics, _, results = _evaluate_with(model, path, location, more, masks)
+    new = more.apart_from(model.seen.fitted_on).unknown_tests
+    return metrics, {name: with_examples(results[name], model, images) for name, images in new.items()}
+
+
+def _evaluate_with(model: Model, path: Path, location: Location | None, more: Samples, masks: Path | None) -> Evaluated:
+    own_masks = mvtec_masks((location or Run.open(path).location()).data)
     if masks or own_masks:
         try:
             own, seen_kinds = _test_sets_at(model, location) if location else _test_sets_of(Run.open(path))
             # The data's unknown images take their masks from its own folder, unless `masks` can only be for them.
-            own_names = own[own.is_unknown_test].names() if own_masks and (unknown or not masks) else []
-            samples, by_name = (
-                Samples.join([own, more]),
-                masks_in(own_masks, own_names) if own_masks and own_names else {},
-            )
+            own_names = own[own.is_unknown_test].names() if own_masks and (len(more) or not masks) else []
+            samples = Samples.join([own, more])
+            by_name = masks_in(own_masks, own_names) if own_masks and own_names else {}
             if masks:
                 by_name |= masks_in(masks, sorted({*samples[samples.is_unknown_test].names()} - {*own_names}))
-            return evaluate(model, samples, by_name, seen_kinds)[0]
+            return evaluate(model, samples, by_name, seen_kinds)
         except PyrosetError as error:
             if masks:
                 raise
             warn(f"the masks in {own_masks} are not used: {error}")
     if location:
         own, seen_kinds = _test_sets_at(model, location)
-        return evaluate(model, Samples.join([own, more]), None, seen_kinds)[0]
+        return evaluate(model, Samples.join([own, more]), None, seen_kinds)
     (known, saved), (metrics, _, new) = (run := Run.open(path)).results(), evaluate(model, more)
-    return measure(model, known, saved | new, run.record["seen_kinds"], metrics["left_out"] + run.metrics["left_out"])
+    left_out = metrics["left_out"] + run.metrics["left_out"]
+    return measure(model, known, saved | new, run.record["seen_kinds"], left_out), known, new
 
 
 def _test_sets_at(model: Model, location: Location) -> tuple[Samples, list[str]]:

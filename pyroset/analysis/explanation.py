@@ -89,6 +89,10 @@ class Explained:
         maps = heat_maps(model, images, distances)
         return cls(model, images, prediction, parts, maps, training, torch.cat(nearest).numpy(), differences)
 
+    def only_just_passed(self, index: int) -> bool:
+        is_close = self.prediction.p_value[index] <= _ONLY_JUST * (self.model.reject_rate or 0)
+        return is_close and self.prediction.class_index[index] >= 0
+
     def is_outlined(self, index: int) -> bool:
         return self.model.heat_scale is not None and self.heat_maps is not None and self.heat_maps[index].max() > 1
 
@@ -100,7 +104,7 @@ def sentence(explained: Explained, index: int) -> str:
     probs, p_unknown = prediction.known_probs[index], prediction.probs[index, -1]
     sureness = f" ({_share(prediction.confidence[index])} sure)" if len(classes) > 1 else ""
     odder = _share(prediction.p_value[index])
-    label, is_close = prediction.label[index], prediction.p_value[index] <= _ONLY_JUST * (rate or 0)
+    label, is_close = prediction.label[index], explained.only_just_passed(index)
     if explained.model.conformal.lacks_threshold:
         words = [f"Taken for “{label}”{sureness}. The model has no threshold yet, so it rejects nothing."]
     elif rate is not None and (p_unknown > 0.5 or is_close):

@@ -33,7 +33,7 @@ _FIGURE_FILES = [f"figures/{name}.{kind}" for name in _FIGURES.split() for kind 
 
 REPORT = Layout("report", ("report.html", *_FIGURE_FILES), "report.html")
 DIAGNOSTICS = Layout("diagnostics", tuple(f"diagnostics/{name}" for name in _DIAGNOSTICS))
-EVALUATED = Layout("evaluation", ("evaluated.json",), "evaluated.json")
+EVALUATED = Layout("evaluation", ("evaluated.npz",), "evaluated.npz")
 _LATER = (*REPORT.patterns, *DIAGNOSTICS.patterns, *EVALUATED.patterns)
 RUN = Layout("run", (*_OF_FIT.split(), *_LATER), "run.json", b'"seen_kinds"')
 PROGRESS = Layout("progress", ("progress/plan.json", "progress/seed-*.json"), "progress/plan.json", b'"first_seed"')

@@ -67,7 +67,7 @@ class ShownSet:
     def with_heat_maps(self, scale: HeatScale, *, rejected: bool) -> list[tuple[Example, np.ndarray | None]]:
         """Of its rejected images or of its accepted ones, from the lowest unknown score to the highest."""
         results, indices, found = self.results, self.results.example_indices, []
-        places = np.flatnonzero(self.rejected[indices] == rejected)
+        places = np.flatnonzero(self.rejected[indices] == rejected)[: len(results.example_distances)]
         for at in spaced(places[results.prediction.unknown_score[indices[places]].argsort()], _MAX_SHOWN):
             picture = as_picture(results.example_pixels[at])
             pixels = heat.at_side(picture, max(_MIN_HEAT_SIDE, *picture.size))

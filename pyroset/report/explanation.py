@@ -186,6 +186,7 @@ class Explanation:
                 "label": prediction.label[index],
                 "verdict": prediction.verdict[index],
                 "is_rejected": prediction.class_index[index] < 0,
+                "only_just_passed": self._explained.only_just_passed(index),
                 "sentence": self.sentences[index],
                 "scene": heat.in_scene(images[index : index + 1], _SIDE),
                 "pixels": pixels,

@@ -54,7 +54,7 @@ def worst_misses(unknown: Results, classes: list[str]) -> Figure:
 def missed_entropies(unknown: Results, passes: tuple[str, str]) -> Populations:
     """Fig. 4a: the unknowns that each pass, both with the set head, takes for a known class."""
     predictions = unknown.prediction, unknown.point
-    return {name: x.entropy[x.class_index >= 0] for name, x in zip(passes, predictions, strict=True)}
+    return {name: x.entropy[x.class_index >= 0] for name, x in zip(passes, predictions, strict=True) if x}
 
 
 def caught_entropies(unknown: Results) -> Populations:

@@ -1,12 +1,15 @@
 """Whether a run is fit to ship, what stands in the way, and which reject rate to choose."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 from scipy.stats import binomtest
 
-from pyroset.predictive.calibration import steady_rate
-from pyroset.runs.run import Run
+from pyroset.predictive.calibration import RATES, least_rate, steady_rate
+from pyroset.predictive.prediction import Prediction
+from pyroset.runs.results import Results
 
 LEAST_CAUGHT, MOST_WRONG = 0.8, 0.05
 """Of an unknown set, and of the accepted known images. A report states them, since a job may need more or less."""
@@ -21,8 +24,8 @@ class Share(NamedTuple):
     total: int
 
     @classmethod
-    def of(cls, share: float, total: int) -> Self:
-        return cls(round(share * total), total)
+    def of(cls, flags: np.ndarray) -> Self:
+        return cls(int(flags.sum()), len(flags))
 
     @property
     def value(self) -> float:
@@ -58,26 +61,23 @@ class Readiness:
     least_steady: float
 
     @classmethod
-    def of(cls, run: Run) -> Self:
-        metrics, later, forecast = run.metrics, run.evaluated(), run.record["forecast"]
-        known, sets = metrics["known"], metrics["unknown"] | later
+    def of(cls, record: dict[str, Any], metrics: dict[str, Any], known: Results, unknown: dict[str, Results]) -> Self:
+        def at(rate: float | None, rejects: Callable[[Prediction], np.ndarray]) -> AtRate:
+            forecast = record["forecast"]["caught"] if record["forecast"] else []
+            caught = {name: Share.of(rejects(x.prediction)) for name, x in unknown.items()}
+            expected = next((x for x in forecast if x["reject_rate"] == rate), None)
+            return AtRate(rate, Share.of(rejects(known.prediction)), caught, expected)
 
-        def at(rate: float | None, lost: float, caught: dict[str, float]) -> AtRate:
-            expected = next((x for x in forecast["caught"] if x["reject_rate"] == rate), None) if forecast else None
-            shares = {name: Share.of(caught[name], x["images"]) for name, x in sets.items()}
-            return AtRate(rate, Share.of(lost, known["images"]), shares, expected)
+        def other(rate: float) -> AtRate:
+            return at(rate, lambda x: x.p_value <= rate)
 
-        def other(x: dict[str, Any]) -> AtRate:
-            more = {name: dict(y["by_rate"])[x["reject_rate"]] for name, y in later.items()}
-            return at(x["reject_rate"], x["knowns_rejected"], x["unknowns_rejected"] | more)
-
-        own = at(metrics["reject_rate"], known["rejected"], {name: x["rejected"] for name, x in sets.items()})
-        rates = [own, *(other(x) for x in metrics["by_rate"] if x["reject_rate"] != own.rate)]
-        accepted = own.lost.total - own.lost.some
-        wrong = Share(max(0, accepted - round(known["accuracy"] * known["images"])), accepted)
-        novel = sorted((x for x in sets if not sets[x]["seen_in_training"]), key=lambda x: own.caught[x].value)
-        least = steady_rate(run.record["calibration"]["images"])
-        return cls(own, sorted(rates, key=lambda x: x.rate or 0), wrong, novel, least)
+        own, n_images = at(metrics["reject_rate"], lambda x: x.class_index < 0), record["calibration"]["images"]
+        least = min((x["reject_rate"] for x in metrics["by_rate"]), default=least_rate(n_images))
+        rates = [own, *(other(x) for x in (*RATES, 0.2) if x >= least and x != own.rate)]
+        given = known.prediction.class_index
+        novel = sorted((x for x in unknown if x not in record["seen_kinds"]), key=lambda x: own.caught[x].value)
+        wrong = Share.of((given != known.truth)[given >= 0])
+        return cls(own, sorted(rates, key=lambda x: x.rate or 0), wrong, novel, steady_rate(n_images))
 
     @property
     def advised(self) -> AtRate:

@@ -35,7 +35,10 @@ class _RunReport:
     def __init__(self, run: Run) -> None:
         self.run, self.record, self.chains = run, run.record, run.chains()
         self.classes, self.passes = run.record["classes"], _passes(run.record["settings"])
-        known, unknown = run.results()
+        (known, unknown), later = run.results(), run.evaluated()
+        unknown |= later
+        more = metrics.evaluate(known.prediction, known.truth, {name: x.prediction for name, x in later.items()})
+        self.metrics = run.metrics | {"unknown": run.metrics["unknown"] | more["unknown"]}
         self.novel = [name for name in unknown if name not in run.record["seen_kinds"]]
         self.seen = [name for name in unknown if name in run.record["seen_kinds"]]
         self.known = ShownSet("Known test images", known, run.record)
@@ -92,14 +95,15 @@ class _RunReport:
         diagnostics = self.run.folder / "diagnostics" / "diagnostics.json"
         return {
             "record": self.record,
-            "metrics": self.run.metrics,
+            "metrics": self.metrics,
             "passes": self.passes,
             "sets": sets,
             "novel": self.novel,
             "seen": self.seen,
-            "ready": readiness.Readiness.of(self.run),
+            "ready": readiness.Readiness.of(
+                self.record, self.metrics, self.known.results, {x.name: x.results for x in self.unknown}
+            ),
             "bars": readiness,
-            "evaluated": self.run.evaluated(),
             "headline_key": metrics.headline_key,
             "forecast": self.record["forecast"] and metrics.forecast_measures(self.record["forecast"]),
             "overlaid": len(self.overlaid),

@@ -87,7 +87,7 @@ def write_refit(
     if len(field) and (detector := before.calibration.get("detector")):
         fit.model.provenance["calibration"]["detector"] = detector
     compared = before_and_after(before, fit.model, start, settings)
-    record = {"command": command, "warnings": warnings, "before_and_after": compared, "ancestors": earlier.lineage}
+    record = {"command": command, "warnings": warnings, "before_and_after": compared} | earlier.bequest()
     if len(field):
         record["field"] = earlier.record["field"] | {"warnings": []}
     return draft.write(fit, start.audit, location, record)

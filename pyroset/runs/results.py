@@ -61,7 +61,8 @@ class Results:
     def to_arrays(self) -> dict[str, np.ndarray]:
         arrays = dict(vars(self))
         for name in ("prediction", "point"):
-            arrays |= {f"{name}.{key}": x for key, x in arrays.pop(name).arrays().items()}
+            if (prediction := arrays.pop(name)) is not None:
+                arrays |= {f"{name}.{key}": x for key, x in prediction.arrays().items()}
         return arrays
 
     @classmethod
@@ -70,7 +71,7 @@ class Results:
         values: dict[str, Any] = {key: array for key, array in arrays.items() if "." not in key}
         for name in ("prediction", "point"):
             saved = {key.removeprefix(f"{name}."): x for key, x in arrays.items() if key.startswith(f"{name}.")}
-            values[name] = Prediction(**saved)
+            values[name] = Prediction(**saved) if saved or name == "prediction" else None
         return cls(**values)
 
 
@@ -144,19 +145,26 @@ def _score(model: Model, point_model: Model, data: TrainingData, images: Samples
         probes.append(features[probed[probed // _BATCH_SIZE == number] % _BATCH_SIZE].cpu())
         drawn.append(model.predict_features(features))
         single.append(point_model.predict_features(features))
-    prediction, encoder = Prediction.join(drawn), model.encoder
-    examples = images[indices := _pick_examples(prediction, truth)]
-    kept = {"example_indices": indices, "example_names": np.array(examples.names(), str)}
+    results = Results(Prediction.join(drawn), truth, Prediction.join(single), probe_features=torch.cat(probes).numpy())
+    results = with_examples(results, model, images)
+    if data.patches:
+        distances = data.patches.distances(images[results.example_indices]).cpu().numpy()
+        results = replace(results, example_distances=distances)
+    return results
+
+
+def with_examples(results: Results, model: Model, images: Samples) -> Results:
+    """With the labels of its `images`, and a few of them to show."""
+    encoder, examples = model.encoder, images[indices := _pick_examples(results.prediction, results.truth)]
+    kept: dict[str, Any] = {"example_indices": indices, "example_names": np.array(examples.names(), str)}
     if encoder.frame is not None:
         side = _INSPECTED_SIDE if model.neck.reads_patch_score else thumbnails.SIDE
         kept["example_pixels"] = thumbnails.shrunk(pixels := examples.read(encoder.overview), side)
     if encoder.can_reconstruct:
-        kept["example_reconstructions"] = thumbnails.shrunk(
-            encoder.reconstruct(encoder.on_device(pixels)).cpu().numpy()
-        )
-    if data.patches:
-        kept["example_distances"] = data.patches.distances(examples).cpu().numpy()
-    return Results(prediction, truth, Prediction.join(single), images.labels, torch.cat(probes).numpy(), **kept)
+        with isolated(encoder.device), torch.no_grad():
+            decoded = encoder.reconstruct(encoder.on_device(pixels))
+        kept["example_reconstructions"] = thumbnails.shrunk(decoded.cpu().numpy())
+    return replace(results, labels=images.labels, **kept)
 
 
 def _pick_examples(prediction: Prediction, truth: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Reading a run: the folder that `pyroset fit` writes."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,7 +12,7 @@ import numpy as np
 
 from pyroset.base import layouts
 from pyroset.base.errors import PyrosetError, first_line
-from pyroset.base.files import read_json, write_json
+from pyroset.base.files import read_json
 from pyroset.base.ownership import updating
 from pyroset.base.sharing import without_paths
 from pyroset.data.arrays import arrays_under, load_arrays
@@ -70,6 +70,11 @@ class Run:
         """Its own digest, then those of the runs that it was refitted or calibrated from. No renaming changes it."""
         return [hashlib.sha256((self.folder / RECORD_FILE).read_bytes()).hexdigest(), *self.record.get("ancestors", [])]
 
+    def bequest(self) -> dict[str, list[str]]:
+        """For the record of a run that is made from it."""
+        evaluated = list(self.evaluated()) or self.record.get("evaluated_before", [])
+        return {"ancestors": self.lineage, "evaluated_before": evaluated}
+
     def relatives(self) -> list["Run"]:
         """Its ancestors and descendants among the folders beside it, the farthest descendant first."""
         found = []
@@ -88,18 +93,19 @@ class Run:
     def metrics(self) -> dict[str, Any]:
         return upgrade_metrics(read_json(self.folder / "metrics.json"))
 
-    def evaluated(self) -> dict[str, Any]:
-        """The measures of each unknown set that was tested after the fit, with the shares rejected `by_rate`."""
-        return read_json(path) if (path := self.folder / layouts.EVALUATED.marker).is_file() else {}
+    def evaluated(self) -> dict[str, Results]:
+        """The unknown sets that were tested after the fit. They have no `point`."""
+        if not (path := self.folder / layouts.EVALUATED.marker).is_file():
+            return {}
+        with self._reading(path.name):
+            arrays = load_arrays(path)
+            return {x: Results.from_arrays(arrays_under(n, arrays)) for n, x in enumerate(arrays["names"].tolist())}
 
-    def add_evaluated(self, metrics: dict[str, Any], names: Iterable[str]) -> None:
-        """The unknown sets of these `names`, from what `measure` gave."""
-        sets = self.evaluated()
-        for name in filter(metrics["unknown"].__contains__, names):
-            by_rate = [[x["reject_rate"], x["unknowns_rejected"][name]] for x in metrics["by_rate"]]
-            sets[name] = metrics["unknown"][name] | {"by_rate": by_rate}
+    def add_evaluated(self, sets: dict[str, Results]) -> None:
+        sets = self.evaluated() | sets
+        arrays: dict[str, Any] = {f"{n}/{k}": y for n, x in enumerate(sets.values()) for k, y in x.to_arrays().items()}
         with updating(self.folder, layouts.EVALUATED) as scratch:
-            write_json(scratch / layouts.EVALUATED.marker, sets)
+            np.savez(scratch / layouts.EVALUATED.marker, names=list(sets), **arrays)
 
     @cached_property
     def samples(self) -> Samples:

@@ -61,7 +61,7 @@ class Draft(ExitStack):
         """The `earlier` run with `model`'s threshold, which the `field` images set, and more in its `record`."""
         known, unknown = earlier.results()
         unknown = {name: x.decided_by(model) for name, x in unknown.items()}
-        record = earlier.record | {"calibration": model.calibration, "ancestors": earlier.lineage} | record
+        record = earlier.record | {"calibration": model.calibration} | earlier.bequest() | record
         kept = earlier.arrays("chains.npz"), earlier.arrays(TRAINING_FILE)
         return self._write(
             model, record, earlier.samples.with_parts(field=field), known.decided_by(model), unknown, *kept

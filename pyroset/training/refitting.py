@@ -126,7 +126,9 @@ def _check_classes(before: Samples, after: Samples, new: Samples) -> None:
     if emptied := sorted(validated - set(after.train.labels.tolist())):
         raise PyrosetError(f"these labels leave the class {emptied[0]!r} with no training image")
     for name in (name for name in after.classes if name not in before.classes):
-        similar = difflib.get_close_matches(name, [*before.classes, UNKNOWN, DROP], 1, 0.8)
+        similar = difflib.get_close_matches(
+            name, [*(x for x in before.classes if x in after.classes), UNKNOWN, DROP], 1, 0.8
+        )
         hint = f"; did you mean {similar[0]!r}?" if similar else ""
         warn(f"{name!r} is a new class, from {(new.labels == name).sum():,} of the labels{hint}")
     if added := [name for name in after.classes if name in after.labels[after.is_picked] and name not in validated]:

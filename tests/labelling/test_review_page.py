@@ -27,7 +27,8 @@ def test_keys_label_skip_and_undo(review, visit, run, pool):
     page, keys = visit(port), desk.current.queues.ranking.suggestions
     press(page, "Enter", "2", "u", "s")
     press(page, "/", "Enter")  # names nothing
-    name_class(page, "ACR")
+    name_class(page, "ACR")  # which could be a new class
+    press(page, "ArrowDown", "Enter")
     name_class(page, "dow", "Shift+Enter")
     labels = [desk.card(keys[0]).guess, "across", "unknown", "", "across", "dow"]
     assert saved(page, run) == dict(zip(keys, labels, strict=False))
@@ -95,7 +96,7 @@ def test_empty_and_failed_queues_say_why(review, visit, run, pool):
     page = visit(review()[1])
     expect(page.locator("#tabs [aria-current=true]")).to_contain_text("Suspect labels")
     for message in ("Nothing is labelled yet", "needs a pool", "needs a pool"):
-        press(page, "q", "u", "Enter", "e", "ArrowDown")
+        press(page, "q", "u", "ArrowUp", "Enter", "e", "ArrowDown")
         expect(page.locator("#empty")).to_contain_text(message)
     expect(page.locator("#refit")).to_be_disabled()
     keep_screenshot(page, "no pool")
@@ -139,7 +140,7 @@ def test_a_huge_group_and_many_classes_put_one_page_in_the_browser(review, visit
     expect(cards(page)).to_have_count(60)
     expect(page.locator("#classes button")).to_have_count(203)
     keep_screenshot(page, "large")
-    name_class(page, "s 17")
+    name_class(page, "class 17")
     assert list(saved(page, run).values())[200:] == ["class 17"] * 49_800
 
 
@@ -180,7 +181,9 @@ def test_a_refit_fails_and_then_succeeds_and_the_page_goes_on(review, visit, run
     desk, port = review(pool)
     page, other_tab, (corrected, dropped, kept, *_) = visit(port), visit(port), desk.current.queues.suspects
     guess = desk.card(corrected).guess
-    press(page, "q", "u", "n", "Enter", "q", "Enter", "d", "k", "q", "q", "s")
+    press(page, "q", "ArrowLeft")
+    name_class(page, "unknown")
+    press(page, "q", "Enter", "d", "k", "q", "q", "s")
     labels = saved(page, run)
 
     pool.rename(moved := pool.with_name("moved"))

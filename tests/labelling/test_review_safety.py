@@ -51,7 +51,7 @@ def test_a_stray_stays_unselected_in_another_group_and_after_a_restart(review, v
         assert selected(tab) == [group[0], *group[2:]]
 
 
-@pytest.mark.parametrize(("name", "delay"), [("sauce", 0), ("quince", 0), ("Egg", 0), ("apple", 0), ("us", 800)])
+@pytest.mark.parametrize(("name", "delay"), [("sauce", 0), ("quince", 0), ("Egg", 0), ("7% milk", 0), ("qus", 700)])
 def test_a_name_typed_in_a_group_is_taken_whatever_its_letters(review, visit, run, pool, name, delay):
     desk, port = review(pool)
     page, (group, *_) = visit(port), desk.current.queues.ranking.groups
@@ -65,10 +65,30 @@ def test_a_name_typed_in_a_group_is_taken_whatever_its_letters(review, visit, ru
 
 def test_a_name_typed_among_the_suggestions_goes_to_one_image(review, visit, run, pool):
     desk, port = review(pool)
-    page, names = visit(port), ["juice", "apple"]
-    for name in names:
-        page.keyboard.type(f"{name}\n")
+    page, names = visit(port), ["juice", "sauce", "cucumber", "Kiwi", "duck"]
+    page.keyboard.type("\n".join(names) + "\n\n")  # the last could be shortcuts, so it is shown before it is taken
     assert saved(page, run) == dict(zip(desk.current.queues.ranking.suggestions, names, strict=False))
+
+
+def test_a_name_that_starts_another_waits_for_a_choice(review, visit, run, pool):
+    page = visit(review(pool)[1])
+    page.keyboard.type("Limes\n")
+    expect(page.locator("#classes")).to_contain_text("Limes")
+    page.keyboard.type("Lime\n")
+    expect(page.locator("#doubt")).to_be_visible()
+    press(page, "Shift+Enter")
+    assert list(saved(page, run).values()) == ["Limes", "Lime"]
+
+
+def test_what_another_tab_labels_or_unselects_leaves_the_selection(review, visit, pool):
+    port = review(pool)[1]
+    first, second = visit(port), visit(port)
+    for page in (first, second):
+        click(page, "Groups of unknowns")
+    with second.expect_response("**/selection"):
+        cards(second).nth(1).click()
+    name_class(second, "dots")
+    expect(first.locator("#target")).to_have_text("Select images to label")
 
 
 def test_shift_redoes(review, visit, run, pool):
@@ -107,6 +127,7 @@ def test_explaining_keeps_the_selection_and_opens_on_screen(review, visit, pool,
     assert selected(page) == desk.current.queues.ranking.groups[0]
     assert page.evaluate("document.documentElement.scrollWidth") == width
     click(page, "Close")
+    expect(page.locator("#classes button").first).to_be_in_viewport()
     expect(page.locator("#explanation")).to_be_hidden()
 
 
@@ -143,20 +164,25 @@ def test_keys_and_labels_outlive_refits_and_a_branch_is_asked_about(review, visi
     expect(cards(page).first).to_contain_text("learnt as boxes")
     keep_screenshot(page, "learnt")
     click(page, "Select all")
-    name_class(page, "frames")
-    assert saved(page, second) == dict.fromkeys(keys[1:3], "frames")
+    page.keyboard.type("cases\n")
+    assert saved(page, second) == dict.fromkeys(keys[1:3], "cases")
     refit(second, "moved").rename(third := run.with_name("aardvark"))
     shutil.copytree(run, run.with_name("first-refit"))  # no descendant, whatever its name
 
     page = visit(review(pool)[1])
     expect(page.locator("#later")).to_contain_text("aardvark was made from this run")
     press(page, "2")
+    cards(page).first.click()
+    page.get_by_role("button", name="Unknown", exact=True).click()  # a correction of what the later run has learnt
     click(page, "Refit")
     expect(page.locator("#branching")).to_contain_text("would lack the labels")
     keep_screenshot(page, "branching")
     click(page, "Go on with the later run")
     expect(page.locator("#run")).to_have_text("aardvark")
-    assert {key: row["label"] for key, row in LabelFile(third).read().rows.items()} == {keys[3]: "across"}
+    assert {key: row["label"] for key, row in LabelFile(third).read().rows.items()} == {
+        keys[3]: "across",
+        keys[0]: "unknown",
+    }
     expect(page.locator("#later")).to_be_hidden()
 
     desk.start_refit(may_branch=True)

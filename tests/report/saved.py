@@ -34,9 +34,9 @@ def results(classes, truth, shift, shape=(8, 8, 1), decoded=False):
     )
 
 
-def save_run(folder, like, classes, shifts, *, shape=(8, 8, 1), decoded=False, chains=None, **record):
+def save_run(folder, like, classes, shifts, *, shape=(8, 8, 1), decoded=False, chains=None, n_known=240, **record):
     """The run `like` with other test results: an unknown set for each of `shifts`."""
-    known = results(classes, np.arange(240) % len(classes), -5, shape, decoded)
+    known = results(classes, np.arange(n_known) % len(classes), -5, shape, decoded)
     unknown = {name: results(classes, np.full(60, -1), shift, shape, decoded) for name, shift in shifts.items()}
     changes = {
         "classes": classes,

@@ -17,54 +17,52 @@ CLASSES = ["cat", "dog", "cow"]
 
 
 def with_counts(folder, like, *, lost, caught, wrong=0, n_known=240, n_calibration=2000):
-    """`lost` and `caught` are at 1%, 5% and 10%, of which the first is the model's own. There are 60 unknowns."""
+    """`lost` and `caught` are at 1%, 5%, 10% and 20%, of which the first is the model's own. There are 60 unknowns."""
     calibration = {"method": "exact", "images": n_calibration, "classes": {}}
-    save_run(folder, like, CLASSES, {"photos": 0}, calibration=calibration, warnings=[])
-    metrics = read_json(folder / "metrics.json")
-    metrics["known"] |= {"images": n_known, "rejected": lost[0] / n_known, "accuracy": 1 - (lost[0] + wrong) / n_known}
-    metrics["unknown"]["photos"]["rejected"] = caught[0] / 60
-    by_rate = [
-        {"reject_rate": rate, "knowns_rejected": x / n_known, "unknowns_rejected": {"photos": y / 60}}
-        for rate, x, y in zip((0.01, 0.05, 0.1), lost, caught, strict=True)
-    ]
-    write_json(folder / "metrics.json", metrics | {"reject_rate": 0.01, "by_rate": by_rate})
+    known, unknown = save_run(
+        folder, like, CLASSES, {"photos": 0}, n_known=n_known, calibration=calibration, warnings=[]
+    )
+    arrays = dict(np.load(folder / "results.npz"))
+    for number, (results, counts) in enumerate([(known, lost), (unknown["photos"], caught)]):
+        p_values = np.array([0.01, 0.05, 0.1, 0.2, 1])[np.searchsorted(counts, np.arange(len(results.truth)), "right")]
+        given = (results.truth + (np.arange(len(p_values))[::-1] < wrong)) % 3
+        arrays[f"{number}/prediction.p_value"] = p_values
+        arrays[f"{number}/prediction.class_index"] = np.where(p_values <= 0.01, -1, given)
+    np.savez(folder / "results.npz", **arrays)
+    write_json(folder / "metrics.json", read_json(folder / "metrics.json") | {"reject_rate": 0.01})
     return folder
 
 
 def test_each_rate_has_its_counts_intervals_and_command(robust_run, tmp_path, undrawn):
-    page = report(with_counts(tmp_path, robust_run, lost=(2, 3, 5), caught=(30, 57, 58), n_known=48))
+    page = report(with_counts(tmp_path, robust_run, lost=(2, 3, 5, 9), caught=(30, 57, 58, 60), n_known=48))
     rows = page.get("rates").rows()
-    assert rows["1% the model's own"] == [
-        "2 of 48 4% (1 to 14%)",
-        "30 of 60 50% (38 to 62%)",
-        "pyroset predict RUN IMAGES",
-    ]
-    assert rows["5%"][1:] == ["57 of 60 95% (86 to 98%)", "pyroset predict RUN IMAGES --reject-rate 0.05"]
+    assert rows["1% the model's own"] == ["2 of 48 4% (1 to 14%)", "30 of 60 50% (38 to 62%)"]
+    assert rows["5%"][1] == "57 of 60 95% (86 to 98%)"
+    assert "pyroset predict RUN IMAGES --reject-rate 0.05" in rows
     assert page.get("summary").text.startswith("Fit to ship at a reject rate of 5%")
-    assert "Choose 5%." in page.text
+    assert "Choose 5%," in page.text
     assert "The test's 2 of 48 is within chance of that." in page.text
 
 
 @pytest.mark.parametrize(
     ("counts", "obstacle"),
     [
-        ({"caught": (20, 30, 47)}, "under 80% of some unknowns, even at a rate of 10%: 47 of 60 in photos"),
-        ({"lost": (12, 20, 30)}, "more known images than its rate allows: 12 of 240, where 1% would be about 2"),
+        ({"caught": (20, 30, 47, 47)}, "under 80% of some unknowns, even at a rate of 10%: 47 of 60 in photos"),
+        ({"lost": (12, 20, 30, 50)}, "more known images than its rate allows: 12 of 240, where 1% would be about 2"),
         ({"wrong": 13}, "get the wrong class: 13 of 238"),
-        ({"n_known": 19, "lost": (0, 0, 0)}, "too few to tell"),
+        ({"n_known": 19, "lost": (0, 0, 0, 0)}, "too few to tell"),
     ],
 )
 def test_what_stands_in_the_way_is_named(robust_run, tmp_path, undrawn, counts, obstacle):
-    page = report(with_counts(tmp_path, robust_run, **{"lost": (2, 12, 24), "caught": (59, 60, 60)} | counts))
+    page = report(with_counts(tmp_path, robust_run, **{"lost": (2, 12, 24, 48), "caught": (59, 60, 60, 60)} | counts))
     assert page.get("summary").text.startswith("Not ready to ship yet")
     assert [obstacle in x.text for x in page.get("obstacles").all("li")] == [True]
 
 
 def test_a_rate_that_rests_on_few_images_is_not_advised(robust_run, tmp_path):
-    run = Run.open(with_counts(tmp_path, robust_run, lost=(2, 12, 24), caught=(60, 60, 60), n_calibration=120))
-    assert Readiness.of(run).advised.rate == 0.01  # its own
-    run.metrics["reject_rate"] = 0.1
-    assert Readiness.of(run).advised.rate == 0.05
+    run = Run.open(with_counts(tmp_path, robust_run, lost=(2, 12, 24, 48), caught=[60] * 4, n_calibration=120))
+    for own, advised in ((0.01, 0.01), (0.1, 0.05)):
+        assert Readiness.of(run.record, run.metrics | {"reject_rate": own}, *run.results()).advised.rate == advised
 
 
 @pytest.mark.parametrize(("share", "total"), [(0.01, 48), (0.05, 48), (0.05, 500)])
@@ -93,6 +91,8 @@ def test_unknowns_that_are_evaluated_later_join_the_report(cli, mislabelled_run,
     text = (run / "report.html").read_text(encoding="utf-8")
     assert ("No unknown" in text, str(tmp_path) in text) == (False, False)
     assert sorted(x.split()[2] for x in report(run).get("rates").rows()["10%"][1:3]) == ["25", "30"]
+    assert page.get("roc") is None is not report(run).get("roc")
+    assert "second.npy[" in report(run).get("verdict-unknown").text + report(run).get("verdict-confident").text
 
     (run / "report.html").write_text("my notes")
     assert "does not have these unknowns" in cli("evaluate", run, "--unknown", tmp_path / "first.npy").stderr

@@ -54,9 +54,8 @@ def make_app(desk: Desk) -> FastAPI:
 
     @app.get("/queues")
     def queues() -> Json:
-        queues, unselected = desk.current.queues, list(desk.current.memory.unselected)
-        more = {"suspects": queues.suspects, "learnt": queues.learnt, "unselected": unselected}
-        return Json(queues.ranking._asdict() | more)
+        queues = desk.current.queues
+        return Json(queues.ranking._asdict() | {"suspects": queues.suspects, "learnt": queues.learnt})
 
     @app.post("/selection")
     def select(changes: Annotated[dict[str, bool], Body()]) -> Json:
@@ -83,7 +82,7 @@ def make_app(desk: Desk) -> FastAPI:
 
     @app.get("/labels")
     def labels() -> Json:
-        return Json(desk.labels())
+        return Json(desk.labels() | {"unselected": list(desk.current.memory.unselected)})
 
     @app.post("/labels")
     def label(changes: Annotated[dict[str, str | None], Body()]) -> Json:

@@ -183,12 +183,16 @@ class Desk:
             self._go_on_with(folder, lambda key, label: learnt.get(key) != label)
 
     def go_on_with_later_run(self) -> None:
-        """Where that run has a label of its own for an image, it stands."""
+        """A row goes along unless it is a label that a run between has had, and may have corrected since."""
         if self._is_refitting or not (folder := self.later_run):
             raise PyrosetError("a refit is running" if self._is_refitting else "this is the latest run")
-        labelled = {*_learnt_by(folder), *LabelFile(folder).read().rows}
-        self._refit = None
-        self._go_on_with(folder, lambda key, _: key not in labelled)
+        later, had = Run.open(folder), set[tuple[str, str]]()
+        for run in self.current.queues.run.relatives():
+            if run.lineage[0] in later.lineage[: -len(self.current.queues.run.lineage)]:
+                had |= {*_learnt_by(run.folder).items()}
+                had |= {*_as_read(LabelFile(run.folder).read(), run.record["classes"]).items()}
+        self._refit, labelled = None, {key for key, _ in had}
+        self._go_on_with(folder, lambda key, label: (key, label) not in had if label else key not in labelled)
 
     def _go_on_with(self, folder: Path, is_carried: Callable[[str, str], bool]) -> None:
         with self._lock:

@@ -22,7 +22,10 @@ function options() {
   return matches.length && rank(matches[0]) < 2 ? found : [...found, { label: typed, isNew: true }];
 }
 
+const isInDoubt = () => options().length > 1 && options().at(-1).isNew;
+
 export function drawClasses() {
+  $("#doubt").hidden = !isInDoubt();
   const shown = options(), isTyping = document.activeElement === search, { digits } = store.status;
   if (drawn !== (drawn = JSON.stringify([shown, search.value, digits, store.status.new_classes]))) {
     list.replaceChildren(...shown.map(({ label, isNew }) => element("button", { value: label, className: isNew ? "new" : "" },
@@ -49,11 +52,13 @@ export function onClassChosen(choose) {
   }
   // The second click of a double one would label the next image.
   list.onclick = event => event.target.closest("button") && finish(event.detail < 2 && event.target.closest("button").value);
-  search.oninput = search.onfocus = () => highlight(search.value.trim() ? 0 : -1);
+  // "Lime" may be the start of "Limes", or a new class, so Enter takes neither until one is chosen.
+  search.oninput = search.onfocus = () => highlight(search.value.trim() && !isInDoubt() ? 0 : -1);
   search.onblur = drawClasses;
   search.onkeydown = event => {
     event.stopPropagation();
     if (event.isComposing) return;
+    if (event.key === "Enter" && !event.shiftKey && highlighted < 0 && isInDoubt()) return;
     if (event.key === "Enter") finish(event.shiftKey ? search.value.trim() : options()[highlighted]?.label);
     else if (event.key === "Escape") finish(null);
     else if (event.key === "ArrowDown" || event.key === "ArrowUp") highlight(highlighted + (event.key === "ArrowDown" ? 1 : -1));

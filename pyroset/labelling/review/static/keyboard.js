@@ -5,9 +5,9 @@ import { $ } from "./elements.js";
 import { toggleExplanation } from "./explanation.js";
 import { columns } from "./grid.js";
 import { store } from "./store.js";
-import { PAGE_SIZE, TABS, groups, isInGroup, moveTo, open, page, selectAll, selectNone, toggle, view } from "./view.js";
+import { PAGE_SIZE, TABS, groups, moveTo, open, page, selectAll, selectNone, toggle, view } from "./view.js";
 
-const PAUSE_MILLISECONDS = 700; // longer than between the letters of a word
+const PAUSE_MILLISECONDS = 500; // longer than between the letters of a word
 export const openGroup = number => groups()[number] && open(view.tab, number);
 export const turnPage = by => moveTo((page() + by) * PAGE_SIZE);
 
@@ -31,45 +31,51 @@ const KEYS = {
   KEYS[digit] = () => store.status.digits[index] && give(() => store.status.digits[index]);
 });
 
-export const isNamingGroup = () => isInGroup() && view.selected.size > 0;
-
 function commandOf(key, event) {
-  if (key === "z" && event.shiftKey) return ACTIONS.redo;
-  if (key === "y" && !event.ctrlKey && !event.metaKey) return undefined;
+  if (key === "z" && event?.shiftKey) return ACTIONS.redo;
   if (Object.hasOwn(ACTION_KEYS, key)) return isOffered(ACTION_KEYS[key]) ? ACTIONS[ACTION_KEYS[key]] : undefined;
   return Object.hasOwn(KEYS, key) ? KEYS[key] : undefined;
 }
 
-// A letter starts a name if it is no shortcut, or if a group is waiting for its name. A shortcut that saves nothing,
-// but would send that name to other images or cut it short, waits to see whether a word follows.
+// A key that could start a name waits to see whether one follows. No letter ever labels a whole selection.
 export function listenToKeys(acting) {
-  let waiting = null;
-  function stopWaiting(isCarriedOut) {
-    const was = waiting;
-    waiting = null;
-    clearTimeout(was?.timer);
-    if (isCarriedOut) was?.command();
-    return was?.letter ?? "";
+  let timer = null, lastShortcut = null;
+  const mayWait = key => (view.selected.size ? (lastShortcut === "q" ? /^[\deq]$/ : /^[\de]$/) : /^[kudsczeq]$/).test(key);
+
+  function takeWaiting() {
+    const { waiting } = store;
+    store.waiting = "";
+    clearTimeout(timer);
+    return waiting;
   }
-  addEventListener("pointerdown", () => stopWaiting(true));
+  function carryOutWaiting() {
+    for (const key of takeWaiting()) {
+      if (mayWait(key)) acting(commandOf(key) ?? (() => {}))();
+      lastShortcut = key;
+    }
+  }
+  for (const kind of ["pointerdown", "beforeunload"]) addEventListener(kind, carryOutWaiting);
+
   addEventListener("keydown", event => {
-    const key = event.key.toLowerCase(), isModified = event.ctrlKey || event.metaKey || event.altKey;
+    const key = event.key.toLowerCase(), isModified = event.ctrlKey || event.metaKey || event.altKey, { waiting } = store;
     if (!store.status || $("dialog[open]") || key === "shift") return;
     if (["enter", " "].includes(key) && event.target.matches("button, summary")) return;
     if (isModified && !["z", "y", "a", "[", "]"].includes(key)) return; // AltGr types brackets
-    const isLetter = !isModified && /^(\p{L}|dead|process)$/u.test(key);
-    const isOfName = () => isLetter && (!commandOf(key, event) || isNamingGroup());
-    const start = stopWaiting(!isOfName() || key === waiting?.letter.toLowerCase());
-    const command = commandOf(key, event), isOfWord = start && start.toLowerCase() !== key && isOfName();
-    if (isLetter && !isOfWord && (isNamingGroup() ? "eq" : "a").includes(key)) {
-      waiting = { letter: event.key, command: acting(command), timer: setTimeout(stopWaiting, PAUSE_MILLISECONDS, true) };
-    } else if (isOfName()) {
-      $("#search").value = isOfWord ? start : "";
-      return $("#search").focus(); // which then receives this letter
-    } else if (!command) {
+    if (event.repeat && !/^(arrow|page)/.test(key)) return event.preventDefault(); // a held key must not label on and on
+    const goesOn = waiting && (view.selected.size ? key.length === 1 : key === "enter" && new Set(waiting).size > 1);
+    if (!isModified && mayWait(event.key) && (!goesOn || key === waiting[0])) {
+      store.waiting = takeWaiting() + key;
+      timer = setTimeout(acting(carryOutWaiting), PAUSE_MILLISECONDS);
+      acting(() => {})();
+    } else if (!isModified && (goesOn || /^(\p{L}|dead|process)$/u.test(key))) {
+      $("#search").value = takeWaiting();
+      $("#search").focus(); // which then receives this key
       return;
-    } else if (!event.repeat || /^(arrow|page)/.test(key)) { // a held key must not label on and on
-      acting(command)(event);
+    } else {
+      carryOutWaiting();
+      lastShortcut = null;
+      if (!commandOf(key, event)) return;
+      acting(commandOf(key, event))(event);
     }
     event.preventDefault();
   });

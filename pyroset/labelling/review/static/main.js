@@ -5,7 +5,7 @@ import { drawClasses, onClassChosen } from "./classes.js";
 import { $, counted } from "./elements.js";
 import { drawExplanation, toggleExplanation } from "./explanation.js";
 import { drawQueue } from "./grid.js";
-import { isNamingGroup, listenToKeys, openGroup, turnPage } from "./keyboard.js";
+import { listenToKeys, openGroup, turnPage } from "./keyboard.js";
 import { drawNotices, showComparison } from "./notices.js";
 import { changes, keepFresh, loadQueues, showError, store } from "./store.js";
 import { TABS, isInGroup, keyAtCursor, keys, moveTo, open, selectAll, selectNone, targets, toggle, view } from "./view.js";
@@ -19,8 +19,8 @@ function draw() {
   const count = targets().length, without = count ? "Label the outlined image" : isInGroup() ? "Select images to label" : "Nothing to label";
   $("#target").textContent = view.selected.size ? `Label ${counted(count, "selected image")}` : without;
   $("#last-step").textContent = store.lastStep;
-  $("#actions").classList.toggle("naming", isNamingGroup());
-  $("#search").placeholder = isNamingGroup() ? "Type the group's name" : "/  Find or add a class";
+  $("#actions").classList.toggle("naming", view.selected.size > 0);
+  $("#search").placeholder = view.selected.size ? "Type their class" : "/  Find or add a class";
   const possible = { undo: store.undoable.length, redo: store.redoable.length, explain: keyAtCursor() ?? "" };
   for (const button of $("#actions").children) {
     button.hidden = !isOffered(button.dataset.action);
@@ -81,6 +81,9 @@ changes.addEventListener("change", async () => {
 });
 changes.addEventListener("opened", () => {
   open(TABS.find(tab => `#${tab}` === location.hash) ?? (store.status.scoring.total ? "suggestions" : "suspects"));
+});
+changes.addEventListener("changed elsewhere", ({ detail }) => {
+  for (const key of [...detail, ...isInGroup() ? store.unselected : []]) view.selected.delete(key);
 });
 changes.addEventListener("refitted", showComparison);
 for (const dialog of document.querySelectorAll("dialog")) dialog.onclose = () => $("#grid").focus({ preventScroll: true });

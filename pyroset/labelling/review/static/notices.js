@@ -16,7 +16,7 @@ export function drawNotices() {
   for (const place of document.querySelectorAll(".later-run")) place.textContent = fileName(later_run ?? "");
   Object.assign($("#run"), { textContent: fileName(run), title: run });
   const learnt = Object.keys(store.queues.learnt).length, more = labels.count ? `learnt, ${grouped(labels.count)} more saved` : "saved and learnt";
-  $("#saved").textContent = store.unsaved.size ? "Saving…" : learnt ? `${counted(learnt, "label")} ${more}` : `${counted(labels.count, "label")} saved`;
+  $("#saved").textContent = store.unsaved.size || store.waiting ? "Saving…" : learnt ? `${counted(learnt, "label")} ${more}` : `${counted(labels.count, "label")} saved`;
   $("#file").textContent = labels.file;
   $("#refit").disabled = !labels.count || refit?.state === "running";
   $("#show-comparison").hidden = !before_and_after;

@@ -15,11 +15,12 @@ export const store = {
   undoable: [],
   redoable: [],
   lastStep: "",
+  waiting: "", // keys that are not yet known to be shortcuts
   offline: null,
   error: null,
 };
 export const changes = new EventTarget();
-const announce = (kind = "change") => changes.dispatchEvent(new Event(kind));
+const announce = (kind = "change", detail = null) => changes.dispatchEvent(new CustomEvent(kind, { detail }));
 let labelsVersion = null, polled = Promise.resolve(), selecting = Promise.resolve();
 
 export async function ask(path, options) {
@@ -46,9 +47,7 @@ export async function loadCards(keys, cards = store.cards) {
 }
 
 export async function loadQueues() {
-  await selecting;
   store.queues = await ask("/queues");
-  store.unselected = new Set(store.queues.unselected);
   store.cards = new Map(); // a labelled image that was not found before may have been scored since
 }
 
@@ -68,9 +67,11 @@ async function readStatus() {
 }
 
 async function readLabels() {
-  const known = labelsVersion, { version, labels } = await ask("/labels");
-  if (labelsVersion === known) [labelsVersion, store.labels] = [version, new Map(Object.entries(labels))];
-  else labelsVersion = null; // a label was saved meanwhile, so this answer may lack it
+  await selecting;
+  const known = labelsVersion, earlier = store.labels, { version, labels, unselected } = await ask("/labels");
+  if (labelsVersion !== known) return void (labelsVersion = null); // a label was saved meanwhile, so this answer may lack it
+  [labelsVersion, store.labels, store.unselected] = [version, new Map(Object.entries(labels)), new Set(unselected)];
+  announce("changed elsewhere", Object.keys(labels).filter(key => labels[key] !== earlier.get(key)));
 }
 
 export function refresh() {
@@ -111,7 +112,8 @@ function save(keys, labelOf, ready) {
       if (label !== null) store.labels.set(key, label);
     }
     labelsVersion = before.version === labelsVersion ? after.version : `stale at ${after.version}`;
-    const given = new Set(Object.values(after.labels).map(inWords));
+    const given = new Set(Object.entries(after.labels).map(([key, label]) =>
+      !label && store.queues.learnt[key] ? `still learnt as ${inWords(store.queues.learnt[key])}` : inWords(label)));
     store.lastStep = `Saved for ${counted(keys.length, "image")}: ${[...given].slice(0, 3).join(", ")}${given.size > 3 ? "…" : ""}`;
     store.error = null;
     return { before: before.labels, after: after.labels };

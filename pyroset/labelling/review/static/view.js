@@ -6,7 +6,7 @@ export const TABS = ["suggestions", "groups", "suspects", "labelled"], PAGE_SIZE
 export const view = { tab: TABS[0], group: 0, cursor: 0, selected: new Set(), labelled: [] };
 
 export const isOpen = key => !store.labels.has(key) && !store.unsaved.has(key);
-export const labelOf = key => store.labels.get(key) ?? store.queues.learnt[key];
+export const labelOf = key => store.labels.get(key) || (store.queues.learnt[key] ?? store.labels.get(key)); // a skip unlearns nothing
 export const labelledKeys = () => [...new Set([...[...store.labels.keys()].reverse(), ...Object.keys(store.queues.learnt)])];
 
 // The lists beside the images, as [title, fingerprints].
