@@ -110,6 +110,7 @@ def test_a_command_takes_no_step_of_a_fit_or_a_measurement_itself():
         "training.words",
         "analysis.comparison.plan",
         "analysis.comparison.record",
+        "analysis.comparison.choice",
         "runs.run",
     )
     steps = {b for a, b in OWN if package(a) == "cli" and package(b) in ("training", "runs", "analysis", "guides")}

@@ -87,7 +87,7 @@ def test_caught_is_ranked_at_an_equal_share_of_knowns_in_every_output(finished):
     for row, line in zip(record["rows"], printed, strict=False):
         keys = ("caught_at_5", "fpr95_unknowns_accepted", "auroc", "rejected")
         caught, missed, area, rejected = (row["overall"][key] for key in keys)
-        assert row["overall"]["caught"] == caught
+        assert row["overall"]["caught"] == {key: x for key, x in caught.items() if key != "against"}
         assert caught["values"] == pytest.approx([1 - x for x in missed["values"]])
         assert caught["standing"] == missed["standing"]
         assert "standing" not in rejected

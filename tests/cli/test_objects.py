@@ -156,7 +156,7 @@ def test_the_commands_take_a_detector(cli, run, new, tmp_path, monkeypatch, undr
     result = cli("calibrate", run, voc(new[0], NEW), "--detector", "detr", "--out", tmp_path / "calibrated")
     assert f"known objects that {detecting.DETR} finds" in " ".join(result.stdout.split())
     cli("explain", run, new[0] / "s1_0.png", "--detector", "detr", "--out", tmp_path / "why")
-    assert (tmp_path / "why/explanation.html").read_text(encoding="utf-8").count("The box in its scene") == 5
+    assert (tmp_path / "why/explanation.html").read_text(encoding="utf-8").count('alt="The box in its scene"') == 5
 
 
 def test_a_box_is_drawn_where_it_lies_in_its_scene(data):

@@ -156,7 +156,7 @@ def test_lossy_formats_are_read_upright(tmp_path, kind, suffix):
 
 
 def test_heic_without_the_extra_says_how_to_get_it(monkeypatch):
-    monkeypatch.setattr(decoding, "_formats", lambda: ("JPEG", "PNG"))
+    monkeypatch.setattr(decoding, "formats_read", lambda: ("JPEG", "PNG"))
     with pytest.raises(PyrosetError, match=r"HEIC needs an extra: pip install"):
         read_picture(b"\0\0\0\x18ftypheic" + bytes(40))
 

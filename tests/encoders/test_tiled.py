@@ -111,7 +111,7 @@ def test_the_hottest_region_is_the_mark_in_the_images_own_pixels(inspector, tmp_
     assert len(hottest) >= 17
     assert (hottest.left.le(left) & hottest.right.ge(left) & hottest.top.le(top) & hottest.bottom.ge(top)).all()
     assert hottest.heat.tolist() == explanation.heat_maps[hottest.index].max((1, 2)).tolist()
-    assert explanation.report(tmp_path).read_text().count("A close-up") == len(hottest)
+    assert explanation.report(tmp_path).read_text().count('alt="The hottest place') == len(hottest)
     with (tmp_path / "regions.csv").open(encoding="utf-8-sig") as file:
         assert [float(x["area"]) for x in csv.DictReader(file)] == explanation.regions.area.round(2).tolist()
 

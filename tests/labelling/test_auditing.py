@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 
 import pyroset
 from pyroset import PyrosetError
-from pyroset.base.sharing import without_paths
 from pyroset.labelling.table import read_labels
 from pyroset.runs.finding import find_samples
 from pyroset.runs.run import Run
@@ -120,7 +119,7 @@ def test_a_run_without_its_audit_gets_the_same_one_again(cli, mislabelled_run):
 def test_the_report_shows_the_worst(mislabelled_run):
     page, audit = report(shutil.copytree(mislabelled_run, Path("run"))), Run.open(mislabelled_run).audit()
     shown = [x for x in page.all("figure") if "suggested:" in x.text]
-    assert [x.attributes["title"] for x in shown] == without_paths(audit.names[: audit.n_suspects].tolist())
+    assert [x.all("span")[-1].text for x in shown] == [Path(x).name for x in audit.names[: audit.n_suspects]]
     assert all(
         f"labelled {x}" in figure.text and figure.all("img") for x, figure in zip(audit.labels, shown, strict=False)
     )

@@ -135,8 +135,9 @@ def test_suspects_say_what_their_number_is_and_labelled_can_keep_and_drop(review
     desk, port = review()
     page, (first, second, *_) = visit(port), desk.current.queues.suspects
     expect(cards(page).first).to_contain_text("likely that its label is wrong")
-    press(page, "u", "u")
-    saved(page, run)
+    for _ in range(2):
+        press(page, "u")
+        saved(page, run)
     click(page, "Labelled")
     click(page, "Drop")
     click(page, "Keep label")

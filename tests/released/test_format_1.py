@@ -54,8 +54,8 @@ def test_a_model_predicts_and_suggests_as_it_did_also_once_saved_again(name, tmp
 
 
 @pytest.mark.parametrize("name", RUNS)
-def test_predict_and_evaluate_on_a_run(cli, name):
-    run, labels = HERE / "runs" / name, expected_of(name)["prediction"]["label"]
+def test_predict_and_evaluate_on_a_run(cli, copy, name, undrawn):
+    run, labels = copy(f"runs/{name}"), expected_of(name)["prediction"]["label"]
     assert [row["label"] for row in csv.DictReader(io.StringIO(cli("predict", run, pool_of(name)).stdout))] == labels
     saved = read(run / "metrics.json")
     evaluated = json.loads(cli("evaluate", run, "--unknown", pool_of(name), "--json").stdout)
@@ -69,7 +69,8 @@ def test_predict_and_evaluate_on_a_run(cli, name):
 @pytest.mark.parametrize("folder", ["run", *(f"runs/{name}" for name in RUNS)])
 def test_report_and_diagnose_on_a_run(cli, copy, folder, undrawn):
     run = copy(folder)
-    assert f"rejects {read(run / 'metrics.json')['known']['rejected']:.2%} as" in report(run).get("summary").text
+    known = read(run / "metrics.json")["known"]
+    assert f"rejects {round(known['rejected'] * known['images'])} as" in report(run).get("summary").text
     assert "Findings" in cli("diagnose", run).stdout
     found, settings = read(run / "diagnostics/diagnostics.json"), read(run / "run.json")["settings"]
     assert [head["guide"] for head in found["heads"].values()] == [settings[x]["name"] for x in ("guide", "set_guide")]
@@ -108,7 +109,7 @@ def test_a_comparison_is_reported_and_run_again(cli, copy, undrawn):
     saved = read(folder / "comparison.json")
     auroc = saved["rows"][0]["overall"]["auroc"]["mean"]
     assert report(folder).get("quality").rows()["map"][2].startswith(f"{100 * auroc:.2f}")
-    rows = report(folder).get("quality").rows()
+    rows = (page := report(folder)).get("quality").rows() | page.get("others").rows()
     assert rows["dropout"][4].split()[0] == rows["dropout alone, MI"][4].split()[0]  # NLL over the same labels
     options = ["--encoder", "none", "--recipe", "paper", "--seeds", 1, "--draws", 8, "--option", "guide.min_steps=30"]
     cli("compare", "data/features.npz", "--out", folder, "--guide", "map", *options)

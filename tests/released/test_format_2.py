@@ -55,7 +55,9 @@ def test_evaluate_report_and_diagnose_on_a_run(cli, copy, name, undrawn):
     saved = read((run := copy(f"runs/{name}")) / "metrics.json")
     evaluated = json.loads(cli("evaluate", run, "--json").stdout)
     assert {key: evaluated["known"][key] for key in saved["known"]} == pytest.approx(saved["known"])
-    assert f"rejects {saved['known']['rejected']:.2%} " in report(run).get("summary").text
+    assert (
+        f"rejects {round(saved['known']['rejected'] * saved['known']['images'])} as" in report(run).get("summary").text
+    )
     assert "Findings" in cli("diagnose", run).stdout
 
 

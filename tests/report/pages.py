@@ -71,6 +71,7 @@ def report(folder):
     assert all(image.attributes["alt"] and image.picture().width for image in page.all("img"))
     assert not {"nan", "nan%", "None", "inf"} & {word.strip(".,") for word in page.all("main")[0].text.split()}
     assert not [x for x in page.all() if "title" in x.attributes]  # which only a mouse would show
-    assert not re.search(r"(Fig|Eq)\. \d", page.text)
+    saved = "".join(x.text for x in page.all() if x.attributes.get("id") == "diagnostics")  # in its release's words
+    assert not re.search(r"(Fig|Eq)\. \d", page.text.replace(saved, ""))
     assert not [x.text for x in page.all("p") + page.all("li") if re.search(r"[a-z%]{2}\.[A-Z][a-z ]", x.text)]
     return page

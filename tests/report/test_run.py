@@ -26,6 +26,7 @@ def test_a_fitted_run_gets_a_page_and_figure_files_without_its_model(robust_run,
 
     known = metrics["known"]
     assert f"it names {round(known['accuracy'] * known['images'])} rightly" in page.get("summary").text
+    assert "Eq. " not in page.get("diagnostics").text
     assert "About 5% of known images" in page.get("summary").text
     assert f"the threshold, {record['threshold']:.2f}," in page.get("scores").text
     assert all(x in page.text for x in ("pyroset fit .../bars.npz", record["data"]["train"]["sha256"]))

@@ -183,7 +183,7 @@ def test_the_forecasts_heads_never_learn_from_the_classes_that_they_score(monkey
         forecast.set_head_task,
     )
     monkeypatch.setattr(
-        forecast, "set_head_task", lambda some, *rest: learnt_from.append(some) or make_task(some, *rest)
+        forecast, "set_head_task", lambda some, *x, **y: learnt_from.append(some) or make_task(some, *x, **y)
     )
     forecast.forecast(data, MAP(), None)
     for tested, others in zip(data.rehearsals, learnt_from, strict=True):
