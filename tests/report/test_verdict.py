@@ -41,6 +41,7 @@ def test_each_rate_has_its_counts_intervals_and_command(robust_run, tmp_path, un
     assert "pyroset predict RUN IMAGES --reject-rate 0.05" in rows
     assert page.get("summary").text.startswith("Fit to ship at a reject rate of 5%")
     assert "Choose 5%," in page.text
+    assert "At its own rate of 1%, of 48 known test images" in page.text
     assert "The test's 2 of 48 is within chance of that." in page.text
 
 
