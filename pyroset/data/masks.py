@@ -103,6 +103,7 @@ def _read_file(path: str | os.PathLike[str]) -> np.ndarray:
     try:
         with Image.open(path, formats=formats_read()) as picture:
             require_within_limit(*picture.size)
+            picture.load()  # which turns a TIFF upright, and drops its tag
             upright = picture if (turn := turn_upright(picture)) is None else picture.transpose(turn)
             if upright.mode in ("1", "L", "I", "I;16", "F"):
                 return np.asarray(upright)

@@ -280,6 +280,13 @@ def test_a_mask_never_goes_to_another_folders_image(product, inspector, tmp_path
         read_mask(MASKS[0].T, "it", (24, 32))
 
 
+@pytest.mark.parametrize("kind", ["png", "tiff"])
+def test_a_mask_is_turned_upright_once(kind, tmp_path):
+    (exif := Image.Exif())[274] = 3  # half a turn
+    Image.fromarray(MASKS[0, ::-1, ::-1]).convert("L").save(path := tmp_path / f"mask.{kind}", exif=exif)
+    np.testing.assert_array_equal(read_mask(path, "it", (24, 32)), MASKS[0])
+
+
 def test_a_mask_that_is_a_program_is_not_opened(tmp_path):
     Image.fromarray(MASKS[0]).convert("L").save(tmp_path / "mask.png", "eps")
     with pytest.raises(PyrosetError, match="cannot identify image file"):
