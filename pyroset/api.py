@@ -245,12 +245,12 @@ def evaluate_saved(
     path: Path, location: Location | None, unknown: Sequence[str], masks: Path | None, device: str
 ) -> dict[str, Any]:
     """`evaluate`, where with no `location`, the run's own test images are used. Its report gains the `unknown`."""
-    from pyroset.report import write_report
-
     model = load(path, device=device)
     sets = {source: read_unknowns(source, boxes=model.has_boxes) for source in unknown}
     metrics, results = evaluation.evaluate_saved(model, path, location, sets, masks)
     if results and path.is_dir():
+        from pyroset.report import write_report
+
         try:
             Run.open(path).add_evaluated(results)
             note(f"these unknowns are now in {write_report(path)}")

@@ -36,7 +36,7 @@ def in_what_ways(neck: Neck, features: Tensor, classes: np.ndarray) -> list[list
         if not isinstance(score, Mahalanobis) or not isinstance(reads, int):
             continue
         points, space = spaces[reads].points, spaces[reads].space
-        distances = score.to_each_class(spaces[reads])[rows, classes]
+        distances = score.of_squared(spaces[reads].to_class_means()[rows, classes], spaces[reads])
         for row, gap in enumerate(((distances - neck.score_centre[number]) / neck.score_scale[number]).tolist()):
             if gap > _STANDS_OUT and view == "colour":
                 found[row].append((gap, _in_colours(points[row], space.mean_of(classes[row]))))

@@ -23,7 +23,7 @@ from pyroset.data.samples import Samples
 from pyroset.data.tables import write_table
 from pyroset.model.model import Model
 from pyroset.model.patch_bank import OUTLINED_SHARE
-from pyroset.model.scores.base import meaning_of, view_and_kind
+from pyroset.model.scores.base import meanings_of
 from pyroset.report import heat
 from pyroset.report.page import templates
 from pyroset.runs.run import training_images_of
@@ -160,7 +160,7 @@ class Explanation:
                 has_pictures=model.encoder.frame is not None,
                 has_training=explained.training is not None,
                 has_spread=bool(self.score_spreads.to_numpy().any()),
-                meanings={view_and_kind(name)[1]: meaning_of(name) for name in self.scores},
+                meanings=meanings_of(model.neck.score_names),
             )
         )
 

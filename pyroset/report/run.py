@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from pyroset.base.files import read_json
 from pyroset.model.neck import PATCH_SCORE
 from pyroset.model.patch_bank import OUTLINED_SHARE, HeatScale
-from pyroset.model.scores.base import meaning_of, view_and_kind
+from pyroset.model.scores.base import meanings_of
 from pyroset.predictive import calibration, metrics
 from pyroset.predictive.prediction import Prediction
 from pyroset.report import heat, paper_figures, quality_figures, readiness, training_figures
@@ -115,7 +115,7 @@ class _RunReport:
             "confusions": self.known.confusions(),
             "cut_offs": calibration,
             "examples": {verdict: of_verdict(verdict, sets) for verdict in verdicts},
-            "meanings": {view_and_kind(name)[1]: meaning_of(name) for name in score_names if meaning_of(name)},
+            "meanings": meanings_of(score_names),
             "heat_galleries": self._heat_galleries() if self.record["heat_scale"] else {},
             "palette": heat.SCALED,
             "outlined_share": OUTLINED_SHARE,

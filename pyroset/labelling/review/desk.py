@@ -37,11 +37,6 @@ class UnderReview(NamedTuple):
     memory: Memory
     finder: ImageFinder
 
-    def later_run(self) -> Path | None:
-        """The descendant with most steps from this run."""
-        run = self.queues.run
-        return next((x.folder for x in run.relatives() if len(x.lineage) > len(run.lineage)), None)
-
 
 class Desk:
     """A label is a class, `UNKNOWN`, `DROP`, "" for an image that was skipped, or None for no label."""
@@ -63,11 +58,12 @@ class Desk:
         if model.encoder.frame is None:
             raise PyrosetError(f"{folder} was fitted on features, so has no images to show; use suggest and audit")
         labels.read()  # a damaged file is refused now, and not at the first label
-        memory = Memory(folder, [x.folder for x in run.relatives() if len(x.lineage) < len(run.lineage)])
+        relatives = run.relatives()
+        memory = Memory(folder, [x.folder for x in relatives if len(x.lineage) < len(run.lineage)])
         finder = ImageFinder(folder, model.input_scale, NO_SAMPLES)
         opened = UnderReview(Queues(run, model), labels, run.training_images(), uuid.uuid4().hex, memory, finder)
         opened.queues.start(self._pool, self._data_dir)
-        self.later_run = opened.later_run()
+        self.later_run = _latest(run, relatives)
         return opened
 
     def close(self) -> None:
@@ -162,7 +158,7 @@ class Desk:
             rows = labels.read().rows
             if not any(row["label"] for row in rows.values()):
                 raise PyrosetError("label some images first")
-            self.later_run = self.current.later_run()
+            self.later_run = _latest(queues.run, queues.run.relatives())
             if self.later_run and not may_branch:
                 return
             # A file that was renamed since it was labelled is known by its content.
@@ -202,6 +198,11 @@ class Desk:
             self._earlier_cards, self.current = earlier.queues.cards, self._open(folder)
         earlier.queues.close()
         logger.warning("Now reviewing %s", folder)
+
+
+def _latest(run: Run, relatives: list[Run]) -> Path | None:
+    """The descendant with most steps from this run."""
+    return next((x.folder for x in relatives if len(x.lineage) > len(run.lineage)), None)
 
 
 def _learnt_by(folder: Path) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """What every novelty score is."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from typing import ClassVar, Self
 
 from torch import Tensor, nn
@@ -52,3 +53,8 @@ def view_and_kind(score_name: str) -> tuple[str, str]:
 
 def meaning_of(score_name: str) -> str:
     return MEANINGS.get(view_and_kind(score_name)[1], "")
+
+
+def meanings_of(score_names: Iterable[str]) -> dict[str, str]:
+    """By kind, for the kinds that have one."""
+    return {view_and_kind(name)[1]: meaning for name in score_names if (meaning := meaning_of(name))}

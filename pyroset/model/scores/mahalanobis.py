@@ -11,9 +11,10 @@ class Mahalanobis(Score):
     meaning = "It differs from the training images in ways that those of one class do not differ."
 
     def forward(self, features: Features) -> Tensor:
-        return self.to_each_class(features).amin(1)
+        return self.of_squared(features.to_class_means().amin(1), features)
 
-    def to_each_class(self, features: Features) -> Tensor:
-        distance = features.to_class_means().sqrt()
+    def of_squared(self, squared: Tensor, features: Features) -> Tensor:
+        """The score for squared distances to any class."""
+        distance = squared.sqrt()
         # Among directions it is long-tailed on known images, hence the logarithm.
         return (distance + 1e-3).log() if features.space.are_directions else distance
