@@ -1,14 +1,18 @@
-"""Three questions of the class head: does dropout narrow, does noise on the logits help, and is Laplace calibrated?"""
+"""The class head: does dropout narrow, does noise help, is Laplace calibrated, and what do many classes cost?"""
 
+import tempfile
+import time
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
+import pyroset
 from experiments import material
 from experiments.output import percent, publish, resumable, table
 from pyroset import PyrosetWarning
@@ -24,6 +28,7 @@ from pyroset.guides import MAP, Dropout, Guide, Laplace
 from pyroset.guides.head import NetworkHead
 from pyroset.predictive.marginal import marginalise
 from pyroset.predictive.metrics import auroc, probability_scores
+from pyroset.predictive.posterior import Masked, Posterior
 from pyroset.training.fitting import fit_head, fit_heads, prepare_training_data
 from pyroset.training.setting_up import set_up
 from pyroset.training.settings import Settings
@@ -31,7 +36,7 @@ from pyroset.training.settings import Settings
 SEEDS, N_FITTED, N_TESTED, SQUARE, SIDE = range(3), 4000, 4000, 14, 28
 WIDTH, ROWS, CLASSES = 64, (10, 50), (10, 100)
 LAPLACES = {"MAP": MAP(), "Laplace": Laplace(), "Textbook Laplace": Laplace(recentre=False, temperature=1.0)}
-N_IMAGES = 100, 1300
+N_IMAGES, MANY_CLASSES, N_TIMED = (100, 1300), (10, 1000), 5000
 RATES: dict[str, list[str]] = {"Learnt": [], "Fixed": ["guide.hidden_rate=0.25", "guide.input_rate=0.5"]}
 Scores = dict[str, dict[str, float]]
 
@@ -124,6 +129,32 @@ def row(title: str, seeds: list[Scores], name: str) -> list[str]:
     return [title, f"{np.mean(nll):.3f} ± {np.std(nll, ddof=1):.3f}", *shares]
 
 
+def many_classes(n_classes: int, folder: Path) -> dict[str, float]:
+    random = np.random.default_rng(0)
+    centres = random.normal(size=(n_classes, WIDTH))
+    labels, truth = np.arange(ROWS[0] * n_classes) % n_classes, np.arange(N_TIMED) % n_classes
+    train, test = ((centres[x] + random.normal(size=(len(x), WIDTH))).astype(np.float32) for x in (labels, truth))
+    (model := pyroset.fit(train, labels, encoder="none", device="cpu")).save(path := folder / "model.safetensors")
+    seconds = []
+    for _ in range(7):
+        started, prediction = time.perf_counter(), model.predict(test)
+        seconds.append(time.perf_counter() - started)
+    network = pyroset.load(path, device="cpu")
+    *trunk, last = network.class_head.layers
+    every_class = Posterior([*trunk, Masked(**last.state_dict())], "independent")
+    ours, exact = (
+        marginalise(x, network.neck.class_inputs(torch.from_numpy(test[:500])))
+        for x in (network.class_head, every_class)
+    )
+    return {
+        "megabytes": path.stat().st_size / 1e6,
+        "microseconds": 1e6 * float(np.median(seconds)) / N_TIMED,
+        "accuracy": float((prediction.known_probs.argmax(1) == truth).mean()),
+        "total_variation": (ours.probs - exact.probs).abs().sum(1).mean().item() / 2,
+        "information_kept": (ours.mutual_information.mean() / exact.mutual_information.mean()).item(),
+    }
+
+
 def main() -> None:
     warnings.simplefilter("ignore", PyrosetWarning)
     rates = [resumable(f"rates-{seed}", partial(narrowing, seed)) for seed in SEEDS]
@@ -135,6 +166,9 @@ def main() -> None:
         for k in CLASSES
         for n in ROWS
     }
+    with tempfile.TemporaryDirectory() as folder:
+        sizes = {count: many_classes(count, Path(folder)) for count in MANY_CLASSES}
+    styles = ".1f", ".0f", ".1%", ".3f", ".0%"
     sections = [
         f"Figures are the mean and standard deviation over {len(SEEDS)} seeds, in percent but for NLL.",
         "## Dropout that narrows",
@@ -153,9 +187,28 @@ def main() -> None:
             ["", "NLL", "Accuracy", "ECE"],
             [row(f"{case}: {name}", seeds, name) for case, seeds in few.items() for name in LAPLACES],
         ),
+        "## Many classes",
+        f"The same clusters, of {ROWS[0]} rows, with the defaults. Times are medians, for {N_TIMED:,} rows. "
+        "The last two columns compare the class head with one that [draws every class](../docs/method.md#the-class-head).",
+        table(
+            [
+                "Classes",
+                "Model file, MB",
+                "Microseconds a row",
+                "Accuracy",
+                "Total variation",
+                "Share of mutual information",
+            ],
+            [[f"{count:,}", *map(format, x.values(), styles)] for count, x in sizes.items()],
+        ),
         "Data: MNIST (LeCun, Cortes and Burges), notMNIST (Bulatov), EuroSAT (Helber et al.; Copernicus Sentinel data).",
     ]
-    publish("class-head", "The class head", sections, {"rates": rates, "occlusion": occlusion, "few rows": few})
+    publish(
+        "class-head",
+        "The class head",
+        sections,
+        {"rates": rates, "occlusion": occlusion, "few rows": few, "classes": sizes},
+    )
 
 
 if __name__ == "__main__":

@@ -25,6 +25,7 @@ from pyroset.training.setting_up import set_up
 from pyroset.training.settings import Settings
 
 N_SEEDS, RATE, N_TIMED = 3, 0.05, 8
+CORESET_SHARE, N_CHECKED = 0.01, 20  # of patchcore.py
 COLUMNS = {
     "caught_at_5": "Caught at 5%",
     "auroc": "Image AUROC",
@@ -130,11 +131,16 @@ def main() -> None:
             ],
         ),
         "## Without tiles, and beside PatchCore",
-        "On the first split. *No tiles* is `encoder.size=224`. [PatchCore's page](patchcore.md) has its settings and costs.",
+        "On the first split. *No tiles* is `encoder.size=224`. PatchCore is anomalib's at its defaults, Wide ResNet-50 at 256×256, "
+        f"but with a coreset of {CORESET_SHARE:.0%}: its default of 10% takes ten times as long to choose. Its numbers are in "
+        "[patchcore.json](patchcore.json).",
         table(["", *COLUMNS.values()], beside),
+        f"On {N_CHECKED} of its maps of each set, our AUPRO is within "
+        f"{100 * max(abs(x['our_aupro'] - x['their_aupro']) for x in patchcore.values()):.2f} points of anomalib's.",
         "## Cost",
         f"DeepPCB's model file is {cost['megabytes']:.0f} MB. `predict` takes {1000 * cost['predict_seconds']:,.0f} ms a file, which is "
         f"{cost['predict_seconds'] / cost['encoder_seconds']:.2f} times the plain encoder's passes over its tiles and the whole picture. "
+        f"PatchCore takes {1000 * patchcore[BOARDS]['predict_seconds']:,.0f} ms, and {patchcore[BOARDS]['megabytes']:.0f} MB. "
         f"`pyroset predict` on one image of 50 megapixels peaks at {cost['gigabytes']:.2f} GB.",
         CREDITS,
     ]

@@ -96,11 +96,7 @@ def everyday_objects(seed: int) -> dict[str, Any]:
     ours, is_known = predicted(model, found), np.isin(found.labels, known)
     probs, columns = torch.from_numpy(logits).softmax(1).numpy(), [classes.index(name) for name in known]
     closed = probs[:, columns] / probs[:, [*columns, -1]].sum(1, keepdims=True)
-    scores = {
-        "pyroset": ours.unknown_score,
-        "own": -probs[:, :-1].max(1),
-        "closed": -closed.max(1),
-    }
+    scores = {"pyroset": ours.unknown_score, "own": -probs[:, :-1].max(1), "closed": -closed.max(1)}
     return {
         "classes": len(known),
         "encoder": model.encoder.name,

@@ -59,9 +59,9 @@ def resumable(name: str, work: Callable[[], Any]) -> Any:
     return read_json(path)["result"]
 
 
-def publish(name: str, title: str, sections: Iterable[str], results: Any, device: str = "cpu") -> None:
-    """Write reports/NAME.md and reports/NAME.json."""
-    module = Path(sys.argv[0]).stem
+def publish(name: str, title: str, sections: list[str], results: Any, device: str = "cpu") -> None:
+    """Write reports/NAME.json, and with any `sections`, reports/NAME.md."""
+    module = Path(sys.argv[0].removesuffix("__main__.py")).stem
     command = shlex.join(["python", "-m", f"experiments.{module}", *(x for x in sys.argv[1:] if x != "--resume")])
     made = {"command": command, "hardware": hardware(device), "versions": _VERSIONS}
     libraries = ", ".join(f"{library} {version}" for library, version in _VERSIONS.items())
@@ -69,5 +69,6 @@ def publish(name: str, title: str, sections: Iterable[str], results: Any, device
         f"Made by `{command}` on {made['hardware']}, with {libraries}. Every number is in [{name}.json]({name}.json)."
     )
     write_json(REPORTS / f"{name}.json", made | {"results": results})
-    write_text(REPORTS / f"{name}.md", "\n\n".join([f"# {title}", *sections, footer]) + "\n")
-    print(f"wrote reports/{name}.md")
+    if sections:
+        write_text(REPORTS / f"{name}.md", "\n\n".join([f"# {title}", *sections, footer]) + "\n")
+    print(f"wrote {name} in reports/")

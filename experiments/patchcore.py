@@ -2,7 +2,6 @@
 
 import os
 from functools import partial
-from importlib.metadata import version
 
 # PatchCore allocates a gigabyte for each patch that it chooses. With huge pages, torch does that four times as fast.
 os.environ["THP_MEM_ALLOC_ENABLE"] = "1"
@@ -15,12 +14,13 @@ from anomalib.models import Patchcore
 from torchvision.transforms.functional import to_tensor
 
 from experiments.flaws import BOARDS, BY_TILE, CASES, MARKS, Product
-from experiments.output import percent, publish, resumable, table
+from experiments.inspection import CORESET_SHARE, N_CHECKED
+from experiments.output import publish, resumable
 from experiments.photo_speed import timed
 from pyroset.analysis.localisation import pixel_metrics
 from pyroset.data.samples import Samples
 
-CORESET_SHARE, BATCH_SIZE, N_CHECKED = 0.01, 8, 20
+BATCH_SIZE = 8
 
 
 @torch.no_grad()
@@ -59,25 +59,7 @@ def both_aupros(maps: torch.Tensor, flaws: list[np.ndarray]) -> dict[str, float]
 
 def main() -> None:
     results = {x: resumable(f"patchcore-{x}", partial(measure, CASES[x](0))) for x in (BOARDS, MARKS, BY_TILE)}
-    rows = [
-        [
-            name,
-            f"{x['fit_seconds']:,.0f}",
-            f"{1000 * x['predict_seconds']:.0f}",
-            f"{x['megabytes']:.0f}",
-            *(percent([x[key]], 2) for key in ("their_aupro", "our_aupro")),
-        ]
-        for name, x in results.items()
-    ]
-    sections = [
-        f"anomalib {version('anomalib')}'s PatchCore at its defaults, Wide ResNet-50 at 256×256, but with a coreset "
-        f"of {CORESET_SHARE:.0%}: its default of 10% takes ten times as long to choose. torch's huge pages are on. "
-        "[Inspection](inspection.md#without-tiles-and-beside-patchcore) has its results beside ours. The last two columns check our "
-        f"AUPRO, on the same {N_CHECKED} maps and masks.",
-        table(["", "Fit, s", "Predict, ms a file", "MB", "AUPRO by anomalib", "By pyroset"], rows),
-        "Data: magnetic tiles (Huang, Qiu and Yuan), DeepPCB (Tang et al.).",
-    ]
-    publish("patchcore", "PatchCore", sections, results)
+    publish("patchcore", "PatchCore", [], results)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from pyroset.model.storage import load
     from pyroset.predictive.prediction import Prediction
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "OpenSetClassifier",
     "Prediction",

@@ -56,6 +56,7 @@ from pyroset.labelling.table import write_audit
 from pyroset.model.model import Model
 from pyroset.model.storage import load
 from pyroset.runs import creating
+from pyroset.runs.creating import Job
 from pyroset.runs.finding import find_audit, find_samples
 from pyroset.runs.run import Run, is_run
 from pyroset.runs.writing import Draft
@@ -147,17 +148,16 @@ def fit(
     return model
 
 
-def fit_run(location: Location, settings: Settings, out: Path | None, *, force: bool, device: str, command: str) -> Run:
+def fit_run(location: Location, settings: Settings, job: Job) -> Run:
     """`fit`, with some images held out to test on."""
-    write = partial(creating.write_fit, location=location, settings=settings, device=device, command=command)
-    return _published(write, out, force, device)
+    return _published(job, lambda draft: creating.write_fit(draft, location, settings, job))
 
 
-def refit_run(earlier: Run, out: Path | None, *, force: bool, device: str, **arguments: Any) -> Run:
-    """`arguments` are those of `write_refit`."""
-    if out and out.resolve() == earlier.folder.resolve():
+def refit_run(earlier: Run, job: Job, **changes: Any) -> Run:
+    """`changes` are the other arguments of `write_refit`."""
+    if job.out and job.out.resolve() == earlier.folder.resolve():
         raise PyrosetError("--from writes a new run; name another folder with --out")
-    return _published(partial(creating.write_refit, earlier=earlier, device=device, **arguments), out, force, device)
+    return _published(job, lambda draft: creating.write_refit(draft, earlier, job, **changes))
 
 
 def survey_saved(path: Path, pool: Samples, fdr: float, device: str, client: Any) -> Survey:
@@ -166,28 +166,17 @@ def survey_saved(path: Path, pool: Samples, fdr: float, device: str, client: Any
     return survey(model, pool, fdr, batches)
 
 
-def calibrate_saved(
-    path: Path,
-    location: Location,
-    out: Path,
-    rate: float | None,
-    *,
-    labels: bool,
-    detector: str | None,
-    force: bool,
-    device: str,
-    command: str,
-) -> Model:
-    """`Model.calibrate`, from a run to a run, or from a model file to a model file."""
-    if out.resolve() == path.resolve():
+def calibrate_saved(path: Path, location: Location, job: Job, **how: Any) -> Model:
+    """`Model.calibrate`, from a run to a run, or from a model file to a model file. `how` is for `calibrate_on`."""
+    assert job.out
+    if (out := job.out).resolve() == path.resolve():
         raise PyrosetError("calibrate leaves RUN as it is; name another place with --out")
-    model = load(path, device=device)
-    calibrate = partial(creating.calibrate_on, model, location, rate, labels=labels, detector=detector)
+    calibrate = partial(creating.calibrate_on, load(path, device=job.device), location, **how)
     if not path.is_file():
-        write = partial(creating.write_calibration, calibrate=calibrate, location=location, command=command)
-        _published(partial(write, earlier=Run.open(path)), out, force, device)
+        earlier = Run.open(path)
+        _published(job, lambda draft: creating.write_calibration(draft, earlier, calibrate, location, job.command))
         return load(out, device="cpu")
-    file = NamedFile(out, force=force)
+    file = NamedFile(out, force=job.force)
     if out.exists():
         load(out, device="cpu")  # nothing but a model is replaced
     model, _ = calibrate()
@@ -397,14 +386,14 @@ def export_saved(path: Path, file: NamedFile, *, int8: bool, data_dir: str | Non
         return export(model, scratch, images, int8=int8, others=others)
 
 
-def _published(write: Callable[[Draft], Run], out: Path | None, force: bool, device: str) -> Run:
+def _published(job: Job, write: Callable[[Draft], Run]) -> Run:
     """The run that `write` drafts, with its diagnostics and report. An interrupt says what was saved."""
-    with Draft(out, force=force) as draft:
+    with Draft(job.out, force=job.force) as draft:
         untouched = f", and {draft.folder} is as it was" if draft.folder.exists() else ""
         try:
             run = write(draft)
             with _forgiving("diagnostics"):
-                diagnostics.diagnose(run, device=device)
+                diagnostics.diagnose(run, device=job.device)
             _try_to_report(run.folder)
             _ = run.metrics  # read now, so that they are this fit's own, whatever another does to the folder
             run.folder = draft.publish()

@@ -25,8 +25,15 @@ def require_positive(name: str, value: object) -> None:
         raise PyrosetError(f"{name} must be a positive number; got {value!r}")
 
 
+def require_share(name: str, value: object, example: str) -> None:
+    if not isinstance(value, Real) or not 0 < float(value) < 1:
+        raise PyrosetError(f"{name} must lie between 0 and 1, such as {example}; got {value!r}")
+
+
 def first_line(error: BaseException) -> str:
     """Another library's error, short enough to quote inside one of ours."""
+    if type(error) is KeyError:
+        return f"it lacks {error}"[:200]
     return (str(error).strip().splitlines() or [type(error).__name__])[0][:200]
 
 

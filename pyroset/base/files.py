@@ -119,3 +119,12 @@ def read_json(path: Path) -> Any:
         return json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
         raise PyrosetError(f"cannot read {path}: {first_line(error)}") from error
+
+
+def read_versioned(path: Path, kind: str, newest_format: int) -> dict[str, Any]:
+    record = read_json(path)
+    if not isinstance(record, dict) or not isinstance(found := record.get("format"), int):
+        raise PyrosetError(f"{path} is not the record of a pyroset {kind}")
+    if found > newest_format:
+        raise PyrosetError(f"{path.parent} has the newer format {found}, not {newest_format}; upgrade pyroset")
+    return record

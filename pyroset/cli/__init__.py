@@ -14,21 +14,12 @@ import click
 
 from pyroset import __version__
 from pyroset.base.errors import PyrosetError, PyrosetWarning
-from pyroset.cli.audit import audit
-from pyroset.cli.calibrate import calibrate
-from pyroset.cli.compare import compare
-from pyroset.cli.diagnose import diagnose
-from pyroset.cli.evaluate import evaluate
-from pyroset.cli.explain import explain
-from pyroset.cli.export import export
+from pyroset.cli.deploying import export, serve
 from pyroset.cli.fit import fit
 from pyroset.cli.inspect import inspect
-from pyroset.cli.predict import predict
-from pyroset.cli.report import report
-from pyroset.cli.review import review
-from pyroset.cli.serve import serve
-from pyroset.cli.suggest import suggest
-from pyroset.cli.survey import survey
+from pyroset.cli.labelling import audit, review, suggest
+from pyroset.cli.measuring import compare, diagnose, evaluate, report
+from pyroset.cli.using import calibrate, explain, predict, survey
 
 _COMMANDS_BY_TASK = {
     "Fit and use a model": [inspect, fit, predict, survey, explain, calibrate],

@@ -9,10 +9,7 @@ import click
 from click.core import ParameterSource
 
 from pyroset.cli import options as shared
-from pyroset.cli.report import report_line
-from pyroset.cli.tables import (
-    run_tables,
-)
+from pyroset.cli.tables import report_line, run_tables
 
 if TYPE_CHECKING:
     from pyroset.runs.run import Run
@@ -33,21 +30,13 @@ if TYPE_CHECKING:
 @click.option("--labels", type=shared.PATH, metavar="FILE", help="The table from `suggest`, `audit` or `review`.")
 @click.option("--out", type=shared.PATH, metavar="RUN", help="The run's folder.  [default: a new one under runs/]")
 @click.option("--force", is_flag=True, help="Replace the run in --out.")
-def fit(
-    data: str | None,
-    device: str,
-    parent: Path | None,
-    labels: Path | None,
-    out: Path | None,
-    force: bool,
-    **choices: Any,
-) -> None:
+def fit(data: str | None, parent: Path | None, labels: Path | None, **choices: Any) -> None:
     """Fit a model on DATA, test it, and write a run with a report.
 
     DATA is a folder or archive of class folders, a .npz, .npy, IDX or CSV file, `demo` (the default; needs no
     download) or `mnist` (the paper's benchmark). `pyroset inspect DATA` shows how it is read.
     """
-    where = shared.take_location_options(choices)
+    where, (out, force, device) = shared.take_location_options(choices), map(choices.pop, ("out", "force", "device"))
     _check_refit_options(data, parent, labels, where, choices["options"])
 
     from pyroset import api
@@ -60,22 +49,13 @@ def fit(
     given = {name: value for name, value in choices.items() if _given(name)}
     with shared.as_misuse():
         settings = earlier.settings.for_refit(**given) if earlier else Settings.of(**choices)
-    job: dict[str, Any] = {
-        "settings": settings,
-        "out": out,
-        "force": force,
-        "device": device,
-        "command": shared.command_line(),
-    }
+    job = api.Job(out, force, device, shared.command_line())
     if earlier:
         location = earlier.location().moved_to(data, **where) if data else None
-        _show(
-            api.refit_run(
-                earlier, location=location, labels=labels, pool=where["unlabeled"], data_dir=where["data_dir"], **job
-            )
-        )
+        changes = {"location": location, "labels": labels, "pool": where["unlabeled"], "data_dir": where["data_dir"]}
+        _show(api.refit_run(earlier, job, settings=settings, **changes))
     else:
-        _show(api.fit_run(Location.of(data or "demo", **where), **job))
+        _show(api.fit_run(Location.of(data or "demo", **where), settings, job))
 
 
 def _given(name: str) -> bool:

@@ -121,11 +121,7 @@ fitting = _all(
     ),
     click.option("--seed", default=0, help="The seed of the splits and of training."),
     click.option(
-        "--option",
-        "options",
-        multiple=True,
-        metavar="KEY=VALUE",
-        help="A finer setting, such as guide.prior_scale=2.",
+        "--option", "options", multiple=True, metavar="KEY=VALUE", help="A finer setting, such as guide.prior_scale=2."
     ),
     reading,
     device,

@@ -1,6 +1,8 @@
 """Results as tables that fit a terminal."""
 
+import shlex
 import textwrap
+from pathlib import Path
 from typing import Any
 
 WIDTH = 80
@@ -35,6 +37,13 @@ def percent(value: float | None) -> str:
 
 def shortened(name: str, width: int = 24) -> str:
     return name if len(name) <= width else "…" + name[1 - width :]
+
+
+def report_line(folder: Path) -> str:
+    """Points to the report, or to the command that tries again."""
+    if (page := folder / "report.html").is_file():
+        return f"Report: {page}"
+    return f"No report; try: pyroset report {shlex.quote(str(folder))}"
 
 
 def metrics_table(metrics: dict[str, Any]) -> str:
@@ -120,10 +129,6 @@ def calibration_lines(calibration: dict[str, Any], rate: float | None, set_aside
             f"Rejected among them: {', '.join(worst[:_CLASSES_SHOWN])}{', …' * (len(worst) > _CLASSES_SHOWN)}."
         )
     return wrapped(notes)
-
-
-def calibration_of(model: Any) -> str:
-    return calibration_lines(model.calibration, model.reject_rate)
 
 
 def before_and_after(measured: dict[str, Any]) -> str:

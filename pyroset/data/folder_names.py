@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from itertools import zip_longest
+from itertools import takewhile, zip_longest
 from typing import NamedTuple
 
 from pyroset.data.names import UNKNOWN
@@ -90,3 +90,8 @@ def splits_in_paths(paths: Sequence[str], labels: Sequence[str]) -> list[str]:
 def go_together(first: Sequence[object], second: Sequence[object]) -> bool:
     """Whether two columns say the same thing in other words, as class_name and class_id do."""
     return len(set(zip(first, second, strict=True))) == len(set(first)) == len(set(second))
+
+
+def n_alike(first: Sequence[str], second: Sequence[str]) -> int:
+    """How many parts two paths share, from their start."""
+    return sum(takewhile(bool, map(str.__eq__, first, second)))

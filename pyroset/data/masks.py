@@ -3,7 +3,6 @@
 import os
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +10,7 @@ from PIL import Image
 
 from pyroset.base.errors import PyrosetError, first_line
 from pyroset.data.decoding import formats_read, has_image_suffix, turn_upright
+from pyroset.data.folder_names import n_alike
 from pyroset.data.listing import is_clutter
 from pyroset.data.pixels import require_within_limit
 
@@ -51,7 +51,7 @@ def masks_in(folder: Path, names: list[str]) -> dict[str, Mask]:
             for x in by_stem[image.stem.casefold()]
             if x.parent.name == image.parent.name or x.parent.name not in own_folders
         ]
-        likeness = [_folders_in_common(x, image) for x in fitting]
+        likeness = [n_alike(x.parent.parts[::-1], image.parent.parts[::-1]) for x in fitting]
         match [x for x, own in zip(fitting, likeness, strict=True) if own == max(likeness)]:
             case [only]:
                 found[name] = only
@@ -68,12 +68,6 @@ def masks_in(folder: Path, names: list[str]) -> dict[str, Mask]:
 
 def _is_mask_file(path: Path) -> bool:
     return has_image_suffix(path.name) and not is_clutter(path.name)
-
-
-def _folders_in_common(first: Path, second: Path) -> int:
-    """Counting up from the files."""
-    pairs = zip(reversed(first.parent.parts), reversed(second.parent.parts), strict=False)
-    return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
 
 
 def read_mask(mask: Mask, image_name: str, image_size: Sequence[int]) -> np.ndarray:

@@ -76,7 +76,8 @@ def cached_rows(
     if missing := [index for index, key in enumerate(keys) if key not in rows]:
         computed = compute(np.array(missing)).cpu().contiguous()
         rows |= (new := {keys[index]: row for index, row in zip(missing, computed, strict=True)})
-        write_entries({key: save({"row": row}) for key, row in new.items() if adds})
+        if adds:
+            write_entries({key: save({"row": row}) for key, row in new.items()})
     return torch.stack([rows[key] for key in keys]).to(device)
 
 

@@ -20,7 +20,7 @@ from pyroset.encoders.base import Encoder, Identity
 from pyroset.encoders.cache import cached_training
 from pyroset.encoders.framing import TypicalShape
 from pyroset.encoders.hf_models import fetch_hf
-from pyroset.encoders.hub import Repository, why_unavailable
+from pyroset.encoders.hub import Repository, getting
 from pyroset.encoders.joined import Joined
 from pyroset.encoders.pretrained import Pretrained
 from pyroset.encoders.rebuilding import TRAINABLE, require_exact_twin
@@ -166,15 +166,8 @@ def fetch_joined(name: str, shape: TypicalShape, size: int | None, for_flaws: bo
 
 def fetch_pretrained(name: str, shape: TypicalShape, size: int | None) -> Pretrained:
     source, _, model = name.partition(":")
-    try:
+    with getting(f"the encoder {name}", "; --encoder autoencoder needs no download, but is far weaker on photos"):
         return SOURCES[source](name, model, shape, size)
-    except PyrosetError:
-        raise
-    except Exception as error:  # the hub's client raises many unrelated types
-        raise PyrosetError(
-            f"cannot get the encoder {name} ({why_unavailable(error)}); "
-            "--encoder autoencoder needs no download, but is far weaker on photos"
-        ) from error
 
 
 def fetch_automatically(
@@ -210,9 +203,5 @@ def embed_descriptions(
 
 
 def _embed(model: str, revision: str | None, texts: list[str]) -> Tensor:
-    try:
+    with getting(f"the text network of {model}"):
         return embed_texts(Repository(model.partition("@")[0] if revision else model, revision), texts)
-    except PyrosetError:
-        raise
-    except Exception as error:  # the hub's client raises many unrelated types
-        raise PyrosetError(f"cannot get the text network of {model} ({why_unavailable(error)})") from error

@@ -2,7 +2,8 @@
 
 import json
 import math
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -74,6 +75,16 @@ def announce_download(name: str, file: str, revision: str | None) -> None:
         with suppress(Exception):
             size = get_hf_file_metadata(hf_hub_url(name, file, revision=revision)).size
             note(f"downloading {name}, once: {math.ceil(size / 1e6):,} MB")
+
+
+@contextmanager
+def getting(what: str, advice: str = "") -> Iterator[None]:
+    try:
+        yield
+    except PyrosetError:
+        raise
+    except Exception as error:  # the hub's client and transformers raise many unrelated types
+        raise PyrosetError(f"cannot get {what} ({why_unavailable(error)}){advice}") from error
 
 
 def why_unavailable(error: BaseException) -> str:

@@ -93,11 +93,7 @@ class Head(ABC):
         ]
 
     def __call__(
-        self,
-        inputs: Tensor,
-        labels: Tensor | None = None,
-        n_total: float | None = None,
-        affine: Affine = plain_affine,
+        self, inputs: Tensor, labels: Tensor | None = None, n_total: float | None = None, affine: Affine = plain_affine
     ) -> Tensor:
         """Logits [B, K] of `inputs` [B, D], a minibatch whose likelihood is scaled up to `n_total` examples."""
         logits = self.logits(self.sample_prior(inputs), inputs, affine)

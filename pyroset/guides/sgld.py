@@ -21,15 +21,15 @@ from pyroset.base.messages import progress
 from pyroset.base.optimiser import minibatches, require_finite
 from pyroset.guides.base import FitInfo, Guide, count, positive
 from pyroset.guides.chains import TracedQuantities, kept_positions
-from pyroset.guides.head import Head, Weights
+from pyroset.guides.head import Head, Weights, in_pairs
 from pyroset.guides.last_layer import LastLayer, as_weights
-from pyroset.guides.stiffness import largest_curvature
 from pyroset.guides.variational import fit_point
 from pyroset.predictive.posterior import Posterior
 
 _FRICTION = 0.5
 _MAX_MOMENTUM = 6.0  # standard deviations: only a start far from the posterior reaches it
 _KEPT_NETWORKS = 20
+_CURVATURE_IMAGES, _POWER_STEPS, _MARGIN_IMAGES = 4096, 15, 8
 
 
 class _Target(NamedTuple):
@@ -99,7 +99,7 @@ class SGLD(Guide):
     def _whole_network(self, head: Head, first: Weights, inputs: Tensor, labels: Tensor) -> _Target:
         """Each chain starts at a MAP of its own."""
         maps = [first, *(fit_point(self, head, inputs, labels)[0] for _ in range(1, self.chains))]
-        stiffness = math.sqrt(largest_curvature(head, first, inputs, labels))
+        stiffness = math.sqrt(_largest_curvature(head, first, inputs, labels))
         units = [head.prior_std(layer) / stiffness for layer in range(len(first))]
 
         def flat(weights: Weights) -> Tensor:
@@ -145,3 +145,39 @@ class SGLD(Guide):
             z = z + epsilon * momentum.clamp_(-_MAX_MOMENTUM * spread, _MAX_MOMENTUM * spread)
             if step > self.warmup and (step - self.warmup) % self.thin == 0:
                 yield z
+
+
+def _largest_curvature(head: Head, weights: Weights, inputs: Tensor, labels: Tensor) -> float:
+    """Of the log joint, in units of the prior's. It limits the step of a chain over a whole network."""
+    theta = [value.clone().requires_grad_() for pair in weights for value in pair]
+    stds = [head.prior_std(index // 2) for index in range(len(theta))]
+    with pyro.validation_enabled(False):
+        return max(of(head, theta, stds, inputs, labels) for of in (_at_weights, _one_image_curvature))
+
+
+def _at_weights(head: Head, theta: list[Tensor], stds: list[float], inputs: Tensor, labels: Tensor) -> float:
+    """By power iteration. `stds` are the prior scales of the parts of `theta`."""
+    indices = torch.randperm(len(labels), device=labels.device)[:_CURVATURE_IMAGES]
+    log_joint = head.log_joint(in_pairs(theta), inputs[indices].float(), labels[indices], len(labels))
+    gradients = torch.autograd.grad(log_joint, theta, create_graph=True)
+    vector = [torch.randn_like(value) for value in theta]
+    for _ in range(_POWER_STEPS):
+        norm = torch.stack([part.square().sum() for part in vector]).sum().sqrt()
+        scaled = [part * (std / norm) for part, std in zip(vector, stds, strict=True)]
+        product = torch.autograd.grad(gradients, theta, scaled, retain_graph=True)
+        vector = [part * std for part, std in zip(product, stds, strict=True)]
+    return norm.item()
+
+
+def _one_image_curvature(head: Head, theta: list[Tensor], stds: list[float], inputs: Tensor, labels: Tensor) -> float:
+    """What one image on the decision boundary would add: a quarter of its margin's squared gradient.
+
+    A MAP that separates its data has almost no curvature, until the first step puts an image there.
+    """
+    squares = []
+    for index in torch.randperm(len(labels))[:_MARGIN_IMAGES].tolist():
+        image, label = inputs[index : index + 1].float(), labels[index : index + 1]
+        right, wrong = (head.log_joint(in_pairs(theta), image, y) for y in (label, (label + 1) % head.widths[-1]))
+        gradients = torch.autograd.grad(right - wrong, theta)
+        squares.append(torch.stack([(x * std).square().sum() for x, std in zip(gradients, stds, strict=True)]).sum())
+    return torch.stack(squares).mean().item() / 4

@@ -1,4 +1,7 @@
-"""A pool of unlabelled images, as a model sees it: which to label, and which may be new classes."""
+"""A pool of unlabelled images, as a model sees it: which to label, and which may be new classes.
+
+Those to label are the ones that the model is unsure of, and that are unlike each other.
+"""
 
 from typing import Self
 
@@ -13,12 +16,13 @@ from pyroset.base.torch_state import isolated
 from pyroset.data.names import counted
 from pyroset.data.samples import Samples
 from pyroset.labelling.groups import group_by_likeness, likeness_points
-from pyroset.labelling.suggestions import MAX_COUNT, acquisition_scores, diverse_subset, shortlist
 from pyroset.model.model import Model
 from pyroset.model.seen import warn_if_it_cannot_tell
 from pyroset.predictive.prediction import Prediction
 
 BATCH_SIZE = 1024
+MAX_COUNT = 1000
+_SHORTLIST = 4000
 
 
 def suggest(model: Model, pool: Samples, count: int) -> np.ndarray:
@@ -105,3 +109,29 @@ class ScoredPool:
             return group_by_likeness(
                 torch.cat(self._likeness), *map(np.concatenate, (self._p_values, self._is_rejected))
             )
+
+
+def acquisition_scores(prediction: Prediction) -> np.ndarray:
+    """[N] Eq. 5's entropy, which holds either head's doubt.
+
+    A sure "unknown" counts as much as a toss-up: it may be a new class, and no label has confirmed it.
+    """
+    p_unknown = prediction.probs[:, -1]
+    return np.maximum(prediction.entropy, np.log(2) * p_unknown)
+
+
+def shortlist(scores: np.ndarray) -> np.ndarray:
+    """The indices of the highest acquisition scores, in rising order of index."""
+    return np.sort(np.argsort(-scores, kind="stable")[:_SHORTLIST])
+
+
+def diverse_subset(points: Tensor, scores: np.ndarray, count: int) -> np.ndarray:
+    """Indices into `points` [N, D]. Greedily, the largest score times squared distance to the nearest pick so far."""
+    typical_distance = points.var(0, correction=0).sum().sqrt().item() + 1e-6
+    gain = torch.from_numpy(scores) + 1e-9
+    squared_distance, picks = torch.ones_like(gain), []
+    for _ in range(min(count, len(points))):
+        picks.append(pick := int((gain * squared_distance).argmax()))
+        squared_distance = squared_distance.minimum(((points - points[pick]).norm(dim=1) / typical_distance).square())
+        squared_distance[pick] = -1
+    return np.array(picks, np.int64)

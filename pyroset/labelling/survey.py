@@ -4,7 +4,6 @@ import math
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -12,7 +11,7 @@ import torch
 from torch import Tensor
 
 from pyroset.base.devices import CPU
-from pyroset.base.errors import PyrosetError
+from pyroset.base.errors import PyrosetError, require_share
 from pyroset.base.messages import note, progress, warn
 from pyroset.base.torch_state import isolated
 from pyroset.data.names import counted
@@ -118,8 +117,7 @@ class Scored(NamedTuple):
 
 
 def check_survey(pool: Samples, fdr: float) -> None:
-    if isinstance(fdr, bool) or not isinstance(fdr, Real) or not 0 < fdr < 1:
-        raise PyrosetError(f"the false discovery rate must lie between 0 and 1, such as 0.1; got {fdr!r}")
+    require_share("the false discovery rate", fdr, "0.1")
     if not len(pool):
         raise PyrosetError("the pool holds no image")
 

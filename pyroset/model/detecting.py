@@ -19,7 +19,7 @@ from pyroset.data.groups import by_value
 from pyroset.data.names import counted
 from pyroset.data.rows import Content, Scene
 from pyroset.data.samples import NO_SAMPLES, Samples, tell_of_empty_boxes
-from pyroset.encoders.hub import Repository, why_unavailable
+from pyroset.encoders.hub import Repository, getting
 
 DETR = "facebook/detr-resnet-50"
 FindBoxes = Callable[[Image.Image], Any]
@@ -97,7 +97,7 @@ def network_of(name: str, device: torch.device) -> tuple[Any, Any]:
         raise PyrosetError('a pretrained detector needs an extra: pip install ".[detect]"')
     from transformers import AutoImageProcessor, AutoModelForObjectDetection
 
-    try:
+    with getting(f"the detector {name}"):
         repository = Repository.of(name)
         repository.fetch("model.safetensors")
         folder = repository.fetch("preprocessor_config.json").parent
@@ -109,10 +109,6 @@ def network_of(name: str, device: torch.device) -> tuple[Any, Any]:
             if loaded["missing_keys"]:
                 raise PyrosetError(f"the detector {name} lacks weights, such as {min(loaded['missing_keys'])}")
             return AutoImageProcessor.from_pretrained(folder, **options), network.to(device).eval()
-    except PyrosetError:
-        raise
-    except Exception as error:  # the hub's client and transformers raise many unrelated types
-        raise PyrosetError(f"cannot get the detector {name} ({why_unavailable(error)})") from error
 
 
 @contextmanager

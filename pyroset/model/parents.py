@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from pyroset.base.messages import warn
 from pyroset.data.names import listed
-from pyroset.model.scores.features import MIN_ANGLE_WIDTH, rbf, squared_distances
+from pyroset.model.scores.features import MIN_ANGLE_WIDTH, rbf, ridge_inverse, squared_distances
 from pyroset.predictive.calibration import Calibration, images_needed
 
 MAX_BANK, RATE = 2048, 0.1  # at 5%, many look-alikes of other kinds pass too
@@ -50,8 +50,7 @@ class Parents(nn.Module):
         centre, spread = points.mean(0), 2 * (points / unit).var(0, correction=0).sum() + 1e-12
         scale = (unit * (spread / _SHARPNESS).sqrt()).expand_as(centre)
         bank, truth = (points - centre) / scale, indices[labels]
-        kernel = rbf(squared_distances(bank, bank))
-        inverse = torch.cholesky_inverse(torch.linalg.cholesky(kernel + _NOISE * torch.eye(len(bank))))
+        inverse = ridge_inverse(rbf(squared_distances(bank, bank)), _NOISE)
         targets = F.one_hot(truth + 1, len(names) + 1)[:, 1:].float()
         coefficients, left_out = inverse @ targets, targets.clone()
         for own in (labels == label for label in labels.unique()):

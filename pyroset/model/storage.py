@@ -97,8 +97,7 @@ def load(
                 raise ValueError("its content does not match its checksum")
             _check_consistent(model := _assemble(*upgrade_model(manifest, tensors, path), encoder))
         except (LookupError, AttributeError, TypeError, ValueError, RuntimeError, AssertionError) as error:
-            cause = f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)
-            raise PyrosetError(f"{path} is damaged or inconsistent: {cause}") from None
+            raise PyrosetError(f"{path} is damaged or inconsistent: {first_line(error)}") from None
         model.networks.to(target).requires_grad_(False)
     return replace(model, folder=folder)
 

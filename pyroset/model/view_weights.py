@@ -4,6 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from pyroset.model.scores.features import ridge_inverse
+
 MAX_IMAGES = 1000
 _WEIGHTS, _OTHERS_AT_FIRST, _OTHERS_UNJUDGED, _RIDGE = (0.01, 0.1, 0.3, 1.0, 3.0), 0.3, 0.05, 0.03
 
@@ -37,7 +39,6 @@ def feature_weights(scaled: Tensor, shares: Tensor, view_widths: list[int]) -> T
 
 def _leave_one_out_error(squared_distances: Tensor, labels: Tensor) -> float:
     """Of an RBF regression on one-hot labels Y. With A = (K + λI)⁻¹, image i's residual is (A·Y)ᵢ / Aᵢᵢ."""
-    kernel = (-squared_distances / (squared_distances.mean() + 1e-12)).exp()
-    inverse = torch.cholesky_inverse(torch.linalg.cholesky(kernel + _RIDGE * torch.eye(len(kernel))))
+    inverse = ridge_inverse((-squared_distances / (squared_distances.mean() + 1e-12)).exp(), _RIDGE)
     residuals = inverse @ F.one_hot(labels).double() / inverse.diagonal()[:, None]
     return residuals.square().sum().item()

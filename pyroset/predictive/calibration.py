@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -12,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pyroset.base.errors import PyrosetError
+from pyroset.base.errors import PyrosetError, require_share
 from pyroset.base.messages import warn
 
 RATES = (0.01, 0.05, 0.1)
@@ -189,8 +188,7 @@ def _least_support(calibration: Calibration, coverage: float) -> float:
     """Only the images that would be accepted count, since the others get no set."""
     if calibration.labelled is None:
         raise PyrosetError("this model gives label sets only once it is calibrated on labelled images")
-    if isinstance(coverage, bool) or not isinstance(coverage, Real) or not 0 < coverage < 1:
-        raise PyrosetError(f"the coverage must lie between 0 and 1, such as 0.95; got {coverage!r}")
+    require_share("the coverage", coverage, "0.95")
     scores, top_prob, support = calibration.labelled.unbind(1)
     support = support[calibration.decide(scores, scores.sigmoid(), top_prob[:, None])["class_index"] >= 0].sort().values
     if not (rank := min(math.floor(round((1 - coverage) * (len(support) + 1), 9)), len(support))):
@@ -240,8 +238,7 @@ def images_needed(rate: float) -> int:
 
 
 def check_rate(rate: float, n_calibration: int | None = None, *, of_a_class: bool = False) -> None:
-    if not isinstance(rate, Real) or not 0 < rate < 1:
-        raise PyrosetError(f"the reject rate must lie between 0 and 1, such as 0.01 for 1%; got {rate!r}")
+    require_share("the reject rate", rate, "0.01 for 1%")
     if n_calibration is not None and least_rate(n_calibration) > rate:
         needed = f"{images_needed(rate):,}" if rate > 1e-9 else "over a billion"
         least = math.ceil(1e4 * least_rate(n_calibration)) / 1e4

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,28 +33,36 @@ from pyroset.training.setting_up import SetUp, announce_classes, set_up
 from pyroset.training.settings import Settings
 
 
-def write_fit(draft: Draft, location: Location, settings: Settings, device: str, command: str) -> Run:
-    target = resolve_device(device)
+class Job(NamedTuple):
+    """What every command that makes a run is told."""
+
+    out: Path | None
+    force: bool
+    device: str
+    command: str
+
+
+def write_fit(draft: Draft, location: Location, settings: Settings, job: Job) -> Run:
+    target = resolve_device(job.device)
     with collect_warnings() as warnings:
         start = set_up(location.load(), settings, target, hold_out_test=True)
         _announce_images(start.samples)
         fit = fit_model(start, _with_folder_parents(settings, location, start.samples.classes))
-        return draft.write(fit, start.audit, location, {"command": command, "warnings": warnings})
+        return draft.write(fit, start.audit, location, {"command": job.command, "warnings": warnings})
 
 
 def write_refit(
     draft: Draft,
     earlier: Run,
+    job: Job,
     location: Location | None,
     labels: Path | None,
     pool: str | None,
     settings: Settings,
-    device: str,
-    command: str,
     data_dir: str | None,
 ) -> Run:
     """New heads on the earlier run's encoder, for any of: the data now at `location`, `labels`, a new `pool`."""
-    before, recipe = load(earlier.folder, device=device), settings.recipe
+    before, recipe = load(earlier.folder, device=job.device), settings.recipe
     features = FeatureStore(before.encoder, before.neck.text_vectors)
     with collect_warnings() as warnings, seeded(settings.seed, features.encoder.device):
         field = find_field(earlier)
@@ -62,14 +71,14 @@ def write_refit(
         if location.unlabeled:  # as it is now
             now = read_inputs([location.unlabeled], boxes=before.has_boxes).with_scale(samples.scale).identified()
             samples = without_leaks(samples.with_parts(unlabeled=now))
-            samples = with_new_pool(samples, finds_near_copies=recipe.finds_near_copies)
+            samples = with_new_pool(samples, finds_near_copies=recipe.near_copies)
         elif gone := earlier.location().unlabeled:
             warn(f"the run's pool at {gone} is gone or empty, so it is not used; name another with --unlabeled")
             samples = samples.with_parts(unlabeled=NO_SAMPLES)
         if labels:
             own = samples[~samples.is_in("unlabeled")]
             samples = add_labels(samples, read_labels(labels, samples.classes, samples.scale, own))
-            samples = with_groups(samples, features) if recipe.finds_near_copies else samples
+            samples = with_groups(samples, features) if recipe.near_copies else samples
         samples = check_refit_groups(samples, may_ignore_groups="may_ignore_groups" in earlier.record)
         announce_classes(samples.classes)
         if settings.words == earlier.settings.words:  # a class may have gone
@@ -87,7 +96,7 @@ def write_refit(
     if len(field) and (detector := before.calibration.get("detector")):
         fit.model.provenance["calibration"]["detector"] = detector
     compared = before_and_after(before, fit.model, start, settings)
-    record = {"command": command, "warnings": warnings, "before_and_after": compared} | earlier.bequest()
+    record = {"command": job.command, "warnings": warnings, "before_and_after": compared} | earlier.bequest()
     if len(field):
         record["field"] = earlier.record["field"] | {"warnings": []}
     return draft.write(fit, start.audit, location, record)
@@ -136,7 +145,7 @@ def _follow_data(earlier: Run, location: Location, settings: Settings, features:
     data = clean(location.load(), saved.scale, earlier.record["classes"], needs_threshold=needs_threshold)
     for line in describe_changes(saved, data) or ["the images and labels are the same"]:
         note(f"since {earlier.folder}: {line}")
-    data = with_groups(data, features) if settings.recipe.finds_near_copies else data
+    data = with_groups(data, features) if settings.recipe.near_copies else data
     samples = with_labelled(divide_as_before(data, saved, settings.seed), saved[saved.is_picked])
     before, after = earlier.record["classes"], samples.classes
     for change, names, others in (("new", after, before), ("gone", before, after)):

@@ -12,7 +12,7 @@ import numpy as np
 
 from pyroset.base import layouts
 from pyroset.base.errors import PyrosetError, first_line
-from pyroset.base.files import read_json
+from pyroset.base.files import read_json, read_versioned
 from pyroset.base.ownership import updating
 from pyroset.base.sharing import without_paths
 from pyroset.data.arrays import arrays_under, load_arrays
@@ -49,11 +49,7 @@ class Run:
         if not is_run(folder):
             cause = "a model file alone is not enough here" if folder.is_file() else f"it has no {RECORD_FILE}"
             raise PyrosetError(f"{folder} is not a run's folder: {cause}")
-        record = read_json(folder / RECORD_FILE)
-        if not isinstance(record, dict) or not isinstance(record.get("format"), int):
-            raise PyrosetError(f"{folder / RECORD_FILE} is not the record of a pyroset run")
-        if record["format"] > FORMAT:
-            raise PyrosetError(f"{folder} has the newer format {record['format']}, not {FORMAT}; upgrade pyroset")
+        record = read_versioned(folder / RECORD_FILE, "run", FORMAT)
         if missing := [key for key in _REQUIRED if key not in record]:
             raise PyrosetError(f"{folder / RECORD_FILE} is damaged: it lacks {missing[0]!r}")
         return cls(folder, upgrade_record(record))
@@ -147,8 +143,7 @@ class Run:
         try:
             yield
         except (LookupError, TypeError, ValueError) as error:
-            cause = f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)
-            raise PyrosetError(f"{self.folder / name} is damaged, or is not this run's: {cause}") from None
+            raise PyrosetError(f"{self.folder / name} is damaged, or is not this run's: {first_line(error)}") from None
 
 
 def training_images_of(model: Model) -> TrainingImages | None:

@@ -71,7 +71,7 @@ def prepare_training_data(start: SetUp, settings: Settings) -> TrainingData:
     samples, recipe = start.samples.with_parts(calibration=fair_calibration(start.samples)), settings.recipe
     recipe.check_negatives(samples.negatives)
     settings.check_rate(count_calibrating(samples))
-    mistakes = _mistakes(start, settings.images_needed) if recipe.sets_mistakes_aside else NO_SAMPLES
+    mistakes = _mistakes(start, settings.images_needed) if recipe.set_aside else NO_SAMPLES
     samples = samples.without(mistakes.digests)
     data = recipe.prepare(start.features, samples, settings.seed, described(start.features, settings, samples.classes))
     if parents := settings.words.checked(samples.classes).parents:

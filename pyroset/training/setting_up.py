@@ -23,10 +23,9 @@ from pyroset.encoders.features import FeatureStore
 from pyroset.labelling.audit import Audit
 from pyroset.model.described import Described
 from pyroset.model.scores.features import MIN_ANGLE_WIDTH
-from pyroset.training.choosing import choose_encoder
+from pyroset.training.choosing import choose_encoder, choose_tiles
 from pyroset.training.near_copies import with_groups, with_new_pool
 from pyroset.training.settings import Settings
-from pyroset.training.tiling import choose_tiles
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,11 +93,11 @@ def set_up(
         encoder = encoder or ready_made_encoder(wanted, data, settings.seed, device, module, for_flaws=for_flaws)
         features = None if encoder is None else FeatureStore(encoder)
         described(features, settings, data.classes)  # which refuses, before any image is encoded
-        if recipe.finds_near_copies:
+        if recipe.near_copies:
             data = with_groups(data, features)
         samples = divided(data)
     if has_pool:
-        samples = with_new_pool(samples, finds_near_copies=recipe.finds_near_copies)
+        samples = with_new_pool(samples, finds_near_copies=recipe.near_copies)
     if features is None:
         encoder, losses = trained_encoder(settings.encoder, samples, settings.seed, device)
         return SetUp(samples, FeatureStore(encoder), losses)

@@ -62,10 +62,7 @@ def test_both_heads_say_what_predict_says(name):
 
 @pytest.mark.filterwarnings("ignore:Estimated shape parameter")
 def test_arviz_summarises_and_compares():
-    arviz, wide = (
-        import_arviz(),
-        fit(quick(Dropout, input_rate=0.8)),
-    )
+    arviz, wide = (import_arviz(), fit(quick(Dropout, input_rate=0.8)))
     data = {"laplace": model_of("laplace").to_arviz(FEATURES, LABELS), "wide": wide.to_arviz(FEATURES, LABELS)}
     assert list(arviz.summary(data["laplace"], var_names="bias").index) == ["bias[cat]", "bias[dog]", "bias[emu]"]
     assert arviz.loo(data["laplace"], pointwise=True).pareto_k.shape == (120,)

@@ -121,8 +121,7 @@ ONE_CLASS = Path(__file__).parents[1] / "released/format-1/runs/one-class"
 
 
 @pytest.mark.parametrize(
-    ("good", "bad"),
-    [("", None), ("monday", None), ("fine", "unknown"), ("OK", "crack"), ("test/fine", "test/crack")],
+    ("good", "bad"), [("", None), ("monday", None), ("fine", "unknown"), ("OK", "crack"), ("test/fine", "test/crack")]
 )
 def test_one_class_is_evaluated_on_good_images_under_any_name(cli, good, bad):
     save_images(Path("new", good), bars(7, 3, 8, ("across",))[0])

@@ -38,10 +38,7 @@ def test_every_file_is_counted_in_a_class_or_skipped_with_its_reason(cli):
         "copy.png": "an exact duplicat",
     }
     assert any("docs" in text for text in found["warnings"])
-    assert (found["parts"], found["error"]) == (
-        {"train": 21, "test": 3, "negatives": 2},
-        None,
-    )
+    assert (found["parts"], found["error"]) == ({"train": 21, "test": 3, "negatives": 2}, None)
     assert "Warning" not in result.stderr
 
     text = cli("inspect", "pets").stdout

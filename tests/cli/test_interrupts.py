@@ -44,12 +44,7 @@ def _signals_as_in_a_terminal():
 @pytest.mark.parametrize("number", SIGNALS)
 @pytest.mark.parametrize(
     "step",
-    [
-        "runs.creating.fit_model",
-        "analysis.diagnostics.diagnose",
-        "report.write_report",
-        "base.ownership._record",
-    ],
+    ["runs.creating.fit_model", "analysis.diagnostics.diagnose", "report.write_report", "base.ownership._record"],
 )
 def test_until_the_last_step_a_signal_leaves_the_earlier_run_and_says_so(fit, monkeypatch, step, number):
     fit(2, "--out", "runs/run")

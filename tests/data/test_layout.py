@@ -105,10 +105,7 @@ REFUSED = [
     ("images/train images/val labels/train/1.txt", "as YOLO"),
     ("images masks", "have no labels"),
     ("JPEGImages SegmentationClass SegmentationObject", "have no labels"),
-    (
-        "bottle/train/good bottle/test/crack cable/train/good cable/test/good",
-        "bottle has splits and classes",
-    ),
+    ("bottle/train/good bottle/test/crack cable/train/good cable/test/good", "bottle has splits and classes"),
     ("leaves/leaves/train/a leaves/leaves/valid/a test/test", "leaves/leaves has splits and classes of its own"),
     ("pets/a pets/b validation/a validation/b", "could be splits or classes"),
     ("cats_train/a cats_train/b other_test/a other_test/b", "could be splits or classes"),
@@ -146,8 +143,7 @@ def test_folders_that_may_be_no_classes_are_refused_until_a_depth_is_given(make,
 
 
 @pytest.mark.parametrize(
-    "folders",
-    ["train", "images", "train test", "images_part_1 images_part_2", "train_images other", "img_aligned"],
+    "folders", ["train", "images", "train test", "images_part_1 images_part_2", "train_images other", "img_aligned"]
 )
 def test_a_refusal_points_to_the_table_that_may_hold_the_labels(make, folders):
     with pytest.warns(UserWarning, match="non-image"), pytest.raises(PyrosetError, match=r"if .*\.csv has them"):

@@ -70,16 +70,14 @@ def test_the_default_is_pinned_and_a_model_keeps_its_revision(hub, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "revision"),
-    [("hf:a/b", NEWER), (f"hf:a/b@{PINNED}", PINNED), (f"{DINOV2}@main", NEWER)],
+    ("name", "revision"), [("hf:a/b", NEWER), (f"hf:a/b@{PINNED}", PINNED), (f"{DINOV2}@main", NEWER)]
 )
 def test_every_file_comes_from_the_commit_that_is_recorded(hub, name, revision):
     assert fetch_pretrained(name, SQUARE, None).revision == hub.asked[-1] == revision
 
 
 @pytest.mark.parametrize(
-    ("name", "revision"),
-    [("test_resnet.r160_in1k", NEWER), ("hf-hub:a/b", NEWER), (f"hf-hub:a/b@{PINNED}", PINNED)],
+    ("name", "revision"), [("test_resnet.r160_in1k", NEWER), ("hf-hub:a/b", NEWER), (f"hf-hub:a/b@{PINNED}", PINNED)]
 )
 def test_the_commit_that_timm_read_is_recorded(hub, tmp_path, name, revision):
     save_timm(folder := tmp_path / "timm", "test_resnet", 32)

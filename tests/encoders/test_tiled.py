@@ -16,7 +16,7 @@ from pyroset.encoders.base import Encoded, Encoder, as_float, in_context
 from pyroset.encoders.catalogue import fetch_joined
 from pyroset.encoders.tiled import Tiled
 from pyroset.predictive.metrics import auroc
-from pyroset.training import tiling
+from pyroset.training import choosing
 from tests.deploy.test_export import assert_answers_alike
 from tests.encoders.tiny import QUICK, SQUARE, noise, save_dinov2, save_timm
 
@@ -136,7 +136,7 @@ def test_a_tiled_model_saves_and_exports(inspector, tmp_path):
 def test_the_coarsest_scale_that_is_about_as_good_is_chosen(network, monkeypatch, aurocs, chosen):
     frames = []
     monkeypatch.setattr(
-        tiling, "_rehearse", lambda bank, *_: frames.append(bank.store.encoder.frame) or aurocs[len(frames) - 1]
+        choosing, "_rehearse", lambda bank, *_: frames.append(bank.store.encoder.frame) or aurocs[len(frames) - 1]
     )
     assert fit(network, sheets(12)[0]).encoder.frame == frames[chosen]
     assert [x.width for x in frames] == sorted(x.width for x in frames)

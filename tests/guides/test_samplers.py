@@ -90,8 +90,7 @@ def test_sgld_starts_its_chains_apart_so_that_r_hat_sees_them_stand_still(last_l
 
 
 @pytest.mark.parametrize(
-    ("samples", "chains", "draws", "positions"),
-    [(10, 2, 4, [4, 9]), (3, 2, 100, [0, 1, 2]), (10, 4, 2, [9])],
+    ("samples", "chains", "draws", "positions"), [(10, 2, 4, [4, 9]), (3, 2, 100, [0, 1, 2]), (10, 4, 2, [9])]
 )
 def test_kept_draws_are_spread_over_the_chain(samples, chains, draws, positions):
     assert kept_positions(samples, chains, draws) == positions

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pyroset.data.inputs import as_samples
-from pyroset.labelling import pool, suggestions
+from pyroset.labelling import pool
 from pyroset.labelling.groups import group_by_likeness
 from tests.synthetic import bars, blobs, speckles
 
@@ -41,7 +41,7 @@ def test_groups_never_overlap_and_the_largest_is_first(count, n_accepted, are_al
 
 
 def test_batches_change_neither_suggestions_nor_groups(model, monkeypatch):
-    monkeypatch.setattr(suggestions, "_SHORTLIST", 25)
+    monkeypatch.setattr(pool, "_SHORTLIST", 25)
     images = np.concatenate([bars(60, seed=3)[0], speckles(30, seed=3)])
     suggested, groups = model.suggest(images, count=8), model.group_unknowns(images)
     monkeypatch.setattr(pool, "BATCH_SIZE", 7)

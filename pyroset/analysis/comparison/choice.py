@@ -2,11 +2,10 @@
 
 from typing import Any, NamedTuple
 
-from pyroset.analysis.comparison.summary import DECISIVE, Row, sign_of, standing
+from pyroset.analysis.comparison.summary import DECISIVE, SUBSAMPLED, Row, sign_of, standing
 from pyroset.data.names import listed
+from pyroset.guides import Dropout
 from pyroset.guides.base import GUIDES
-
-DEFAULT = "dropout"
 
 
 class Choice(NamedTuple):
@@ -24,14 +23,14 @@ def choose(record: dict[str, Any]) -> Choice | None:
 
     One guide beats another by the weightiest measure in which they are shown to differ.
     """
-    guides = [x for x in record["rows"] if x["kind"] == "guide" and not x["name"].endswith(" on nuts subsample")]
+    guides = [x for x in record["rows"] if x["kind"] == "guide" and x["name"] != SUBSAMPLED]
     if not guides:
         return None
     guides = [x for x in guides if len(x["seeds"]) == max(len(y["seeds"]) for y in guides)]
     wins = {(x["name"], y["name"]): m for x in guides for y in guides if (m := _won_by(x, y, record["margin"]))}
     defeats = {x["name"]: sum(loser == x["name"] for _, loser in wins) for x in guides}
     level = [x for x in guides if defeats[x["name"]] == min(defeats.values())]
-    name = min(level, key=lambda x: (x["name"] != DEFAULT, x["values"]["fit_seconds"]["mean"]))["name"]
+    name = min(level, key=lambda x: (x["name"] != Dropout.name, x["values"]["fit_seconds"]["mean"]))["name"]
 
     beaten = {x: [b for (a, b), measure in wins.items() if a == name and measure == x] for x in DECISIVE.values()}
     reasons = [f"It beats {listed(losers, 8)} in {measure}." for measure, losers in beaten.items() if losers]
@@ -39,7 +38,7 @@ def choose(record: dict[str, Any]) -> Choice | None:
         reasons.append("No other guide was compared on as many seeds.")
     elif len(level) > 1:
         start = "No guide is beaten less often" if defeats[name] else "No guide is shown to be better"
-        why = "the default" if name == DEFAULT else f"the quickest to fit of the {len(level)} that are level"
+        why = "the default" if name == Dropout.name else f"the quickest to fit of the {len(level)} that are level"
         reasons.append(f"{start}, and it is {why}.")
     return Choice(name, f"--guide {name}" if name in GUIDES else "pass it to pyroset.fit as guide", " ".join(reasons))
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ from torch import nn
 from pyroset.analysis.comparison.baselines import BASELINE_NAMES
 from pyroset.analysis.comparison.summary import MARGIN
 from pyroset.analysis.fidelity import require_known_reference
-from pyroset.base.errors import PyrosetError
+from pyroset.base.errors import PyrosetError, require_share
 from pyroset.data.location import Location
 from pyroset.data.names import listed
 from pyroset.data.samples import UNKNOWN_TEST, Samples
@@ -41,8 +40,7 @@ class Plan:
     """The caller's own encoder."""
 
     def __post_init__(self) -> None:
-        if not isinstance(self.margin, Real) or not 0 < self.margin < 1:
-            raise PyrosetError(f"margin must lie between 0 and 1, such as 0.01 for one point; got {self.margin!r}")
+        require_share("margin", self.margin, "0.01 for one point")
 
     @property
     def location(self) -> Location | None:

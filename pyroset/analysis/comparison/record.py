@@ -7,8 +7,7 @@ import pandas as pd
 
 from pyroset.analysis.comparison.summary import Row, settled, summarise
 from pyroset.base import layouts
-from pyroset.base.errors import PyrosetError
-from pyroset.base.files import read_json, write_json
+from pyroset.base.files import read_versioned, write_json
 from pyroset.base.ownership import updating
 from pyroset.base.sharing import without_paths
 from pyroset.data.tables import as_text
@@ -47,12 +46,7 @@ def _line(row: Row) -> dict[str, Any]:
 
 def read_record(folder: Path) -> Record:
     """In the present format, whatever it is on disk."""
-    record = read_json(path := folder / RECORD_FILE)
-    if not isinstance(record, dict) or not isinstance(record.get("format"), int):
-        raise PyrosetError(f"{path} is not the record of a pyroset comparison")
-    if record["format"] > FORMAT:
-        raise PyrosetError(f"{folder} has the newer format {record['format']}, not {FORMAT}; upgrade pyroset")
-    record = upgrade_comparison(record, summarised)
+    record = upgrade_comparison(read_versioned(folder / RECORD_FILE, "comparison", FORMAT), summarised)
     return record | {"rows": settled(record["rows"])}
 
 

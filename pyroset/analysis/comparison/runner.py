@@ -11,7 +11,7 @@ import torch
 
 from pyroset.analysis.comparison.plan import LEFT_OUT, MIN_CLASSES, Plan, classes_to_leave_out, without_classes
 from pyroset.analysis.comparison.record import FORMAT, Record, fidelity_cautions, summarised, write_record
-from pyroset.analysis.comparison.summary import CAUGHT_AT
+from pyroset.analysis.comparison.summary import CAUGHT_AT, SUBSAMPLED
 from pyroset.analysis.comparison.trial import Trial
 from pyroset.base import layouts
 from pyroset.base.cluster import ordered_map, worker_number
@@ -30,7 +30,7 @@ from pyroset.legacy.runs import comparable_plan
 from pyroset.training.settings import Settings
 from pyroset.training.words import Words
 
-_BASELINES, _SUBSAMPLED, _FIDELITY = "baselines", "laplace on nuts subsample", "nuts reference"
+_BASELINES, _FIDELITY = "baselines", "nuts reference"
 _PLAN = layouts.PROGRESS.marker
 _Cells = list[dict[str, Any]]
 """A cell is what one guide, the baselines or the reference gave on one seed."""
@@ -160,7 +160,7 @@ def _run_seed(plan: Plan, left_out: dict[int, list[str]], seed: int, device: tor
         for name, settings in entries.items():
             resume_or_run(name, settings.to_json(), Trial.guide_rows, name, settings)
             if matched := _on_same_subsample(settings, cells[-1]["n_examples"]):
-                resume_or_run(_SUBSAMPLED, matched.to_json(), Trial.guide_rows, _SUBSAMPLED, matched)
+                resume_or_run(SUBSAMPLED, matched.to_json(), Trial.guide_rows, SUBSAMPLED, matched)
         point = base.guide.as_guide_of(MAP)  # the baselines' class head trains as the first guide does
         resume_or_run(_BASELINES, replace(base, guide=point, set_guide=point).to_json(), Trial.baseline_rows, point)
         if plan.reference and seed == plan.seeds[0]:

@@ -22,6 +22,8 @@ DECISIVE = {
     ("values", "closed_set_nll"): "NLL",
 }
 """The measures in which each guide is held against every other, the weightiest first."""
+SUBSAMPLED = "laplace on nuts subsample"
+"""The row that NUTS is held against."""
 _ORDER = ("guide", "alone", "baseline")
 
 Row = dict[str, Any]

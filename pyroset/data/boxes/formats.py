@@ -188,6 +188,6 @@ def _reading(path: str, kind: str, advice: str = "") -> Iterator[None]:
     try:
         yield
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError, SyntaxError, ParsingError) as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else getattr(error, "reason", first_line(error))
+        cause = getattr(error, "reason", first_line(error))
         cause = "it is not UTF-8 text" if isinstance(error, UnicodeDecodeError) else cause
         raise PyrosetError(f"cannot read {path} as {kind}: {cause}{advice}") from None

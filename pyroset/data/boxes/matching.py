@@ -7,7 +7,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache, partial
-from itertools import groupby, takewhile
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from pyroset.base.messages import note, progress
 from pyroset.data.boxes.crops import cut, require_pixels
 from pyroset.data.boxes.formats import Annotated
 from pyroset.data.decoding import Header, has_image_suffix
-from pyroset.data.folder_names import is_container
+from pyroset.data.folder_names import is_container, n_alike
 from pyroset.data.names import counted
 from pyroset.data.rows import Content, Crop, Scene
 from pyroset.data.samples import tell_of_empty_boxes
@@ -64,17 +64,13 @@ def _ranked_folders(folders: list[_Parts], given: _Parts, origin: _Parts, title:
     """
 
     def likeness(folder: _Parts) -> tuple[int, int, int]:
-        n_last, n_first = _n_alike(given[::-1], folder[::-1]), _n_alike(origin, folder)
+        n_last, n_first = n_alike(given[::-1], folder[::-1]), n_alike(origin, folder)
         own, others = (_WORD.findall(" ".join(x).casefold()) for x in (folder[n_first:], [*origin[n_first:], title]))
         return n_last, n_first, len({"images", "jpegimages", *others} & {*own})
 
     groups = [(key, list(x)) for key, x in groupby(sorted(folders, key=likeness, reverse=True), likeness)]
     n_last = groups[0][0][0] if groups else 0
     return [x for x in groups if x[0][0] == n_last or (n_last == 1 and is_container(given[-1]))]
-
-
-def _n_alike(first: _Parts, second: _Parts) -> int:
-    return sum(takewhile(bool, map(str.__eq__, first, second)))
 
 
 def _could_be(image: Annotated, name: str) -> bool:

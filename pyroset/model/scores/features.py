@@ -142,6 +142,11 @@ def rbf(squared: Tensor) -> Tensor:
     return (-squared.clamp(max=60)).exp()  # denormal numbers would be slow
 
 
+def ridge_inverse(kernel: Tensor, noise: float) -> Tensor:
+    """(K + σ²I)⁻¹, which gives a kernel regression and its leave-one-out residuals."""
+    return torch.cholesky_inverse(torch.linalg.cholesky(kernel + noise * torch.eye(len(kernel))))
+
+
 def class_means(points: Tensor, labels: Tensor) -> Tensor:
     """[K, D] Every label below the largest must occur."""
     counts = labels.bincount()[:, None]

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pyroset.model.scores.base import Score
-from pyroset.model.scores.features import Features, principal_axes, rbf, squared_distances
+from pyroset.model.scores.features import Features, principal_axes, rbf, ridge_inverse, squared_distances
 
 _AXES, _SHARPNESS, _NOISE = 256, 1.5, 0.3
 _SAME = 1e-3  # a squared distance, where the mean one is `_SHARPNESS`
@@ -33,8 +33,7 @@ class LikeThePool(Score):
         axes = principal_axes(points - points.mean(0), _AXES)
         axes *= (_SHARPNESS / (2 * (points @ axes).var(0, correction=0).sum() + 1e-12)).sqrt()
         points = points @ axes
-        kernel = rbf(squared_distances(points, points))
-        inverse = torch.cholesky_inverse(torch.linalg.cholesky(kernel + _NOISE * torch.eye(len(kernel))))
+        inverse = ridge_inverse(rbf(squared_distances(points, points)), _NOISE)
         coefficients = inverse @ targets
         own_parts = coefficients * (1 / inverse.diagonal()[:, None] - _NOISE)
         return cls(axes=axes, points=points, coefficients=coefficients, own_parts=own_parts[: len(pool)]).to(

@@ -102,18 +102,10 @@ class Recipe(ABC):
 
     ambiguous_below: ClassVar[float] = 0.8
     reads_descriptions: ClassVar[bool] = False
+    near_copies = set_aside = False  # with no annotation, they are settings only where a recipe repeats them
 
     heteroscedastic: bool = False
     """Whether the class head learns a noise on its logits."""
-
-    @property
-    def finds_near_copies(self) -> bool:
-        return False
-
-    @property
-    def sets_mistakes_aside(self) -> bool:
-        """Whether the images that the audit is sure are wrong neither train nor calibrate."""
-        return False
 
     def check_negatives(self, negatives: Samples) -> None:  # noqa: B027
         """Refuse, before any training, data that the recipe cannot use."""

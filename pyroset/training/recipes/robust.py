@@ -1,13 +1,12 @@
 """The default recipe, which needs no negatives. Its steps are those of docs/method.md."""
 
 from dataclasses import dataclass, replace
-from numbers import Real
 from typing import Self
 
 import numpy as np
 import torch
 
-from pyroset.base.errors import PyrosetError
+from pyroset.base.errors import PyrosetError, require_share
 from pyroset.base.messages import progress
 from pyroset.data.dataset import MIN_IMAGES
 from pyroset.data.groups import assign_folds
@@ -49,22 +48,14 @@ class Robust(Recipe):
     """Whether out-of-fold scores may calibrate. With None, they do unless images are many."""
     near_copies: bool = True
     set_aside: bool = True
+    """Whether the images that the audit is sure are wrong neither train nor calibrate."""
     augmented_copies: bool = True
     synthetic_negatives: bool = True
     patch_scores: bool | None = None
     """Whether the set head reads a patch score. With None, it does if there is one class."""
 
     def __post_init__(self) -> None:
-        if not isinstance(self.base_rate, Real) or not 0 < self.base_rate < 1:
-            raise PyrosetError(f"base_rate must lie between 0 and 1; got {self.base_rate!r}")
-
-    @property
-    def finds_near_copies(self) -> bool:
-        return self.near_copies
-
-    @property
-    def sets_mistakes_aside(self) -> bool:
-        return self.set_aside
+        require_share("base_rate", self.base_rate, "0.1")
 
     @property
     def can_cross_fit(self) -> bool:

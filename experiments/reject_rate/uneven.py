@@ -1,6 +1,5 @@
 """Whether the reject rate holds on the next visit, and for a class of six."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -11,9 +10,8 @@ import numpy as np
 from sklearn.datasets import load_digits
 
 from experiments import material, photos
-from experiments.output import percent, publish, resumable, table
-from experiments.threshold import GROCERIES
-from pyroset import PyrosetWarning
+from experiments.output import percent, resumable, table
+from experiments.reject_rate.wrong_labels import GROCERIES
 from pyroset.base.devices import resolve_device
 from pyroset.data.dataset import clean, dataset
 from pyroset.data.inputs import as_samples
@@ -76,8 +74,7 @@ def rows(key: str, sets: dict[str, tuple[str, list[Case]]], without: Callable[[]
     return found
 
 
-def main() -> None:
-    warnings.simplefilter("ignore", PyrosetWarning)
+def part() -> tuple[list[str], Any]:
     aerial: list[Case] = [partial(material.eurosat, x) for x in material.EUROSAT_UNKNOWNS]
     objects: list[Case] = [partial(replace, photos.cifar(x)) for x in photos.CIFAR_SPLITS]
     visits: dict[str, tuple[str, list[Case]]] = {
@@ -97,18 +94,12 @@ def main() -> None:
     results = {"visits": rows("visits", visits, WITHOUT_VISITS), "small": rows("small", small, WITHOUT_ALLOWANCES)}
     header = ["", "Fits", "Knowns rejected", "Unknowns rejected", "Without: knowns", "Without: unknowns"]
     sections = [
-        f"Percent, at a reject rate of {RATE:.0%}: the mean and standard deviation over the fits, where fit *i* has seed *i*.",
         "## The next visit",
-        f"Groceries are up to {LARGE} photos of each of {len(GROCERIES)} kinds from `train`, tested on {GROCERIES_TESTED} of each from "
+        f"This and the next are at a reject rate of {RATE:.0%}. Groceries are up to {LARGE} photos of each of {len(GROCERIES)} kinds from `train`, tested on {GROCERIES_TESTED} of each from "
         "`test`. The others are [the benchmarks](photos.md). *Without* is with no search for visits.",
         table(header, results["visits"]),
-        f"## A class of {SMALL} among classes of {LARGE}",
-        "The knowns are other images of the small class, which is another one in each fit. *Without* is with no allowance.",
+        "## A small class",
+        f"One class has {SMALL} images, and the others {LARGE}. The knowns are other images of the small class, which is another one in each fit. *Without* is with no allowance.",
         table(header, results["small"]),
-        photos.CREDITS,
     ]
-    publish("uneven", "Visits and small classes", sections, results)
-
-
-if __name__ == "__main__":
-    main()
+    return sections, results

@@ -1,34 +1,24 @@
-"""Whether the reject rate holds on few images and on near-copies, and what very many classes cost."""
+"""Whether the reject rate holds on few images and on near-copies."""
 
-import tempfile
-import time
-import warnings
 from collections.abc import Callable
 from functools import cache, partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from sklearn.datasets import load_digits
 
-import pyroset
-from experiments import material, photos
-from experiments.output import percent, publish, resumable, table
+from experiments import material
+from experiments.output import percent, resumable, table
 from pyroset.base.devices import resolve_device
 from pyroset.data.dataset import dataset
 from pyroset.data.inputs import as_samples
 from pyroset.data.samples import Samples
-from pyroset.model.storage import load
-from pyroset.predictive.marginal import marginalise
-from pyroset.predictive.posterior import Masked, Posterior
 from pyroset.training.fitting import fit_model
 from pyroset.training.setting_up import set_up
 from pyroset.training.settings import Settings
 
 N_IMAGES, N_COPIES, NOISE, RATES = 300, 4, 8, (0.01, 0.05)
 N_SEEDS, N_FEWER_SEEDS, N_KNOWN = 20, 5, 7
-N_CLASSES, N_ROWS, WIDTH, N_TIMED = (10, 1000), 10, 64, 5000
 Draw = Callable[[np.random.Generator], tuple[Samples, Samples]]
 """Images to fit on, and fresh ones."""
 
@@ -74,34 +64,7 @@ def rejected(draw: Draw, options: list[str], seed: int) -> dict[str, list[float 
     }
 
 
-def many_classes(n_classes: int, folder: Path) -> dict[str, float]:
-    random = np.random.default_rng(0)
-    centres = random.normal(size=(n_classes, WIDTH))
-    labels, truth = np.arange(N_ROWS * n_classes) % n_classes, np.arange(N_TIMED) % n_classes
-    train, test = ((centres[x] + random.normal(size=(len(x), WIDTH))).astype(np.float32) for x in (labels, truth))
-    (model := pyroset.fit(train, labels, encoder="none", device="cpu")).save(path := folder / "model.safetensors")
-    seconds = []
-    for _ in range(7):
-        started, prediction = time.perf_counter(), model.predict(test)
-        seconds.append(time.perf_counter() - started)
-    network = load(path, device="cpu")
-    *trunk, last = network.class_head.layers
-    every_class = Posterior([*trunk, Masked(**last.state_dict())], "independent")
-    ours, exact = (
-        marginalise(x, network.neck.class_inputs(torch.from_numpy(test[:500])))
-        for x in (network.class_head, every_class)
-    )
-    return {
-        "megabytes": path.stat().st_size / 1e6,
-        "microseconds": 1e6 * float(np.median(seconds)) / N_TIMED,
-        "accuracy": float((prediction.known_probs.argmax(1) == truth).mean()),
-        "total_variation": (ours.probs - exact.probs).abs().sum(1).mean().item() / 2,
-        "information_kept": (ours.mutual_information.mean() / exact.mutual_information.mean()).item(),
-    }
-
-
-def main() -> None:
-    warnings.simplefilter("ignore", pyroset.PyrosetWarning)
+def part() -> tuple[list[str], Any]:
     copies, held_out = partial(digits, n_copies=N_COPIES), ["recipe.cross_fit=false"]
     cases: dict[str, tuple[Draw, list[str], int]] = {
         "EuroSAT, cross-fitted": (eurosat, [], N_SEEDS),
@@ -121,42 +84,13 @@ def main() -> None:
         return [percent(values, 1) if values else "too few" for values in by_rate]
 
     rows = [[name, len(seeds), *cells(seeds, "known"), *cells(seeds, "unknown")] for name, seeds in results.items()]
-    with tempfile.TemporaryDirectory() as folder:
-        sizes = {count: many_classes(count, Path(folder)) for count in N_CLASSES}
-    styles = {
-        "megabytes": ".1f",
-        "microseconds": ".0f",
-        "accuracy": ".1%",
-        "total_variation": ".3f",
-        "information_kept": ".0%",
-    }
     sections = [
-        f"## The reject rate on {N_IMAGES} images",
-        f"Each seed draws {N_IMAGES} images of {N_KNOWN} classes to fit on. Figures are percent of fresh images: the mean "
-        "and standard deviation over seeds. EuroSAT is the development material, on DINOv2-small. The digits are scikit-learn's, "
-        f"on the autoencoder. Its near-copies are {N_COPIES} of each image, with noise of {NOISE} grey levels, which the fresh ones have too.",
+        "## Few images, and near-copies",
+        f"Each seed draws {N_IMAGES} images of {N_KNOWN} classes to fit on. EuroSAT is the development material. "
+        f"The digits are on the autoencoder. Their near-copies are {N_COPIES} of each image, with noise of {NOISE} grey levels, which the fresh ones have too.",
         table(
             ["", "Seeds", *(f"{x} at {rate:.0%}" for x in ("Knowns rejected", "Unknowns caught") for rate in RATES)],
             rows,
         ),
-        "## Many classes",
-        f"Gaussian classes of {N_ROWS} rows and {WIDTH} features, with the defaults. Times are medians, for {N_TIMED:,} rows. "
-        "The last two columns compare the class head with one that [draws every class](../docs/method.md#the-class-head).",
-        table(
-            [
-                "Classes",
-                "Model file, MB",
-                "Microseconds a row",
-                "Accuracy",
-                "Total variation",
-                "Share of mutual information",
-            ],
-            [[f"{count:,}", *(format(x[key], style) for key, style in styles.items())] for count, x in sizes.items()],
-        ),
-        f"{photos.EUROSAT_CREDIT} Digits: Alpaydin and Kaynak.",
     ]
-    publish("small-data", "Small data and many classes", sections, {"rejected": results, "classes": sizes})
-
-
-if __name__ == "__main__":
-    main()
+    return sections, results

@@ -1,16 +1,15 @@
 """What the default reject rate catches on few images, and what a stray or some wrong labels take from that."""
 
-import warnings
 from collections.abc import Callable
 from functools import cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.datasets import load_digits
 
 import pyroset
 from experiments import photos
-from experiments.output import percent, publish, resumable, table
+from experiments.output import percent, resumable, table
 
 N_DIGITS, N_PHOTOS = 150, 200
 GROCERIES = ("Fruit/Apple", "Fruit/Banana", "Packages/Juice", "Packages/Milk", "Vegetables/Pepper", "Vegetables/Tomato")
@@ -80,8 +79,7 @@ def measure(draw: Callable[[int], Material], spoil: Callable[[Material], Materia
     return {"rate": model.reject_rate or 0, "rejected": rejected, "caught": caught}
 
 
-def main() -> None:
-    warnings.simplefilter("ignore", pyroset.PyrosetWarning)
+def part() -> tuple[list[str], Any]:
     cases: dict[str, tuple[Callable[[int], Material], Callable[[Material], Material], int]] = {
         "Digits": (digits, lambda data: data, 20),
         "Digits, one stray": (digits, with_stray, 20),
@@ -100,18 +98,13 @@ def main() -> None:
         for name, seeds in results.items()
     ]
     sections = [
-        "Every fit has the defaults. Figures are percent of fresh images: the mean and standard deviation over seeds.",
+        "## A stray, and wrong labels",
         table(["", "Seeds", "Stated rate", "Knowns rejected", "Unknowns caught"], rows),
-        f"The digits are scikit-learn's, as 64 features, or as images on the autoencoder. Each seed draws three classes, and {N_DIGITS} images of them; the "
+        f"Every fit has the defaults. The digits come as 64 features, or as images on the autoencoder. Each seed draws three classes, and {N_DIGITS} images of them; the "
         "other seven classes are unknown. The number of folds and the nearness of near-copies among features were chosen "
         "with these digits in view, so their figures are a little optimistic.",
-        f"The groceries are {N_PHOTOS} photos of apples, bananas, juice, milk, peppers and tomatoes, on DINOv2-small; kiwis "
+        f"The groceries are {N_PHOTOS} photos of apples, bananas, juice, milk, peppers and tomatoes; kiwis "
         "and potatoes are unknown. The fresh photos come from the same visits, so some are near-copies of fitted ones, and "
         "fewer are rejected than the rate allows. A stray is an unknown image with a known label.",
-        "Data: digits (Alpaydin and Kaynak), the Grocery Store Dataset (Klasson, Zhang and Kjellström).",
     ]
-    publish("threshold", "The default threshold", sections, results)
-
-
-if __name__ == "__main__":
-    main()
+    return sections, results
