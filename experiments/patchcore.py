@@ -32,16 +32,13 @@ def measure(product: Product) -> dict[str, float]:
         batches = (batch.pictures() for batch in images.batches(BATCH_SIZE))
         return [model(torch.stack([transform(to_tensor(x.convert("RGB"))) for x in batch])) for batch in batches]
 
-    def fit() -> None:
-        model.train().feature_extractor.eval()
-        run(product.fitted)
-        model.subsample_embedding(CORESET_SHARE)
-        model.eval()
-
-    fit_seconds, (outputs, seconds) = timed(fit)[1], timed(partial(run, product.tested))
+    model.train().feature_extractor.eval()
+    run(product.fitted)
+    model.subsample_embedding(CORESET_SHARE)
+    model.eval()
+    outputs, seconds = timed(partial(run, product.tested))
     scores, maps = (torch.cat([getattr(x, name) for x in outputs]) for name in ("pred_score", "anomaly_map"))
     return product.measure(scores.numpy(), maps[:, 0].numpy()) | {
-        "fit_seconds": fit_seconds,
         "predict_seconds": seconds / len(scores),
         "megabytes": sum(x.nbytes for x in model.state_dict().values()) / 1e6,
         **both_aupros(maps[-N_CHECKED:], product.flaws[-N_CHECKED:]),
@@ -59,6 +56,8 @@ def both_aupros(maps: torch.Tensor, flaws: list[np.ndarray]) -> dict[str, float]
 
 def main() -> None:
     results = {x: resumable(f"patchcore-{x}", partial(measure, CASES[x](0))) for x in (BOARDS, MARKS, BY_TILE)}
+    for name in (MARKS, BY_TILE):  # the costs that are reported are those of the boards
+        del results[name]["predict_seconds"]
     publish("patchcore", "PatchCore", [], results)
 
 
