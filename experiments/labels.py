@@ -114,7 +114,7 @@ def main() -> None:
     sets = {name: cases for name, cases in photos.benchmarks().items() if name.startswith(("CIFAR", "EuroSAT"))}
     swaps, strays = (
         {
-            name: [resumable(f"{f.__name__}-{name[:5]}-{i}", partial(f, x, i)) for i, x in enumerate(cases)]
+            name: [resumable(f"{f.__name__}-{name}-{i}", partial(f, x, i)) for i, x in enumerate(cases)]
             for name, cases in sets.items()
         }
         for f in (with_swaps, with_strays)

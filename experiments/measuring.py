@@ -29,8 +29,7 @@ OURS, RATES = "pyroset", (0.01, 0.05)
 
 def benchmark(name: str, cases: list[Callable[[], Samples]], encoder: str = "auto") -> list[dict[str, Any]]:
     """Case i has seed i."""
-    key = "".join(x for x in name if x.isalnum())
-    return [resumable(f"{key}-{seed}", partial(measure, case, encoder, seed)) for seed, case in enumerate(cases)]
+    return [resumable(f"{name}-{seed}", partial(measure, case, encoder, seed)) for seed, case in enumerate(cases)]
 
 
 def measure(data: Callable[[], Samples], encoder: str, seed: int) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import numpy as np
 import torch
@@ -20,6 +21,7 @@ REPORTS = Path(__file__).parent.parent / "reports"
 # Read as the script starts, so that an edit during a long run cannot claim its results.
 _CODE = hashlib.sha256(repr((fingerprint(), read_source(Path(__file__).parent))).encode()).hexdigest()
 _VERSIONS = versions()
+_steps: set[str] = set()
 
 
 def hardware(device: str = "cpu") -> str:
@@ -50,7 +52,10 @@ def resumable(name: str, work: Callable[[], Any]) -> Any:
 
     An experiment's settings are all in its code.
     """
-    path = cache_folder() / "experiments" / f"{name}.json"
+    if name in _steps:
+        raise ValueError(f"two steps are named {name!r}, so one would resume from the other's result")
+    _steps.add(name)
+    path = cache_folder() / "experiments" / f"{quote(name, safe=' ,')}.json"
     made_by = {"code": _CODE, "data": os.environ.get("PYROSET_DATA"), "hardware": hardware(resolve_device("auto").type)}
     saved = read_json(path) if "--resume" in sys.argv and path.is_file() else None
     if not isinstance(saved, dict) or saved.get("made_by") != made_by:

@@ -170,12 +170,12 @@ def main() -> None:
     warnings.simplefilter("ignore", PyrosetWarning)
     sets = cases({name: x for name, x in photos.benchmarks().items() if not name.startswith("CIFAR")})
     taught = {
-        name: [resumable(f"pool-{name[:4]}-{i}", partial(with_pools, x, list(POOLS), i)) for i, x in enumerate(xs)]
+        name: [resumable(f"pool-{name}-{i}", partial(with_pools, x, list(POOLS), i)) for i, x in enumerate(xs)]
         for name, xs in sets.items()
     }
     few = [resumable(f"pool-few-{i}", partial(on_few, sets["EuroSAT 7/3"], i))[QUARTER] for i in range(N_SEEDS)]
     surveyed = {
-        name: [resumable(f"survey-{name[:3]}-{i}", partial(on_digits, name, i)) for i in range(N_DIGIT_SPLITS)]
+        name: [resumable(f"survey-{name}-{i}", partial(on_digits, name, i)) for i in range(N_DIGIT_SPLITS)]
         for name in DIGITS
     } | {name: [x[NO_POOL]["surveys"] for x in xs] for name, xs in taught.items()}
 

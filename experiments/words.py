@@ -126,7 +126,7 @@ def main() -> None:
 
     few = {count: over_splits(f"few-{count}", "Products", on_few, count) for count in FEW}
     parents = over_splits("parents", "Products", with_parents)
-    described = {name: over_splits(name[:4], name, with_words, TEMPLATES[name]) for name in sets}
+    described = {name: over_splits(name, name, with_words, TEMPLATES[name]) for name in sets}
     measures = ["Caught at 5%", "Knowns rejected at a rate of 5%", "AUROC", "Closed-set accuracy"]
     sections = [
         f"The defaults on SigLIP, on the first {N_SPLITS} class splits of the [photo benchmarks](photos.md). Figures are percent: the mean "

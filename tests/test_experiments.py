@@ -1,5 +1,7 @@
 """What keeps a report tied to the code that made it."""
 
+import pytest
+
 from experiments import output
 
 
@@ -7,6 +9,7 @@ def test_resume_reuses_a_step_only_for_the_same_code_and_data(monkeypatch):
     steps = iter(range(9))
 
     def step():
+        monkeypatch.setattr(output, "_steps", set())  # as in a new run
         return output.resumable("step", lambda: next(steps))
 
     monkeypatch.setattr("sys.argv", ["script"])
@@ -17,6 +20,13 @@ def test_resume_reuses_a_step_only_for_the_same_code_and_data(monkeypatch):
     assert [step(), step()] == [2, 2]
     monkeypatch.setenv("PYROSET_DATA", "elsewhere")
     assert step() == 3
+
+
+def test_no_step_resumes_from_another(monkeypatch):
+    monkeypatch.setattr("sys.argv", ["script", "--resume"])
+    assert [output.resumable(f"EuroSAT 7{x}3", lambda x=x: x) for x in "/-"] == ["/", "-"]
+    with pytest.raises(ValueError, match="two steps"):
+        output.resumable("EuroSAT 7/3", list)
 
 
 def test_a_footer_names_the_commit(monkeypatch, tmp_path):

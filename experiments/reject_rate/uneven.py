@@ -91,7 +91,7 @@ def part() -> tuple[list[str], Any]:
         name: (encoder, [partial(with_a_small_class, x, number) for number, x in enumerate(some)])
         for name, (encoder, some) in cases.items()
     }
-    results = {"visits": rows("visits", visits, WITHOUT_VISITS), "small": rows("small", small, WITHOUT_ALLOWANCES)}
+    results = {"visits": rows("visits", visits, WITHOUT_VISITS), "small": rows("class", small, WITHOUT_ALLOWANCES)}
     header = ["", "Fits", "Knowns rejected", "Unknowns rejected", "Without: knowns", "Without: unknowns"]
     sections = [
         "## The next visit",
