@@ -11,6 +11,7 @@ from experiments import material
 from experiments.output import REPORTS, publish, table
 from pyroset import PyrosetWarning
 from pyroset.analysis.comparison import runner
+from pyroset.analysis.comparison.choice import choose
 from pyroset.analysis.comparison.plan import DEFAULT_GUIDES, Plan
 from pyroset.analysis.comparison.record import Record
 from pyroset.base.files import cache_folder
@@ -92,6 +93,7 @@ def section(name: str, about: str, record: Record) -> list[str]:
     return [
         f"## {name.capitalize()}",
         f"{about} {counts}",
+        str(choose(record)),
         results_table(record),
         fidelity_table(record),
         f"![The class head's fidelity to NUTS against fit time]({picture})",
