@@ -111,7 +111,7 @@ def main() -> None:
         "Features": [partial(ablate, partial(material.far_features, width), "none", {}) for width in WIDTHS],
     }
     results = {
-        name: [resumable(f"ablation-{number}-{seed}", partial(work, seed)) for seed, work in enumerate(works)]
+        name: [resumable(f"{number}-{seed}", partial(work, seed)) for seed, work in enumerate(works)]
         for number, (name, works) in enumerate(cases.items())
     }
     sets = {

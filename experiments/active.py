@@ -73,7 +73,7 @@ def simulate(case: str, seed: int) -> dict[str, Any]:
 
 def main() -> None:
     results = {
-        case: [resumable(f"active-{make.__name__}-{seed}", partial(simulate, case, seed)) for seed in SEEDS]
+        case: [resumable(f"{make.__name__}-{seed}", partial(simulate, case, seed)) for seed in SEEDS]
         for case, make in CASES.items()
     }
     counts, figure = PER_ROUND * np.arange(ROUNDS + 1), Figure(figsize=(10, 3.8), layout="constrained")

@@ -58,7 +58,7 @@ def main() -> None:
     benchmarks = {name: x for name, x in photos.benchmarks().items() if not name.startswith("EuroSAT")}
     results = {
         title: {
-            name: resumable(f"encoders-{row}-{column}", partial(score, cases, encoder))
+            name: resumable(f"{row}-{column}", partial(score, cases, encoder))
             for column, (name, cases) in enumerate(benchmarks.items())
         }
         for row, (title, encoder) in enumerate(ENCODERS.items())

@@ -89,11 +89,11 @@ def main() -> None:
     warnings.simplefilter("ignore", pyroset.PyrosetWarning)
 
     def run(name: str, seed: int, size: int | None = None) -> dict[str, Any]:
-        return resumable(f"inspection-{name}-{seed}-{size}", lambda: measure(CASES[name](seed), seed, size))
+        return resumable(f"{name}-{seed}-{size}", lambda: measure(CASES[name](seed), seed, size))
 
     results = {name: [run(name, seed) for seed in range(N_SEEDS if name == BY_TILE else 1)] for name in CASES}
     whole = {name: run(name, 0, 224) for name in CASES}
-    cost, patchcore = resumable("inspection-costs", costs), read_json(REPORTS / "patchcore.json")["results"]
+    cost, patchcore = resumable("costs", costs), read_json(REPORTS / "patchcore.json")["results"]
     beside = [
         row(f"{name}: {method}", [x], COLUMNS)
         for name in CASES

@@ -131,9 +131,9 @@ def costs() -> dict[str, float]:
 
 def main() -> None:
     warnings.simplefilter("ignore", pyroset.PyrosetWarning)
-    cells = {name: resumable(f"objects-{name}", partial(blood_cells, name)) for name in CELLS}
-    photos = [resumable(f"objects-coco-{seed}", partial(everyday_objects, seed)) for seed in SEEDS]
-    cost = resumable("objects-costs", costs)
+    cells = {name: resumable(name, partial(blood_cells, name)) for name in CELLS}
+    photos = [resumable(f"coco-{seed}", partial(everyday_objects, seed)) for seed in SEEDS]
+    cost = resumable("costs", costs)
     keys = {
         "caught_at_5": "Caught at 5%",
         "auroc": "AUROC",

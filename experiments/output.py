@@ -47,6 +47,10 @@ def percent(values: Iterable[float], digits: int = 2) -> str:
     return f"{array.mean():.{digits}f}" + (f" ± {array.std(ddof=1):.{digits}f}" if len(array) > 1 else "")
 
 
+def _experiment() -> str:
+    return Path(sys.argv[0].removesuffix("__main__.py")).stem
+
+
 def resumable(name: str, work: Callable[[], Any]) -> Any:
     """A step's result. With --resume, the one that an interrupted run left, if its code, data and hardware match.
 
@@ -55,7 +59,7 @@ def resumable(name: str, work: Callable[[], Any]) -> Any:
     if name in _steps:
         raise ValueError(f"two steps are named {name!r}, so one would resume from the other's result")
     _steps.add(name)
-    path = cache_folder() / "experiments" / f"{quote(name, safe=' ,')}.json"
+    path = cache_folder() / "experiments" / _experiment() / f"{quote(name, safe='')}.json"
     made_by = {"code": _CODE, "data": os.environ.get("PYROSET_DATA"), "hardware": hardware(resolve_device("auto").type)}
     saved = read_json(path) if "--resume" in sys.argv and path.is_file() else None
     if not isinstance(saved, dict) or saved.get("made_by") != made_by:
@@ -66,8 +70,9 @@ def resumable(name: str, work: Callable[[], Any]) -> Any:
 
 def publish(name: str, title: str, sections: list[str], results: Any, device: str = "cpu") -> None:
     """Write reports/NAME.json, and with any `sections`, reports/NAME.md."""
-    module = Path(sys.argv[0].removesuffix("__main__.py")).stem
-    command = shlex.join(["python", "-m", f"experiments.{module}", *(x for x in sys.argv[1:] if x != "--resume")])
+    command = shlex.join(
+        ["python", "-m", f"experiments.{_experiment()}", *(x for x in sys.argv[1:] if x != "--resume")]
+    )
     made = {"command": command, "hardware": hardware(device), "versions": _VERSIONS}
     libraries = ", ".join(f"{library} {version}" for library, version in _VERSIONS.items())
     footer = (

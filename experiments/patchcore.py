@@ -55,7 +55,7 @@ def both_aupros(maps: torch.Tensor, flaws: list[np.ndarray]) -> dict[str, float]
 
 
 def main() -> None:
-    results = {x: resumable(f"patchcore-{x}", partial(measure, CASES[x](0))) for x in (BOARDS, MARKS, BY_TILE)}
+    results = {x: resumable(x, partial(measure, CASES[x](0))) for x in (BOARDS, MARKS, BY_TILE)}
     for name in (MARKS, BY_TILE):  # the costs that are reported are those of the boards
         del results[name]["predict_seconds"]
     publish("patchcore", "PatchCore", [], results)

@@ -79,7 +79,7 @@ def main() -> None:
     sets = cases({name: x[:3] for name, x in photos.benchmarks().items() if name.startswith(("CIFAR", "EuroSAT"))})
     results = {
         size: [
-            resumable(f"posterior-{size}-{name}-{seed}", partial(measure, case, size, seed))
+            resumable(f"{size}-{name}-{seed}", partial(measure, case, size, seed))
             for name, splits in sets.items()
             for seed, case in enumerate(splits)
         ]

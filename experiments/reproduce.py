@@ -155,11 +155,9 @@ def claims(runs: list[dict[str, Any]], without: list[dict[str, Any]]) -> list[li
 
 
 def main() -> None:
-    seeds = [resumable(f"reproduce-{seed}", partial(one_seed, seed, True)) for seed in SEEDS]
+    seeds = [resumable(f"{seed}", partial(one_seed, seed, True)) for seed in SEEDS]
     runs = {name: [seed[name] for seed in seeds] for name in VARIANTS}
-    without = [
-        resumable(f"reproduce-{seed}-without", partial(one_seed, seed, False))["paper's variant"] for seed in SEEDS
-    ]
+    without = [resumable(f"{seed}-without", partial(one_seed, seed, False))["paper's variant"] for seed in SEEDS]
     runs["paper's variant, no unlabelled images"] = without
 
     def row(title: str, published: str, *path: str) -> list[str]:

@@ -117,7 +117,7 @@ def main() -> None:
     sets = {name: x[:N_SPLITS] for name, x in photos.benchmarks().items() if name in TEMPLATES}
 
     def over_splits(step: str, name: str, work: Callable[..., Any], *arguments: Any) -> list[Any]:
-        return [resumable(f"words-{step}-{i}", partial(work, x, *arguments, i)) for i, x in enumerate(sets[name])]
+        return [resumable(f"{step}-{i}", partial(work, x, *arguments, i)) for i, x in enumerate(sets[name])]
 
     def as_table(header: list[str], splits: list[dict[str, list[float]]]) -> str:
         return table(

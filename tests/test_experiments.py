@@ -20,6 +20,8 @@ def test_resume_reuses_a_step_only_for_the_same_code_and_data(monkeypatch):
     assert [step(), step()] == [2, 2]
     monkeypatch.setenv("PYROSET_DATA", "elsewhere")
     assert step() == 3
+    monkeypatch.setattr("sys.argv", ["another script", "--resume"])
+    assert step() == 4
 
 
 def test_no_step_resumes_from_another(monkeypatch):
