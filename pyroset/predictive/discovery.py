@@ -11,7 +11,7 @@ _EDGES = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.75)  # of the b
 _SHARES = np.linspace(0, 1, 201) ** 2  # closer together near 0, as the prior is
 _NONE_UNKNOWN = 0.2  # the prior probability
 # The prior of a curve, as evenly spaced quantiles of its four parameters. The knowns' scores are standard normal.
-_LEAST_DRIFT = -0.2  # of the mean of the pool's knowns, which cross-fitting lowers a little
+_DRIFT = (-0.2, 0.15)  # of the mean of the pool's knowns, which cross-fitting lowers a little
 _SEPARATION = ndtri([0.8, 0.86, 0.9, 0.93, 0.96, 0.98, 0.995, 0.9999])  # the AUROC's probit
 _SPREAD = (0.3, 0.7, 1.3)  # of the unknowns' scores
 _HIDDEN = (0, 0, 0, 0, 0.4, 0.8, 1.2, 1.9)  # times √(1 − AUROC): the part of them that scores almost as knowns do
@@ -41,8 +41,8 @@ class Share:
     """[B] The probability that an image in it is unknown."""
 
     @classmethod
-    def of(cls, p_values: np.ndarray, n_calibration: int, most_drift: float = 0.15) -> Self:
-        """`most_drift` allows for known images that score higher in the pool than in the calibration."""
+    def of(cls, p_values: np.ndarray, n_calibration: int, drifts: tuple[float, float] = _DRIFT) -> Self:
+        """`drifts` bound how much higher known images score in the pool than in the calibration."""
         n_ranks = n_calibration + 1
         ranks = np.unique(np.ceil(n_ranks * np.array([*_EDGES, 1])))
         edges, widths = ranks / n_ranks, np.diff(ranks, prepend=0)
@@ -54,7 +54,7 @@ class Share:
         levels = Sobol(4, scramble=False).random(_N_CURVES).T[:, :, None, None]
         drift, separation, spread, hidden = (
             np.interp(x, np.linspace(0, 1, len(prior)), prior)
-            for x, prior in zip(levels, ((_LEAST_DRIFT, most_drift), _SEPARATION, _SPREAD, _HIDDEN), strict=True)
+            for x, prior in zip(levels, (drifts, _SEPARATION, _SPREAD, _HIDDEN), strict=True)
         )
         hidden = hidden * ndtr(-separation) ** 0.5
         curves = (1 - hidden) * in_bins(separation * np.hypot(1, spread), spread) + hidden * in_bins(_HIDDEN_MEAN)

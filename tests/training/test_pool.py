@@ -74,6 +74,27 @@ def test_a_pool_of_known_images_leaves_p_unknown_as_it_was(without):
     assert abs(np.median(odds[1] - odds[0])) < 0.7
 
 
+def from_visits(n_visits, size, seed):
+    """Known images. Some visits are odder than others, and the seed alone sets them."""
+    random, labels = np.random.default_rng(seed), np.resize([0, 1, 2], n_visits)
+    light = 0.5 * random.normal(size=(n_visits, 40)) * random.lognormal(0, 0.3, (n_visits, 1))
+    shots = 0.87 * np.random.default_rng([seed, size]).normal(size=(n_visits * size, 40))
+    return (MEANS[labels] + light).repeat(size, 0) + shots, labels.repeat(size)
+
+
+@pytest.mark.usefixtures("quiet")
+def test_the_visits_of_a_pool_are_not_learnt_as_new_classes():
+    def fitted(pool):
+        return pyroset.fit(*from_visits(60, 5, 0), groups=np.arange(300) // 5, unlabeled=pool, **QUICK)
+
+    without, rises = fitted(None), []
+    for seed in range(1, 11):
+        taught, later = fitted(from_visits(36, 5, seed)[0]), from_visits(36, 10, seed)[0]
+        assert taught.neck.has_learnt_pool
+        rises.append(np.diff([(x.predict(later).label == "unknown").mean() for x in (without, taught)]))
+    assert np.mean(rises) < 0.015
+
+
 @pytest.mark.usefixtures("quiet")
 def test_a_pool_of_mostly_one_class_is_not_taken_for_another_camera(without):
     model = fit(draw([0, 0, 0, LOOK_ALIKE], 240, 1))

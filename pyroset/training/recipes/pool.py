@@ -9,6 +9,7 @@ from torch import Tensor
 
 from pyroset.base.batches import in_batches
 from pyroset.base.messages import note, progress, warn
+from pyroset.data.samples import Samples
 from pyroset.model.neck import ALL_VIEWS, Neck
 from pyroset.model.scores.like_the_pool import LikeThePool
 from pyroset.model.scores.standardisation import Standardisation
@@ -22,7 +23,9 @@ MAX_POOL, _MIN_POOL = 4096, 20
 _BATCH_SIZE, _MAX_KNOWN = 512, 1024
 _LEAST_TYPICAL = 0.1  # of the pool: a half of its known images should be more typical than the median labelled one
 _OTHER_SOURCE = 0.8  # the AUROC with which those can be told from the labelled ones
-_MOST_DRIFT = 0.05  # less than a survey allows for, which would explain faint look-alikes away
+_DRIFT = (-0.2, 0.05)  # less than a survey allows for, which would explain faint look-alikes away
+_DRIFT_BETWEEN_GROUPS = (0.25, 0.55)  # or the odder visits of the pool would be learnt as new classes
+_GROUPED = 1.5  # images a group
 _LEAST_SCALE = 0.1  # of a probability, so that a pool with nothing to teach adds no noise
 
 
@@ -35,12 +38,12 @@ class Taught(NamedTuple):
 
 @torch.no_grad()
 def learn_from_pool(
-    neck: Neck, pool: Tensor, folds: list[tuple[Neck, Tensor]], unseen: Tensor, set_head: Posterior
+    neck: Neck, pool: Tensor, folds: list[tuple[Neck, Tensor]], unseen: Tensor, set_head: Posterior, train: Samples
 ) -> Taught | str:
     """Give `neck` the score that the `pool`'s features teach, or say why it teaches none.
 
     Each of `folds` is a fit and the features of known images that it never saw. `unseen` [n, S] are their scores, and
-    `set_head` has learnt those without the pool.
+    `set_head` has learnt those without the pool. If `train` comes in groups, so will the pool.
     """
     if len(pool) < _MIN_POOL:
         return f"it has fewer than {_MIN_POOL} images that are new to the fit"
@@ -49,7 +52,8 @@ def learn_from_pool(
     of_known, of_pool = (Calibration.of(of_known).p_values(x).numpy() for x in (of_known, of_pool))
     if (is_typical := torch.from_numpy(of_pool > 0.5)).float().mean() < _LEAST_TYPICAL:
         return "hardly any of its images look like the labelled ones, so they are of another camera, or all unknown"
-    share = Share.of(of_pool, len(of_known), _MOST_DRIFT)
+    is_grouped = len(train) >= _GROUPED * len(np.unique(train.group_ids))
+    share = Share.of(of_pool, len(of_known), _DRIFT_BETWEEN_GROUPS if is_grouped else _DRIFT)
     # Known images of the pool get 0 on average, as the labelled ones do, so that a change of scene is not learnt.
     excess = share.p_unknown(of_pool) - share.p_unknown(of_known).mean()
     targets = torch.from_numpy(np.column_stack([excess, np.ones(len(pool))]))

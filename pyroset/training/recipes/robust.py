@@ -141,7 +141,7 @@ class Robust(Recipe):
             taught = (
                 "the labelled images are too few"
                 if has_lone_images
-                else learn_from_pool(neck, of_pool, folds, unseen, set_head_mode(set_task, MAP()))
+                else learn_from_pool(neck, of_pool, folds, unseen, set_head_mode(set_task, MAP()), samples.train)
             )
             lesson = describe_lesson(
                 taught, len(pool), is_used_anyway=not encoder.is_ready_made and not encoder.learns_labels
