@@ -1,4 +1,4 @@
-"""What the ONNX file and the server cost beside `predict`, with the default photo model."""
+"""What the ONNX file and the server cost beside `predict`, on DINOv2-small."""
 
 import http.client
 import json
@@ -28,6 +28,7 @@ from experiments.photo_speed import SMALL, plain_pass, timed, write_photos
 from pyroset.data.inputs import as_samples
 from pyroset.data.thumbnails import as_file
 from pyroset.deploy import exporting
+from pyroset.encoders.catalogue import DINOV2
 
 N_FITTED, N_CALIBRATING, N_NEW, N_TIMED, N_ROUNDS = 200, 100, 400, 128, 3
 N_CLIENTS, N_REQUESTS, BATCH_SIZE = 16, 10_000, 4
@@ -78,13 +79,14 @@ def aerial_photos() -> list[Path]:
 
 def write_models(folder: Path, files: list[Path]) -> dict[str, Any]:
     """The model file and both ONNX files. It returns what they weigh, and how often they agree."""
-    model, new = pyroset.fit(files[:N_FITTED], [x.parent.name for x in files[:N_FITTED]], device="cpu"), files[-N_NEW:]
+    fitted, new = files[:N_FITTED], files[-N_NEW:]
+    model = pyroset.fit(fitted, [x.parent.name for x in fitted], encoder=DINOV2, device="cpu")
     model.save(folder / "model.safetensors")
-    paths, fitted = {name: folder / f"{name}.onnx" for name in PRECISIONS}, model
+    paths = {name: folder / f"{name}.onnx" for name in PRECISIONS}
     model.export(paths["float32"])
     with mock.patch.object(exporting, "MIN_UNCHANGED", 0):  # so that a file that would be refused is measured too
-        checked = exporting.export(fitted, paths["int8"], as_samples(files[N_FITTED:-N_NEW]), int8=True)
-    pixels, expected = as_samples(new).read(fitted.encoder.frame), model.predict(new).label
+        checked = exporting.export(model, paths["int8"], as_samples(files[N_FITTED:-N_NEW]), int8=True)
+    pixels, expected = as_samples(new).read(model.encoder.frame), model.predict(new).label
     return {
         "megabytes": {name: path.stat().st_size / 1e6 for name, path in paths.items()},
         "unchanged": {
@@ -105,7 +107,7 @@ def time_models(folder: Path, files: list[Path]) -> dict[str, float]:
     with served(saved) as port:
         return in_turns(
             {
-                "plain": partial(plain_pass, files),
+                "plain": partial(plain_pass, files, DINOV2),
                 **{name: seconds(onnx_labels, session, pixels) for name, session in sessions.items()},
                 "predict": seconds(model.predict, files),
                 "server": seconds(from_clients, port, [("/predict", x.read_bytes()) for x in files]),
@@ -166,7 +168,7 @@ def main() -> None:
         "server": f"The server, {N_CLIENTS} clients with an image a request",
     }
     sections = [
-        f"The default model, fitted on {N_FITTED} coffee leaves of {SMALL[0]}×{SMALL[1]} pixels, with {torch.get_num_threads()} "
+        f"A model on DINOv2-small, fitted on {N_FITTED} coffee leaves of {SMALL[0]}×{SMALL[1]} pixels, with {torch.get_num_threads()} "
         f"threads. Each time is the median of {N_ROUNDS} rounds on {N_TIMED} other leaves, taken in turns. The first three rows "
         f"start from decoded pixels: transformers at its best batch size, and ONNX Runtime at {BATCH_SIZE}. The clients share the server's cores.",
         table(
