@@ -143,7 +143,8 @@ def main() -> None:
         f"## {N_PHOTOS} photos of {SMALL[0]}×{SMALL[1]} pixels",
         "The unit is one float32 pass of transformers' network at 224×224, at its best batch size, without decoding the images. "
         f"It is timed on {N_PREDICTED} other photos, before and after `predict` makes 100 draws of both heads on those. pyroset's times "
-        "include decoding, and `fit` the trial of `auto`, which is made to end each way in turn.",
+        "include decoding, and `fit` the trial of `auto`, which is made to end each way in turn. "
+        "Where the processor has bfloat16, `fit` encodes its training images in it, and may take less than one unit.",
         table(
             ["Chosen", "Unit, ms an image", "fit, in units", "predict, in units"],
             [[name, f"{1000 * x['unit']:.0f}", f"{x['fit']:.2f}", f"{x['predict']:.2f}"] for name, x in plain.items()],
