@@ -90,9 +90,10 @@ def section(name: str, about: str, record: Record) -> list[str]:
     images = {key: part["images"] for key, part in record["data"].items()}
     n_unknown = sum(count for key, count in images.items() if key.startswith("unknown"))
     counts = f"{images['train']:,} images train and {images['calibration']:,} calibrate; {images['test']:,} known and {n_unknown:,} unknown ones test."
+    encoders = ", ".join(f"`{x}`" for x in dict.fromkeys(record["encoders"].values()))
     return [
         f"## {name.capitalize()}",
-        f"{about} {counts}",
+        f"{about} The encoder is {encoders}. {counts}",
         str(choose(record)),
         results_table(record),
         fidelity_table(record),
@@ -118,12 +119,10 @@ def main() -> None:
         "one point, ? is inconclusive, and no mark is worse. Rows marked *alone* drop the set head, and score by entropy or mutual "
         "information (MI). Fit times leave out the encoder and the novelty scores, which all guides share. "
         "[Comparing](../docs/comparing.md) explains the intervals, the baselines and the fidelity.",
-        *section(
-            "digits", f"MNIST with the autoencoder. The known digits are {material.DIGIT_SPLITS[0]}.", records["digits"]
-        ),
+        *section("digits", f"MNIST, whose known digits are {material.DIGIT_SPLITS[0]}.", records["digits"]),
         *section(
             "photos",
-            f"EuroSAT with DINOv2-small. The unknown classes are {', '.join(material.EUROSAT_UNKNOWNS[0])}.",
+            f"EuroSAT, whose unknown classes are {', '.join(material.EUROSAT_UNKNOWNS[0])}.",
             records["photos"],
         ),
         "Data: MNIST (LeCun, Cortes and Burges), EuroSAT (Helber et al.; Copernicus Sentinel data).",
