@@ -184,3 +184,14 @@ def test_a_model_fitted_on_the_cpu_predicts_alike_on_cuda(model, robust_run):
     with seeded(0, torch.device("cuda")):
         there = pyroset.load(robust_run, device="cuda").predict(images)
     np.testing.assert_allclose(there.probs, model.predict(images).probs, atol=1e-4)
+
+
+@pytest.mark.cuda
+@pytest.mark.usefixtures("quiet")
+@pytest.mark.parametrize(("recipe", "encoder"), [("paper", "auto"), ("robust", "auto"), ("robust", "supervised")])
+def test_a_seed_repeats_on_cuda(recipe, encoder, monkeypatch):
+    monkeypatch.setenv("PYROSET_CACHE_GB", "0")
+    images, labels = bars(300)
+    settings = {"recipe": recipe, "encoder": encoder, "device": "cuda", "options": {"guide.min_steps": 50}}
+    first, second = (pyroset.fit(images, labels, unknown=speckles(60), **settings).predict(images) for _ in range(2))
+    np.testing.assert_array_equal(first.probs, second.probs)

@@ -13,7 +13,8 @@ from PIL import JpegImagePlugin
 import pyroset
 from pyroset import PyrosetError, PyrosetWarning
 from pyroset.base import messages
-from pyroset.base.devices import CPU, has_fast_bfloat16
+from pyroset.base.devices import CPU, has_fast_bfloat16, resolve_device
+from pyroset.base.torch_state import isolated
 from pyroset.data.dataset import dataset
 from pyroset.data.inputs import as_labels, as_samples
 from pyroset.encoders.base import Encoder
@@ -37,7 +38,7 @@ def seen(monkeypatch):
 
     def counted(encode):
         def counting(self, values, **options):
-            counts.update(image.numpy().tobytes() for image in values if len(values) != 2)  # not the probe pixels
+            counts.update(x.cpu().numpy().tobytes() for x in values if len(values) != 2)  # not the probe pixels
             return encode(self, values, **options)
 
         return counting
@@ -68,7 +69,7 @@ def test_a_whole_run_decodes_and_encodes_each_image_once_even_with_no_cache(
     assert decoded == [(280, 280)] * len(IMAGES)
     # Test images that fit chooses itself are first searched for near-copies, in the training images' precision.
     run = Run.open(tmp_path / "run")
-    n_twice = len(run.samples.part("test").names()) * has_fast_bfloat16(CPU)
+    n_twice = len(run.samples.part("test").names()) * has_fast_bfloat16(resolve_device("auto"))
     assert sorted(seen.values()) == [1] * (len(IMAGES) - n_twice) + [2] * n_twice
 
 
@@ -142,5 +143,7 @@ def test_predict_takes_the_features_that_are_in_the_cache_and_adds_none(tiny_din
     assert len(encoded) == 10 + 6 + 4
     np.testing.assert_allclose(after.unknown_score, before.unknown_score, atol=1e-3)
     assert {name: x.shape for name, x in views.items()} == {name: (6, x) for name, x in model.encoder.views.items()}
-    np.testing.assert_allclose(np.hstack([*views.values()]), model.encoder.encode(torch.stack(encoded[:6])), atol=1e-4)
+    with isolated(model.encoder.device):
+        expected = model.encoder.encode(torch.stack(encoded[:6])).cpu()
+    np.testing.assert_allclose(np.hstack([*views.values()]), expected, atol=1e-4)
     assert {len(x) for x in model.features([]).values()} == {0}

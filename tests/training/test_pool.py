@@ -166,6 +166,6 @@ def test_a_report_names_the_score_that_an_explanation_does(taught):
     prediction = taught.predict(draw([LOOK_ALIKE, STRANGER], 100, 4))
     results = SimpleNamespace(prediction=prediction, novelty_scores=prediction.novelty_scores)
     names, named = taught.neck.score_names, _top_scores(results, taught.neck.score_names, _score_weights(taught))
-    largest = Parts.of(taught.set_head, torch.from_numpy(prediction.novelty_scores)).mean.argmax(1)
+    largest = Parts.of(taught.set_head, taught.encoder.on_device(prediction.novelty_scores)).mean.argmax(1).cpu()
     assert named == {index: names[largest[index]] for index in named}
     assert Counter(index % 2 for index, name in named.items() if name == names[-1]).keys() == {0}  # the look-alikes

@@ -28,7 +28,7 @@ class Channel(Encoder):
         self.seen = seen.setdefault(name, Counter())
 
     def forward(self, pixels):
-        self.seen.update(x.numpy().tobytes() for x in pixels)
+        self.seen.update(x.cpu().numpy().tobytes() for x in pixels)
         return pixels[..., CHANNELS[self.name]].flatten(1) - 128.0
 
 

@@ -148,9 +148,10 @@ def ridge_inverse(kernel: Tensor, noise: float) -> Tensor:
 
 
 def class_means(points: Tensor, labels: Tensor) -> Tensor:
-    """[K, D] Every label below the largest must occur."""
+    """[K, D] Every label below the largest must occur. CUDA would add in any order, so a seed would not repeat."""
     counts = labels.bincount()[:, None]
-    return points.new_zeros(len(counts), points.shape[1]).index_add_(0, labels, points) / counts
+    sums = torch.zeros(len(counts), points.shape[1], dtype=points.dtype).index_add_(0, labels.cpu(), points.cpu())
+    return sums.to(points.device) / counts
 
 
 def _project(points: Tensor, axes: Tensor) -> Tensor:
