@@ -148,7 +148,7 @@ def ridge_inverse(kernel: Tensor, noise: float) -> Tensor:
 
 
 def class_means(points: Tensor, labels: Tensor) -> Tensor:
-    """[K, D] Every label below the largest must occur. CUDA would add in any order, so a seed would not repeat."""
+    """[K, D] Every label below the largest must occur. It sums on the CPU, since CUDA's order would vary by run."""
     counts = labels.bincount()[:, None]
     sums = torch.zeros(len(counts), points.shape[1], dtype=points.dtype).index_add_(0, labels.cpu(), points.cpu())
     return sums.to(points.device) / counts
